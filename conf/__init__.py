@@ -1,0 +1,1 @@
+"""The packaged recipes and config groups."""

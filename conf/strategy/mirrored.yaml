@@ -1,0 +1,2 @@
+# A copy of the model on each GPU, or on `strategy.devices` of them.
+name: mirrored

@@ -1,0 +1,2 @@
+# The first GPU, or else the CPU.
+name: one_device

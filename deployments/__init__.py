@@ -1,0 +1,1 @@
+"""The served recipes and the servers behind them."""

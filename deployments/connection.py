@@ -1,0 +1,68 @@
+"""Gives a run its Prefect API: the user's own, a running `trainshed up`, or one embedded for the run."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from prefect.client.orchestration import get_client
+from prefect.events.worker import EventsWorker
+from prefect.logging.configuration import ensure_logging_setup
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings, temporary_settings
+
+from trainshed.deployments.servers import bind, prefect_server
+from trainshed.errors import InputError
+from trainshed.sources.locations import redact
+from trainshed.store.addresses import PREFECT_PORT, loopback_url, running_services
+
+
+@contextmanager
+def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(_console_silenced())
+        if own := get_current_settings().api.url:
+            check_api(own)
+        elif services := running_services():
+            api = services.prefect_api
+            stack.enter_context(
+                temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: api.removesuffix("/api")})
+            )
+        else:
+            api, _ = stack.enter_context(prefect_server(bind(0), "embedded", meanwhile))
+            # It shares its database with `trainshed up`, so that is where links to this run will work.
+            stack.enter_context(
+                temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: loopback_url(PREFECT_PORT)})
+            )
+        # Task runs and logs are sent from queues, which would outlast the server.
+        stack.callback(EventsWorker.drain_all)
+        stack.callback(APILogWorker.drain_all)
+        yield
+
+
+def check_api(url: str) -> None:
+    with get_client(sync_client=True) as client:
+        if client.api_healthcheck() is not None:
+            raise InputError(
+                f"Prefect does not answer at {redact(url)}. "
+                "Start it (`trainshed up`), or unset PREFECT_API_URL."
+            )
+
+
+@contextmanager
+def _console_silenced() -> Iterator[None]:
+    """Prefect's log is in its UI. On the terminal it would repeat every line, and add tracebacks."""
+
+    def not_prefects(record: logging.LogRecord) -> bool:
+        return not record.name.startswith("prefect")
+
+    ensure_logging_setup()
+    consoles = [
+        handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)
+    ]
+    for console in consoles:
+        console.addFilter(not_prefects)
+    try:
+        yield
+    finally:
+        for console in consoles:
+            console.removeFilter(not_prefects)

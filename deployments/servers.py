@@ -1,0 +1,91 @@
+"""Starts Prefect's and MLflow's servers on loopback, as children that end with this process."""
+
+import errno
+import http.client
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Literal
+
+from trainshed.deployments.environment import prefect_home
+from trainshed.errors import InputError, RunError
+from trainshed.store.addresses import LOOPBACK, loopback_url
+from trainshed.store.home import home, log_file
+from trainshed.store.locks import lock
+from trainshed.workers.child import Child
+
+START_SECONDS = 180  # The first start migrates a database, and may have to compile Prefect's bytecode.
+
+
+def bind(port: int, flag: str = "") -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        cause = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be used ({error.strerror})"
+        raise InputError(f"Port {port} {cause}. Choose another with {flag}.") from None
+
+
+@contextmanager
+def prefect_server(
+    listener: socket.socket, mode: Literal["embedded", "full"], meanwhile: Callable[[], object]
+) -> Iterator[tuple[str, Child]]:
+    """Yields the API's URL and the process. `meanwhile` is called while the server starts."""
+    port = listener.getsockname()[1]
+    api = f"{loopback_url(port)}/api"
+    prefect_home().mkdir(parents=True, exist_ok=True)
+    environment = {
+        "PREFECT_HOME": str(prefect_home()),
+        "PREFECT_API_URL": api,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(
+            prefect_home() / "ui"
+        ),  # Else it writes into site-packages.
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(mode == "full"),
+        # Whoever can start a run can run code, so other sites' pages in a browser may not call the API.
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": loopback_url(port),
+    }
+    with ExitStack() as stack:
+        with lock("prefect-start"), listener:  # Two starts on one home race in the migrations.
+            server = Child(
+                "trainshed.deployments.prefect_server",
+                str(listener.fileno()),
+                mode,
+                log=log_file("prefect"),
+                environment=environment,
+                pass_fds=[listener.fileno()],
+            )
+            stack.callback(server.stop)
+            meanwhile()
+            wait_until("Prefect's server", server, lambda: answers(port, "/api/health"))
+        yield api, server
+
+
+def start_mlflow(port: int, store: str) -> Child:
+    return Child(
+        "mlflow",
+        *("server", "--host", LOOPBACK, "--port", str(port)),
+        *("--workers", "1"),  # With jobs off too, it takes a sixth of the memory.
+        *("--artifacts-destination", (home() / "artifacts" / "uploaded").as_uri()),
+        log=log_file("mlflow"),
+        environment={"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+    )
+
+
+def wait_until(name: str, child: Child, is_ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not is_ready():
+        if not child.is_running() or time.monotonic() > deadline:
+            raise RunError(f"{name} did not start. Its log is {child.log}")
+        time.sleep(0.1)
+
+
+def answers(port: int, path: str) -> bool:
+    connection = http.client.HTTPConnection(LOOPBACK, port, timeout=1)  # Unlike requests, it knows no proxy.
+    try:
+        connection.request("GET", path)
+        return connection.getresponse().status == http.client.OK
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()

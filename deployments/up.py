@@ -1,0 +1,107 @@
+"""`trainshed up`: Prefect's server, MLflow's server and the deployments, started and stopped together."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from prefect.client.orchestration import get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+from trainshed.config.folders import ConfigFolders
+from trainshed.deployments.connection import check_api
+from trainshed.deployments.servers import answers, bind, prefect_server, start_mlflow, wait_until
+from trainshed.errors import InputError, RunError
+from trainshed.sources.locations import without_login
+from trainshed.store.addresses import MLFLOW_PORT, PREFECT_PORT, Addresses, loopback_url, publish, sole_owner
+from trainshed.store.home import log_file
+from trainshed.tracking.client import open_client
+from trainshed.tracking.location import home_tracking_uri, is_server, tracking_uri
+from trainshed.workers.child import Child
+
+
+@dataclass(frozen=True)
+class Services:
+    prefect_api: str
+    prefect_ui: str
+    mlflow: str
+    recipes: list[str]
+    children: dict[str, Child]
+
+    def watch(self) -> NoReturn:
+        while True:
+            for name, child in self.children.items():
+                if not child.is_running():
+                    raise RunError(f"{name} stopped. Its log is {child.log}")
+            time.sleep(0.5)
+
+
+@contextmanager
+def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigFolders) -> Iterator[Services]:
+    """A server that the user's settings point at is used in place of ours, unless a port is given."""
+    their_api = _foreign(get_current_settings().api.url, prefect_port, PREFECT_PORT)
+    their_mlflow = _foreign(tracking_uri(), mlflow_port, MLFLOW_PORT)
+    store = their_mlflow or (home_tracking_uri() if is_server(tracking_uri()) else tracking_uri())
+    prefect_port, mlflow_port = prefect_port or PREFECT_PORT, mlflow_port or MLFLOW_PORT
+    children: dict[str, Child] = {}
+
+    def begin_mlflow() -> None:
+        open_client(store)  # Creates the database under our lock, which MLflow's server would not take.
+        if not their_mlflow:
+            children["MLflow's server"] = start_mlflow(mlflow_port, store)
+            stack.callback(children["MLflow's server"].stop)
+
+    with sole_owner(), ExitStack() as stack:
+        if not their_mlflow:
+            if mlflow_port == prefect_port and not their_api:
+                raise InputError(f"Prefect and MLflow cannot both have port {mlflow_port}.")
+            bind(mlflow_port, "--mlflow-port").close()
+        if their_api:
+            check_api(their_api)
+            begin_mlflow()
+            api, ui = their_api, str(get_current_settings().ui_url)
+        else:
+            listener = bind(prefect_port, "--prefect-port")
+            api, children["Prefect's server"] = stack.enter_context(
+                prefect_server(listener, "full", begin_mlflow)
+            )
+            ui = loopback_url(prefect_port)
+
+        mlflow = without_login(their_mlflow or loopback_url(mlflow_port))
+        since = datetime.now(UTC)
+        runner = children["The deployments' runner"] = Child(
+            "trainshed.deployments.served",
+            *([str(folders.own)] if folders.own else []),
+            log=log_file("deployments"),
+            # Runs write to the database itself, so that none depends on the server of the UI.
+            environment={"PREFECT_API_URL": api, "PREFECT_UI_URL": ui, "MLFLOW_TRACKING_URI": store},
+        )
+        stack.callback(runner.stop)
+        publish(Addresses(api, mlflow))
+        if not their_mlflow:
+            wait_until(
+                "MLflow's server", children["MLflow's server"], lambda: answers(mlflow_port, "/health")
+            )
+        recipes = list(folders.recipes())
+        wait_until("The deployments' runner", runner, lambda: _are_served(recipes, api, since))
+        yield Services(without_login(api), without_login(ui), mlflow, recipes, children)
+
+
+def _foreign(configured: str | None, port: int | None, default_port: int) -> str | None:
+    ours = (loopback_url(default_port), f"http://localhost:{default_port}")
+    if port or not configured or not is_server(configured):
+        return None
+    return None if configured.rstrip("/").removesuffix("/api") in ours else configured
+
+
+def _are_served(recipes: list[str], api: str, since: datetime) -> bool:
+    """Whether this runner, and not one of an earlier `up`, has asked for work."""
+    with temporary_settings({PREFECT_API_URL: api}), get_client(sync_client=True) as client:
+        try:
+            polled = [client.read_deployment_by_name(recipe).last_polled for recipe in recipes]
+        except ObjectNotFound:
+            return False
+    return all(moment and moment >= since for moment in polled)

@@ -1,0 +1,38 @@
+from prefect import flow
+
+from trainshed.config.schema import Config, load_config
+from trainshed.summary import Summary
+from trainshed.tasks.context import context
+from trainshed.tasks.download import download
+from trainshed.tasks.evaluate import evaluate
+from trainshed.tasks.prepare import prepare
+from trainshed.tasks.register import register
+from trainshed.tasks.tracked_run import tracked_run
+from trainshed.tasks.train import train
+
+
+def train_steps(config: Config) -> None:
+    """Apart from the flow, so that `--dry-run` goes the same way with no server."""
+    dataset = prepare(download(config.data), config.data)
+    devices = context(config.strategy, config.train)
+    model = train(dataset, devices, config.model, config.train, config.seed)
+    scores = evaluate(model, dataset, devices)
+    register(model, scores, config.register)
+
+
+@flow(name="train", persist_result=False)
+def train_flow(
+    recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
+) -> Summary:
+    """Train a model, score it, and register it.
+
+    Args:
+        recipe: The recipe's name, without `train/`.
+        overrides: Settings to change, such as `["train.epochs=1"]`.
+        refresh: Run every task again, and discard checkpoints.
+        config_dir: A folder of your own recipes and config groups.
+    """
+    config = load_config(f"train/{recipe}", overrides, config_dir)
+    with tracked_run(config, refresh) as summary:
+        train_steps(config)
+    return summary

@@ -1,0 +1,5 @@
+import sys
+
+from trainshed.cli.main import main
+
+sys.exit(main())

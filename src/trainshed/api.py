@@ -1,0 +1,39 @@
+"""Runs a recipe from Python. The command line comes through here too."""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+
+def run(
+    recipe: str,
+    overrides: Sequence[str] | None = None,
+    *,
+    dry_run: bool = False,
+    refresh: bool = False,
+    config_dir: str | Path | None = None,
+) -> dict[str, Any]:
+    """Run a recipe such as "train/digits", and return the summary that `trainshed run --json` prints.
+
+    Raises `InputError` for bad config or data, and `RunError` for another failure with a known cause.
+    """
+    # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
+    from trainshed.config.schema import load_config
+    from trainshed.deployments.environment import settle_environment
+
+    config = load_config(recipe, overrides, config_dir)
+    settle_environment()
+    from trainshed.flows.train import train_flow, train_steps
+
+    if dry_run:
+        from trainshed.tasks.planning import plan
+
+        return plan(train_steps, config, refresh).model_dump(mode="json")
+
+    from trainshed.deployments.connection import prefect_api
+
+    folder = str(Path(config_dir).expanduser().resolve()) if config_dir else None
+    with prefect_api(meanwhile=lambda: importlib.import_module("trainshed.tracking.client").open_client()):
+        summary = train_flow(recipe.partition("/")[2], list(overrides or []), refresh, folder)
+    return summary.model_dump(mode="json")

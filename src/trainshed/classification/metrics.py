@@ -1,0 +1,61 @@
+"""A classifier's scores on the test split."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Answers:
+    labels: NDArray[np.int64]
+    log_probabilities: NDArray[np.float32]
+
+    @cached_property
+    def predicted(self) -> NDArray[np.int64]:
+        return np.asarray(self.log_probabilities.argmax(axis=1))
+
+    @cached_property
+    def confusion(self) -> NDArray[np.int64]:
+        """Counts by true class (rows) and predicted class (columns)."""
+        classes = self.log_probabilities.shape[1]
+        counts = np.zeros((classes, classes), np.int64)
+        np.add.at(counts, (self.labels, self.predicted), 1)
+        return counts
+
+    def metrics(self) -> dict[str, float]:
+        examples, right = self.confusion.sum(axis=1), self.confusion.diagonal()
+        of_truth = self.log_probabilities[np.arange(len(self.labels)), self.labels]
+        return {
+            "test_loss": float(-of_truth.mean(dtype=np.float64)),
+            "test_accuracy": float(right.sum() / examples.sum()),
+            "test_balanced_accuracy": float(np.mean(right[examples > 0] / examples[examples > 0])),
+            # The test split's own majority, so that no constant answer can beat it.
+            "baseline_accuracy": float(examples.max() / examples.sum()),
+        }
+
+    def per_class(self, names: list[str]) -> list[dict[str, Any]]:
+        examples, chosen = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        return [
+            {
+                "class": name,
+                "examples": int(examples[index]),
+                "precision": _ratio(right, chosen[index]),
+                "recall": _ratio(right, examples[index]),
+                "f1": _ratio(2 * right, examples[index] + chosen[index]),
+            }
+            for index, (name, right) in enumerate(zip(names, self.confusion.diagonal(), strict=True))
+        ]
+
+    def confident_mistakes(self, most: int) -> list[tuple[int, float]]:
+        """The rows that are wrong with the highest probability, and that probability."""
+        confidence = self.log_probabilities.max(axis=1)
+        wrong = np.flatnonzero(self.predicted != self.labels)
+        worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:most]
+        return [(int(row), float(np.exp(confidence[row]))) for row in worst]
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return round(float(part / whole), 4) if whole else None

@@ -1,0 +1,60 @@
+"""Pictures of a classifier's training and of its confusions."""
+
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+MOST_CLASSES_DRAWN = 30
+
+
+@contextmanager
+def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
+    with matplotlib.rc_context({"text.parse_math": False}):  # A `$` in a class name is not a formula.
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        figure.savefig(path, dpi=110)
+
+
+def shorten(name: str, width: int = 22) -> str:
+    return name if len(name) <= width else f"{name[: width - 1]}…"
+
+
+def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> None:
+    with picture(path, 10, 3.8) as figure:
+        for axes, measure in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+            for split in ("train", "val"):
+                if values := curves.get(f"{split}_{measure}"):
+                    axes.plot(range(1, len(values) + 1), values, marker="o", markersize=4, label=split)
+            axes.axvline(kept_epoch, color="grey", linestyle=":", label="kept epoch")
+            axes.set(xlabel="epoch", title=measure)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.grid(alpha=0.3)
+            axes.legend()
+
+
+def plot_confusion(confusion: NDArray[np.int64], names: list[str], path: Path) -> None:
+    errors = confusion.sum(axis=0) + confusion.sum(axis=1) - 2 * confusion.diagonal()
+    drawn = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES_DRAWN])
+    counts = confusion[np.ix_(drawn, drawn)]
+    shares = counts / np.maximum(confusion.sum(axis=1)[drawn, None], 1)
+    labels = [shorten(names[index]) for index in drawn]
+    title = "Test examples by true and predicted class"
+    if len(drawn) < len(names):
+        title += f" (the {len(drawn)} most confused of {len(names)} classes)"
+    side = 3.5 + 0.36 * len(drawn)
+    with picture(path, side, side) as figure:
+        axes = figure.subplots()
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.set_xticks(range(len(drawn)), labels, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(drawn)), labels)
+        axes.set(xlabel="predicted", ylabel="true", title=textwrap.fill(title, 42))
+        for row, column in zip(*np.nonzero(counts), strict=True):
+            ink = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, size=8)

@@ -1,0 +1,68 @@
+"""Arguments and exit status."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from trainshed.errors import InputError, RunError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    # Overrides may stand on either side of a flag, which argparse alone does not allow.
+    options, rest = parser.parse_known_args(arguments)
+    if rest and (not hasattr(options, "overrides") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        options.overrides += rest
+    try:
+        from trainshed.cli import commands  # After parsing, so that `--help` waits for no import.
+
+        getattr(commands, f"{options.command}_command")(options)
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="trainshed",
+        description="Training jobs as cached, resumable pipelines.",
+        epilog="Start with: trainshed run train/digits",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, takes_recipe: bool = False) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        if takes_recipe:
+            added.add_argument("recipe", metavar="FLOW/RECIPE", help="see `trainshed list`")
+            added.add_argument(
+                "overrides",
+                nargs="*",
+                default=[],
+                metavar="OVERRIDE",
+                help="such as train.epochs=3 or model=mlp",
+            )
+        added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
+        return added
+
+    run = command("run", "run a recipe", takes_recipe=True)
+    run.add_argument("--json", action="store_true", help="print the summary as JSON, and nothing else")
+    run.add_argument("--dry-run", action="store_true", help="say which tasks would run, and why")
+    run.add_argument("--refresh", action="store_true", help="run every task again, and discard checkpoints")
+    command("list", "list the recipes")
+    command("config", "print every setting that a run would have", takes_recipe=True)
+    up = command("up", "serve Prefect, MLflow and a deployment for each recipe")
+    up.add_argument("--prefect-port", type=_port, metavar="N", help="default: 4200")
+    up.add_argument("--mlflow-port", type=_port, metavar="N", help="default: 5000")
+    return parser
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**16:
+        raise argparse.ArgumentTypeError(f"{text} is not a port from 1 to 65535")
+    return int(text)

@@ -1,0 +1,54 @@
+"""What the commands print for people, on standard output."""
+
+from collections.abc import Sequence
+
+from trainshed.display import duration
+from trainshed.summary import Summary
+from trainshed.tracking.location import live_ui
+
+
+def print_summary(summary: Summary) -> None:
+    if summary.dry_run:
+        _print_rows(
+            [(task.name, "cached" if task.cached else "would run", task.reason) for task in summary.tasks]
+        )
+    else:
+        print(f"\n{summary.recipe} ({summary.devices})")
+        _print_rows(
+            [
+                (task.name, "cached" if task.cached else "ran", duration(task.seconds))
+                for task in summary.tasks
+            ],
+            "  ",
+        )
+        print()
+        _print_rows([(name, f"{value:.4f}") for name, value in summary.metrics.items()], "  ")
+        print()
+    for warning in summary.warnings:
+        print(f"Warning: {warning}")
+    if model := summary.model:
+        print(f"Model:  {model.name} version {model.version} ({model.verdict})")
+    if summary.mlflow_url:
+        print(f"MLflow: {'' if live_ui() else 'start `trainshed up`, then open '}{summary.mlflow_url}")
+
+
+def print_recipes(descriptions: dict[str, str]) -> None:
+    _print_rows(list(descriptions.items()))
+
+
+def print_services(prefect_ui: str, prefect_api: str, mlflow: str, recipes: list[str]) -> None:
+    _print_rows(
+        [
+            ("Prefect", prefect_ui),
+            ("MLflow", f"{mlflow}/#/experiments?workflowType=machine_learning"),
+            ("Deployments", ", ".join(recipes)),
+        ]
+    )
+    print(f"\nIn another terminal:\n  export PREFECT_API_URL={prefect_api}")
+    print("  prefect deployment run train/digits --watch\n\nCtrl-C stops everything.", flush=True)
+
+
+def _print_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,107 @@
+"""Hydra's part: a recipe and its overrides become one plain dictionary."""
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from trainshed.config.folders import ConfigFolders
+from trainshed.config.overrides import Override, read_override
+from trainshed.errors import InputError, suggest
+
+ROOT = "trainshed_root"
+_hydra_is_global = threading.Lock()
+
+
+def compose(recipe: str, texts: Sequence[str], folders: ConfigFolders) -> dict[str, Any]:
+    file = folders.recipe_file(recipe)
+    overrides = [read_override(text) for text in texts]
+    choices = [
+        override for override in overrides if "." not in override.key and folders.options(override.key)
+    ]
+    values = [override for override in overrides if override not in choices]
+    with _hydra_over(folders, recipe):
+        spelled = _spell_choices(choices, folders)
+        known = (
+            _resolved(hydra.compose(ROOT, spelled), resolve=False)
+            if any(map(_is_model_option, values))
+            else {}
+        )
+        config = _resolved(hydra.compose(ROOT, spelled + [_spell_value(value, known) for value in values]))
+    if "recipe" in config:
+        raise InputError(f"{file} must begin with the line `# @package _global_`.")
+    return config
+
+
+def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]:
+    """`model=mlp` works whether or not the recipe chose a model."""
+    if not choices:
+        return []
+    chosen = hydra.compose(ROOT, return_hydra_config=True).hydra.runtime.choices
+    spelled = {}
+    for choice in choices:
+        options = folders.options(choice.key)
+        if choice.prefix != "~" and choice.value not in options:
+            raise InputError(
+                f"There is no {choice.key}={choice.value}. {suggest(choice.value or '', options)}"
+            )
+        spelled[choice.key] = choice.spelled(
+            "~" if choice.prefix == "~" else "" if choice.key in chosen else "+"
+        )
+    return list(spelled.values())
+
+
+def _is_model_option(override: Override) -> bool:
+    return override.key.startswith("model.") and not override.prefix
+
+
+def _spell_value(override: Override, known: dict[str, Any]) -> str:
+    # A model's options are those in its YAML. Other keys need be in no YAML: their types know the defaults.
+    if _is_model_option(override):
+        options = known.get("model") or {}
+        if (name := override.key.split(".")[1]) not in options:
+            hint = suggest(name, [option for option in options if not option.startswith("_")], "model.")
+            raise InputError(f"{override.key} is not a setting of this model. {hint}")
+    return override.spelled("~" if override.prefix == "~" else "++")
+
+
+def _resolved(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
+
+
+@contextmanager
+def _hydra_over(folders: ConfigFolders, recipe: str) -> Iterator[None]:
+    first, *rest = folders.search_path
+    root = {
+        "defaults": ["_self_", {"recipe": recipe}],
+        "hydra": {"searchpath": [f"file://{folder}" for folder in rest]},
+    }
+    with _hydra_is_global:
+        ConfigStore.instance().store(ROOT, root)
+        callers_hydra = GlobalHydra.instance().hydra  # The caller may be a Hydra program itself.
+        GlobalHydra.instance().clear()
+        try:
+            with hydra.initialize_config_dir(str(first), version_base="1.3"):
+                yield
+        except MissingConfigException as error:
+            group, _, name = str(error.missing_cfg_file).rpartition("/")
+            hint = suggest(name, folders.options(group))
+            raise InputError(f"{recipe} asks for {group}: {name}, which does not exist. {hint}") from error
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
+            raise InputError(f"The config of {recipe} cannot be composed: {_one_line(error)}") from error
+        finally:
+            GlobalHydra.instance().hydra = callers_hydra
+
+
+def _one_line(error: BaseException) -> str:
+    text = f"{error} {error.__cause__ or ''}" if isinstance(error, HydraException) else str(error)
+    return " ".join(re.sub(r"\s*(object|reference)_type=\w+", "", text).split())

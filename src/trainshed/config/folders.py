@@ -1,0 +1,57 @@
+"""The recipes and config groups on offer: a user's folder first, then the packaged one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainshed import conf
+from trainshed.errors import InputError, suggest
+
+FLOWS = ("train",)
+
+
+@dataclass(frozen=True)
+class ConfigFolders:
+    own: Path | None
+
+    @classmethod
+    def including(cls, config_dir: str | Path | None) -> "ConfigFolders":
+        own = Path(config_dir).expanduser().resolve() if config_dir else None
+        if own and not own.is_dir():  # Hydra would only warn.
+            raise InputError(f"--config-dir {own} is not a folder.")
+        return cls(own)
+
+    @property
+    def search_path(self) -> list[Path]:
+        return [*filter(None, [self.own]), Path(conf.__file__).parent]
+
+    @property
+    def module_folders(self) -> list[Path]:
+        """Users keep their code in the config folder or beside it."""
+        return [self.own, self.own.parent] if self.own else []
+
+    def options(self, group: str) -> dict[str, Path]:
+        files = (
+            file for folder in reversed(self.search_path) for file in (folder / group).glob("[!.]*.yaml")
+        )
+        return dict(sorted({file.stem: file for file in files}.items()))
+
+    def recipes(self) -> dict[str, Path]:
+        return {
+            f"{flow}/{name}": file for flow in FLOWS for name, file in self.options(f"recipe/{flow}").items()
+        }
+
+    def recipe_file(self, recipe: str) -> Path:
+        recipes = self.recipes()
+        if recipe in recipes:
+            return recipes[recipe]
+        if self.own and (misnamed := self.own / "recipe" / f"{recipe}.yml").exists():
+            raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
+        hint = suggest(recipe if "/" in recipe else f"{FLOWS[0]}/{recipe}", recipes)
+        raise InputError(f"There is no recipe {recipe}. {hint}")
+
+
+def describe_recipe(file: Path) -> str:
+    """Its first comment."""
+    lines = file.read_text("utf-8-sig", errors="replace").splitlines()
+    comments = (line.lstrip("# ") for line in lines if line.startswith("#") and "@package" not in line)
+    return next(comments, "")

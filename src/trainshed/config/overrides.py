@@ -1,0 +1,50 @@
+"""Reads KEY=VALUE as a person types it, and spells it as Hydra's grammar wants it."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from trainshed.errors import InputError
+
+# Taken as typed, whatever they look like: `data.source=2024` is a folder, and `a,b` is no sweep.
+TEXT_KEYS = {"data.source", "data.test_source", "data.sha256", "data.group_by", "register.name"}
+LIST_KEYS = {"data.source", "data.test_source"}
+
+
+@dataclass(frozen=True)
+class Override:
+    prefix: str  # Hydra's: "+" adds a key, "++" adds or replaces, "~" removes.
+    key: str
+    value: str | None
+
+    def spelled(self, prefix: str) -> str:
+        return f"{prefix}{self.key}" + ("" if self.value is None else f"={self.value}")
+
+
+def read_override(text: str) -> Override:
+    match = re.fullmatch(r"\s*(\+{0,2}|~)([A-Za-z_][\w./-]*)\s*(?:=(.*))?", text, re.DOTALL | re.ASCII)
+    if not match or (match[3] is None and match[1] != "~"):
+        raise InputError(f"{text!r} is not an override. Write KEY=VALUE, as in train.epochs=3.")
+    prefix, key, value = match.groups()
+    return Override(prefix, key, value and _spell_value(key, value))
+
+
+def _spell_value(key: str, value: str) -> str:
+    quoted = QuotedString(value, Quote.single).with_quotes()
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return quoted
+    if key in TEXT_KEYS:
+        is_list = key in LIST_KEYS and isinstance(parsed.value(), list) and not os.path.lexists(value)
+        is_quoted = value[0] in "'\"" and not parsed.is_sweep_override()
+        return value if value == "null" or is_quoted or is_list else quoted
+    if parsed.is_sweep_override():
+        raise InputError(
+            f"{key}={value} names several values, and a run takes one. For a list, write {key}=[{value}]."
+        )
+    return value

@@ -1,0 +1,103 @@
+"""The typed config of the `train` flow. Whatever can be refused before any work is refused here."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from pydantic import Field
+
+from trainshed.config.composition import compose
+from trainshed.config.folders import ConfigFolders
+from trainshed.config.validation import validate
+from trainshed.engines.settings import ModelSettings, StrategySettings, TrainSettings, check_batch_splits
+from trainshed.errors import InputError
+from trainshed.settings import Settings
+from trainshed.sources.locations import redact
+from trainshed.sources.settings import DataSettings
+from trainshed.store.code import find_module
+from trainshed.tracking.settings import RegisterSettings
+
+
+@dataclass(frozen=True)
+class Config:
+    recipe: str
+    seed: int
+    data: DataSettings
+    model: ModelSettings
+    strategy: StrategySettings
+    train: TrainSettings
+    register: RegisterSettings
+
+    def to_show(self) -> dict[str, Any]:
+        """Every setting under the name that users type, with credentials hidden."""
+        data = self.data.model_dump(mode="json")
+        for role in self.data.locations():
+            data[role] = redact(data[role]) if isinstance(data[role], str) else list(map(redact, data[role]))
+        return {
+            "seed": self.seed,
+            "data": data,
+            "model": {"_target_": self.model.target, **self.model.options},
+            "strategy": self.strategy.model_dump(mode="json"),
+            "train": self.train.model_dump(mode="json"),
+            "register": self.register.model_dump(mode="json"),
+        }
+
+
+class _Sections(Settings):
+    seed: int = Field(0, ge=0, lt=2**32)
+    data: Any
+    model: Any
+    strategy: Any = {}
+    train: Any = {}
+    register_: Any = Field({}, alias="register")  # pydantic's classes have a `register` of their own.
+
+
+def load_config(
+    recipe: str, overrides: Sequence[str] | None = None, config_dir: str | Path | None = None
+) -> Config:
+    folders = ConfigFolders.including(config_dir)
+    if isinstance(overrides, str):
+        raise InputError(f"Overrides come as a list, such as [{overrides!r}].")
+    given = validate(_Sections, compose(recipe, overrides or [], folders), "")
+    problem = _problem_settings(given.data)
+    register = (
+        {"name": recipe.partition("/")[2], **given.register_} if isinstance(given.register_, dict) else None
+    )
+    config = Config(
+        recipe=recipe,
+        seed=given.seed,
+        data=validate(problem.Data, given.data, "data"),
+        model=_model_settings(given.model, folders),
+        strategy=validate(StrategySettings, given.strategy, "strategy"),
+        train=validate(problem.Train, given.train, "train"),
+        register=validate(RegisterSettings, register, "register"),
+    )
+    check_batch_splits(config.train.batch_size, config.strategy.devices or 1)
+    return config
+
+
+def _problem_settings(data: Any) -> Any:
+    default = DataSettings.model_fields["problem"].default
+    problem = data.get("problem", default) if isinstance(data, dict) else default
+    if find_module(f"{problem}.settings") is None:
+        raise InputError(f"data.problem={problem} is not a kind of problem, such as {default}.")
+    return importlib.import_module(f"{problem}.settings")
+
+
+def _model_settings(given: Any, folders: ConfigFolders) -> ModelSettings:
+    options = dict(given) if isinstance(given, dict) else {}
+    target, schema = options.pop("_target_", None), options.pop("_schema_", None)
+    if not isinstance(target, str) or "." not in target:
+        raise InputError(
+            "model._target_ must name the function that builds the model, as in my_module.build."
+        )
+    if schema:
+        options = validate(resolve_name(schema), options, "model").model_dump()
+    model = ModelSettings(target=target, options=options, folders=folders.module_folders)
+    if find_module(model.module, model.folders) is None:
+        places = ", ".join([*map(str, model.folders), "the Python path"])
+        raise InputError(f"model._target_={target}: there is no module {model.module} in {places}.")
+    return model

@@ -1,0 +1,51 @@
+"""Checks one section of the config, and words what is wrong with it."""
+
+import json
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from trainshed.errors import InputError, suggest
+from trainshed.sources.locations import redact
+
+Section = TypeVar("Section", bound=BaseModel)
+
+
+def validate(schema: type[Section], given: Any, section: str) -> Section:
+    if not isinstance(given, dict):
+        example = next(iter(schema.model_fields), "KEY")
+        raise InputError(f"{section} is a group of settings, such as {section}.{example}, and not a value.")
+    try:
+        return schema.model_validate(given)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and a union fails once for each of its members.
+        worst = min(
+            error.errors(),
+            key=lambda detail: (detail["type"] != "extra_forbidden", detail["type"] != "value_error"),
+        )
+        raise InputError(redact(_explain(worst, schema, section))) from None
+
+
+def _explain(detail: ErrorDetails, schema: type[BaseModel], section: str) -> str:
+    key = section
+    for name in map(str, detail["loc"]):
+        prefix = f"{key}." if key else ""
+        fields = {field.alias or known: field for known, field in schema.model_fields.items()}
+        if name not in fields:
+            if detail["type"] != "extra_forbidden":
+                break
+            hint = suggest(name, fields, prefix)
+            return f"{prefix}{name} is not a setting. {hint}"
+        key = prefix + name
+        nested = fields[name].annotation
+        if isinstance(nested, type) and issubclass(nested, BaseModel):
+            schema = nested
+    if detail["type"] == "missing":
+        return f"{key} must be set."
+    complaint = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if key == section:
+        return f"{complaint}."
+    value = detail["input"]
+    shown = value if isinstance(value, str) and value else json.dumps(value, default=str)
+    return f"{key}={shown}: {complaint[0].lower()}{complaint[1:]}."

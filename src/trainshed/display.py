@@ -1,0 +1,65 @@
+"""Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+
+import time
+
+import rich.progress
+from rich.console import Console
+
+from trainshed.events import Progress
+
+SECONDS_BETWEEN_LINES = 15
+
+
+class Display:
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar: rich.progress.Progress | None = None
+        self._first: Progress | None = None
+        self._began = self._last_line = 0.0
+
+    def line(self, text: str, style: str | None = None) -> None:
+        self.console.print(text, style=style)
+
+    def progress(self, event: Progress) -> str | None:
+        """Move the bar. Where there is none, return a line for the caller to log now and then."""
+        now = time.monotonic()
+        if self._first is None or self._first.label != event.label:
+            self.clear()
+            self._first, self._began, self._last_line = event, now, now
+        if self.console.is_terminal and not self.console.is_dumb_terminal:
+            self._move_bar(event)
+            return None
+        if now - self._last_line < SECONDS_BETWEEN_LINES:
+            return None
+        self._last_line = now
+        if not event.total or event.done <= self._first.done:
+            return f"{event.label}: {event.done:,}"
+        left = (event.total - event.done) * (now - self._began) / (event.done - self._first.done)
+        return f"{event.label}: {event.done / event.total:.0%}, about {duration(left)} left"
+
+    def clear(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = self._first = None
+
+    def _move_bar(self, event: Progress) -> None:
+        if self._bar is None:
+            self._bar = rich.progress.Progress(
+                rich.progress.TextColumn("{task.description}", markup=False),
+                rich.progress.BarColumn(),
+                rich.progress.TaskProgressColumn(),
+                rich.progress.TimeRemainingColumn(),
+                console=self.console,
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=4,
+            )
+            self._bar.add_task(event.label, completed=event.done)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=event.done, total=event.total)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,59 @@
+"""A job's checkpoints: one atomic file each, the two newest kept."""
+
+import json
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.engines.position import Position
+from trainshed.events import Note, emit
+from trainshed.store.atomic import replacing
+
+FORMAT = 1
+KEPT = 2
+
+Arrays = list[NDArray[Any]]
+
+
+@dataclass
+class Checkpoint:
+    position: Position
+    variables: Arrays  # The model's, its random state included, and the optimizer's.
+    best_weights: Arrays
+
+
+def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    arrays = [*checkpoint.variables, *checkpoint.best_weights]
+    header = {
+        "format": FORMAT,
+        "variables": len(checkpoint.variables),
+        "position": asdict(checkpoint.position),
+    }
+    with replacing(folder / f"step-{checkpoint.position.step:012d}.npz") as file:
+        np.savez(file, *arrays, header=json.dumps(header), allow_pickle=False)
+    for old in _newest_first(folder)[KEPT:]:
+        old.unlink()
+
+
+def load_checkpoint(folder: Path) -> Checkpoint | None:
+    """The newest one that is whole. A zip's own checksums tell."""
+    for path in _newest_first(folder):
+        try:
+            with path.open("rb") as file, np.load(file) as stored:
+                header = json.loads(stored["header"].item())
+                arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            emit(Note(f"checkpoint {path.name} is damaged and is passed over"))
+            path.unlink()
+            continue
+        count = header["variables"]
+        return Checkpoint(Position(**header["position"]), arrays[:count], arrays[count:])
+    return None
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.npz"), reverse=True)

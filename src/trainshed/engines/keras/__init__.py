@@ -1,0 +1,1 @@
+"""The Keras loop. Only workers import these modules."""

@@ -1,0 +1,45 @@
+"""Calls the function that `model._target_` names, which may be a user's."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pkgutil import resolve_name
+from typing import Any
+
+import keras
+
+from trainshed.engines.settings import ModelSettings
+from trainshed.errors import InputError, suggest
+
+
+def build_model(settings: ModelSettings, *arguments: Any) -> keras.Model:
+    sys.path[:0] = [
+        str(folder) for folder in settings.folders if str(folder) not in sys.path[: len(settings.folders)]
+    ]
+    # Bytecode would litter the user's folder, and is trusted by a timestamp that an edit can keep.
+    sys.dont_write_bytecode = True
+    with blaming(settings):
+        module = resolve_name(f"{settings.module}:")
+    name = settings.target.rpartition(".")[2]
+    if not hasattr(module, name):
+        functions = [name for name, _ in inspect.getmembers(module, callable) if not name.startswith("_")]
+        raise InputError(f"model._target_: {settings.module} has no {name}. {suggest(name, functions)}")
+    with blaming(settings):
+        model = getattr(module, name)(*arguments, **settings.options)
+    if not isinstance(model, keras.Model):
+        raise InputError(f"{settings.target} should return a keras.Model, not {type(model).__name__}.")
+    return model
+
+
+@contextmanager
+def blaming(settings: ModelSettings) -> Iterator[None]:
+    """Turn an exception in the model's code into one message that points at its line."""
+    try:
+        yield
+    except Exception as error:
+        own_file = settings.module.replace(".", "/")
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if own_file in frame.filename]
+        place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        raise InputError(f"{settings.target} failed{place}: {type(error).__name__}: {error}") from error

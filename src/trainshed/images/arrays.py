@@ -1,0 +1,46 @@
+"""The files of a prepared data set."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.records import Dataset, Split
+from trainshed.store.atomic import read_json
+
+READER_FILE = "reader.json"
+
+
+def pixels_file(folder: Path, split: Split) -> Path:
+    """Rows of raw bytes with no header, so that they can be appended as they are decoded."""
+    return folder / f"{split}.pixels"
+
+
+def index_file(folder: Path, split: Split) -> Path:
+    return folder / f"{split}.json"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    pixels: NDArray[np.uint8]
+    labels: NDArray[np.int64]
+    names: list[str]
+    digests: list[str]
+
+
+def open_split(dataset: Dataset, split: Split) -> Prepared:
+    index = read_json(index_file(dataset.folder, split))
+    shape = (dataset.sizes[split], *dataset.example_shape)
+    # An empty file cannot be mapped.
+    pixels = (
+        np.memmap(pixels_file(dataset.folder, split), np.uint8, "r", shape=shape)
+        if shape[0]
+        else np.empty(shape, np.uint8)
+    )
+    return Prepared(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])
+
+
+def reader_settings(dataset: Dataset) -> dict[str, Any]:
+    return read_json(dataset.folder / READER_FILE)

@@ -1,0 +1,31 @@
+"""A residual network, sized to learn from random weights in a few epochs on a CPU."""
+
+import keras
+from keras import layers
+
+STEM_OUTPUT_SIDE = 32
+
+
+def resnet(input_shape: tuple[int, ...], num_classes: int, widths: list[int], blocks: int) -> keras.Model:
+    pictures = keras.Input(input_shape)
+    # Most of a network's time goes on its largest feature maps, so the stem shrinks them at once.
+    shrink = input_shape[0] // STEM_OUTPUT_SIDE
+    stride = max(shrink // 2, 1)
+    features = _convolve(pictures, widths[0], kernel=2 * stride + 1, stride=stride, pool=shrink >= 2)
+    for width in widths[1:]:
+        features = _convolve(features, width, pool=True)
+        for _ in range(blocks):
+            features = features + _convolve(_convolve(features, width), width)
+    # Maxima are large, and unscaled they would make the first steps overconfident.
+    features = layers.Rescaling(0.25)(layers.GlobalMaxPooling2D()(features))
+    return keras.Model(pictures, layers.Dense(num_classes)(features))
+
+
+def _convolve(
+    features: keras.KerasTensor, width: int, kernel: int = 3, stride: int = 1, pool: bool = False
+) -> keras.KerasTensor:
+    features = layers.Conv2D(width, kernel, stride, padding="same", use_bias=False)(features)
+    if pool:
+        features = layers.MaxPooling2D(padding="same")(features)
+    # Keras's default momentum of 0.99 leaves the statistics far behind in a short run.
+    return layers.Activation("silu")(layers.BatchNormalization(momentum=0.9)(features))

@@ -1,0 +1,24 @@
+"""The settings of the packaged models, apart from them so that checking a config loads no framework."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from trainshed.settings import Settings
+
+Widths = Annotated[list[PositiveInt], Field(min_length=1)]
+
+
+class Mlp(Settings):
+    hidden: list[PositiveInt]
+
+
+class ConvNet(Settings):
+    widths: Widths
+    hidden: PositiveInt
+    dropout: float = Field(ge=0, lt=1)
+
+
+class ResNet(Settings):
+    widths: Widths
+    blocks: NonNegativeInt

@@ -1,0 +1,114 @@
+"""From files to memory-mapped arrays, decoded once."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+
+from trainshed.errors import InputError, some_of
+from trainshed.events import Caution, Metrics, Progress, emit
+from trainshed.images.arrays import READER_FILE, index_file, pixels_file
+from trainshed.images.decoding import decode_all
+from trainshed.images.layout import Example, find_examples
+from trainshed.images.settings import Data
+from trainshed.images.standalone.reader import Reader, UnreadablePicture
+from trainshed.records import REPORT, SPLITS, Dataset, Split
+from trainshed.sources.fetch import Files
+from trainshed.sources.settings import Role
+from trainshed.splits import check_splits, split_examples
+from trainshed.store.atomic import write_json
+from trainshed.store.digests import digest_of, file_digest
+
+Splits = dict[Split, list[Example]]
+
+
+def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
+    source = sorted(find_examples(files["source"]), key=lambda example: example.label)
+    test_source = find_examples(files["test_source"]) if "test_source" in files else []
+    reader = Reader(data.image_size, data.channels, data.resize)
+    splits, unreadable = _decode(split_examples(source, test_source, data), reader, out)
+    _report_unreadable(unreadable, sum(map(len, splits.values())), data, out)
+    classes = _classes([example for example in source + test_source if example.name not in unreadable])
+    check_splits(splits, data)
+    _check_labels(splits, classes)
+
+    write_json(out / READER_FILE, asdict(reader))
+    number = {name: index for index, name in enumerate(classes)}
+    content = {}
+    for split, examples in splits.items():
+        labels = [number[example.label] for example in examples]
+        digests = [example.digest for example in examples]
+        names = [example.name for example in examples]
+        write_json(index_file(out, split), {"labels": labels, "names": names, "digests": digests})
+        content[split] = digest_of([file_digest(pixels_file(out, split)), labels, digests])
+    fit_digest = digest_of([content["train"], content["val"], classes, asdict(reader)])
+
+    emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))
+    return Dataset(
+        problem=data.problem,
+        digest=digest_of([fit_digest, content["test"], [example.name for example in splits["test"]]]),
+        fit_digest=fit_digest,
+        sizes={split: len(splits[split]) for split in SPLITS},
+        classes=classes,
+        class_titles=[data.class_titles.get(name, name) for name in classes],
+        example_shape=[data.image_size, data.image_size, data.channels],
+    )
+
+
+def _decode(splits: Splits, reader: Reader, out: Path) -> tuple[Splits, dict[str, str]]:
+    """Write each split's pixels. Returns the examples that were readable, and why the others were not."""
+    readable: Splits = {split: [] for split in SPLITS}
+    unreadable = {}
+    done, total = 0, sum(map(len, splits.values()))
+    for split, examples in splits.items():
+        with pixels_file(out, split).open("wb") as file:
+            for example, pixels in zip(examples, decode_all(examples, reader), strict=True):
+                if isinstance(pixels, UnreadablePicture):
+                    unreadable[example.name] = str(pixels)
+                else:
+                    file.write(pixels)
+                    readable[split].append(example)
+                done += 1
+                emit(Progress("decoding pictures", done, total))
+    return readable, unreadable
+
+
+def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, out: Path) -> None:
+    if not unreadable:
+        return
+    total = readable + len(unreadable)
+    causes = some_of(f"{name} ({cause})" for name, cause in sorted(unreadable.items()))
+    if len(unreadable) > data.max_unreadable_share * total:
+        raise InputError(
+            f"{len(unreadable):,} of {total:,} pictures cannot be read: {causes}. Mend or remove them, "
+            f"or raise data.max_unreadable_share from {data.max_unreadable_share:g} to skip them."
+        )
+    (out / REPORT / "unreadable.json").write_text(json.dumps(unreadable, indent=1, sort_keys=True))
+    emit(Caution(f"{len(unreadable):,} of {total:,} pictures cannot be read and are skipped: {causes}."))
+
+
+def _classes(examples: list[Example]) -> list[str]:
+    # Numbers in their own order, so that 10 comes after 9.
+    classes = sorted(
+        {example.label for example in examples},
+        key=lambda name: (not name.isdecimal(), int(name) if name.isdecimal() else 0, name),
+    )
+    if len(classes) < 2:
+        raise InputError(
+            f"A classifier needs two classes or more, but data.source has only {some_of(classes) or 'none'}."
+        )
+    return classes
+
+
+def _check_labels(splits: Splits, classes: list[str]) -> None:
+    consequences: dict[Split, str] = {"train": "cannot be learnt", "test": "do not count in the scores"}
+    for split, consequence in consequences.items():
+        present = {example.label for example in splits[split]}
+        if absent := [name for name in classes if name not in present]:
+            emit(Caution(f"Classes with no {split} example, which {consequence}: {some_of(absent, 10)}."))
+    names_by_label: dict[str, dict[str, str]] = defaultdict(dict)
+    for examples in splits.values():
+        for example in examples:
+            names_by_label[example.digest][example.label] = example.name
+    if torn := [" = ".join(names.values()) for names in names_by_label.values() if len(names) > 1]:
+        emit(Caution(f"{len(torn):,} picture(s) are filed under more than one class: {some_of(torn)}."))

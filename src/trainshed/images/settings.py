@@ -1,0 +1,27 @@
+"""The settings that only images have."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from trainshed.engines.settings import TrainSettings
+from trainshed.settings import Settings
+from trainshed.sources.settings import DataSettings
+
+
+class Data(DataSettings):
+    image_size: int = Field(128, ge=1, le=2048)
+    channels: Literal[1, 3] = 3
+    resize: Literal["crop", "stretch"] = "crop"
+    max_unreadable_share: float = Field(0.05, ge=0, le=1)
+    class_titles: dict[str, str] = {}
+
+
+class Augment(Settings):
+    flip: bool = False
+    shift: float = Field(0, ge=0, le=0.5)
+
+
+class Train(TrainSettings):
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    augment: Augment = Augment()

@@ -1,0 +1,53 @@
+"""The registered model: picture files in, labels out."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .reader import Reader, UnreadablePicture
+
+BATCH_SIZE = 64
+
+
+class Predictor:
+    def __init__(self, folder: Path) -> None:
+        description = json.loads((folder / "model.json").read_bytes())
+        self.classes: list[str] = description["classes"]
+        self.reader = Reader(**description["reader"])
+        self.graph = tf.saved_model.load(str(folder / "graph"))
+
+    def log_probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return np.asarray(self.graph.serve(pixels))
+
+    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+        files = list(model_input["image"])
+        rows: list[NDArray[np.float64]] = []
+        for start in range(0, len(files), BATCH_SIZE):
+            pixels = [
+                self._read(file, row) for row, file in enumerate(files[start : start + BATCH_SIZE], start)
+            ]
+            rows.extend(np.exp(self.log_probabilities(np.stack(pixels)), dtype=np.float64))
+        return pd.DataFrame(
+            {
+                "label": [self.classes[row.argmax()] for row in rows],
+                "probability": [row.max() for row in rows],
+                "probabilities": [row.tolist() for row in rows],
+            }
+        )
+
+    def _read(self, content: bytes, row: int) -> NDArray[np.uint8]:
+        try:
+            return self.reader.read(content)
+        except UnreadablePicture as error:
+            raise UnreadablePicture(
+                f"Row {row} should hold the bytes of a picture file, but is: {error}"
+            ) from None
+
+
+def _load_pyfunc(data_path: str) -> Predictor:
+    """MLflow's entry point."""
+    return Predictor(Path(data_path))

@@ -1,0 +1,47 @@
+"""Finds the code for a kind of problem, so that flows and tasks never name one.
+
+A problem is a package, named by `data.problem`, with these modules:
+
+    settings   the classes `Data` and `Train`
+    prepare    prepare(files, data, out) -> Dataset                       in the flow's process
+    fit        fit(dataset, devices, model, train, seed, ...) -> Model    on a worker
+    evaluate   evaluate(model, dataset, devices, out) -> Scores           on a worker
+    package    package(model) -> Packaging                                in the flow's process
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Step:
+    problem: str
+    name: Literal["prepare", "fit", "evaluate", "package"]
+
+    @property
+    def module(self) -> str:
+        return f"{self.problem}.{self.name}"
+
+    @property
+    def function(self) -> str:
+        return f"{self.module}:{self.name}"
+
+    def load(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = resolve_name(self.function)
+        return function
+
+
+@dataclass(frozen=True)
+class Packaging:
+    """What a problem puts into a registered model."""
+
+    code: Path  # A package whose `predictor` module is an MLflow pyfunc loader.
+    data: Path
+    inputs: dict[str, str]  # Column name to MLflow type; `[]` after a type makes it an array.
+    outputs: dict[str, str]
+    example: dict[str, list[Any]]
+    libraries: list[str]  # By import name.
+    metadata: dict[str, Any]

@@ -1,0 +1,1 @@
+"""Getting the files that data.source names."""

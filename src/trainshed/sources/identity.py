@@ -1,0 +1,68 @@
+"""Tells, without fetching anything, whether a source is still what it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import requests
+
+from trainshed.errors import InputError, suggest
+from trainshed.events import Caution, emit
+from trainshed.formats.archives import is_archive
+from trainshed.records import Source
+from trainshed.sources.folders import list_files
+from trainshed.sources.locations import Location
+from trainshed.sources.settings import DataSettings
+from trainshed.sources.urls import url_version
+from trainshed.store.digests import digest_of, remembered_digests
+
+
+def identify(location: Location) -> str:
+    """A digest that is the same wherever the same data lies."""
+    if location.kind == "digits":
+        return location.text
+    if location.kind == "url":
+        return digest_of([location.file_name, location.sha256] if location.sha256 else location.text)
+    if location.is_folder:
+        return digest_of(folder_digests(location))
+    with _reading(location):
+        digest = remembered_digests(location.path.parent, [location.path.name])[location.path.name]
+    if location.sha256 and digest != location.sha256:
+        raise InputError(f"{location} has the checksum {digest}, but data.sha256 is {location.sha256}.")
+    return digest if is_archive(location.path) else digest_of([location.file_name, digest])
+
+
+def folder_digests(location: Location) -> dict[str, str]:
+    if location.sha256:
+        raise InputError(f"data.sha256 is for a file, but {location} is a folder. Set data.sha256=null.")
+    with _reading(location):
+        return remembered_digests(location.path, list_files(location.path))
+
+
+def unpinned_urls(data: DataSettings) -> dict[str, Location]:
+    everywhere = (location for locations in data.locations().values() for location in locations)
+    return {identify(place): place for place in everywhere if place.kind == "url" and not place.sha256}
+
+
+def urls_are_unchanged(source: Source, data: DataSettings) -> bool:
+    for identity, location in unpinned_urls(data).items():
+        try:
+            version = url_version(location)
+        except requests.RequestException:
+            emit(Caution(f"{location} was not reached to check for changes, so the last download is used."))
+            continue
+        if version is None or version != source.url_versions[identity]:
+            return False
+    return True
+
+
+@contextmanager
+def _reading(location: Location) -> Iterator[None]:
+    path = location.path
+    if not path.exists():
+        beside = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
+        hint = suggest(path.name, beside)
+        raise InputError(f"{location} does not exist." + (f" {hint}" if hint.endswith("?") else ""))
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{location}: {error.filename} cannot be read ({error.strerror}).") from error

@@ -1,0 +1,63 @@
+"""The `data` settings that every kind of problem has."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+
+from trainshed.settings import Settings
+from trainshed.sources.locations import Location, normalize
+
+Role = Literal["source", "test_source"]
+Named = Annotated[str, AfterValidator(normalize)]
+
+
+class DataSettings(Settings):
+    problem: str = "trainshed.images"
+    source: Named | Annotated[list[Named], Field(min_length=1)]
+    test_source: Named | Annotated[list[Named], Field(min_length=1)] | None = None
+    sha256: str | None = None
+    val_share: float = Field(0.1, ge=0, lt=1)
+    test_share: float = Field(0.2, gt=0, lt=1)
+    group_by: str | None = None
+    train_limit: PositiveInt | None = None
+    test_limit: PositiveInt | None = None
+
+    @field_validator("sha256")
+    @classmethod
+    def _is_a_checksum(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"(sha256:)?[0-9a-fA-F]{64}", text):
+            raise ValueError("should be 64 hexadecimal digits, as `sha256sum FILE` prints them")
+        return text and text[-64:].lower()
+
+    @field_validator("group_by")
+    @classmethod
+    def _is_a_pattern(cls, text: str | None) -> str | None:
+        try:
+            re.compile(text or "")
+        except re.error as error:
+            raise ValueError(f"should be a regular expression ({error})") from error
+        return text
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.val_share + self.test_share >= 1:
+            raise ValueError("data.val_share and data.test_share leave nothing to train on")
+        if self.sha256 and len(self.locations()["source"]) > 1:
+            raise ValueError("data.sha256 is for one file; in a list, end each URL with #sha256=CHECKSUM")
+        return self
+
+    def locations(self) -> dict[Role, list[Location]]:
+        given: dict[Role, str | list[str] | None] = {"source": self.source, "test_source": self.test_source}
+        return {
+            role: [
+                Location.parse(text, f"data.{role}", self.sha256 if role == "source" else None)
+                for text in ([texts] if isinstance(texts, str) else texts)
+            ]
+            for role, texts in given.items()
+            if texts
+        }
+
+
+# Read by `download` alone. Later tasks see the files' content, and not where it came from.
+WHEREABOUTS = {"source", "test_source", "sha256"}

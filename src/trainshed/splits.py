@@ -1,0 +1,99 @@
+"""Splits and samples that follow from an example's content, never from its neighbours or the seed."""
+
+import re
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from trainshed.errors import InputError, some_of
+from trainshed.events import Caution, emit
+from trainshed.records import SPLITS, Split
+from trainshed.sources.settings import DataSettings
+from trainshed.store.digests import digest_of
+
+
+class Splittable(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def digest(self) -> str: ...
+    @property
+    def split(self) -> Split | None: ...
+
+
+Example = TypeVar("Example", bound=Splittable)
+
+
+def split_examples(
+    source: Sequence[Example], test_source: Sequence[Example], data: DataSettings
+) -> dict[Split, list[Example]]:
+    """Keep the splits that the source gives, and carve the missing ones out of its training examples."""
+    given = _given_splits(source)
+    if test_source:
+        theirs = _given_splits(test_source)
+        given["test"] = theirs["test"] or theirs["val"] or theirs["train"]
+    elif not given["test"]:
+        given["val"], given["test"] = [], given["val"]  # The only held-out split is the one to report on.
+    if not given["train"]:
+        raise InputError("data.source has held-out examples only: there is no train/ to learn from.")
+
+    val_share = 0 if given["val"] else data.val_share
+    test_share = 0 if given["test"] else data.test_share
+    splits = {**given, "train": []}
+    for example in given["train"]:
+        # From opposite ends, so that changing one share moves nothing in or out of the other split.
+        position = _draw("split", _group(example, data.group_by))
+        splits["test" if position < test_share else "val" if position >= 1 - val_share else "train"].append(
+            example
+        )
+
+    limits = {"train": data.train_limit, "val": data.train_limit, "test": data.test_limit}
+    for split in SPLITS:
+        # The order ignores names, so that renaming a file changes no batch.
+        splits[split] = sorted(splits[split], key=lambda example: _draw("sample", example.digest))[
+            : limits[split]
+        ]
+    return splits
+
+
+def check_splits(splits: dict[Split, list[Example]], data: DataSettings) -> None:
+    count = sum(map(len, splits.values()))
+    if not splits["train"]:
+        raise InputError(
+            f"None of the {count} examples is left to train on. Add examples, or lower data.test_share."
+        )
+    if not splits["test"]:
+        raise InputError(
+            f"None of the {count} examples fell into the test split. "
+            "Add examples, raise data.test_share, or give a test/ folder or data.test_source."
+        )
+    if not splits["val"] and data.val_share:
+        emit(Caution("No example fell into the validation split, so the last epoch is kept."))
+    seen = {example.digest for example in splits["train"] + splits["val"]}
+    if leaked := [example.name for example in splits["test"] if example.digest in seen]:
+        emit(
+            Caution(
+                f"{len(leaked):,} test example(s) are also in the training data, "
+                f"which flatters the scores: {some_of(leaked)}."
+            )
+        )
+
+
+def _given_splits(examples: Sequence[Example]) -> dict[Split, list[Example]]:
+    given: dict[Split, list[Example]] = {split: [] for split in SPLITS}
+    for example in examples:
+        given[example.split or "train"].append(example)
+    return given
+
+
+def _group(example: Splittable, pattern: str | None) -> str:
+    if pattern is None:
+        return example.digest
+    match = re.search(pattern, example.name)
+    if match is None:
+        raise InputError(f"data.group_by={pattern} matches no part of {example.name}.")
+    return "/".join(match.groups("")) or match[0]
+
+
+def _draw(purpose: str, identity: str) -> float:
+    """A number in [0, 1) that is fixed for one example, and unrelated between purposes."""
+    return int(digest_of([purpose, identity])[:12], 16) / 16**12

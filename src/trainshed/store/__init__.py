@@ -1,0 +1,1 @@
+"""What is kept under TRAINSHED_HOME, and how it is keyed."""

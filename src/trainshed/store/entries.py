@@ -1,0 +1,66 @@
+"""One task's stored result: a folder that is written aside, renamed into place, and checked before use."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trainshed.store.atomic import read_json, write_json
+from trainshed.store.digests import digest_of, stamp_files
+from trainshed.store.home import cache_folder
+from trainshed.store.keys import Parts
+
+FORMAT = 1
+MANIFEST = "entry.json"
+
+
+class Entry:
+    def __init__(self, task: str, parts: Parts) -> None:
+        self.task = task
+        self.parts = parts
+        self.name = f"{task}/{digest_of([FORMAT, task, parts])[:32]}"
+        self.folder = cache_folder() / self.name
+        # Unfinished work that the next attempt at the same key may take up.
+        self.checkpoints = self.folder.with_suffix(".checkpoints")
+
+    def read(self) -> dict[str, Any] | None:
+        """What `commit` was given, unless any of the entry is missing or damaged."""
+        manifest = read_json(self.folder / MANIFEST)
+        content: dict[str, Any] | None = manifest.get("content")
+        if content is None or manifest.get("checksum") != digest_of(content):
+            return None
+        files = manifest["files"]
+        try:
+            found = stamp_files(self.folder, list(files), files)
+        except OSError:
+            return None
+        return content if all(found[name][1] == digest for name, (_, digest) in files.items()) else None
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """An empty folder to work in. The caller holds the entry's lock."""
+        aside = self.folder.with_suffix(".partial")
+        shutil.rmtree(aside, ignore_errors=True)  # Left by a killed run.
+        aside.mkdir(parents=True)
+        try:
+            yield aside
+        finally:
+            shutil.rmtree(aside, ignore_errors=True)
+
+    def commit(self, staged: Path, content: dict[str, Any]) -> None:
+        names = [path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()]
+        manifest = {
+            "format": FORMAT,
+            "key": self.parts,
+            "files": stamp_files(staged, names, {}),
+            "content": content,
+            "checksum": digest_of(content),
+        }
+        write_json(staged / MANIFEST, manifest)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        staged.rename(self.folder)
+        self.discard_checkpoints()
+
+    def discard_checkpoints(self) -> None:
+        shutil.rmtree(self.checkpoints, ignore_errors=True)

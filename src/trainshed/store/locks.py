@@ -1,0 +1,29 @@
+"""Locks between the processes that share a home. The system frees one when its holder dies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from trainshed.events import Note, emit
+from trainshed.store.home import home
+
+
+def lock(name: str) -> BaseFileLock:
+    # Outside the cache, so that deleting the cache cannot hand a held lock to a second process.
+    return FileLock(home() / "locks" / f"{name}.lock")
+
+
+@contextmanager
+def waiting_for(name: str, explanation: str) -> Iterator[None]:
+    """Hold a lock, and say why if that means a wait."""
+    held = lock(name)
+    try:
+        held.acquire(timeout=1)
+    except Timeout:
+        emit(Note(explanation))
+        held.acquire()
+    try:
+        yield
+    finally:
+        held.release()

@@ -1,0 +1,36 @@
+"""Where MLflow's store and its UI are. Does not import MLflow, which takes seconds."""
+
+import os
+
+from trainshed.sources.locations import without_login
+from trainshed.store.addresses import MLFLOW_PORT, loopback_url, running_services
+from trainshed.store.home import home
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or home_tracking_uri()
+
+
+def home_tracking_uri() -> str:
+    return f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def live_ui() -> str | None:
+    if is_server(tracking_uri()):
+        return without_login(tracking_uri())
+    services = running_services()
+    return services.mlflow if services else None
+
+
+def run_path(experiment_id: str, run_id: str) -> str:
+    # Without the query, MLflow opens on its view for language models, where there are no runs.
+    return f"#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+
+
+def run_url(experiment_id: str, run_id: str) -> str:
+    """Where the UI is, or else where `trainshed up` will put it."""
+    return f"{live_ui() or loopback_url(MLFLOW_PORT)}/{run_path(experiment_id, run_id)}"

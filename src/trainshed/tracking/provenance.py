@@ -1,0 +1,22 @@
+"""Which code and which person a run comes from."""
+
+import getpass
+import importlib.metadata
+import shutil
+import subprocess
+from pathlib import Path
+
+
+def provenance_tags(recipe: str) -> dict[str, str]:
+    tags = {
+        "mlflow.source.name": recipe,
+        "mlflow.source.type": "JOB",
+        "mlflow.user": getpass.getuser(),
+        "trainshed.version": importlib.metadata.version("trainshed"),
+    }
+    checkout = Path(__file__).parents[3]
+    if (checkout / ".git").exists() and shutil.which("git"):
+        describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        if commit := subprocess.run(describe, cwd=checkout, capture_output=True, text=True).stdout.strip():
+            tags["mlflow.source.git.commit"] = commit
+    return tags

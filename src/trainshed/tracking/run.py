@@ -1,0 +1,91 @@
+"""One MLflow run. Only a flow's process writes to it, and always by its id."""
+
+import io
+import json
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
+
+from trainshed.events import Metrics
+from trainshed.records import TABLE_SUFFIX
+from trainshed.settings import flatten
+from trainshed.tracking.client import experiment_id, open_client
+from trainshed.tracking.location import run_path, run_url
+from trainshed.tracking.registry import Registry
+
+LONGEST_PARAM = 6000
+LONGEST_DATASET_DIGEST = 32
+
+
+class TrackedRun:
+    def __init__(self, experiment: str, name: str, tags: Mapping[str, str]) -> None:
+        self.client = open_client()
+        self.experiment_id = experiment_id(self.client, experiment)
+        self.id: str = self.client.create_run(self.experiment_id, run_name=name, tags=dict(tags)).info.run_id
+        self.url = run_url(self.experiment_id, self.id)
+        self.path = run_path(self.experiment_id, self.id)
+        self._tables: list[dict[str, str]] = []
+        self._description: dict[str, list[str]] = {}
+
+    def log_config(self, config: Mapping[str, Any]) -> None:
+        # Deeper keys, as under data.class_titles, are users' text, which MLflow may refuse as a name.
+        settings = flatten(config, depth=2)
+        texts = {
+            key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()
+        }
+        params = [Param(key, text[:LONGEST_PARAM]) for key, text in texts.items()]
+        self.client.log_batch(self.id, params=params, synchronous=True)
+        self.client.log_dict(self.id, dict(config), "config.yaml")
+
+    def log_metrics(self, events: Iterable[Metrics]) -> None:
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(key, value, now, event.step) for event in events for key, value in event.values.items()
+        ]
+        self.client.log_batch(self.id, metrics=metrics, synchronous=True)
+
+    def set_tags(self, tags: Mapping[str, str]) -> None:
+        self.client.log_batch(
+            self.id, tags=[RunTag(key, value) for key, value in tags.items()], synchronous=True
+        )
+
+    def describe(self, markdown: str, heading: str) -> None:
+        """Add to the description at the top of the run's page."""
+        self._description.setdefault(heading, []).append(markdown)
+        lines = (f"{heading}: {', '.join(items)}" for heading, items in self._description.items())
+        self.set_tags({"mlflow.note.content": "\n\n".join(lines)})
+
+    def log_dataset(self, name: str, digest: str, source: str, profile: Mapping[Any, int]) -> None:
+        dataset = Dataset(
+            name,
+            digest[:LONGEST_DATASET_DIGEST],
+            source_type="external",
+            source=json.dumps({"url": source}),
+            profile=json.dumps(profile),
+        )
+        self.client.log_inputs(self.id, [DatasetInput(dataset)])
+
+    def log_folder(self, folder: Path, name: str) -> None:
+        self.client.log_artifacts(self.id, str(folder), name)
+        if tables := sorted(folder.glob(f"*{TABLE_SUFFIX}")):
+            self._tables += [{"path": f"{name}/{table.name}", "type": "table"} for table in tables]
+            self.set_tags({"mlflow.loggedArtifacts": json.dumps(self._tables)})
+
+    def log_text(self, text: str, name: str) -> None:
+        self.client.log_text(self.id, text, name)
+
+    def log_model(self, version: str, model_id: str | None) -> None:
+        self.set_tags({"model": version})
+        if model_id:
+            self.client.log_outputs(self.id, [LoggedModelOutput(model_id, step=0)])
+
+    def registry(self, name: str) -> Registry:
+        return Registry(self.client, self.experiment_id, self.id, name)
+
+    def end(self, status: str) -> None:
+        with redirect_stdout(io.StringIO()):  # MLflow prints links, where `--json` must stand alone.
+            self.client.set_terminated(self.id, status)

@@ -1,0 +1,23 @@
+"""What a worker and its parent send each other, besides events."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainshed.errors import InputError, RunError
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str  # As "module:name", because the parent must not import it.
+    arguments: dict[str, Any]
+    sys_path: list[str]
+
+
+@dataclass(frozen=True)
+class Returned:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Raised:
+    error: InputError | RunError

@@ -1,0 +1,40 @@
+"""The inside of a worker: takes calls from the parent, one at a time."""
+
+import faulthandler
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pkgutil import resolve_name
+
+from trainshed.errors import InputError, RunError
+from trainshed.events import Event, Progress, listening
+from trainshed.workers.messages import Call, Raised, Returned
+
+
+def serve(parent: Connection) -> None:
+    def forward(event: Event) -> None:
+        if not isinstance(event, Progress):
+            print(event)
+        parent.send(event)
+
+    with listening(forward):
+        while True:
+            parent.send(_answer(parent.recv()))
+
+
+def _answer(call: Call) -> Returned | Raised:
+    print(f"--- {call.function}")
+    sys.path.extend(folder for folder in call.sys_path if folder not in sys.path)
+    try:
+        return Returned(resolve_name(call.function)(**call.arguments))
+    except Exception as error:
+        traceback.print_exc()
+        if isinstance(error, InputError | RunError):
+            return Raised(error)
+        # Unpickling a framework's own exception would import the framework in the parent.
+        return Raised(RunError(f"{type(error).__name__}: {str(error).strip()[-1000:]}"))
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    serve(Connection(int(sys.argv[1])))

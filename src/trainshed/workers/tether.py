@@ -1,0 +1,22 @@
+"""Runs a module, and kills this process group when the parent is gone.
+
+The parent holds the other end of standard input, which the system closes even on SIGKILL.
+"""
+
+import os
+import runpy
+import signal
+import sys
+import threading
+
+
+def _die_at_end_of(tether: int) -> None:
+    os.read(tether, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_at_end_of, args=(os.dup(0),), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that code which reads its input does not hang.
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -1,0 +1,1 @@
+"""One file a task, and the caching that they share."""

@@ -1,0 +1,83 @@
+"""What makes a function a task: a cache key, and a session that runs it or only plans it."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
+
+from trainshed.records import Record
+from trainshed.store.digests import file_digest
+from trainshed.store.entries import Entry
+from trainshed.store.keys import Key
+from trainshed.workers.worker import Worker
+
+if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
+    from trainshed.tracking.run import TrackedRun
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A task's first argument."""
+
+    out: Path  # Empty. Becomes the cache entry if the task returns.
+    checkpoints: Path  # Survives a failure or a kill, for the next attempt at the same key.
+    worker: Worker
+    run: "TrackedRun"
+
+
+class Session(Protocol):
+    def call(self, task: "Task[Any, Any]", arguments: dict[str, Any]) -> Any: ...
+
+
+_session: ContextVar[Session] = ContextVar("session")
+
+
+@contextmanager
+def using(session: Session) -> Iterator[None]:
+    token = _session.set(session)
+    try:
+        yield
+    finally:
+        _session.reset(token)
+
+
+@dataclass(frozen=True)
+class Task(Generic[P, R]):
+    function: Callable[Concatenate[Job, P], R]
+    key: Callable[P, Key]
+    # Asks the world outside the store whether a stored result holds. Gets no run in a dry run.
+    is_outdated: "Callable[Concatenate[TrackedRun | None, R, P], str | None] | None"
+    # Logs what is particular to this task, whether it ran or was cached.
+    log: "Callable[Concatenate[TrackedRun, R, P], None] | None"
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def signature(self) -> inspect.Signature:
+        whole = inspect.signature(self.function)
+        return whole.replace(parameters=list(whole.parameters.values())[1:])
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return cast(R, _session.get().call(self, self.signature.bind(*args, **kwargs).arguments))
+
+    def entry(self, *args: P.args, **kwargs: P.kwargs) -> Entry:
+        # The task's own file counts, but not its imports: they reach all of the plumbing.
+        own_code = {f"code {self.function.__module__}": file_digest(Path(inspect.getfile(self.function)))}
+        return Entry(self.name, self.key(*args, **kwargs).parts() | own_code)
+
+
+def cached_task(
+    key: Callable[P, Key],
+    *,
+    is_outdated: Callable[..., str | None] | None = None,
+    log: Callable[..., None] | None = None,
+) -> Callable[[Callable[Concatenate[Job, P], R]], Task[P, R]]:
+    return lambda function: Task(function, key, is_outdated, log)

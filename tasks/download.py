@@ -1,0 +1,29 @@
+from trainshed.records import Source
+from trainshed.sources.fetch import DIGITS_MODULE, fetch
+from trainshed.sources.identity import identify, urls_are_unchanged
+from trainshed.sources.settings import DataSettings
+from trainshed.store.digests import digest_of
+from trainshed.store.keys import Key
+from trainshed.tasks.definition import Job, cached_task
+
+
+def _key(data: DataSettings) -> Key:
+    roles = data.locations()
+    has_digits = any(place.kind == "digits" for places in roles.values() for place in places)
+    return Key(
+        inputs={
+            f"the content of data.{role}": digest_of(list(map(identify, places)))
+            for role, places in roles.items()
+        },
+        code=[fetch.__module__, *([DIGITS_MODULE] if has_digits else [])],
+    )
+
+
+def _is_outdated(_: object, source: Source, data: DataSettings) -> str | None:
+    return None if urls_are_unchanged(source, data) else "a URL with no checksum may have changed"
+
+
+@cached_task(_key, is_outdated=_is_outdated)
+def download(job: Job, data: DataSettings) -> Source:
+    """Fetch and unpack the data, and note the digest of each file."""
+    return fetch(data, job.out)

@@ -1,0 +1,23 @@
+"""Links a Prefect flow run and its MLflow run to each other."""
+
+from prefect import get_run_logger
+from prefect.artifacts import create_link_artifact
+from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
+
+from trainshed.sources.locations import without_login
+from trainshed.tracking.run import TrackedRun
+
+
+def prefect_run_name() -> str:
+    return str(flow_run.name)
+
+
+def link_runs(run: TrackedRun) -> None:
+    page = f"{without_login(str(get_current_settings().ui_url))}/runs/flow-run/{flow_run.id}"
+    run.set_tags({"prefect.flow_run_id": str(flow_run.id)})
+    run.describe(f"[{flow_run.name}]({page})", heading="Prefect flow run")
+    create_link_artifact(
+        run.url, "Open in MLflow", key="mlflow-run", description="Curves, pictures and model"
+    )
+    get_run_logger().info("MLflow run: %s", run.url)

@@ -1,0 +1,50 @@
+"""The session of `--dry-run`: goes through a flow's steps, and runs none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trainshed.config.schema import Config
+from trainshed.events import Caution, Event, listening
+from trainshed.summary import Summary, TaskSummary
+from trainshed.tasks.definition import Task, using
+from trainshed.tasks.lookup import Hit, look_up
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for the result of a task that would run."""
+
+    task: str
+
+
+class Plan:
+    def __init__(self, recipe: str, refresh: bool) -> None:
+        self.refresh = refresh
+        self.summary = Summary(recipe=recipe, dry_run=True)
+
+    def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Any:
+        awaited = [value.task for value in arguments.values() if isinstance(value, Unknown)]
+        if awaited:
+            reason = f"follows {' and '.join(awaited)} (skipped if the same comes out)"
+        else:
+            found = look_up(task, task.entry(**arguments), arguments, self.summary.recipe, run=None)
+            if isinstance(found, Hit) and not self.refresh:
+                self.summary.tasks.append(TaskSummary(name=task.name, cached=True, reason=""))
+                return found.record
+            reason = "" if isinstance(found, Hit) else found.reason
+        self.summary.tasks.append(
+            TaskSummary(name=task.name, cached=False, reason="--refresh" if self.refresh else reason)
+        )
+        return Unknown(task.name)
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Caution):
+            self.summary.warnings.append(event.text)
+
+
+def plan(steps: Callable[[Config], None], config: Config, refresh: bool) -> Summary:
+    session = Plan(config.recipe, refresh)
+    with using(session), listening(session.hear):
+        steps(config)
+    return session.summary

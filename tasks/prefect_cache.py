@@ -1,0 +1,61 @@
+"""Runs a task through Prefect, whose own cache then agrees with the store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import prefect
+from prefect.cache_policies import CachePolicy
+from prefect.results import ResultRecord  # type: ignore[attr-defined]
+
+from trainshed.records import Record
+from trainshed.store.entries import Entry
+from trainshed.store.home import cache_folder
+from trainshed.tasks.definition import Task
+
+RESULT_FILE = "prefect-result.json"
+
+
+@dataclass
+class EntryPolicy(CachePolicy):
+    """Prefect's own policies miss helpers' code, mix up tasks, or never hit across runs.
+
+    The key is worked out beforehand, because Prefect only logs a policy that raises and runs on uncached.
+    """
+
+    entry: str = ""
+
+    def compute_key(self, *args: Any, **kwargs: Any) -> str:
+        return f"{self.entry}/{RESULT_FILE}"  # Inside the entry, so that the two go together.
+
+
+def run_in_prefect(
+    task: Task[Any, Any],
+    entry: Entry,
+    arguments: dict[str, Any],
+    stored: Record | None,
+    work: Callable[[], Record],
+) -> Record:
+    def function(*args: Any, **kwargs: Any) -> Record:
+        return stored or work()
+
+    # Prefect draws an edge for each argument that an earlier task returned.
+    function.__signature__ = task.signature  # type: ignore[attr-defined]
+    return prefect.Task(
+        function,
+        name=task.name,
+        task_run_name=task.name,
+        description=task.function.__doc__,
+        cache_policy=EntryPolicy(entry=entry.name),
+        refresh_cache=stored is None or _prefects_copy(entry) != stored,
+        persist_result=True,
+        result_storage=cache_folder(),
+        result_serializer="json",
+    )(**arguments)
+
+
+def _prefects_copy(entry: Entry) -> Any:
+    try:
+        return ResultRecord.deserialize((entry.folder / RESULT_FILE).read_bytes()).result
+    except (OSError, ValueError, KeyError):  # Killed just after the entry was stored, or damaged since.
+        return None

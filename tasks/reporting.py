@@ -1,0 +1,45 @@
+"""Passes a task's events to the terminal, to Prefect's log and to MLflow."""
+
+import logging
+
+from prefect import get_run_logger
+
+from trainshed.display import Display
+from trainshed.events import Caution, Event, Metrics, Note, Progress
+from trainshed.tracking.run import TrackedRun
+
+
+class Reporter:
+    """One task's listener. Keeps what a later, cached run has to repeat."""
+
+    def __init__(self, task: str, display: Display, run: TrackedRun) -> None:
+        self.task = task
+        self.display = display
+        self.run = run
+        self.metrics: list[Metrics] = []
+        self.cautions: list[str] = []
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Progress():
+                if line := self.display.progress(event):
+                    self.say(line)
+            case Note(text):
+                self.say(text)
+            case Caution(text):
+                self.cautions.append(text)
+                self.display.line(f"warning: {text}", style="yellow")
+                get_run_logger().log(logging.WARNING, "%s", text)
+            case Metrics(values, step):
+                self.metrics.append(event)
+                self.run.log_metrics([event])
+                figures = ", ".join(f"{name} {_figure(value)}" for name, value in values.items())
+                self.say(f"epoch {step}: {figures}" if step else figures)
+
+    def say(self, text: str) -> None:
+        self.display.line(f"{self.task}: {text}")
+        get_run_logger().info("%s: %s", self.task, text)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"

@@ -1,0 +1,111 @@
+"""The session of a real run: every task is cached, locked and logged here, and nowhere else."""
+
+import json
+import time
+from typing import Any
+
+from trainshed.config.schema import Config
+from trainshed.display import Display
+from trainshed.events import Caution, listening
+from trainshed.records import REPORT, Record
+from trainshed.sources.locations import redact
+from trainshed.store.entries import Entry
+from trainshed.store.home import log_file
+from trainshed.store.locks import waiting_for
+from trainshed.summary import Summary
+from trainshed.tasks.definition import Job, Task
+from trainshed.tasks.links import link_runs, prefect_run_name
+from trainshed.tasks.lookup import Hit, Miss, Stored, look_up, remember_key
+from trainshed.tasks.prefect_cache import run_in_prefect
+from trainshed.tasks.reporting import Reporter
+from trainshed.tracking.provenance import provenance_tags
+from trainshed.tracking.run import TrackedRun
+from trainshed.workers.worker import Worker
+
+
+class RunSession:
+    def __init__(self, config: Config, refresh: bool) -> None:
+        self.refresh = refresh
+        self.run = TrackedRun(config.recipe, prefect_run_name(), provenance_tags(config.recipe))
+        self.worker = Worker(log_file(f"worker-{self.run.id}"))
+        self.display = Display()
+        self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
+
+    def begin(self, config: Config) -> None:
+        self.run.log_config(config.to_show())
+        link_runs(self.run)
+
+    def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Record:
+        started = time.monotonic()
+        reporter = Reporter(task.name, self.display, self.run)
+        with listening(reporter):
+            entry = task.entry(**arguments)
+            with waiting_for(entry.name, "waiting for an equal run, whose result this one will use"):
+                found = self._look_up(task, entry, arguments)
+                reporter.say("cached" if isinstance(found, Hit) else f"running ({found.reason})")
+                stored = found.record if isinstance(found, Hit) else None
+                record = run_in_prefect(
+                    task, entry, arguments, stored, lambda: self._work(task, entry, arguments, reporter)
+                )
+                self.display.clear()
+                self._log(task, entry, found, reporter)
+        remember_key(entry, self.summary.recipe)
+        if task.log:
+            task.log(self.run, record, **arguments)
+        reason = None if isinstance(found, Hit) else found.reason
+        self.summary.add(task.name, record, reason, time.monotonic() - started, reporter.cautions)
+        return record
+
+    def _look_up(self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any]) -> Hit | Miss:
+        if self.refresh:
+            entry.discard_checkpoints()
+            return Miss("--refresh")
+        return look_up(task, entry, arguments, self.summary.recipe, self.run)
+
+    def _work(
+        self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], reporter: Reporter
+    ) -> Record:
+        earlier = len(reporter.cautions)  # Those of the look-up are about today, not about the result.
+        with entry.staging() as out:
+            (out / REPORT).mkdir()
+            result: Record = task.function(Job(out, entry.checkpoints, self.worker, self.run), **arguments)
+            record = result.model_copy(update={"entry": entry.name})
+            stored = Stored(
+                record=record.model_dump(mode="json"),
+                metrics=reporter.metrics,
+                cautions=reporter.cautions[earlier:],
+                run_id=self.run.id,
+                run_path=self.run.path,
+            )
+            (out / REPORT / "result.json").write_text(
+                json.dumps({"result": stored.record, "key": entry.parts}, indent=1)
+            )
+            entry.commit(out, stored.model_dump(mode="json"))
+        return record
+
+    def _log(self, task: Task[Any, Any], entry: Entry, found: Hit | Miss, reporter: Reporter) -> None:
+        if isinstance(found, Hit):
+            self.run.log_metrics(found.stored.metrics)
+            for text in found.stored.cautions:
+                reporter(Caution(text))
+            self.run.set_tags({f"task.{task.name}": f"cached from {found.stored.run_id}"})
+            self.run.describe(
+                f"[{task.name}]({found.stored.run_path})", heading="Taken from the runs that did the work"
+            )
+        else:
+            self.run.set_tags({f"task.{task.name}": "ran"})
+        self.run.log_folder(entry.folder / REPORT, task.name)
+
+    def close(self, error: BaseException | None) -> None:
+        self.display.clear()
+        self.worker.close()
+        if self.worker.log.exists():
+            self.run.log_text(self.worker.log.read_text(errors="replace"), "worker.log")
+            if error is None:  # Else the error message points at it.
+                self.worker.log.unlink()
+        if self.summary.warnings:
+            self.run.log_text("\n".join(self.summary.warnings), "warnings.txt")
+            self.run.describe("see warnings.txt among the artifacts", heading="Warnings")
+        if isinstance(error, Exception):
+            self.run.set_tags({"error": redact(str(error))[:4000]})
+        self.run.end("FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED")

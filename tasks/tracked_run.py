@@ -1,0 +1,24 @@
+"""Opens and closes the session in which a flow calls its tasks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trainshed.config.schema import Config
+from trainshed.summary import Summary
+from trainshed.tasks.definition import using
+
+
+@contextmanager
+def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
+    """One MLflow run and one worker for the tasks inside, which fill in the summary."""
+    from trainshed.tasks.session import RunSession  # A dry run does not wait for MLflow's import.
+
+    session = RunSession(config, refresh)
+    try:
+        session.begin(config)
+        with using(session):
+            yield session.summary
+    except BaseException as error:
+        session.close(error)
+        raise
+    session.close(None)

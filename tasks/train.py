@@ -1,0 +1,37 @@
+from trainshed.engines.settings import ModelSettings, TrainSettings
+from trainshed.problems import Step
+from trainshed.records import Dataset, Devices, Model
+from trainshed.store.keys import Key
+from trainshed.tasks.definition import Job, cached_task
+
+
+def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int) -> Key:
+    return Key(
+        settings={
+            "seed": seed,
+            "model": {"_target_": model.target, **model.options},
+            "train": settings.that_shape_the_model(),
+            "devices": devices.model_dump(include={"strategy", "replicas", "kind", "precision"}),
+        },
+        inputs={"the training data": dataset.fit_digest},
+        code=[Step(dataset.problem, "fit").module, model.module],
+        code_folders=model.folders,
+    )
+
+
+@cached_task(_key)
+def train(
+    job: Job, dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
+) -> Model:
+    """Fit the model on a worker, going on from a checkpoint if an equal run left one."""
+    trained: Model = job.worker.call(
+        Step(dataset.problem, "fit").function,
+        dataset=dataset,
+        devices=devices,
+        model=model,
+        train=settings,
+        seed=seed,
+        out=job.out,
+        checkpoints=job.checkpoints,
+    )
+    return trained
