@@ -41,6 +41,7 @@ def prefect_server(
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(
             prefect_home() / "ui"
         ),  # Else it writes into site-packages.
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(mode == "full"),
         # Whoever can start a run can run code, so other sites' pages in a browser may not call the API.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": loopback_url(port),

@@ -41,7 +41,7 @@ def run_in_prefect(
 
     # Prefect draws an edge for each argument that an earlier task returned.
     function.__signature__ = task.signature  # type: ignore[attr-defined]
-    return prefect.Task(
+    record: Record = prefect.Task(
         function,
         name=task.name,
         task_run_name=task.name,
@@ -52,6 +52,7 @@ def run_in_prefect(
         result_storage=cache_folder(),
         result_serializer="json",
     )(**arguments)
+    return record
 
 
 def _prefects_copy(entry: Entry) -> Any:

@@ -39,7 +39,7 @@ def _is_outdated(
 def _log(
     run: "TrackedRun", stored: Registration, model: Model, scores: Scores, settings: RegisterSettings
 ) -> None:
-    run.log_model(f"{stored.name}/{stored.version}", stored.model_id)
+    run.log_model(stored.name, stored.version, stored.model_id)
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)

@@ -8,15 +8,21 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 MOST_CLASSES_DRAWN = 30
+# Matplotlib's own font has no Chinese, Japanese or Korean. The others fill in where they are installed.
+FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Arial Unicode MS")
 
 
 @contextmanager
 def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
-    with matplotlib.rc_context({"text.parse_math": False}):  # A `$` in a class name is not a formula.
+    installed = {font.name for font in fontManager.ttflist}
+    fonts = [font for font in FONTS if font in installed]
+    # A `$` in a class name is not a formula.
+    with matplotlib.rc_context({"text.parse_math": False, "font.family": fonts}):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
         figure.savefig(path, dpi=110)

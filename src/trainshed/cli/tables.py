@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trainshed.display import duration
 from trainshed.summary import Summary
-from trainshed.tracking.location import live_ui
+from trainshed.tracking.location import TRAINING_VIEW, live_ui
 
 
 def print_summary(summary: Summary) -> None:
@@ -40,7 +40,7 @@ def print_services(prefect_ui: str, prefect_api: str, mlflow: str, recipes: list
     _print_rows(
         [
             ("Prefect", prefect_ui),
-            ("MLflow", f"{mlflow}/#/experiments?workflowType=machine_learning"),
+            ("MLflow", f"{mlflow}/#/experiments{TRAINING_VIEW}"),
             ("Deployments", ", ".join(recipes)),
         ]
     )

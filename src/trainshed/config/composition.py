@@ -23,7 +23,7 @@ _hydra_is_global = threading.Lock()
 
 
 def compose(recipe: str, texts: Sequence[str], folders: ConfigFolders) -> dict[str, Any]:
-    file = folders.recipe_file(recipe)
+    folders.check_recipe(recipe)
     overrides = [read_override(text) for text in texts]
     choices = [
         override for override in overrides if "." not in override.key and folders.options(override.key)
@@ -36,10 +36,7 @@ def compose(recipe: str, texts: Sequence[str], folders: ConfigFolders) -> dict[s
             if any(map(_is_model_option, values))
             else {}
         )
-        config = _resolved(hydra.compose(ROOT, spelled + [_spell_value(value, known) for value in values]))
-    if "recipe" in config:
-        raise InputError(f"{file} must begin with the line `# @package _global_`.")
-    return config
+        return _resolved(hydra.compose(ROOT, spelled + [_spell_value(value, known) for value in values]))
 
 
 def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]:
@@ -81,8 +78,9 @@ def _resolved(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
 @contextmanager
 def _hydra_over(folders: ConfigFolders, recipe: str) -> Iterator[None]:
     first, *rest = folders.search_path
+    flow, name = recipe.split("/")
     root = {
-        "defaults": ["_self_", {"recipe": recipe}],
+        "defaults": ["_self_", {f"recipe/{flow}@_global_": name}],
         "hydra": {"searchpath": [f"file://{folder}" for folder in rest]},
     }
     with _hydra_is_global:

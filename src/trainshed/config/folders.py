@@ -40,10 +40,10 @@ class ConfigFolders:
             f"{flow}/{name}": file for flow in FLOWS for name, file in self.options(f"recipe/{flow}").items()
         }
 
-    def recipe_file(self, recipe: str) -> Path:
+    def check_recipe(self, recipe: str) -> None:
         recipes = self.recipes()
         if recipe in recipes:
-            return recipes[recipe]
+            return
         if self.own and (misnamed := self.own / "recipe" / f"{recipe}.yml").exists():
             raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
         hint = suggest(recipe if "/" in recipe else f"{FLOWS[0]}/{recipe}", recipes)

@@ -61,8 +61,12 @@ def load_config(
     folders = ConfigFolders.including(config_dir)
     if isinstance(overrides, str):
         raise InputError(f"Overrides come as a list, such as [{overrides!r}].")
-    given = validate(_Sections, compose(recipe, overrides or [], folders), "")
-    problem = _problem_settings(given.data)
+    composed = compose(recipe, overrides or [], folders)
+    problem = _problem_settings(composed.get("data"))
+    _check_not_misplaced(
+        composed, {"data": problem.Data, "strategy": StrategySettings, "train": problem.Train}
+    )
+    given = validate(_Sections, composed, "")
     register = (
         {"name": recipe.partition("/")[2], **given.register_} if isinstance(given.register_, dict) else None
     )
@@ -77,6 +81,12 @@ def load_config(
     )
     check_batch_splits(config.train.batch_size, config.strategy.devices or 1)
     return config
+
+
+def _check_not_misplaced(composed: dict[str, Any], sections: dict[str, type[Settings]]) -> None:
+    for section, schema in sections.items():
+        for name in composed.keys() & schema.model_fields.keys():
+            raise InputError(f"{name} is not a setting. Did you mean {section}.{name}?")
 
 
 def _problem_settings(data: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from trainshed.formats.idx import read_idx
 from trainshed.images.standalone.reader import FORMATS
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
-from trainshed.store.digests import bytes_digest
+from trainshed.store.digests import bytes_digest, digest_of
 
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -62,29 +63,33 @@ def find_examples(files: Files) -> list[Example]:
 
 
 def _from_idx(files: Files, matches: list[re.Match[str]]) -> Iterator[Example]:
-    # Of a file that is there both zipped and unzipped, one is enough.
-    for match in {match[0].removesuffix(".gz"): match for match in matches}.values():
-        expected = re.sub(r"(?i)images([-.])idx3", r"labels\1idx1", match[0]).removesuffix(".gz")
-        partner = next(
-            (name for name in files.digests if name.removesuffix(".gz").lower() == expected.lower()), None
-        )
-        if partner is None:
-            raise InputError(f"{files.origin} has {match[0]} but not its labels, {expected}.")
-        images, labels = read_idx(files.root / match[0], rank=3), read_idx(files.root / partner, rank=1)
-        if len(images) != len(labels):
-            raise InputError(
-                f"{match[0]} has {len(images):,} images but {partner} has {len(labels):,} labels."
-            )
+    # Downloads often hold a file twice: zipped and unzipped, or again in a folder of its name.
+    by_split: dict[Split, dict[str, list[Example]]] = defaultdict(dict)
+    for match in matches:
         split = SPLIT_NAMES[match[1].lower()]
-        for row, (pixels, label) in enumerate(zip(images, labels, strict=True)):
-            yield Example(f"{match[0]}#{row}", str(label), bytes_digest(pixels.tobytes()), split, pixels)
+        by_split[split][match[0]] = list(_read_idx_pair(files, match[0], split))
+    for copies in by_split.values():
+        if len({digest_of([(row.digest, row.label) for row in rows]) for rows in copies.values()}) > 1:
+            raise InputError(f"{files.origin} holds more than one data set: {some_of(copies)}. Keep one.")
+        yield from next(iter(copies.values()))
+
+
+def _read_idx_pair(files: Files, name: str, split: Split) -> Iterator[Example]:
+    expected = re.sub(r"(?i)images([-.])idx3", r"labels\1idx1", name).removesuffix(".gz")
+    partners = [other for other in files.digests if other.lower().removesuffix(".gz") == expected.lower()]
+    if not partners:
+        raise InputError(f"{files.origin} has {name} but not its labels, {expected}.")
+    images, labels = read_idx(files.root / name, rank=3), read_idx(files.root / partners[0], rank=1)
+    if len(images) != len(labels):
+        raise InputError(f"{name} has {len(images):,} images but {partners[0]} has {len(labels):,} labels.")
+    for row, (pixels, label) in enumerate(zip(images, labels, strict=True)):
+        yield Example(f"{name}#{row}", str(label), bytes_digest(pixels.tobytes()), split, pixels)
 
 
 def _from_folders(files: Files) -> Iterator[Example]:
     paths = {name: name.split("/") for name in files.digests if _is_picture(files.root / name)}
     depth = _wrapping_depth(list(paths.values()))
-    # A split's folder holds class folders, which tells train/ from a class of trains.
-    has_splits = any(len(path) > depth + 2 and path[depth].lower() in SPLIT_NAMES for path in paths.values())
+    has_splits = _has_splits([path[depth:] for path in paths.values() if len(path) > depth])
     class_depth = depth + has_splits
     unlabelled = []
     for name, path in paths.items():
@@ -101,6 +106,15 @@ def _from_folders(files: Files) -> Iterator[Example]:
                 f"{len(unlabelled):,} picture(s) are not in {place}, and are left out: {some_of(unlabelled)}."
             )
         )
+
+
+def _has_splits(paths: list[list[str]]) -> bool:
+    """A split's folder holds class folders, and a class of trains holds mostly pictures."""
+    nested: Counter[str] = Counter()
+    for folder, *rest in paths:
+        if rest and folder.lower() in SPLIT_NAMES:
+            nested[folder] += 1 if len(rest) > 1 else -1
+    return any(balance > 0 for balance in nested.values())
 
 
 def _wrapping_depth(paths: list[list[str]]) -> int:

@@ -27,9 +27,9 @@ class Entry:
     def read(self) -> dict[str, Any] | None:
         """What `commit` was given, unless any of the entry is missing or damaged."""
         manifest = read_json(self.folder / MANIFEST)
-        content: dict[str, Any] | None = manifest.get("content")
-        if content is None or manifest.get("checksum") != digest_of(content):
+        if manifest.pop("checksum", None) != digest_of(manifest):
             return None
+        content: dict[str, Any] = manifest["content"]
         files = manifest["files"]
         try:
             found = stamp_files(self.folder, list(files), files)
@@ -55,9 +55,8 @@ class Entry:
             "key": self.parts,
             "files": stamp_files(staged, names, {}),
             "content": content,
-            "checksum": digest_of(content),
         }
-        write_json(staged / MANIFEST, manifest)
+        write_json(staged / MANIFEST, manifest | {"checksum": digest_of(manifest)})
         shutil.rmtree(self.folder, ignore_errors=True)
         staged.rename(self.folder)
         self.discard_checkpoints()

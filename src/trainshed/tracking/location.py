@@ -1,10 +1,14 @@
 """Where MLflow's store and its UI are. Does not import MLflow, which takes seconds."""
 
 import os
+from urllib.parse import quote
 
 from trainshed.sources.locations import without_login
 from trainshed.store.addresses import MLFLOW_PORT, loopback_url, running_services
 from trainshed.store.home import home
+
+# Without it, the UI opens on its view for language models.
+TRAINING_VIEW = "?workflowType=machine_learning"
 
 
 def tracking_uri() -> str:
@@ -27,8 +31,11 @@ def live_ui() -> str | None:
 
 
 def run_path(experiment_id: str, run_id: str) -> str:
-    # Without the query, MLflow opens on its view for language models, where there are no runs.
-    return f"#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+    return f"#/experiments/{experiment_id}/runs/{run_id}{TRAINING_VIEW}"
+
+
+def model_path(name: str, version: int) -> str:
+    return f"#/models/{quote(name)}/versions/{version}{TRAINING_VIEW}"
 
 
 def run_url(experiment_id: str, run_id: str) -> str:

@@ -14,7 +14,7 @@ from trainshed.events import Metrics
 from trainshed.records import TABLE_SUFFIX
 from trainshed.settings import flatten
 from trainshed.tracking.client import experiment_id, open_client
-from trainshed.tracking.location import run_path, run_url
+from trainshed.tracking.location import model_path, run_path, run_url
 from trainshed.tracking.registry import Registry
 
 LONGEST_PARAM = 6000
@@ -78,8 +78,9 @@ class TrackedRun:
     def log_text(self, text: str, name: str) -> None:
         self.client.log_text(self.id, text, name)
 
-    def log_model(self, version: str, model_id: str | None) -> None:
-        self.set_tags({"model": version})
+    def log_model(self, name: str, version: int, model_id: str | None) -> None:
+        self.set_tags({"model": f"{name}/{version}"})
+        self.describe(f"[`{name}` version {version}]({model_path(name, version)})", heading="Model")
         if model_id:
             self.client.log_outputs(self.id, [LoggedModelOutput(model_id, step=0)])
 

@@ -2,6 +2,7 @@
 
 import faulthandler
 import sys
+import textwrap
 import traceback
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
@@ -32,7 +33,13 @@ def _answer(call: Call) -> Returned | Raised:
         if isinstance(error, InputError | RunError):
             return Raised(error)
         # Unpickling a framework's own exception would import the framework in the parent.
-        return Raised(RunError(f"{type(error).__name__}: {str(error).strip()[-1000:]}"))
+        return Raised(RunError(f"{type(error).__name__}: {_gist(error)}"))
+
+
+def _gist(error: Exception) -> str:
+    """TensorFlow puts a stack trace and a list of graph nodes around its message."""
+    lines = (line.strip() for line in str(error).splitlines())
+    return textwrap.shorten(" ".join(line for line in lines if not line.startswith(('File "', "[["))), 800)
 
 
 if __name__ == "__main__":

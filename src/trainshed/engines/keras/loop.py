@@ -46,8 +46,7 @@ def train_model(
     weights = job.best_weights or job.model.get_weights()
     history = job.position.history
     kept_epoch = job.position.best_epoch if job.best_weights else len(history)
-    if kept_epoch < len(history):
-        emit(Note(f"keeping the weights of epoch {kept_epoch}, which had the lowest val_loss"))
+    emit(Metrics({"kept_epoch": kept_epoch}))
 
     _reset_framework(seed, "float32")
     model = objective.build()

@@ -28,7 +28,7 @@ class Objective(Protocol):
     def measure(
         self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
     ) -> dict[str, tf.Tensor]:
-        """Values for each row, of which there may be none.
+        """Values for each row of one replica's share of a batch.
 
         "objective" is minimised, "loss" chooses the epoch, and all but "objective" are reported.
         """

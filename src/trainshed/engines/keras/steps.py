@@ -6,6 +6,7 @@ Keras's own `fit` does not: it weighs a short last batch differently on each num
 from collections.abc import Callable
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from trainshed.engines.keras.objective import Batch, Objective
@@ -60,7 +61,7 @@ class Steps:
         def step(*batch: tf.Tensor) -> dict[str, tf.Tensor]:
             rows = tf.shape(batch[0])[0]
 
-            # Shares of a short batch are uneven, or empty, and never padded: batch norm would count padding.
+            # Shares of a short batch are uneven and never padded: batch norm would count padding.
             def share(replica: tf.distribute.experimental.ValueContext) -> Tensors:
                 index, count = replica.replica_id_in_sync_group, replica.num_replicas_in_sync
                 with tf.device("CPU:0"):
@@ -72,7 +73,15 @@ class Steps:
 
         signature = [tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in example]
         graph = tf.function(step, input_signature=signature)
-        return lambda batch: {name: float(value) for name, value in graph(*batch).items()}
+        replicas = self.strategy.num_replicas_in_sync
+
+        def run(batch: Batch) -> Sums:
+            # oneDNN's convolution crashes on an empty share. Whole copies of a batch change no mean.
+            copies = replicas if len(batch[0]) < replicas else 1
+            sums = graph(*(np.concatenate([part] * copies) if copies > 1 else part for part in batch))
+            return {name: float(value) / copies for name, value in sums.items()}
+
+        return run
 
 
 def _synchronize_batch_norm(model: keras.Model) -> None:

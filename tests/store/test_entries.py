@@ -1,0 +1,61 @@
+import os
+
+import pytest
+
+from trainshed.events import Progress
+from trainshed.store import digests
+from trainshed.store.entries import Entry
+
+
+@pytest.fixture
+def entry():
+    entry = Entry("prepare", {"setting size": "8"})
+    with entry.staging() as out:
+        (out / "data").write_text("pixels")
+        entry.commit(out, {"rows": 3})
+    return entry
+
+
+def test_an_entry_is_found_only_by_its_own_task_and_key(entry):
+    assert Entry("prepare", {"setting size": "8"}).read() == {"rows": 3}
+    assert Entry("prepare", {"setting size": "9"}).read() is None
+    assert Entry("train", {"setting size": "8"}).read() is None
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("data", lambda text: text.upper()),
+        ("entry.json", lambda text: text[:-5]),
+        ("entry.json", lambda text: text.replace('"rows": 3', '"rows": 4')),
+        ("entry.json", lambda text: text.replace('"files"', '"fills"')),
+    ],
+)
+def test_a_damaged_entry_is_a_miss(entry, name, damage):
+    file = entry.folder / name
+    file.write_text(damage(file.read_text()))
+    os.utime(file, (0, 0))
+    assert entry.read() is None
+
+
+def test_a_failed_attempt_leaves_the_stored_entry_alone(entry):
+    with pytest.raises(OSError, match="disk full"), entry.staging() as out:
+        (out / "data").write_text("pix")
+        raise OSError("disk full")
+    assert entry.read() == {"rows": 3}
+    assert list(entry.folder.parent.iterdir()) == [entry.folder]
+
+
+def test_a_file_is_read_once_until_it_changes_even_under_its_old_time_and_size(tmp_path, heard, monkeypatch):
+    monkeypatch.setattr(digests, "SETTLING_NS", 0)
+    file = tmp_path / "photo"
+    file.write_text("before")
+    first = digests.remembered_digests(tmp_path, ["photo"])
+    assert digests.remembered_digests(tmp_path, ["photo"]) == first
+    assert heard == [Progress("checking files", 1, 1)]
+
+    old = file.stat()
+    while file.stat().st_ctime_ns == old.st_ctime_ns:
+        file.write_text("after!")
+        os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))
+    assert digests.remembered_digests(tmp_path, ["photo"]) == {"photo": digests.bytes_digest(b"after!")}

@@ -1,0 +1,118 @@
+import pytest
+
+from support import TASKS, eventually, finish, start
+from trainshed import InputError
+
+PICTURES = {"evaluate/curves.png", "evaluate/confusion_matrix.png", "evaluate/mistakes.png"}
+
+
+def artifacts(client, run_id, folder=None):
+    found = client.list_artifacts(run_id, folder)
+    return {
+        name
+        for file in found
+        for name in (artifacts(client, run_id, file.path) if file.is_dir else [file.path])
+    }
+
+
+def test_a_cached_run_logs_what_the_first_did_and_links_to_it(project):
+    client = project.mlflow
+    first, second = (client.get_run(summary["mlflow_run_id"]) for summary in (project.first, project.run()))
+    for run in (first, second):
+        run_id = run.info.run_id
+        assert run.info.status == "FINISHED"
+        assert (run.data.params["train.lr"], run.data.params["model.width"]) == ("0.01", "8")
+        assert run.data.metrics["test_accuracy"] == project.first["metrics"]["test_accuracy"]
+        assert sorted(point.step for point in client.get_metric_history(run_id, "val_loss")) == [1, 2, 3]
+        assert artifacts(client, run_id) >= {
+            "config.yaml",
+            *PICTURES,
+            *(f"{name}/result.json" for name in TASKS),
+        }
+        assert run.data.tags["model"] == "colours/1"
+    assert first.data.metrics == second.data.metrics
+    assert first.inputs.dataset_inputs[0].dataset.digest == second.inputs.dataset_inputs[0].dataset.digest
+    assert first.outputs.model_outputs[0].model_id == second.outputs.model_outputs[0].model_id
+    assert second.data.tags["task.train"] == f"cached from {first.info.run_id}"
+
+
+def test_the_workers_output_is_an_artifact(project, tmp_path):
+    log = project.mlflow.download_artifacts(project.first["mlflow_run_id"], "worker.log", tmp_path)
+    assert "chatter from the model" in (tmp_path / log).read_text()
+
+
+def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):
+    from prefect.client.orchestration import get_client
+
+    project.run()
+    summary = project.run()
+    flow_run = project.mlflow.get_run(summary["mlflow_run_id"]).data.tags["prefect.flow_run_id"]
+    with project.connected(), get_client(sync_client=True) as client:
+
+        def finished_tasks():
+            runs = [run for run in client.read_task_runs() if str(run.flow_run_id) == flow_run]
+            return len(runs) == 6 and all(run.state.is_final() for run in runs) and runs
+
+        runs = eventually(finished_tasks)
+        links = [
+            artifact.data for artifact in client.read_artifacts() if str(artifact.flow_run_id) == flow_run
+        ]
+    names = {run.id: run.name for run in runs}
+    assert {run.state.name for run in runs} == {"Cached"}
+    assert {
+        run.name: {names[edge.id] for edges in run.task_inputs.values() for edge in edges} for run in runs
+    } == {
+        "download": set(),
+        "prepare": {"download"},
+        "context": set(),
+        "train": {"prepare", "context"},
+        "evaluate": {"train", "prepare", "context"},
+        "register": {"train", "evaluate"},
+    }
+    assert summary["mlflow_url"] in links[0]
+
+
+def test_bad_data_fails_the_mlflow_run_with_its_cause(project):
+    (project.root / "nothing").mkdir()
+    with pytest.raises(InputError, match="has no labelled pictures"):
+        project.run(f"data.source={project.root / 'nothing'}")
+    experiment = project.mlflow.get_experiment_by_name("train/colours").experiment_id
+    latest = project.mlflow.search_runs([experiment])[0]
+    assert latest.info.status == "FAILED"
+    assert "has no labelled pictures" in latest.data.tags["error"]
+
+
+def test_a_deleted_experiment_is_restored(project):
+    project.mlflow.delete_experiment(project.mlflow.get_experiment_by_name("train/colours").experiment_id)
+    assert project.mlflow.get_run(project.run()["mlflow_run_id"]).info.lifecycle_stage == "active"
+
+
+def test_a_users_own_store_wins_and_gets_the_cached_model(project, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.root / 'theirs.db'}")
+    monkeypatch.chdir(project.photos)
+    assert project.run()["model"]["promoted"]
+    assert (project.root / "theirs.db").exists()
+    assert project.aliases() == {"champion": 1}
+    assert sorted(item.name for item in project.photos.iterdir()) == ["train", "val"]
+
+
+@pytest.mark.parametrize("variable", ["MLFLOW_TRACKING_URI", "PREFECT_API_URL"])
+def test_a_server_that_does_not_answer_is_named(project, web, variable):
+    web.shutdown()
+    web.server_close()
+    done = finish(project.start(**{variable: web.url}))
+    assert done.returncode == 2
+    assert f"does not answer at {web.url}" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_flows_process_never_imports_a_framework(project):
+    script = (
+        "import sys, trainshed; "
+        "summary = trainshed.run('train/colours', ['data.source=photos', 'seed=1'], config_dir='conf'); "
+        "print(summary['model']['version'], {'tensorflow', 'keras', 'torch'} & set(sys.modules))"
+    )
+    done = finish(
+        start("-c", script, program="python", cwd=project.root, PREFECT_API_URL=project.prefect_url)
+    )
+    assert done.stdout == "2 set()\n", done.stderr

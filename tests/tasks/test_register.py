@@ -1,0 +1,109 @@
+import importlib.metadata
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import finish, ran, start, summary_of
+from trainshed.store.digests import file_digest
+from trainshed.tracking.location import tracking_uri
+
+WITHOUT_TRAINSHED = """
+import json, math, pathlib, sys
+sys.modules["trainshed"] = sys.modules["own_model"] = None  # Importing either now fails.
+import mlflow, pandas
+
+files = sorted(pathlib.Path(sys.argv[1]).glob("*/*.png"))
+model = mlflow.pyfunc.load_model("models:/colours@champion")
+answers = model.predict(pandas.DataFrame({"image": [file.read_bytes() for file in files]}))
+classes = model.metadata.metadata["classes"]
+truth = [row[classes.index(file.parent.name)] for file, row in zip(files, answers["probabilities"])]
+print(json.dumps({
+    "test_accuracy": float((answers["label"] == [file.parent.name for file in files]).mean()),
+    "test_loss": -sum(map(math.log, truth)) / len(files),
+    "example": list(model.predict(model.input_example).columns),
+}))
+"""
+
+
+def test_the_first_good_version_is_champion_and_a_later_one_does_not_replace_it(project):
+    assert project.first["model"]["promoted"]
+    second = project.run("seed=1")["model"]
+    assert (second["version"], second["promoted"]) == (2, False)
+    assert project.aliases() == {"champion": 1, "challenger": 2}
+
+
+def test_a_model_that_does_not_beat_the_baseline_is_registered_with_a_warning_and_no_alias(project):
+    # With one class in the test split, the baseline is perfect.
+    for colour in ("green", "blue"):
+        shutil.move(project.photos / "val" / colour, project.root / colour)
+    summaries = [project.run("register.name=fresh") for _ in ("evaluated", "cached")]
+    assert ran(summaries[1]) == []
+    for summary in summaries:
+        assert any("does not beat the baseline" in warning for warning in summary["warnings"])
+    assert (project.versions("fresh"), project.aliases("fresh")) == ([1], {})
+
+    shutil.move(project.root / "green", project.photos / "val" / "green")
+    assert project.run("register.name=fresh", "seed=1")["model"]["promoted"]
+    assert project.aliases("fresh") == {"champion": 2}
+
+
+def test_a_deleted_registered_model_comes_back_from_the_cache(project):
+    project.run()
+    project.mlflow.delete_registered_model("colours")
+    summary = project.run()
+    assert ran(summary) == ["register"]
+    assert project.aliases() == {"champion": 1}
+
+
+def test_a_version_whose_run_died_before_the_verdict_is_judged_by_the_next(project):
+    project.mlflow.delete_registered_model_alias("colours", "champion")
+    project.mlflow.delete_model_version_tag("colours", "1", "trainshed.verdict")
+    assert project.run()["model"]["promoted"]
+    assert (project.versions(), project.aliases()) == ([1], {"champion": 1})
+
+
+def test_an_alias_that_a_user_removed_stays_removed(project):
+    project.mlflow.delete_registered_model_alias("colours", "champion")
+    assert not project.run()["model"]["promoted"]
+    assert project.aliases() == {}
+
+
+def test_the_model_loads_without_trainshed_or_the_cache_and_agrees_with_evaluate(project, home):
+    shutil.rmtree(home / "cache")
+    arguments = ["-c", WITHOUT_TRAINSHED, project.photos / "val"]
+    served = summary_of(start(*arguments, program="python", cwd=home, MLFLOW_TRACKING_URI=tracking_uri()))
+    assert served.pop("example") == ["label", "probability", "probabilities"]
+    assert served == pytest.approx({name: project.first["metrics"][name] for name in served}, abs=1e-6)
+
+
+def test_the_model_has_a_signature_pinned_requirements_and_the_digests_of_its_examples(project):
+    from mlflow.models import Model
+
+    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
+    model = Model.load(folder)
+    assert model.signature.inputs.input_names() == ["image"]
+    assert model.metadata == {"trainshed_format": 1, "classes": ["blue", "green", "red"]}
+    libraries = ["mlflow", "numpy", "pandas", "pillow", "tensorflow"]
+    pins = [f"{name}=={importlib.metadata.version(name)}" for name in libraries]
+    assert (folder / "requirements.txt").read_text().split() == pins
+    seen = json.loads((folder / "data/served/examples.json").read_text())
+    assert {*seen["train"], *seen["val"]} == set(map(file_digest, project.photos.glob("train/*/*")))
+
+
+def test_mlflows_scoring_server_takes_base64(project, home):
+    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
+    arguments = ["models", "predict", "-m", folder, "-i", folder / "serving_input_example.json"]
+    done = finish(
+        start(
+            *arguments,
+            "--env-manager",
+            "local",
+            program="mlflow",
+            cwd=home,
+            MLFLOW_TRACKING_URI=tracking_uri(),
+        )
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["predictions"][0]["label"] in {"blue", "green", "red"}

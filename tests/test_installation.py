@@ -1,0 +1,64 @@
+import contextlib
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from support import REPOSITORY, TASKS, finish, ran, start
+
+# The dependencies come from this environment, so that nothing is downloaded.
+OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", *arguments], check=True)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    litter = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    return shutil.copytree(REPOSITORY, tmp_path / "checkout", symlinks=True, ignore=litter)
+
+
+def test_the_wheel_trains_digits_from_an_empty_folder_with_no_server(checkout, tmp_path, home, monkeypatch):
+    pip("wheel", *OFFLINE, "--wheel-dir", tmp_path, checkout)
+    (wheel,) = tmp_path.glob("*.whl")
+    top_level = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
+    assert {name for name in top_level if not name.endswith(".dist-info")} == {"trainshed"}
+    site = tmp_path / "site-packages"
+    pip("install", *OFFLINE, "--target", site, wheel)
+    empty = tmp_path / "empty"
+    empty.mkdir()
+    monkeypatch.delenv("PREFECT_HOME")
+    place = {"cwd": empty, "PYTHONPATH": site, "HOME": empty}
+
+    imported = finish(start("-c", "import trainshed; print(trainshed.__file__)", program="python", **place))
+    assert imported.stdout.startswith(str(site))
+    done = finish(start("run", "train/digits", "--json", program=site / "bin" / "trainshed", **place))
+    assert done.returncode == 0, done.stderr
+    summary = json.loads(done.stdout)
+    assert ran(summary) == TASKS
+    assert summary["metrics"]["test_accuracy"] >= 0.95
+    assert summary["model"].items() >= {"name": "digits", "version": 1, "promoted": True}.items()
+    assert {line.partition(":")[0] for line in done.stderr.splitlines()} == set(TASKS)
+    assert list(empty.iterdir()) == []
+    with contextlib.closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
+        assert database.execute("select state_name from task_run").fetchall() == [("Completed",)] * 6
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_an_install_from_git_has_the_recipes_and_the_flow(checkout, tmp_path):
+    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-q", "--no-gpg-sign", "-m", "test"]):
+        subprocess.run([*git, *command], check=True)
+    site = tmp_path / "site-packages"
+    pip("install", *OFFLINE, "--target", site, f"git+{checkout.as_uri()}")
+    assert (site / "trainshed/conf/recipe/train/digits.yaml").is_file()
+    done = finish(
+        start("run", "train/digits", "--dry-run", program=site / "bin" / "trainshed", PYTHONPATH=site)
+    )
+    assert [line.split()[0] for line in done.stdout.splitlines()] == TASKS

@@ -1,0 +1,37 @@
+import os
+
+import pytest
+
+from trainshed.errors import RunError
+from trainshed.workers.worker import Worker
+
+
+@pytest.fixture
+def worker(tmp_path):
+    worker = Worker(tmp_path / "worker.log")
+    yield worker
+    worker.close()
+
+
+def test_one_other_process_serves_every_call(worker):
+    assert worker.call("os:getpid") == worker.call("os:getpid") != os.getpid()
+
+
+def test_an_exception_is_one_message_and_its_traceback_is_in_the_log(worker):
+    with pytest.raises(RunError, match=r"JSONDecodeError: Expecting value.*\n.*worker\.log"):
+        worker.call("json:loads", s="nonsense")
+    assert "Traceback" in worker.log.read_text()
+    assert worker.call("json:loads", s="[1]") == [1]
+
+
+def test_a_crash_fails_one_call_and_the_next_gets_a_new_worker(worker):
+    before = worker.call("os:getpid")
+    with pytest.raises(RunError, match="died with exit status 3"):
+        worker.call("os:_exit", status=3)
+    assert worker.call("os:getpid") != before
+
+
+def test_a_file_in_the_current_folder_does_not_shadow_a_library(worker, tmp_path, monkeypatch):
+    (tmp_path / "json.py").write_text("raise SystemExit(1)")
+    monkeypatch.chdir(tmp_path)
+    assert worker.call("json:loads", s="2") == 2
