@@ -2,26 +2,37 @@ import functools
 import http.server
 import os
 import shutil
+import tempfile
 import threading
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from support import Project
+from trainshed.deployments.environment import settle_environment
+from trainshed.deployments.servers import bind, prefect_server
+from trainshed.events import listening
+
+SHARED_SERVER = "TRAINSHED_TEST_PREFECT_URL"
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _apart_from_the_developers_setup(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
-            patch.delenv(name)
-        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-client")))
-        patch.setenv("TRAINSHED_HOME", str(tmp_path_factory.mktemp("session-home")))
-        patch.setenv("NO_PROXY", "127.0.0.1")
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # One of xdist's processes, which inherits all of this.
+        return
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
+        del os.environ[name]
+    os.environ.update(PREFECT_HOME=str(scratch), TRAINSHED_HOME=str(scratch / "home"), NO_PROXY="127.0.0.1")
+    settle_environment()
+    if config.getoption("numprocesses"):
+        os.environ[SHARED_SERVER], _ = stack.enter_context(start_prefect())
 
-        from trainshed.deployments.environment import settle_environment
 
-        settle_environment()
-        yield
+def start_prefect():
+    return prefect_server(bind(0), "embedded", meanwhile=lambda: None)
 
 
 @pytest.fixture(autouse=True)
@@ -33,10 +44,8 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def prefect_url():
     """The one Prefect server of the suite."""
-    from trainshed.deployments.servers import bind, prefect_server
-
-    with prefect_server(bind(0), "embedded", lambda: None) as (url, _):
-        yield url
+    with ExitStack() as stack:
+        yield os.environ.get(SHARED_SERVER) or stack.enter_context(start_prefect())[0]
 
 
 @pytest.fixture(scope="session")
@@ -60,8 +69,6 @@ def project(_trained_once, tmp_path, prefect_url):
 @pytest.fixture
 def heard():
     """The events that the library emits during the test."""
-    from trainshed.events import listening
-
     events = []
     with listening(events.append):
         yield events

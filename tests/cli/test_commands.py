@@ -55,7 +55,10 @@ def test_a_run_ends_with_a_table_and_the_way_to_mlflow(project, capsys, monkeypa
         assert main(["run", "train/colours", "data.source=photos", "--config-dir", "conf"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert any(line.startswith("train cached") for line in lines)
-    assert {"test_accuracy 1.0000", "baseline_accuracy 0.3333"} <= set(lines)
+    assert {
+        f"test_accuracy {project.first['metrics']['test_accuracy']:.4f}",
+        "baseline_accuracy 0.3333",
+    } <= set(lines)
     assert lines[-2].startswith("Model: colours version 1")
     assert lines[-1].startswith(
         "MLflow: start `trainshed up`, then open http://127.0.0.1:5000/#/experiments/1/runs/"

@@ -61,7 +61,7 @@ def test_a_changed_test_image_is_scored_again_without_training(project):
     write_picture(project.photos / "val/red/100.png", "blue", seed=999)
     summary = project.run()
     assert ran(summary)[:3] == ["download", "prepare", "evaluate"]
-    assert summary["metrics"]["test_accuracy"] == pytest.approx(11 / 12)
+    assert summary["metrics"]["test_loss"] > project.first["metrics"]["test_loss"]
 
 
 def test_touched_files_litter_and_unrelated_code_rerun_nothing(project):

@@ -43,20 +43,20 @@ def test_the_workers_output_is_an_artifact(project, tmp_path):
 
 def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):
     from prefect.client.orchestration import get_client
+    from prefect.client.schemas.filters import FlowRunFilter
 
     project.run()
     summary = project.run()
     flow_run = project.mlflow.get_run(summary["mlflow_run_id"]).data.tags["prefect.flow_run_id"]
+    this_run = FlowRunFilter(id={"any_": [flow_run]})
     with project.connected(), get_client(sync_client=True) as client:
 
         def finished_tasks():
-            runs = [run for run in client.read_task_runs() if str(run.flow_run_id) == flow_run]
+            runs = client.read_task_runs(flow_run_filter=this_run)
             return len(runs) == 6 and all(run.state.is_final() for run in runs) and runs
 
         runs = eventually(finished_tasks)
-        links = [
-            artifact.data for artifact in client.read_artifacts() if str(artifact.flow_run_id) == flow_run
-        ]
+        links = [artifact.data for artifact in client.read_artifacts(flow_run_filter=this_run)]
     names = {run.id: run.name for run in runs}
     assert {run.state.name for run in runs} == {"Cached"}
     assert {

@@ -39,16 +39,14 @@ class Child:
         return self.process.poll() is None
 
     def stop(self, grace_seconds: float = 10) -> None:
-        """Ask the child and its descendants to end, and kill what is left after the grace."""
+        """Ask the child to end, and then kill whatever is left of it and its descendants."""
         try:
-            self._signal(signal.SIGTERM)
+            # Not the whole group: Prefect's runner passes it on, and a second one would cut a run's clean-up.
+            self.process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(grace_seconds)
         finally:
-            self._signal(signal.SIGKILL)
+            # macOS answers with a permission error when only a zombie is left.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
             self.process.communicate()
-
-    def _signal(self, number: signal.Signals) -> None:
-        # macOS answers with a permission error when only a zombie is left.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, number)
