@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from prefect.client.orchestration import get_client
@@ -33,10 +34,16 @@ def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
             stack.enter_context(
                 temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: loopback_url(PREFECT_PORT)})
             )
-        # Task runs and logs are sent from queues, which would outlast the server.
-        stack.callback(EventsWorker.drain_all)
-        stack.callback(APILogWorker.drain_all)
+        stack.callback(_send_what_is_queued)
         yield
+
+
+def _send_what_is_queued() -> None:
+    """Task runs and logs wait in queues, which would outlast an embedded server."""
+    # On another thread, because inside a notebook's event loop these calls return without waiting.
+    with ThreadPoolExecutor(1) as thread:
+        for queue in (APILogWorker, EventsWorker):
+            thread.submit(queue.drain_all, timeout=60).result()
 
 
 def check_api(url: str) -> None:

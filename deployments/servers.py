@@ -67,7 +67,8 @@ def start_mlflow(port: int, store: str) -> Child:
         "mlflow",
         *("server", "--host", LOOPBACK, "--port", str(port)),
         *("--workers", "1"),  # With jobs off too, it takes a sixth of the memory.
-        *("--artifacts-destination", (home() / "artifacts" / "uploaded").as_uri()),
+        # An experiment whose artifacts went through the server could not be used while the server is down.
+        *("--no-serve-artifacts", "--default-artifact-root", (home() / "artifacts").as_uri()),
         log=log_file("mlflow"),
         environment={"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
     )

@@ -26,7 +26,7 @@ class Plan:
     def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Any:
         awaited = [value.task for value in arguments.values() if isinstance(value, Unknown)]
         if awaited:
-            reason = f"follows {' and '.join(awaited)} (skipped if the same comes out)"
+            reason = f"unless the same comes out of {' and '.join(awaited)}"
         else:
             found = look_up(task, task.entry(**arguments), arguments, self.summary.recipe, run=None)
             if isinstance(found, Hit) and not self.refresh:

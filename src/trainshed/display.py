@@ -12,7 +12,9 @@ SECONDS_BETWEEN_LINES = 15
 
 class Display:
     def __init__(self) -> None:
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.console = Console(
+            stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._bar: rich.progress.Progress | None = None
         self._first: Progress | None = None
         self._began = self._last_line = 0.0

@@ -52,8 +52,8 @@ def test_the_mlp_recipe_is_the_known_one():
         ("+model.depth=3", "model.depth is not a setting."),
         ("model=mpl", "There is no model=mpl. Did you mean mlp?"),
         ("strategy=mirror", "Did you mean mirrored?"),
-        ("train.epochs=many", "train.epochs=many: should be a valid integer."),
-        ("train.epochs=true", "train.epochs=true: should be a valid integer."),
+        ("train.epochs=many", "train.epochs=many: should be a valid integer"),
+        ("train.epochs=true", "train.epochs=true: should not be true or false."),
         ("train.epochs=-1", "train.epochs=-1: should be greater than or equal to 0."),
         ("train.lr=nan", "train.lr=NaN: should be a finite number."),
         ("train.optimizer=adamax", "should be 'adam', 'adamw' or 'sgd'."),
@@ -150,6 +150,23 @@ def test_a_faulty_recipe_is_explained(conf, recipe, message):
     write_files(conf, {"recipe/train/mine.yaml": recipe})
     with pytest.raises(InputError, match=message):
         load_config("train/mine", [], conf)
+
+
+def test_numbers_as_text_and_empty_headings_read_as_they_are_meant(conf, monkeypatch):
+    monkeypatch.setenv("EPOCHS", "7")
+    recipe = """
+defaults: [mnist]
+data: {image_size: "16", class_titles: {0: T-shirt}}
+train:
+  epochs: ${oc.env:EPOCHS}
+  augment:
+strategy:
+register: {name: 2024}
+"""
+    write_files(conf, {"recipe/train/mine.yaml": recipe})
+    config = load_config("train/mine", [], conf)
+    assert (config.data.image_size, config.data.class_titles) == (16, {"0": "T-shirt"})
+    assert (config.train.epochs, config.train.augment.flip, config.register.name) == (7, False, "2024")
 
 
 def test_a_missing_config_folder_is_an_error(tmp_path):

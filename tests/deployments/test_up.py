@@ -62,6 +62,11 @@ def test_the_plain_prefect_command_trains_and_registers(up, tmp_path):
     assert summary["mlflow_url"].startswith(up.mlflow)
     assert requests.post(f"{up.api}/flow_runs/count").json() == 2
 
+    # What was first logged through MLflow's server can be logged to without it.
+    colours = ["run", "train/colours", "data.source=photos", "--config-dir=conf", "--json"]
+    assert summary_of(start(*colours, cwd=tmp_path, MLFLOW_TRACKING_URI=up.mlflow))["model"]["promoted"]
+    assert summary_of(start(*colours, cwd=tmp_path))["model"]["version"] == 1
+
     second = finish(start("up", "--prefect-port", free_port(), "--mlflow-port", free_port()))
     assert (second.returncode, "already running" in second.stderr) == (2, True)
     assert stops_everything(up, signal.SIGTERM)

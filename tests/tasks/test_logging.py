@@ -106,13 +106,20 @@ def test_a_server_that_does_not_answer_is_named(project, web, variable):
     assert "Traceback" not in done.stderr
 
 
-def test_the_flows_process_never_imports_a_framework(project):
-    script = (
-        "import sys, trainshed; "
-        "summary = trainshed.run('train/colours', ['data.source=photos', 'seed=1'], config_dir='conf'); "
-        "print(summary['model']['version'], {'tensorflow', 'keras', 'torch'} & set(sys.modules))"
-    )
+NOTEBOOK = """
+import asyncio, sys, trainshed
+
+async def cell():
+    summary = trainshed.run("train/colours", ["data.source=photos", "seed=1"], config_dir="conf")
+    print(summary["model"]["version"], {"tensorflow", "keras", "torch"} & set(sys.modules))
+
+asyncio.run(cell())
+"""
+
+
+def test_a_run_inside_a_notebooks_event_loop_is_quiet_and_imports_no_framework(project):
     done = finish(
-        start("-c", script, program="python", cwd=project.root, PREFECT_API_URL=project.prefect_url)
+        start("-c", NOTEBOOK, program="python", cwd=project.root, PREFECT_API_URL=project.prefect_url)
     )
     assert done.stdout == "2 set()\n", done.stderr
+    assert {line.partition(":")[0] for line in done.stderr.splitlines()} == set(TASKS)

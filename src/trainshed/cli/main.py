@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from trainshed.cli import commands  # After parsing, so that `--help` waits for no import.
 
         getattr(commands, f"{options.command}_command")(options)
-    except (InputError, RunError) as error:
+    except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:

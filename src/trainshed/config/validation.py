@@ -47,5 +47,7 @@ def _explain(detail: ErrorDetails, schema: type[BaseModel], section: str) -> str
     if key == section:
         return f"{complaint}."
     value = detail["input"]
-    shown = value if isinstance(value, str) and value else json.dumps(value, default=str)
+    shown = (
+        value if isinstance(value, str) and value and not value.isdigit() else json.dumps(value, default=str)
+    )
     return f"{key}={shown}: {complaint[0].lower()}{complaint[1:]}."

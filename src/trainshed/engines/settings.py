@@ -27,7 +27,7 @@ class StrategySettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _name_follows_devices(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {"name": "one_device" if given.get("devices") in (None, 1) else "mirrored", **given}
+        return {"name": "one_device" if given.get("devices") in (None, 1, "1") else "mirrored", **given}
 
     @model_validator(mode="after")
     def _one_is_one(self) -> "StrategySettings":

@@ -1,7 +1,7 @@
 """Which code and which person a run comes from."""
 
-import getpass
 import importlib.metadata
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,7 +11,7 @@ def provenance_tags(recipe: str) -> dict[str, str]:
     tags = {
         "mlflow.source.name": recipe,
         "mlflow.source.type": "JOB",
-        "mlflow.user": getpass.getuser(),
+        "mlflow.user": os.environ.get("USER") or os.environ.get("LOGNAME", "unknown"),
         "trainshed.version": importlib.metadata.version("trainshed"),
     }
     checkout = Path(__file__).parents[3]

@@ -18,8 +18,7 @@ def build_model(settings: ModelSettings, *arguments: Any) -> keras.Model:
     sys.path[:0] = [
         str(folder) for folder in settings.folders if str(folder) not in sys.path[: len(settings.folders)]
     ]
-    # Bytecode would litter the user's folder, and is trusted by a timestamp that an edit can keep.
-    sys.dont_write_bytecode = True
+    sys.dont_write_bytecode = True  # Nothing is written into the user's folders.
     with blaming(settings):
         module = resolve_name(f"{settings.module}:")
     name = settings.target.rpartition(".")[2]
