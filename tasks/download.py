@@ -1,6 +1,6 @@
 from trainshed.records import Source
 from trainshed.sources.fetch import DIGITS_MODULE, fetch
-from trainshed.sources.identity import identify, urls_are_unchanged
+from trainshed.sources.identity import check_paths_exist, identify, urls_are_unchanged
 from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
@@ -8,6 +8,7 @@ from trainshed.tasks.definition import Job, cached_task
 
 
 def _key(data: DataSettings) -> Key:
+    check_paths_exist(data)
     roles = data.locations()
     has_digits = any(place.kind == "digits" for places in roles.values() for place in places)
     return Key(

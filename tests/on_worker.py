@@ -24,6 +24,14 @@ def noisy(input_shape, num_classes):
     return keras.Sequential([layers.Dropout(0.3), normalised(input_shape, num_classes)])
 
 
+def rescaling(input_shape, num_classes):
+    return keras.Sequential([layers.Rescaling(1 / 255), plain(input_shape, num_classes)])
+
+
+def brightening(input_shape, num_classes):
+    return keras.Sequential([layers.RandomBrightness(0.1), plain(input_shape, num_classes)])
+
+
 def too_many_outputs(input_shape, num_classes):
     return plain(input_shape, num_classes + 1)
 

@@ -21,8 +21,10 @@ def run(
     # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
     from trainshed.config.schema import load_config
     from trainshed.deployments.environment import settle_environment
+    from trainshed.sources.identity import check_paths_exist
 
     config = load_config(recipe, overrides, config_dir)
+    check_paths_exist(config.data)  # `download` would too, but only once the servers have started.
     settle_environment()
     from trainshed.flows.train import train_flow, train_steps
 

@@ -10,6 +10,8 @@ from trainshed.records import SPLITS, Split
 from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import digest_of
 
+FEW = 10
+
 
 class Splittable(Protocol):
     @property
@@ -68,6 +70,13 @@ def check_splits(splits: dict[Split, list[Example]], data: DataSettings) -> None
         )
     if not splits["val"] and data.val_share:
         emit(Caution("No example fell into the validation split, so the last epoch is kept."))
+    elif 0 < len(splits["val"]) < FEW:
+        emit(
+            Caution(
+                f"Only {len(splits['val'])} validation example(s), so early stopping is close to chance. "
+                "Add examples, raise data.val_share, or set train.patience=null."
+            )
+        )
     seen = {example.digest for example in splits["train"] + splits["val"]}
     if leaked := [example.name for example in splits["test"] if example.digest in seen]:
         emit(

@@ -59,6 +59,10 @@ def test_the_mlp_recipe_is_the_known_one():
         ("train.optimizer=adamax", "should be 'adam', 'adamw' or 'sgd'."),
         ("model.dropout=1.5", "model.dropout=1.5: should be less than 1."),
         ("seed=-1", "seed=-1: should be greater"),
+        ("train.augment=true", "It holds train.augment.flip, train.augment.shift."),
+        ("train.augment=3", "It holds train.augment.flip, train.augment.shift."),
+        ("model=tiny", "Your own would be DIR/model/tiny.yaml, with --config-dir DIR."),
+        ("model._schema_=nowhere.Schema", "model._schema_=nowhere.Schema cannot be loaded"),
         ("train=3", "train is a group of settings"),
         ("train.lr=0.1,0.2", "names several values"),
         ("train.lr", "is not an override. Write KEY=VALUE"),
@@ -144,6 +148,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(conf, encode):
         ("# @package _global_\ndefaults:\n  - /model: mpl\n", r"asks for model: mpl.*Did you mean mlp\?"),
         ("# @package _global_\ntrain: {epochs: 1\n", r"mine\.yaml.*line \d"),
         ("# @package _global_\ndefaults:\n  - /data: digits\n", "model must be set"),
+        ("defaults:\n  - model: mlp\n", "Write `/model: mlp`, with the slash"),
     ],
 )
 def test_a_faulty_recipe_is_explained(conf, recipe, message):
@@ -167,6 +172,14 @@ register: {name: 2024}
     config = load_config("train/mine", [], conf)
     assert (config.data.image_size, config.data.class_titles) == (16, {"0": "T-shirt"})
     assert (config.train.epochs, config.train.augment.flip, config.register.name) == (7, False, "2024")
+
+
+def test_a_users_schema_is_found_where_their_model_is(conf):
+    schema = "import pydantic\nclass Own(pydantic.BaseModel):\n    width: pydantic.PositiveInt\n"
+    model = "_target_: own_model.build\n_schema_: own_schema.Own\nwidth: 0\n"
+    write_files(conf.parent, {"own_schema.py": schema, "conf/model/own.yaml": model})
+    with pytest.raises(InputError, match=r"model\.width=0: should be greater than 0"):
+        load_config("train/digits", ["model=own"], conf)
 
 
 def test_a_missing_config_folder_is_an_error(tmp_path):

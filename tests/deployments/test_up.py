@@ -1,4 +1,6 @@
 import json
+import re
+import select
 import signal
 import socket
 
@@ -72,10 +74,15 @@ def test_the_plain_prefect_command_trains_and_registers(up, tmp_path):
     assert stops_everything(up, signal.SIGTERM)
 
 
-def test_ctrl_c_stops_a_deployments_run_and_the_servers(up, home):
+def test_up_says_why_a_run_failed_and_ctrl_c_stops_a_live_run_and_the_servers(up, home):
     from trainshed.tracking.client import open_client
 
     deployment = requests.get(f"{up.api}/deployments/name/train/colours").json()["id"]
+    typo = {"parameters": {"overrides": ["train.epoch=1"]}}
+    requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=typo)
+    assert select.select([up.stdout], [], [], 120)[0]
+    assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", up.stdout.readline())
+
     overrides = ["data.source=photos", "train.epochs=100000", "train.patience=null"]
     requests.post(
         f"{up.api}/deployments/{deployment}/create_flow_run", json={"parameters": {"overrides": overrides}}

@@ -169,13 +169,43 @@ def test_a_model_that_ends_in_softmax_trains_like_one_that_gives_logits(on_one):
     assert largest_difference(on_one(), on_one(options={"last_activation": "softmax"})) < 1e-5
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [("resnet", {"widths": [4, 8], "blocks": 1}), ("convnet", {"widths": [4], "hidden": 8, "dropout": 0.1})],
-)
-def test_the_packaged_convolutional_models_learn_with_fewer_rows_than_replicas(on_four, name, options):
-    losses = on_four(f"trainshed.images.models.{name}.{name}", options, epochs=4)["curves"]["train_loss"]
+RESNET = "trainshed.images.models.resnet.resnet", {"widths": [4, 8], "blocks": 1}
+
+
+def test_the_resnet_is_the_same_on_four_devices(on_one, on_four):
+    assert largest_difference(on_one(*RESNET, optimizer="sgd"), on_four(*RESNET, optimizer="sgd")) < 1e-5
+
+
+def test_after_one_update_the_resnet_answers_as_it_did_in_training(on_one, tmp_path):
+    for split in ("train", "val", "test"):
+        write_classes(tmp_path / "photos" / split, 2)
+    curves = on_one(*RESNET, on=prepared(tmp_path / "photos", tmp_path), epochs=1, lr=1e-9)["curves"]
+    assert curves["val_loss"] == pytest.approx(curves["train_loss"], abs=1e-4)
+
+
+def test_the_convnet_learns_with_fewer_rows_than_replicas(on_four):
+    options = {"widths": [4], "hidden": 8, "dropout": 0.1}
+    losses = on_four("trainshed.images.models.convnet.convnet", options, epochs=4)["curves"]["train_loss"]
     assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "right", "wrong"),
+    [
+        ("rescaling", "raw", "standardised"),
+        ("brightening", "raw", "standardised"),
+        ("plain", "standardised", "raw"),
+    ],
+)
+def test_a_model_whose_layers_expect_raw_pixels_gets_them(on_one, model, right, wrong):
+    chosen = on_one(model, epochs=1)
+    assert largest_difference(chosen, on_one(model, epochs=1, pixels=right)) == 0
+    assert largest_difference(chosen, on_one(model, epochs=1, pixels=wrong)) > 0
+
+
+def test_a_job_of_a_few_updates_gets_a_warning(on_one, heard):
+    on_one(epochs=1)
+    assert "Only 3 updates in all" in cautions(heard)
 
 
 def test_a_loss_that_is_not_finite_stops_the_job(on_one):
@@ -190,7 +220,7 @@ def test_a_loss_that_is_not_finite_stops_the_job(on_one):
         ("broken", {}, r"on_worker.py, line \d+: ZeroDivisionError"),
         ("not_a_model", {}, "should return a keras.Model, not NoneType"),
         ("plane", {}, r"on_worker has no plane. Did you mean plain\?"),
-        ("plain", {"depth": 3}, "unexpected keyword argument 'depth'"),
+        ("plain", {"depth": 3}, r"a function of \(input_shape, num_classes, depth\).*argument 'depth'"),
     ],
 )
 def test_a_fault_in_a_users_model_is_named(on_one, model, options, message):

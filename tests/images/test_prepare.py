@@ -49,6 +49,7 @@ def test_pixels_are_memory_mapped_and_stay_with_their_labels(photos, prepare):
         (["train", "val"], {"train": {"train", "val"}, "val": {"test"}}),
         (["train", "test"], {"train": {"train", "val"}, "test": {"test"}}),
         (["Train", "valid", "TEST"], {"Train": {"train"}, "valid": {"val"}, "TEST": {"test"}}),
+        (["seg_train", "TestSet"], {"seg_train": {"train", "val"}, "TestSet": {"test"}}),
         (["train"], {"train": {"train", "val", "test"}}),
     ],
 )
@@ -75,6 +76,12 @@ def test_a_class_of_trains_is_not_a_split(photos, prepare):
     (photos / "red").rename(photos / "train")
     write_picture(photos / "train" / "steam" / "old.png", seed=99)
     assert prepare().classes == ["blue", "green", "train"]
+
+
+def test_classes_with_folders_inside_stay_classes(photos, prepare):
+    for name in ("car", "freight_train"):
+        write_classes(photos / name, first_seed=100 * len(name))
+    assert prepare().classes == ["car", "freight_train"]
 
 
 def test_adding_files_moves_no_example_and_a_copy_follows_its_original(photos, prepare):
@@ -134,7 +141,12 @@ def test_doubtful_labels_and_leaks_are_reported(photos, prepare, heard):
     write_picture(photos / "test/pink/1.png", seed=77)
     write_picture(photos / "train/blue/twin.png", "red", seed=1)
     write_picture(photos / "train/loose.png", seed=78)
+    write_picture(photos / "train/Pink /1.png", seed=79)
+    write_files(photos, {"train/violet/1.RAF": "raw"})
     prepare()
+    assert "differ only in case or spaces: 'Pink ', 'pink'" in cautions(heard)
+    assert "AVIF picture: train/violet" in cautions(heard)
+    assert "validation example(s), so early stopping is close to chance" in cautions(heard)
     assert "3 test example(s) are also in the training data" in cautions(heard)
     assert "no train example, which cannot be learnt: pink" in cautions(heard)
     assert "train/blue/twin.png = train/red/1.png" in cautions(heard)

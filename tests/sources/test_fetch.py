@@ -11,7 +11,7 @@ from support import write_files
 from trainshed import InputError
 from trainshed.events import Progress
 from trainshed.sources.fetch import fetch, open_source
-from trainshed.sources.identity import identify
+from trainshed.sources.identity import check_paths_exist, identify
 from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import file_digest
 
@@ -22,6 +22,7 @@ FILES = {"cats/ä.png": b"one", "dogs/b.png": b"two"}
 def fetched(tmp_path):
     def fetched(source, **settings):
         data = DataSettings(source=source if isinstance(source, list) else str(source), **settings)
+        check_paths_exist(data)
         for location in data.locations()["source"]:
             identify(location)
         out = tempfile.mkdtemp(dir=tmp_path)

@@ -52,5 +52,6 @@ def up_command(options: Namespace) -> None:
 
         with services(options.prefect_port, options.mlflow_port, folders) as running:
             print_services(running.prefect_ui, running.prefect_api, running.mlflow, running.recipes)
-            running.watch()
+            for line in running.ended_runs():
+                print(line, flush=True)
     print("Stopped.", file=sys.stderr)

@@ -3,12 +3,14 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from trainshed.errors import InputError, RunError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
+    arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Overrides may stand on either side of a flag, which argparse alone does not allow.
     options, rest = parser.parse_known_args(arguments)
     if rest and (not hasattr(options, "overrides") or any(word.startswith("-") for word in rest)):
@@ -34,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Training jobs as cached, resumable pipelines.",
         epilog="Start with: trainshed run train/digits",
     )
+    parser.add_argument("--version", action="version", version=f"trainshed {version('trainshed')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, takes_recipe: bool = False) -> argparse.ArgumentParser:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trainshed.display import duration
+from trainshed.sources.locations import without_login
 from trainshed.summary import Summary
 from trainshed.tracking.location import TRAINING_VIEW, live_ui
 
@@ -44,7 +45,7 @@ def print_services(prefect_ui: str, prefect_api: str, mlflow: str, recipes: list
             ("Deployments", ", ".join(recipes)),
         ]
     )
-    print(f"\nIn another terminal:\n  export PREFECT_API_URL={prefect_api}")
+    print(f"\nIn another terminal:\n  export PREFECT_API_URL={without_login(prefect_api)}")
     print("  prefect deployment run train/digits --watch\n\nCtrl-C stops everything.", flush=True)
 
 

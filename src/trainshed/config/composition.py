@@ -48,9 +48,9 @@ def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]
     for choice in choices:
         options = folders.options(choice.key)
         if choice.prefix != "~" and choice.value not in options:
-            raise InputError(
-                f"There is no {choice.key}={choice.value}. {suggest(choice.value or '', options)}"
-            )
+            hint = suggest(choice.value or "", options)
+            hint += folders.where_own(f"{choice.key}/{choice.value}", hint)
+            raise InputError(f"There is no {choice.key}={choice.value}. {hint}")
         spelled[choice.key] = choice.spelled(
             "~" if choice.prefix == "~" else "" if choice.key in chosen else "+"
         )
@@ -93,6 +93,8 @@ def _hydra_over(folders: ConfigFolders, recipe: str) -> Iterator[None]:
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
             hint = suggest(name, folders.options(group))
+            if group.startswith(f"recipe/{flow}/"):
+                hint = f"Write `/{group.rpartition('/')[2]}: {name}`, with the slash."
             raise InputError(f"{recipe} asks for {group}: {name}, which does not exist. {hint}") from error
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
             raise InputError(f"The config of {recipe} cannot be composed: {_one_line(error)}") from error

@@ -47,7 +47,15 @@ class ConfigFolders:
         if self.own and (misnamed := self.own / "recipe" / f"{recipe}.yml").exists():
             raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
         hint = suggest(recipe if "/" in recipe else f"{FLOWS[0]}/{recipe}", recipes)
-        raise InputError(f"There is no recipe {recipe}. {hint}")
+        raise InputError(f"There is no recipe {recipe}. {hint}" + self.where_own(f"recipe/{recipe}", hint))
+
+    def where_own(self, name: str, hint: str) -> str:
+        """Where a file of the user's own would have been found, unless the hint has a likelier cause."""
+        if hint.endswith("?"):
+            return ""
+        return f" Your own would be {self.own or 'DIR'}/{name}.yaml" + (
+            "." if self.own else ", with --config-dir DIR."
+        )
 
 
 def describe_recipe(file: Path) -> str:

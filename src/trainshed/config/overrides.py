@@ -45,6 +45,7 @@ def _spell_value(key: str, value: str) -> str:
         return value if value == "null" or is_quoted or is_list else quoted
     if parsed.is_sweep_override():
         raise InputError(
-            f"{key}={value} names several values, and a run takes one. For a list, write {key}=[{value}]."
+            f"{key}={value} names several values, and a run takes one. "
+            "Write decimals with a point, and a list in [brackets]."
         )
     return value

@@ -1,6 +1,7 @@
 """The typed config of the `train` flow. Whatever can be refused before any work is refused here."""
 
 import importlib
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,9 +106,22 @@ def _model_settings(given: Any, folders: ConfigFolders) -> ModelSettings:
             "model._target_ must name the function that builds the model, as in my_module.build."
         )
     if schema:
-        options = validate(resolve_name(schema), options, "model").model_dump()
+        options = validate(_load_schema(schema, folders), options, "model").model_dump()
     model = ModelSettings(target=target, options=options, folders=folders.module_folders)
     if find_module(model.module, model.folders) is None:
         places = ", ".join([*map(str, model.folders), "the Python path"])
         raise InputError(f"model._target_={target}: there is no module {model.module} in {places}.")
     return model
+
+
+def _load_schema(name: str, folders: ConfigFolders) -> Any:
+    before = sys.path, sys.dont_write_bytecode
+    sys.path, sys.dont_write_bytecode = [*map(str, folders.module_folders), *sys.path], True
+    try:
+        return resolve_name(name)
+    except Exception as error:
+        raise InputError(
+            f"model._schema_={name} cannot be loaded: {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        sys.path, sys.dont_write_bytecode = before

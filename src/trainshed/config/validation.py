@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from trainshed.errors import InputError, suggest
+from trainshed.errors import InputError, some_of, suggest
 from trainshed.sources.locations import redact
 
 Section = TypeVar("Section", bound=BaseModel)
@@ -14,8 +14,7 @@ Section = TypeVar("Section", bound=BaseModel)
 
 def validate(schema: type[Section], given: Any, section: str) -> Section:
     if not isinstance(given, dict):
-        example = next(iter(schema.model_fields), "KEY")
-        raise InputError(f"{section} is a group of settings, such as {section}.{example}, and not a value.")
+        raise InputError(_not_a_value(section, schema))
     try:
         return schema.model_validate(given)
     except ValidationError as error:
@@ -27,8 +26,13 @@ def validate(schema: type[Section], given: Any, section: str) -> Section:
         raise InputError(redact(_explain(worst, schema, section))) from None
 
 
+def _not_a_value(key: str, schema: type[BaseModel]) -> str:
+    members = some_of(f"{key}.{name}" for name in schema.model_fields)
+    return f"{key} is a group of settings and not a value. It holds {members}."
+
+
 def _explain(detail: ErrorDetails, schema: type[BaseModel], section: str) -> str:
-    key = section
+    key, nested = section, None
     for name in map(str, detail["loc"]):
         prefix = f"{key}." if key else ""
         fields = {field.alias or known: field for known, field in schema.model_fields.items()}
@@ -41,6 +45,8 @@ def _explain(detail: ErrorDetails, schema: type[BaseModel], section: str) -> str
         nested = fields[name].annotation
         if isinstance(nested, type) and issubclass(nested, BaseModel):
             schema = nested
+    if detail["type"] == "model_type" or (detail["type"] == "value_error" and schema is nested):
+        return _not_a_value(key, schema)
     if detail["type"] == "missing":
         return f"{key} must be set."
     complaint = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -12,6 +12,7 @@ from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.objective import Batch, Rows
 from trainshed.engines.settings import ModelSettings
 from trainshed.errors import InputError
+from trainshed.events import Note, emit
 from trainshed.images.arrays import open_split, reader_settings
 from trainshed.images.augment import Augmenter
 from trainshed.images.settings import Train
@@ -56,7 +57,7 @@ def fit(
 
 
 class Classifier:
-    """The loop's objective: cross-entropy on standardised pixels."""
+    """The loop's objective: cross-entropy."""
 
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
         self.sizes = dataset.sizes
@@ -67,6 +68,7 @@ class Classifier:
         self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
         self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
         self.probe = np.random.default_rng(0).integers(0, 256, (4, *self.shape), np.uint8)
+        self.pixels = settings.pixels
         self.ends_in_softmax = False
 
         sample = self.train.pixels[:STATISTICS_SAMPLE]
@@ -75,13 +77,22 @@ class Classifier:
         self.mean, self.spread = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
 
     def build(self) -> keras.Model:
-        model = build_model(self.model_settings, self.shape, self.class_count)
+        model = build_model(self.model_settings, input_shape=self.shape, num_classes=self.class_count)
+        if self.pixels == "auto":
+            witness = next(filter(_expects_raw_pixels, model._flatten_layers()), None)
+            self.pixels = "raw" if witness else "standardised"
+            if witness:
+                emit(
+                    Note(
+                        f"the model gets raw pixels, 0 to 255, as its {type(witness).__name__} layer expects"
+                    )
+                )
         with blaming(self.model_settings):
-            outputs = np.asarray(model(self._standardise(self.probe), training=False), np.float32)
+            outputs = np.asarray(model(self._scale(self.probe), training=False), np.float32)
         if outputs.shape != (len(self.probe), self.class_count):
             raise InputError(
                 f"{self.model_settings.target} should give one output for each of the {self.class_count} "
-                f"classes, but its outputs have the shape {outputs.shape[1:]}."
+                f"classes, but its outputs have the shape {outputs.shape[1:]}. End it in Dense(num_classes)."
             )
         # Notebook models often end in a softmax, and a second one on top would quietly cripple them.
         self.ends_in_softmax = bool(outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01))
@@ -107,8 +118,15 @@ class Classifier:
         }
 
     def log_probabilities(self, model: keras.Model, pixels: tf.Tensor, training: bool) -> tf.Tensor:
-        outputs = tf.cast(model(self._standardise(pixels), training=training), tf.float32)
+        outputs = tf.cast(model(self._scale(pixels), training=training), tf.float32)
         return tf.math.log(outputs + 1e-30) if self.ends_in_softmax else tf.nn.log_softmax(outputs)
 
-    def _standardise(self, pixels: tf.Tensor) -> tf.Tensor:
-        return (tf.cast(pixels, tf.float32) - self.mean) / self.spread
+    def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
+        raw = tf.cast(pixels, tf.float32)
+        return raw if self.pixels == "raw" else (raw - self.mean) / self.spread
+
+
+def _expects_raw_pixels(layer: keras.Layer) -> bool:
+    if isinstance(layer, keras.layers.Rescaling):
+        return bool(np.max(layer.scale) < 0.01)  # 1 / 255 or 1 / 127.5.
+    return tuple(getattr(layer, "value_range", None) or ()) == (0, 255)  # Keras's colour augmentations.

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,32 +89,48 @@ def _read_idx_pair(files: Files, name: str, split: Split) -> Iterator[Example]:
 def _from_folders(files: Files) -> Iterator[Example]:
     paths = {name: name.split("/") for name in files.digests if _is_picture(files.root / name)}
     depth = _wrapping_depth(list(paths.values()))
-    has_splits = _has_splits([path[depth:] for path in paths.values() if len(path) > depth])
-    class_depth = depth + has_splits
+    splits = _split_folders([path[depth:] for path in paths.values() if len(path) > depth + 1])
+    class_depth = depth + bool(splits)
     unlabelled = []
     for name, path in paths.items():
-        split = SPLIT_NAMES.get(path[depth].lower()) if has_splits and len(path) > depth else None
-        if len(path) < class_depth + 2 or (has_splits and split is None):
+        if len(path) < class_depth + 2 or (splits and path[depth] not in splits):
             unlabelled.append(name)
             continue
         label = unicodedata.normalize("NFC", path[class_depth])  # macOS writes accents decomposed.
-        yield Example(name, label, files.digests[name], split, files.root / name)
+        yield Example(name, label, files.digests[name], splits.get(path[depth]), files.root / name)
+
     if 0 < len(unlabelled) < len(paths):
-        place = "a class folder under train/, val/ or test/" if has_splits else "a class folder"
+        place = f"a class folder under {some_of(splits)}" if splits else "a class folder"
         emit(
             Caution(
                 f"{len(unlabelled):,} picture(s) are not in {place}, and are left out: {some_of(unlabelled)}."
             )
         )
+    if paths and (barren := _folders(files.digests, class_depth) - _folders(paths, class_depth)):
+        emit(
+            Caution(
+                f"These folders hold files but no {', '.join(FORMATS)} picture: {some_of(sorted(barren))}."
+            )
+        )
 
 
-def _has_splits(paths: list[list[str]]) -> bool:
-    """A split's folder holds class folders, and a class of trains holds mostly pictures."""
-    nested: Counter[str] = Counter()
+def _folders(names: Iterable[str], depth: int) -> set[str]:
+    return {"/".join(name.split("/")[: depth + 1]) for name in names if name.count("/") > depth}
+
+
+def _split_folders(paths: list[list[str]]) -> dict[str, Split]:
+    """The top folders that are splits; none if they are classes, one of which may be of trains."""
+    nesting: Counter[str] = Counter()
     for folder, *rest in paths:
-        if rest and folder.lower() in SPLIT_NAMES:
-            nested[folder] += 1 if len(rest) > 1 else -1
-    return any(balance > 0 for balance in nested.values())
+        nesting[folder] += 1 if len(rest) > 1 else -1
+    holding_folders = [folder for folder, balance in nesting.items() if balance > 0]
+    splits = {
+        folder: SPLIT_NAMES[word.lower()]
+        for folder in holding_folders
+        for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", folder)  # As in seg_train or TestSet.
+        if word.lower() in SPLIT_NAMES
+    }
+    return splits if len(splits) == len(holding_folders) or len(set(splits.values())) > 1 else {}
 
 
 def _wrapping_depth(paths: list[list[str]]) -> int:

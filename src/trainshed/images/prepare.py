@@ -1,12 +1,12 @@
 """From files to memory-mapped arrays, decoded once."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
 from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Metrics, Progress, emit
+from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.images.arrays import READER_FILE, index_file, pixels_file
 from trainshed.images.decoding import decode_all
 from trainshed.images.layout import Example, find_examples
@@ -29,6 +29,8 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
     splits, unreadable = _decode(split_examples(source, test_source, data), reader, out)
     _report_unreadable(unreadable, sum(map(len, splits.values())), data, out)
     classes = _classes([example for example in source + test_source if example.name not in unreadable])
+    titles = [data.class_titles.get(name, name) for name in classes]
+    emit(Note(f"{len(classes):,} classes: {some_of(titles, 10)}"))
     check_splits(splits, data)
     _check_labels(splits, classes)
 
@@ -50,7 +52,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
         fit_digest=fit_digest,
         sizes={split: len(splits[split]) for split in SPLITS},
         classes=classes,
-        class_titles=[data.class_titles.get(name, name) for name in classes],
+        class_titles=titles,
         example_shape=[data.image_size, data.image_size, data.channels],
     )
 
@@ -106,6 +108,9 @@ def _check_labels(splits: Splits, classes: list[str]) -> None:
         present = {example.label for example in splits[split]}
         if absent := [name for name in classes if name not in present]:
             emit(Caution(f"Classes with no {split} example, which {consequence}: {some_of(absent, 10)}."))
+    spellings = Counter(name.strip().casefold() for name in classes)
+    if alike := [repr(name) for name in classes if spellings[name.strip().casefold()] > 1]:
+        emit(Caution(f"These are separate classes that differ only in case or spaces: {some_of(alike, 10)}."))
     names_by_label: dict[str, dict[str, str]] = defaultdict(dict)
     for examples in splits.values():
         for example in examples:

@@ -24,4 +24,5 @@ class Augment(Settings):
 
 class Train(TrainSettings):
     label_smoothing: float = Field(0, ge=0, lt=1)
+    pixels: Literal["auto", "standardised", "raw"] = "auto"
     augment: Augment = Augment()

@@ -39,8 +39,7 @@ def folder_digests(location: Location) -> dict[str, str]:
 
 
 def unpinned_urls(data: DataSettings) -> dict[str, Location]:
-    everywhere = (location for locations in data.locations().values() for location in locations)
-    return {identify(place): place for place in everywhere if place.kind == "url" and not place.sha256}
+    return {identify(place): place for place in _everywhere(data) if place.kind == "url" and not place.sha256}
 
 
 def urls_are_unchanged(source: Source, data: DataSettings) -> bool:
@@ -55,13 +54,21 @@ def urls_are_unchanged(source: Source, data: DataSettings) -> bool:
     return True
 
 
+def check_paths_exist(data: DataSettings) -> None:
+    for location in _everywhere(data):
+        path = location.path
+        if location.kind == "path" and not path.exists():
+            beside = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
+            hint = suggest(path.name, beside)
+            raise InputError(f"{location} does not exist." + (f" {hint}" if hint.endswith("?") else ""))
+
+
+def _everywhere(data: DataSettings) -> list[Location]:
+    return [location for locations in data.locations().values() for location in locations]
+
+
 @contextmanager
 def _reading(location: Location) -> Iterator[None]:
-    path = location.path
-    if not path.exists():
-        beside = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
-        hint = suggest(path.name, beside)
-        raise InputError(f"{location} does not exist." + (f" {hint}" if hint.endswith("?") else ""))
     try:
         yield
     except (FileNotFoundError, PermissionError) as error:

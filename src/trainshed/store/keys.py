@@ -32,8 +32,8 @@ class Key:
 
 def explain_change(before: Parts, now: Parts) -> str:
     changed = [part for part in before | now if before.get(part) != now.get(part)]
-    # A setting that changed is the likeliest cause of whatever else did.
-    changed.sort(key=lambda part: (not part.startswith("setting"), part not in before or part not in now))
+    # Parts that came or went follow from another: a new model brings its own settings and code.
+    changed = [part for part in changed if part in before and part in now] or changed
     return some_of(_describe(part, before.get(part), now.get(part)) for part in changed)
 
 

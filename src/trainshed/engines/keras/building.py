@@ -14,7 +14,7 @@ from trainshed.engines.settings import ModelSettings
 from trainshed.errors import InputError, suggest
 
 
-def build_model(settings: ModelSettings, *arguments: Any) -> keras.Model:
+def build_model(settings: ModelSettings, **arguments: Any) -> keras.Model:
     sys.path[:0] = [
         str(folder) for folder in settings.folders if str(folder) not in sys.path[: len(settings.folders)]
     ]
@@ -25,8 +25,14 @@ def build_model(settings: ModelSettings, *arguments: Any) -> keras.Model:
     if not hasattr(module, name):
         functions = [name for name, _ in inspect.getmembers(module, callable) if not name.startswith("_")]
         raise InputError(f"model._target_: {settings.module} has no {name}. {suggest(name, functions)}")
+    function = getattr(module, name)
+    try:
+        inspect.signature(function).bind(*arguments.values(), **settings.options)
+    except TypeError as error:
+        expected = ", ".join([*arguments, *settings.options])
+        raise InputError(f"{settings.target} should be a function of ({expected}): {error}.") from error
     with blaming(settings):
-        model = getattr(module, name)(*arguments, **settings.options)
+        model = function(*arguments.values(), **settings.options)
     if not isinstance(model, keras.Model):
         raise InputError(f"{settings.target} should return a keras.Model, not {type(model).__name__}.")
     return model

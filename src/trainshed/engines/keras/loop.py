@@ -19,9 +19,10 @@ from trainshed.engines.keras.steps import Steps, Sums
 from trainshed.engines.position import Position
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError, RunError
-from trainshed.events import Metrics, Note, Progress, emit
+from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.records import Devices
 
+FEW_STEPS = 30
 SHUFFLE_STREAM = 0  # Keeps the order independent of a problem's own random numbers.
 
 
@@ -38,6 +39,13 @@ def train_model(
 ) -> Trained:
     try:
         job = _Job(objective, devices, settings, seed, checkpoints)
+        if 0 < job.total_steps < FEW_STEPS:
+            emit(
+                Caution(
+                    f"Only {job.total_steps} updates in all, so the model may learn little. "
+                    "Raise train.epochs, or lower train.batch_size."
+                )
+            )
         resumed_from_step = job.resume()
         job.run()
     except tf.errors.ResourceExhaustedError as error:

@@ -4,6 +4,7 @@ import keras
 from keras import layers
 
 STEM_OUTPUT_SIDE = 32
+FINAL_MOMENTUM = 0.9
 
 
 def resnet(input_shape: tuple[int, ...], num_classes: int, widths: list[int], blocks: int) -> keras.Model:
@@ -27,5 +28,25 @@ def _convolve(
     features = layers.Conv2D(width, kernel, stride, padding="same", use_bias=False)(features)
     if pool:
         features = layers.MaxPooling2D(padding="same")(features)
-    # Keras's default momentum of 0.99 leaves the statistics far behind in a short run.
-    return layers.Activation("silu")(layers.BatchNormalization(momentum=0.9)(features))
+    return layers.Activation("silu")(QuickBatchNorm()(features))
+
+
+class QuickBatchNorm(layers.BatchNormalization):  # type: ignore[misc]
+    """Its momentum rises from 0, so that a short run is not scored with the initial statistics."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build(input_shape)
+        self.momentum = self.add_weight(
+            name="momentum",
+            shape=(),
+            initializer="zeros",
+            trainable=False,
+            autocast=False,
+            aggregation="mean",
+        )
+
+    def call(self, inputs: keras.KerasTensor, training: bool = False) -> keras.KerasTensor:
+        outputs = super().call(inputs, training)
+        if training:
+            self.momentum.assign(0.9 * self.momentum + 0.1 * FINAL_MOMENTUM)
+        return outputs
