@@ -2,21 +2,18 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-import httpx
-from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.filters import FlowFilter, FlowFilterName, FlowRunFilter, FlowRunFilterEndTime
-from prefect.exceptions import ObjectNotFound
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import get_current_settings
 
-from trainshed.config.folders import FLOWS, ConfigFolders
+from trainshed.config.folders import ConfigFolders
 from trainshed.deployments.connection import check_api
+from trainshed.deployments.queries import are_served, client_of, describe_run, runs_ended_after
 from trainshed.deployments.servers import answers, bind, prefect_server, start_mlflow, wait_until
 from trainshed.errors import InputError, RunError
-from trainshed.sources.locations import redact, without_login
+from trainshed.sources.locations import without_login
 from trainshed.store.addresses import MLFLOW_PORT, PREFECT_PORT, Addresses, loopback_url, publish, sole_owner
 from trainshed.store.home import log_file
 from trainshed.tracking.client import open_client
@@ -35,26 +32,15 @@ class Services:
     def ended_runs(self) -> Iterator[str]:
         """A line for each run as it ends, for as long as every service lives."""
         since = datetime.now(UTC)
-        with _client(self.prefect_api) as client:
+        with client_of(self.prefect_api) as client:
             while True:
                 time.sleep(2)
                 for name, child in self.children.items():
                     if not child.is_running():
                         raise RunError(f"{name} stopped. Its log is {child.log}")
-                recent = FlowRunFilter(
-                    end_time=FlowRunFilterEndTime(after_=since + timedelta(microseconds=1))
-                )
-                runs = []
-                with suppress(httpx.HTTPError):  # A busy server is asked again; a dead one is seen above.
-                    runs = client.read_flow_runs(
-                        flow_run_filter=recent, flow_filter=FlowFilter(name=FlowFilterName(any_=list(FLOWS)))
-                    )
-                for run in runs:
+                for run in runs_ended_after(client, since):
                     since = max(since, run.end_time or since)
-                    cause = run.state.message if run.state and not run.state.is_completed() else None
-                    yield redact(
-                        f"{run.parameters.get('recipe')} ({run.name}): {run.state_name}. {cause or ''}"
-                    )
+                    yield describe_run(run)
 
 
 @contextmanager
@@ -104,7 +90,8 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
                 "MLflow's server", children["MLflow's server"], lambda: answers(mlflow_port, "/health")
             )
         recipes = list(folders.recipes())
-        wait_until("The deployments' runner", runner, lambda: _are_served(recipes, api, since))
+        with client_of(api) as client:
+            wait_until("The deployments' runner", runner, lambda: are_served(client, recipes, since))
         yield Services(api, without_login(ui), mlflow, recipes, children)
 
 
@@ -113,18 +100,3 @@ def _foreign(configured: str | None, port: int | None, default_port: int) -> str
     if port or not configured or not is_server(configured):
         return None
     return None if configured.rstrip("/").removesuffix("/api") in ours else configured
-
-
-def _client(api: str) -> SyncPrefectClient:
-    with temporary_settings({PREFECT_API_URL: api}):
-        return get_client(sync_client=True)
-
-
-def _are_served(recipes: list[str], api: str, since: datetime) -> bool:
-    """Whether this runner, and not one of an earlier `up`, has asked for work."""
-    with _client(api) as client:
-        try:
-            polled = [client.read_deployment_by_name(recipe).last_polled for recipe in recipes]
-        except ObjectNotFound:
-            return False
-    return all(moment and moment >= since for moment in polled)

@@ -78,7 +78,7 @@ def test_up_says_why_a_run_failed_and_ctrl_c_stops_a_live_run_and_the_servers(up
     from trainshed.tracking.client import open_client
 
     deployment = requests.get(f"{up.api}/deployments/name/train/colours").json()["id"]
-    typo = {"parameters": {"overrides": ["train.epoch=1"]}}
+    typo = {"parameters": {"overrides": ["data.source=photos", "train.epoch=1"]}}
     requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=typo)
     assert select.select([up.stdout], [], [], 120)[0]
     assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", up.stdout.readline())
