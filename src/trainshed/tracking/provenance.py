@@ -12,6 +12,7 @@ def provenance_tags(recipe: str) -> dict[str, str]:
         "mlflow.source.name": recipe,
         "mlflow.source.type": "JOB",
         "mlflow.user": os.environ.get("USER") or os.environ.get("LOGNAME", "unknown"),
+        "trainshed.format": "1",  # Of the run: its tags, its metrics' names and its artifacts.
         "trainshed.version": importlib.metadata.version("trainshed"),
     }
     checkout = Path(__file__).parents[3]
