@@ -110,7 +110,7 @@ NOTEBOOK = """
 import asyncio, sys, trainshed
 
 async def cell():
-    summary = trainshed.run("train/colours", ["data.source=photos", "seed=1"], config_dir="conf")
+    summary = trainshed.run("train/colours", ["data.source=photos", "train.epochs=8"], config_dir="conf")
     print(summary["model"]["version"], {"tensorflow", "keras", "torch"} & set(sys.modules))
 
 asyncio.run(cell())
