@@ -38,9 +38,8 @@ def prefect_server(
         "PREFECT_HOME": str(prefect_home()),
         "PREFECT_API_URL": api,
         "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(
-            prefect_home() / "ui"
-        ),  # Else it writes into site-packages.
+        # Else it writes into site-packages.
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(mode == "full"),
         # Whoever can start a run can run code, so other sites' pages in a browser may not call the API.

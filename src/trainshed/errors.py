@@ -12,16 +12,25 @@ class RunError(Exception):
     """The run failed for a known reason that is not its input. Exit status 1."""
 
 
-def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
-    """A sentence that offers the nearest valid name, or all of them when none is near.
+def nearest(wrong: str, valid: Iterable[str]) -> str | None:
+    """The name that was probably meant: its initials, as lr for learning_rate, or a close spelling."""
+    names = sorted(valid)
+    initials = "".join(word[:1] for word in wrong.lower().split("_"))
+    if initials in names:
+        return initials
+    return next(iter(difflib.get_close_matches(wrong.lower(), names, n=1)), None)
+
+
+def suggest(wrong: str, valid: Iterable[str], prefix: str = "", otherwise: str = "") -> str:
+    """A sentence that offers the nearest valid name, or all of them and `otherwise` when none is near.
 
     A `prefix` that all share is kept out of the comparison, where it would make any name seem near.
     """
     names = sorted(valid)
-    abbreviated = [name for name in names if name == "".join(word[:1] for word in wrong.lower().split("_"))]
-    if nearest := abbreviated or difflib.get_close_matches(wrong.lower(), names, n=1):
-        return f"Did you mean {prefix}{nearest[0]}?"
-    return f"Choose from: {', '.join(prefix + name for name in names)}." if names else "There are none."
+    if meant := nearest(wrong, names):
+        return f"Did you mean {prefix}{meant}?"
+    choices = f"Choose from: {', '.join(prefix + name for name in names)}." if names else "There are none."
+    return f"{choices} {otherwise}".rstrip()
 
 
 def some_of(names: Iterable[str], most: int = 3) -> str:

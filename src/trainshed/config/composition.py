@@ -48,8 +48,8 @@ def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]
     for choice in choices:
         options = folders.options(choice.key)
         if choice.prefix != "~" and choice.value not in options:
-            hint = suggest(choice.value or "", options)
-            hint += folders.where_own(f"{choice.key}/{choice.value}", hint)
+            own = folders.where_own(f"{choice.key}/{choice.value}")
+            hint = suggest(choice.value or "", options, otherwise=own)
             raise InputError(f"There is no {choice.key}={choice.value}. {hint}")
         spelled[choice.key] = choice.spelled(
             "~" if choice.prefix == "~" else "" if choice.key in chosen else "+"

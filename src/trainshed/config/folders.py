@@ -46,16 +46,14 @@ class ConfigFolders:
             return
         if self.own and (misnamed := self.own / "recipe" / f"{recipe}.yml").exists():
             raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
-        hint = suggest(recipe if "/" in recipe else f"{FLOWS[0]}/{recipe}", recipes)
-        raise InputError(f"There is no recipe {recipe}. {hint}" + self.where_own(f"recipe/{recipe}", hint))
+        typed = recipe if "/" in recipe else f"{FLOWS[0]}/{recipe}"
+        hint = suggest(typed, recipes, otherwise=self.where_own(f"recipe/{recipe}"))
+        raise InputError(f"There is no recipe {recipe}. {hint}")
 
-    def where_own(self, name: str, hint: str) -> str:
-        """Where a file of the user's own would have been found, unless the hint has a likelier cause."""
-        if hint.endswith("?"):
-            return ""
-        return f" Your own would be {self.own or 'DIR'}/{name}.yaml" + (
-            "." if self.own else ", with --config-dir DIR."
-        )
+    def where_own(self, name: str) -> str:
+        if self.own:
+            return f"Your own would be {self.own}/{name}.yaml."
+        return f"Your own would be DIR/{name}.yaml, with --config-dir DIR."
 
 
 def describe_recipe(file: Path) -> str:

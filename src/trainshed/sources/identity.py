@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import requests
 
-from trainshed.errors import InputError, suggest
+from trainshed.errors import InputError, nearest
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import is_archive
 from trainshed.records import Source
@@ -59,8 +59,8 @@ def check_paths_exist(data: DataSettings) -> None:
         path = location.path
         if location.kind == "path" and not path.exists():
             beside = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
-            hint = suggest(path.name, beside)
-            raise InputError(f"{location} does not exist." + (f" {hint}" if hint.endswith("?") else ""))
+            meant = nearest(path.name, beside)
+            raise InputError(f"{location} does not exist." + (f" Did you mean {meant}?" if meant else ""))
 
 
 def _everywhere(data: DataSettings) -> list[Location]:
