@@ -7,9 +7,8 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.types.entrypoint import EntrypointType
 
 from trainshed.config.folders import ConfigFolders, describe_recipe
-from trainshed.flows.train import train_flow
+from trainshed.flows.catalog import FLOWS
 
-FLOWS = {"train": train_flow}
 POLL_SECONDS = 2
 
 

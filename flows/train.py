@@ -14,7 +14,7 @@ from trainshed.tasks.train import train
 def train_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
     dataset = prepare(download(config.data), config.data)
-    devices = context(config.strategy, config.train)
+    devices = context(config.strategy, config.train.batch_size, config.train.precision)
     model = train(dataset, devices, config.model, config.train, config.seed)
     scores = evaluate(model, dataset, devices)
     register(model, scores, config.register)

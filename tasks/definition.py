@@ -2,17 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
+from trainshed.cluster.pool import Workers
 from trainshed.records import Record
 from trainshed.store.digests import file_digest
 from trainshed.store.entries import Entry
 from trainshed.store.keys import Key
-from trainshed.workers.worker import Worker
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from trainshed.tracking.run import TrackedRun
@@ -27,12 +27,14 @@ class Job:
 
     out: Path  # Empty. Becomes the cache entry if the task returns.
     checkpoints: Path  # Survives a failure or a kill, for the next attempt at the same key.
-    worker: Worker
+    workers: Workers
     run: "TrackedRun"
 
 
 class Session(Protocol):
     def call(self, task: "Task[Any, Any]", arguments: dict[str, Any]) -> Any: ...
+
+    def child(self, name: str) -> AbstractContextManager[None]: ...
 
 
 _session: ContextVar[Session] = ContextVar("session")
@@ -45,6 +47,11 @@ def using(session: Session) -> Iterator[None]:
         yield
     finally:
         _session.reset(token)
+
+
+def child_run(name: str) -> AbstractContextManager[None]:
+    """The tasks inside log to an MLflow run of their own, under the flow's."""
+    return _session.get().child(name)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ def _key(model: Model, dataset: Dataset, devices: Devices) -> Key:
 @cached_task(_key)
 def evaluate(job: Job, model: Model, dataset: Dataset, devices: Devices) -> Scores:
     """Score the model on the test split, beside the trivial baseline, and draw the pictures."""
-    scores: Scores = job.worker.call(
+    devices = devices.for_one_worker()
+    scores: Scores = job.workers.on(devices).call(
         Step(model.problem, "evaluate").function, model=model, dataset=dataset, devices=devices, out=job.out
     )
     return scores

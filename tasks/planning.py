@@ -1,6 +1,7 @@
 """The session of `--dry-run`: goes through a flow's steps, and runs none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,22 +20,36 @@ class Unknown:
 
 
 class Plan:
-    def __init__(self, recipe: str, refresh: bool) -> None:
+    def __init__(self, config: Config, refresh: bool) -> None:
         self.refresh = refresh
-        self.summary = Summary(recipe=recipe, dry_run=True)
+        self.summary = Summary(recipe=config.recipe, dry_run=True, warnings=list(config.warnings))
+        self.part = ""
+
+    @contextmanager
+    def child(self, name: str) -> Iterator[None]:
+        self.part = name
+        yield
+        self.part = ""
 
     def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Any:
-        awaited = [value.task for value in arguments.values() if isinstance(value, Unknown)]
+        values = [
+            each for value in arguments.values() for each in (value if isinstance(value, list) else [value])
+        ]
+        awaited = dict.fromkeys(value.task for value in values if isinstance(value, Unknown))
         if awaited:
             reason = f"unless the same comes out of {' and '.join(awaited)}"
         else:
-            found = look_up(task, task.entry(**arguments), arguments, self.summary.recipe, run=None)
+            found = look_up(
+                task, task.entry(**arguments), arguments, self.summary.recipe + self.part, run=None
+            )
             if isinstance(found, Hit) and not self.refresh:
-                self.summary.tasks.append(TaskSummary(name=task.name, cached=True, reason=""))
+                self.summary.tasks.append(TaskSummary(name=task.name, part=self.part, cached=True, reason=""))
                 return found.record
             reason = "" if isinstance(found, Hit) else found.reason
         self.summary.tasks.append(
-            TaskSummary(name=task.name, cached=False, reason="--refresh" if self.refresh else reason)
+            TaskSummary(
+                name=task.name, part=self.part, cached=False, reason="--refresh" if self.refresh else reason
+            )
         )
         return Unknown(task.name)
 
@@ -44,7 +59,7 @@ class Plan:
 
 
 def plan(steps: Callable[[Config], None], config: Config, refresh: bool) -> Summary:
-    session = Plan(config.recipe, refresh)
+    session = Plan(config, refresh)
     with using(session), listening(session.hear):
         steps(config)
     return session.summary

@@ -31,6 +31,7 @@ class EntryPolicy(CachePolicy):
 
 def run_in_prefect(
     task: Task[Any, Any],
+    label: str,
     entry: Entry,
     arguments: dict[str, Any],
     stored: Record | None,
@@ -44,7 +45,7 @@ def run_in_prefect(
     record: Record = prefect.Task(
         function,
         name=task.name,
-        task_run_name=task.name,
+        task_run_name=label,
         description=task.function.__doc__,
         cache_policy=EntryPolicy(entry=entry.name),
         refresh_cache=stored is None or _prefects_copy(entry) != stored,

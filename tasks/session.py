@@ -2,8 +2,11 @@
 
 import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from trainshed.cluster.pool import Workers
 from trainshed.config.schema import Config
 from trainshed.display import Display
 from trainshed.events import Caution, listening
@@ -12,7 +15,7 @@ from trainshed.sources.locations import redact
 from trainshed.store.entries import Entry
 from trainshed.store.home import log_file
 from trainshed.store.locks import waiting_for
-from trainshed.summary import Summary
+from trainshed.summary import Summary, TaskSummary
 from trainshed.tasks.definition import Job, Task
 from trainshed.tasks.links import link_runs, prefect_run_name
 from trainshed.tasks.lookup import Hit, Miss, Stored, look_up, remember_key
@@ -20,24 +23,42 @@ from trainshed.tasks.prefect_cache import run_in_prefect
 from trainshed.tasks.reporting import Reporter
 from trainshed.tracking.provenance import provenance_tags
 from trainshed.tracking.run import TrackedRun
-from trainshed.workers.worker import Worker
 
 
 class RunSession:
     def __init__(self, config: Config, refresh: bool) -> None:
         self.refresh = refresh
         self.run = TrackedRun(config.recipe, prefect_run_name(), provenance_tags(config.recipe))
-        self.worker = Worker(log_file(f"worker-{self.run.id}"))
+        self.part = ""  # The name of the child run that tasks log to just now.
+        self.workers = Workers(log_file(f"worker-{self.run.id}"))
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
 
     def begin(self, config: Config) -> None:
         self.run.log_config(config.to_show())
         link_runs(self.run)
+        for text in config.warnings:
+            Reporter("config", self.display, self.run)(Caution(text))
+        self.summary.warnings += config.warnings
+
+    @contextmanager
+    def child(self, name: str) -> Iterator[None]:
+        parent = self.run
+        self.run, self.part = parent.start_child(name), name
+        try:
+            yield
+        except BaseException as error:
+            self._end(error)
+            raise
+        else:
+            self._end(None)
+        finally:
+            self.run, self.part = parent, ""
 
     def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Record:
         started = time.monotonic()
-        reporter = Reporter(task.name, self.display, self.run)
+        label = f"{task.name} {self.part}".rstrip()
+        reporter = Reporter(label, self.display, self.run)
         with listening(reporter):
             entry = task.entry(**arguments)
             with waiting_for(entry.name, "waiting for an equal run, whose result this one will use"):
@@ -45,22 +66,34 @@ class RunSession:
                 reporter.say("cached" if isinstance(found, Hit) else f"running ({found.reason})")
                 stored = found.record if isinstance(found, Hit) else None
                 record = run_in_prefect(
-                    task, entry, arguments, stored, lambda: self._work(task, entry, arguments, reporter)
+                    task,
+                    label,
+                    entry,
+                    arguments,
+                    stored,
+                    lambda: self._work(task, entry, arguments, reporter),
                 )
                 self.display.clear()
                 self._log(task, entry, found, reporter)
-        remember_key(entry, self.summary.recipe)
+        remember_key(entry, self.summary.recipe + self.part)
         if task.log:
             task.log(self.run, record, **arguments)
-        reason = None if isinstance(found, Hit) else found.reason
-        self.summary.add(task.name, record, reason, time.monotonic() - started, reporter.cautions)
+        done = TaskSummary(
+            name=task.name,
+            part=self.part,
+            cached=isinstance(found, Hit),
+            reason="" if isinstance(found, Hit) else found.reason,
+            seconds=round(time.monotonic() - started, 2),
+            mlflow_run_id=self.run.id,
+        )
+        self.summary.add(done, record, reporter.cautions)
         return record
 
     def _look_up(self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any]) -> Hit | Miss:
         if self.refresh:
             entry.discard_checkpoints()
             return Miss("--refresh")
-        return look_up(task, entry, arguments, self.summary.recipe, self.run)
+        return look_up(task, entry, arguments, self.summary.recipe + self.part, self.run)
 
     def _work(
         self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], reporter: Reporter
@@ -68,7 +101,7 @@ class RunSession:
         earlier = len(reporter.cautions)  # Those of the look-up are about today, not about the result.
         with entry.staging() as out:
             (out / REPORT).mkdir()
-            result: Record = task.function(Job(out, entry.checkpoints, self.worker, self.run), **arguments)
+            result: Record = task.function(Job(out, entry.checkpoints, self.workers, self.run), **arguments)
             record = result.model_copy(update={"entry": entry.name})
             stored = Stored(
                 record=record.model_dump(mode="json"),
@@ -98,14 +131,17 @@ class RunSession:
 
     def close(self, error: BaseException | None) -> None:
         self.display.clear()
-        self.worker.close()
-        if self.worker.log.exists():
-            self.run.log_text(self.worker.log.read_text(errors="replace"), "worker.log")
+        self.workers.close()
+        for log in self.workers.logs:
+            self.run.log_text(log.read_text(errors="replace"), log.name.replace(f"-{self.run.id}", ""))
             if error is None:  # Else the error message points at it.
-                self.worker.log.unlink()
+                log.unlink()
         if self.summary.warnings:
             self.run.log_text("\n".join(self.summary.warnings), "warnings.txt")
             self.run.describe("see warnings.txt among the artifacts", heading="Warnings")
+        self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
             self.run.set_tags({"error": redact(str(error))[:4000]})
         self.run.end("FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trainshed.config.preflight import check_against_machine
 from trainshed.config.schema import Config
 from trainshed.summary import Summary
 from trainshed.tasks.definition import using
@@ -10,12 +11,13 @@ from trainshed.tasks.definition import using
 
 @contextmanager
 def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
-    """One MLflow run and one worker for the tasks inside, which fill in the summary."""
+    """One MLflow run and one pool of workers for the tasks inside, which fill in the summary."""
     from trainshed.tasks.session import RunSession  # A dry run does not wait for MLflow's import.
 
     session = RunSession(config, refresh)
     try:
         session.begin(config)
+        check_against_machine(config)
         with using(session):
             yield session.summary
     except BaseException as error:

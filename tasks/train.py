@@ -23,8 +23,8 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: Tra
 def train(
     job: Job, dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
 ) -> Model:
-    """Fit the model on a worker, going on from a checkpoint if an equal run left one."""
-    trained: Model = job.worker.call(
+    """Fit the model on the workers, going on from a checkpoint if an equal run left one."""
+    trained: Model = job.workers.on(devices).call(
         Step(dataset.problem, "fit").function,
         dataset=dataset,
         devices=devices,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Project
+from support import Project, free_port, start
 from trainshed.deployments.environment import settle_environment
 from trainshed.deployments.servers import bind, prefect_server
 from trainshed.events import listening
@@ -103,3 +103,17 @@ def web(tmp_path):
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def host(tmp_path_factory, monkeypatch):
+    """A `trainshed worker` on loopback, with a home of its own."""
+    monkeypatch.setenv("TRAINSHED_CLUSTER_KEY", "a secret for the tests")
+    address, its_home = f"127.0.0.1:{free_port()}", tmp_path_factory.mktemp("host")
+    with start("worker", address, cwd=its_home, TRAINSHED_HOME=its_home) as process:
+        process.address, process.home = address, its_home
+        try:
+            assert process.stdout.readline().startswith("Waiting"), process.stderr.read()
+            yield process
+        finally:
+            process.terminate()

@@ -188,6 +188,9 @@ class Project:
         command = ["run", "train/colours", "data.source=photos", "--config-dir", "conf", "--json", *arguments]
         return start(*command, cwd=self.root, **{"PREFECT_API_URL": self.prefect_url, **environment})
 
+    def artifact(self, run_id, name):
+        return Path(self.mlflow.download_artifacts(run_id, name, self.root)).read_bytes()
+
     def versions(self, name="colours"):
         return sorted(int(found.version) for found in self.mlflow.search_model_versions(f"name = '{name}'"))
 

@@ -1,2 +1,2 @@
-# A copy of the model on each GPU, or on `strategy.devices` of them.
+# A copy of the model on each GPU, or on `strategy.devices`.
 name: mirrored

@@ -1,2 +1,2 @@
-# The first GPU, or else the CPU.
+# The device that `strategy.devices` names; else the first GPU, or else the CPU.
 name: one_device

@@ -19,23 +19,24 @@ def run(
     Raises `InputError` for bad config or data, and `RunError` for another failure with a known cause.
     """
     # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
+    from trainshed.config.preflight import check_against_machine
     from trainshed.config.schema import load_config
     from trainshed.deployments.environment import settle_environment
-    from trainshed.sources.identity import check_paths_exist
 
     config = load_config(recipe, overrides, config_dir)
-    check_paths_exist(config.data)  # `download` would too, but only once the servers have started.
+    check_against_machine(config)  # The flow would too, but only once the servers have started.
     settle_environment()
-    from trainshed.flows.train import train_flow, train_steps
+    from trainshed.flows.catalog import FLOWS, STEPS
 
+    flow, _, name = recipe.partition("/")
     if dry_run:
         from trainshed.tasks.planning import plan
 
-        return plan(train_steps, config, refresh).model_dump(mode="json")
+        return plan(STEPS[flow], config, refresh).model_dump(mode="json")
 
     from trainshed.deployments.connection import prefect_api
 
     folder = str(Path(config_dir).expanduser().resolve()) if config_dir else None
     with prefect_api(meanwhile=lambda: importlib.import_module("trainshed.tracking.client").open_client()):
-        summary = train_flow(recipe.partition("/")[2], list(overrides or []), refresh, folder)
+        summary = FLOWS[flow](name, list(overrides or []), refresh, folder)
     return summary.model_dump(mode="json")

@@ -5,6 +5,7 @@ import time
 import rich.progress
 from rich.console import Console
 
+from trainshed.durations import duration
 from trainshed.events import Progress
 
 SECONDS_BETWEEN_LINES = 15
@@ -59,9 +60,3 @@ class Display:
             self._bar.add_task(event.label, completed=event.done)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=event.done, total=event.total)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"

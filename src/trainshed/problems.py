@@ -4,7 +4,8 @@ A problem is a package, named by `data.problem`, with these modules:
 
     settings   the classes `Data` and `Train`
     prepare    prepare(files, data, out) -> Dataset                       in the flow's process
-    fit        fit(dataset, devices, model, train, seed, ...) -> Model    on a worker
+    objective  objective(dataset, model, train, seed) -> Objective        on each worker, for a benchmark
+    fit        fit(dataset, devices, model, train, seed, ...) -> Model    on each worker; the chief's counts
     evaluate   evaluate(model, dataset, devices, out) -> Scores           on a worker
     package    package(model) -> Packaging                                in the flow's process
 """
@@ -19,7 +20,7 @@ from typing import Any, Literal
 @dataclass(frozen=True)
 class Step:
     problem: str
-    name: Literal["prepare", "fit", "evaluate", "package"]
+    name: Literal["prepare", "objective", "fit", "evaluate", "package"]
 
     @property
     def module(self) -> str:

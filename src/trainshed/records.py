@@ -1,5 +1,6 @@
 """What tasks hand to each other: small JSON records that point into the store."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -12,9 +13,6 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 SERVED = "served"  # The subfolder of `train`'s output that goes into the registered model.
 REPORT = "report"  # The subfolder of any task's output that becomes MLflow artifacts.
-TABLE_SUFFIX = (
-    ".table.json"  # MLflow shows such an artifact, {"columns": [...], "data": [[...]]}, as a table.
-)
 
 ALREADY_REGISTERED = "already registered, so no alias was moved"
 
@@ -45,6 +43,32 @@ class Dataset(Record):
     example_shape: list[int]
 
 
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    generation: int  # The first digit of its compute capability.
+    slot: str  # As CUDA_VISIBLE_DEVICES would name it.
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: tuple[Gpu, ...]
+    identity: str
+    speed: str  # A digest of what a timing depends on.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a worker cannot change once its framework has started."""
+
+    gpus: tuple[int, ...]
+    parts: int  # The simulated devices of one process, or 0.
+    part_memory_mb: int
+    workers: int
+    hosts: tuple[str, ...]
+    collectives: str | None  # Between workers.
+
+
 class Devices(Record):
     strategy: str
     kind: Literal["CPU", "GPU"]
@@ -52,11 +76,36 @@ class Devices(Record):
     simulated: bool
     simulated_memory_mb: int
     precision: str
-    batch_per_replica: int
+    batch_per_replica: int | None
+    gpus: tuple[int, ...]  # Those of each machine that are used.
+    all_reduce: str | None
+    hosts: tuple[str, ...]
+    timeout_seconds: float
+    machines: tuple[Machine, ...]
+
+    @property
+    def layout(self) -> Layout:
+        if self.strategy == "multi_worker":
+            workers = len(self.hosts) or self.replicas
+            parts = int(self.simulated and bool(self.gpus) and not self.hosts)
+            return Layout(self.gpus, parts, self.simulated_memory_mb, workers, self.hosts, self.all_reduce)
+        return Layout(
+            self.gpus, self.replicas if self.simulated else 0, self.simulated_memory_mb, 1, (), None
+        )
+
+    def for_one_worker(self) -> "Devices":
+        """For work that needs no others, and so should not fail with them."""
+        if self.strategy != "multi_worker":
+            return self
+        alone = {"strategy": "one_device", "replicas": 1, "simulated": False, "all_reduce": None}
+        return self.model_copy(
+            update=alone | {"gpus": self.gpus[:1], "hosts": (), "machines": self.machines[:1]}
+        )
 
     def describe(self) -> str:
         count = f"{self.replicas} {'simulated ' if self.simulated else ''}{self.kind}"
-        return f"{self.strategy} on {count}{'s' if self.replicas > 1 else ''}, {self.precision}"
+        hosts = f" of {len(self.hosts)} hosts" if self.hosts else ""
+        return f"{self.strategy} on {count}{'s' if self.replicas > 1 else ''}{hosts}, {self.precision}"
 
 
 class Model(Record):
@@ -71,6 +120,26 @@ class Model(Record):
 class Scores(Record):
     metrics: dict[str, float]
     beats_baseline: bool
+
+
+class Timing(Record):
+    strategy: str
+    devices: int
+    kind: str
+    simulated: bool
+    hardware: str
+    batch_size: int
+    steps: int
+    train_examples: int
+    held_out_examples: int
+    rates: list[float]  # Examples a second, in each repeat.
+    tracing_seconds: float
+    warmup_seconds: float
+    input_wait_share: float
+    update_share: float
+    peak_memory_mb: float
+    scores: dict[str, float]
+    baseline: dict[str, float]
 
 
 class Registration(Record):

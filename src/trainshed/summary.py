@@ -2,15 +2,18 @@
 
 from pydantic import BaseModel
 
+from trainshed.benchmarking.figures import Comparison, Figures
 from trainshed.records import ALREADY_REGISTERED, Devices, Model, Record, Registration, Scores
 
 
 class TaskSummary(BaseModel):
     name: str
+    part: str = ""  # Tells apart the tasks that a flow calls many times: a benchmark's point.
     cached: bool
     reason: str  # Why it ran or would run. Empty when there is nothing to say.
     seconds: float = 0
     resumed_from_step: int = 0
+    mlflow_run_id: str | None = None
 
 
 class ModelSummary(BaseModel):
@@ -29,11 +32,11 @@ class Summary(BaseModel):
     tasks: list[TaskSummary] = []
     metrics: dict[str, float] = {}
     model: ModelSummary | None = None
+    points: list[Figures] = []
+    verdict: str | None = None
     warnings: list[str] = []
 
-    def add(self, name: str, record: Record, reason: str | None, seconds: float, warnings: list[str]) -> None:
-        """Take in a finished task. `reason` is None for one that was cached."""
-        task = TaskSummary(name=name, cached=reason is None, reason=reason or "", seconds=round(seconds, 2))
+    def add(self, task: TaskSummary, record: Record, warnings: list[str]) -> None:
         self.tasks.append(task)
         self.warnings += warnings
         match record:
@@ -43,6 +46,12 @@ class Summary(BaseModel):
                 task.resumed_from_step = record.resumed_from_step
             case Scores():
                 self.metrics |= record.metrics
+            case Comparison():
+                measured = {
+                    each.part: each.model_dump(include={"cached", "mlflow_run_id"}) for each in self.tasks
+                }
+                self.points = [point.model_copy(update=measured[point.name]) for point in record.points]
+                self.verdict = record.verdict
             case Registration():
                 self.model = ModelSummary(
                     name=record.name,

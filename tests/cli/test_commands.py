@@ -14,7 +14,7 @@ from trainshed.events import Progress
 
 def test_help_imports_nothing_heavy():
     done = finish(start("--help", PYTHONPROFILEIMPORTTIME=1))
-    assert all(command in done.stdout for command in ("run", "list", "config", "up"))
+    assert all(command in done.stdout for command in ("run", "list", "config", "up", "worker"))
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"prefect", "mlflow", "hydra", "pydantic", "numpy", "tensorflow"}
@@ -26,7 +26,7 @@ def test_list_shows_the_packaged_recipes_and_the_users(tmp_path, capsys):
     listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert listed.keys() == {
         f"train/{name}" for name in ("colours", "digits", "imagenette", "imagenette-mlp", "mnist")
-    }
+    } | {"benchmark/towers", "benchmark/strategies"}
     assert listed["train/colours"] == "Tells red from green from blue."
 
 
@@ -99,7 +99,13 @@ def test_elsewhere_progress_is_a_plain_line_now_and_then(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["run", "train/digits", "--jsno"], ["list", "x=1"], ["up", "--mlflow-port", "0"]]
+    "arguments",
+    [
+        ["run", "train/digits", "--jsno"],
+        ["list", "x=1"],
+        ["up", "--mlflow-port", "0"],
+        ["worker", "http://host"],
+    ],
 )
 def test_a_wrong_argument_is_refused(arguments):
     with pytest.raises(SystemExit, match="2"):

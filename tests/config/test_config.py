@@ -10,7 +10,7 @@ from trainshed.config.folders import ConfigFolders
 from trainshed.config.schema import load_config
 from trainshed.settings import flatten
 
-RECIPES = list(ConfigFolders(None).recipes())
+RECIPES = [recipe for recipe in ConfigFolders(None).recipes() if recipe.startswith("train/")]
 
 
 @pytest.fixture
@@ -190,5 +190,6 @@ def test_a_missing_config_folder_is_an_error(tmp_path):
 def test_the_reference_lists_every_setting():
     reference = (REPOSITORY / "docs" / "settings.md").read_text()
     configs = [load_config("train/digits", [f"model={model}"]) for model in ("mlp", "convnet", "resnet")]
+    configs.append(load_config("benchmark/towers"))
     keys = {key for config in configs for key in flatten(config.to_show())} | {"data.class_titles"}
     assert keys == set(re.findall(r"^\| `([\w.]+)`", reference, re.MULTILINE))

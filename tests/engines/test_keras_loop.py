@@ -1,17 +1,12 @@
 import shutil
 
-import numpy as np
 import pytest
 
 from support import cautions, prepared, write_classes
-from trainshed.engines.settings import ModelSettings, StrategySettings
+from trainer import AUGMENT, RESNET, Trainer, largest_difference
+from trainshed.config.schema import load_config
 from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics
-from trainshed.images.settings import Train
-from trainshed.workers.worker import Worker
-
-PLAN = "trainshed.engines.keras.devices:plan_devices"
-AUGMENT = {"flip": True, "shift": 0.25}
 
 
 @pytest.fixture(scope="module")
@@ -23,63 +18,10 @@ def dataset(tmp_path_factory):
     return prepared(root / "photos", root)
 
 
-def trainer(strategy, dataset, tmp_path_factory):
-    worker = Worker(tmp_path_factory.mktemp("worker") / "log")
-
-    def train(model="plain", options=None, checkpoints=None, seed=0, stop_after=None, on=dataset, **settings):
-        settings = Train(**{"epochs": 2, "batch_size": 8, "lr": 0.01, "patience": None, **settings})
-        target = model if "." in model else f"on_worker.{model}"
-        return worker.call(
-            "on_worker:train",
-            dataset=on,
-            devices=worker.call(PLAN, strategy=strategy, batch_size=8, precision=settings.precision),
-            model=ModelSettings(target=target, options=options or {}),
-            settings=settings,
-            checkpoints=checkpoints or tmp_path_factory.mktemp("checkpoints"),
-            seed=seed,
-            stop_after=stop_after,
-        )
-
-    train.worker = worker
-    yield train
-    worker.close()
-
-
 @pytest.fixture(scope="module")
 def on_one(dataset, tmp_path_factory):
-    yield from trainer(StrategySettings(name="one_device"), dataset, tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
-def on_four(dataset, tmp_path_factory):
-    yield from trainer(StrategySettings(name="mirrored", devices=4), dataset, tmp_path_factory)
-
-
-def largest_difference(one, other):
-    return max(np.abs(a - b).max() for a, b in zip(one["weights"], other["weights"], strict=True))
-
-
-@pytest.mark.parametrize(
-    ("model", "optimizer"), [("plain", "adam"), ("plain", "adamw"), ("plain", "sgd"), ("normalised", "sgd")]
-)
-def test_four_devices_give_one_devices_weights_and_metrics(on_one, on_four, model, optimizer):
-    one, four = (train(model, optimizer=optimizer, augment=AUGMENT) for train in (on_one, on_four))
-    assert largest_difference(one, four) < 1e-5
-    assert one["curves"]["train_loss"][1] < one["curves"]["train_loss"][0]
-    for name, values in one["curves"].items():
-        assert four["curves"][name] == pytest.approx(values, abs=1e-5)
-
-
-def test_devices_that_the_machine_lacks_are_simulated_and_called_so(on_four, heard):
-    strategy = StrategySettings(name="mirrored", devices=4)
-    devices = on_four.worker.call(PLAN, strategy=strategy, batch_size=8, precision="auto")
-    if devices.kind == "GPU":
-        pytest.skip("counts simulated CPUs")
-    assert devices.describe() == "mirrored on 4 simulated CPUs, float32"
-    assert devices.batch_per_replica == 2
-    assert "simulated" in cautions(heard)
-    on_four(epochs=0)
-    assert on_four.worker.call("on_worker:logical_devices") == 4
+    with Trainer(dataset, tmp_path_factory) as trainer:
+        yield trainer
 
 
 def test_a_warm_worker_repeats_a_job_exactly_and_the_seed_matters(on_one):
@@ -93,14 +35,13 @@ def test_a_setting_has_an_effect(on_one, change):
     assert largest_difference(on_one(), on_one(**change)) > 1e-3
 
 
-@pytest.mark.parametrize(("devices", "stop_after"), [("on_one", 4), ("on_one", 6), ("on_four", 5)])
-def test_a_resumed_job_ends_exactly_like_an_unbroken_one(request, tmp_path, heard, devices, stop_after):
-    train = request.getfixturevalue(devices)
+@pytest.mark.parametrize("stop_after", [4, 6])
+def test_a_resumed_job_ends_exactly_like_an_unbroken_one(on_one, tmp_path, heard, stop_after):
     job = {"model": "noisy", "epochs": 3, "augment": AUGMENT, "patience": 3, "checkpoint_seconds": 0}
-    unbroken = train(**job)
-    assert train(**job, checkpoints=tmp_path, stop_after=stop_after) is None
+    unbroken = on_one(**job)
+    assert on_one(**job, checkpoints=tmp_path, stop_after=stop_after) is None
     heard.clear()
-    resumed = train(**job, checkpoints=tmp_path)
+    resumed = on_one(**job, checkpoints=tmp_path)
     assert resumed["resumed_from_step"] == stop_after
     assert largest_difference(unbroken, resumed) == 0
     assert resumed["curves"] == unbroken["curves"]
@@ -155,11 +96,9 @@ def test_the_rate_warms_up_and_then_falls_along_a_cosine(on_one):
     assert on_one(schedule="constant")["curves"]["lr"] == pytest.approx([0.01, 0.01])
 
 
-@pytest.mark.parametrize("devices", ["on_one", "on_four"])
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision_learns_and_yields_a_float32_model(request, devices, precision):
-    train = request.getfixturevalue(devices)
-    mixed, full = train(precision=precision, optimizer="sgd"), train(precision="float32", optimizer="sgd")
+def test_mixed_precision_learns_and_yields_a_float32_model(on_one, precision):
+    mixed, full = on_one(precision=precision, optimizer="sgd"), on_one(precision="float32", optimizer="sgd")
     assert 0 < largest_difference(mixed, full) < 0.01
     assert mixed["curves"]["lr"] == pytest.approx(full["curves"]["lr"])
     assert mixed["compute_types"] == {"float32"}
@@ -169,13 +108,6 @@ def test_a_model_that_ends_in_softmax_trains_like_one_that_gives_logits(on_one):
     assert largest_difference(on_one(), on_one(options={"last_activation": "softmax"})) < 1e-5
 
 
-RESNET = "trainshed.images.models.resnet.resnet", {"widths": [4, 8], "blocks": 1}
-
-
-def test_the_resnet_is_the_same_on_four_devices(on_one, on_four):
-    assert largest_difference(on_one(*RESNET, optimizer="sgd"), on_four(*RESNET, optimizer="sgd")) < 1e-5
-
-
 def test_after_one_update_the_resnet_answers_as_it_did_in_training(on_one, tmp_path):
     for split in ("train", "val", "test"):
         write_classes(tmp_path / "photos" / split, 2)
@@ -183,10 +115,34 @@ def test_after_one_update_the_resnet_answers_as_it_did_in_training(on_one, tmp_p
     assert curves["val_loss"] == pytest.approx(curves["train_loss"], abs=1e-4)
 
 
-def test_the_convnet_learns_with_fewer_rows_than_replicas(on_four):
-    options = {"widths": [4], "hidden": 8, "dropout": 0.1}
-    losses = on_four("trainshed.images.models.convnet.convnet", options, epochs=4)["curves"]["train_loss"]
-    assert losses[-1] < 0.8 * losses[0]
+@pytest.mark.parametrize("micro_batch_size", [1, 3])
+def test_accumulation_gives_the_whole_batchs_update(on_one, micro_batch_size):
+    whole, accumulated = on_one("penalised"), on_one("penalised", micro_batch_size=micro_batch_size)
+    assert largest_difference(whole, accumulated) < 1e-5
+    assert accumulated["curves"]["val_loss"] == pytest.approx(whole["curves"]["val_loss"], abs=1e-5)
+
+
+def test_a_batch_that_does_not_fit_names_the_setting_that_makes_it_fit(on_one):
+    with pytest.raises(RunError, match=r"out of memory on 8 examples at once. Set train.micro_batch_size=4"):
+        on_one("cramped")
+    assert largest_difference(on_one("cramped", micro_batch_size=4), on_one()) < 1e-5
+
+
+def test_the_towers_network_has_the_classic_layers(on_one):
+    options = load_config("benchmark/towers").model.options
+    assert on_one.crew().call("on_worker:describe_towers", options=options) == [
+        "Conv2D (5, 5, 1, 64)",
+        "MaxPooling2D",
+        "Conv2D (3, 3, 64, 256)",
+        "Conv2D (3, 3, 256, 512)",
+        "MaxPooling2D",
+        "Flatten",
+        "Dense (8192, 2048)",
+        "Dropout keeps 75%",
+        "Dense (2048, 1024)",
+        "Dropout keeps 75%",
+        "Dense (1024, 10)",
+    ]
 
 
 @pytest.mark.parametrize(

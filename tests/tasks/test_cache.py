@@ -94,6 +94,7 @@ def test_a_setting_that_cannot_change_the_model_does_not_retrain(project, overri
         ("model=mlp", "train"),
         ("train.augment.flip=true", "train"),
         ("train.patience=null", "train"),
+        ("train.micro_batch_size=2", "train"),
         ("strategy=mirrored", "context"),
         ("data.image_size=9", "prepare"),
     ],

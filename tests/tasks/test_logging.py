@@ -36,9 +36,8 @@ def test_a_cached_run_logs_what_the_first_did_and_links_to_it(project):
     assert second.data.tags["task.train"] == f"cached from {first.info.run_id}"
 
 
-def test_the_workers_output_is_an_artifact(project, tmp_path):
-    log = project.mlflow.download_artifacts(project.first["mlflow_run_id"], "worker.log", tmp_path)
-    assert "chatter from the model" in (tmp_path / log).read_text()
+def test_the_workers_output_is_an_artifact(project):
+    assert b"chatter from the model" in project.artifact(project.first["mlflow_run_id"], "worker.log")
 
 
 def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):

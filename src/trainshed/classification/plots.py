@@ -1,31 +1,15 @@
 """Pictures of a classifier's training and of its confusions."""
 
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from trainshed.pictures import picture
+
 MOST_CLASSES_DRAWN = 30
-# Matplotlib's own font has no Chinese, Japanese or Korean. The others fill in where they are installed.
-FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Arial Unicode MS")
-
-
-@contextmanager
-def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
-    installed = {font.name for font in fontManager.ttflist}
-    fonts = [font for font in FONTS if font in installed]
-    # A `$` in a class name is not a formula.
-    with matplotlib.rc_context({"text.parse_math": False, "font.family": fonts}):
-        figure = Figure(figsize=(width, height), layout="constrained")
-        yield figure
-        figure.savefig(path, dpi=110)
 
 
 def shorten(name: str, width: int = 22) -> str:

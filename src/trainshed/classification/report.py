@@ -1,13 +1,12 @@
 """Scores a classifier's answers and writes the report that every classifier gets."""
 
-import json
 from pathlib import Path
-from typing import Any
 
+from trainshed.artifacts import write_table
 from trainshed.classification.metrics import Answers
 from trainshed.classification.plots import plot_confusion, plot_curves
 from trainshed.events import Caution, Metrics, emit
-from trainshed.records import TABLE_SUFFIX, Dataset, Model, Scores
+from trainshed.records import Dataset, Model, Scores
 
 
 def score_answers(answers: Answers, model: Model, dataset: Dataset, report: Path) -> Scores:
@@ -27,8 +26,3 @@ def score_answers(answers: Answers, model: Model, dataset: Dataset, report: Path
             )
         )
     return Scores(metrics=metrics, beats_baseline=accuracy > baseline)
-
-
-def write_table(report: Path, name: str, rows: list[dict[str, Any]]) -> None:
-    table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
-    (report / f"{name}{TABLE_SUFFIX}").write_text(json.dumps(table))

@@ -4,12 +4,14 @@ import json
 import signal
 import sys
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 import yaml
 
 from trainshed import api
 from trainshed.cli.tables import print_recipes, print_services, print_summary
+from trainshed.cluster.host import lend_host
 from trainshed.config.folders import ConfigFolders, describe_recipe
 from trainshed.config.schema import load_config
 from trainshed.deployments.environment import settle_environment
@@ -43,10 +45,7 @@ def config_command(options: Namespace) -> None:
 def up_command(options: Namespace) -> None:
     folders = ConfigFolders.including(options.config_dir)
     settle_environment()
-    # SIGINT too: a shell starts background jobs with it ignored.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
+    with _until_stopped():
         print("Starting Prefect, MLflow and the deployments...", file=sys.stderr)
         from trainshed.deployments.up import services  # Imports Prefect, which reads the environment.
 
@@ -54,4 +53,19 @@ def up_command(options: Namespace) -> None:
             print_services(running.prefect_ui, running.prefect_api, running.mlflow, running.recipes)
             for line in running.ended_runs():
                 print(line, flush=True)
+
+
+def worker_command(options: Namespace) -> None:
+    with _until_stopped(), closing(lend_host(options.address)) as lines:
+        for line in lines:
+            print(line, flush=True)
+
+
+@contextmanager
+def _until_stopped() -> Iterator[None]:
+    # SIGINT too: a shell starts background jobs with it ignored.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
     print("Stopped.", file=sys.stderr)

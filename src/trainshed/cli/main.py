@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from trainshed.errors import InputError, RunError
+from trainshed.workers.network import DEFAULT_PORT, spell_address
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,7 +51,8 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="OVERRIDE",
                 help="such as train.epochs=3 or model=mlp",
             )
-        added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
+        if name != "worker":
+            added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
         return added
 
     run = command("run", "run a recipe", takes_recipe=True)
@@ -62,7 +64,21 @@ def _parser() -> argparse.ArgumentParser:
     up = command("up", "serve Prefect, MLflow and a deployment for each recipe")
     up.add_argument("--prefect-port", type=_port, metavar="N", help="default: 4200")
     up.add_argument("--mlflow-port", type=_port, metavar="N", help="default: 5000")
+    worker = command("worker", "lend this host to runs that list it in strategy.hosts")
+    worker.add_argument(
+        "address",
+        type=_address,
+        metavar="HOST[:PORT]",
+        help=f"this host's own; the port defaults to {DEFAULT_PORT}",
+    )
     return parser
+
+
+def _address(text: str) -> str:
+    try:
+        return spell_address(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _port(text: str) -> int:

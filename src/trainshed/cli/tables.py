@@ -1,18 +1,27 @@
 """What the commands print for people, on standard output."""
 
+import textwrap
 from collections.abc import Sequence
 
-from trainshed.display import duration
+from trainshed.benchmarking.tables import notes, tables
+from trainshed.durations import duration
 from trainshed.sources.locations import without_login
 from trainshed.summary import Summary
 from trainshed.tracking.location import TRAINING_VIEW, live_ui
+
+VERDICT_WIDTH = 110
 
 
 def print_summary(summary: Summary) -> None:
     if summary.dry_run:
         _print_rows(
-            [(task.name, "cached" if task.cached else "would run", task.reason) for task in summary.tasks]
+            [
+                (f"{task.name} {task.part}".rstrip(), "cached" if task.cached else "would run", task.reason)
+                for task in summary.tasks
+            ]
         )
+    elif summary.points:
+        _print_points(summary)
     else:
         print(f"\n{summary.recipe} ({summary.devices})")
         _print_rows(
@@ -31,6 +40,20 @@ def print_summary(summary: Summary) -> None:
         print(f"Model:  {model.name} version {model.version} ({model.verdict})")
     if summary.mlflow_url:
         print(f"MLflow: {'' if live_ui() else 'start `trainshed up`, then open '}{summary.mlflow_url}")
+    if summary.verdict:
+        print("\nVerdict")
+        for line in summary.verdict.splitlines():
+            print(textwrap.fill(line, VERDICT_WIDTH, initial_indent="  ", subsequent_indent="    "))
+
+
+def _print_points(summary: Summary) -> None:
+    print(f"\n{summary.recipe}")
+    for title, rows in tables(summary.points).items():
+        print(f"\n{title}")
+        _print_rows(rows, "  ")
+    print("", *notes(summary.points), sep="\n")
+    if cached := {point.name for point in summary.points if point.cached}:
+        print(f"{len(cached)} point(s) come from the cache; --refresh measures them again.")
 
 
 def print_recipes(descriptions: dict[str, str]) -> None:

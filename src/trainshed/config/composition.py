@@ -29,7 +29,7 @@ def compose(recipe: str, texts: Sequence[str], folders: ConfigFolders) -> dict[s
         override for override in overrides if "." not in override.key and folders.options(override.key)
     ]
     values = [override for override in overrides if override not in choices]
-    with _hydra_over(folders, recipe):
+    with _hydra_over(folders, recipe, _recipe_beneath(recipe, values, folders)):
         spelled = _spell_choices(choices, folders)
         known = (
             _resolved(hydra.compose(ROOT, spelled), resolve=False)
@@ -37,6 +37,23 @@ def compose(recipe: str, texts: Sequence[str], folders: ConfigFolders) -> dict[s
             else {}
         )
         return _resolved(hydra.compose(ROOT, spelled + [_spell_value(value, known) for value in values]))
+
+
+def _recipe_beneath(recipe: str, values: list[Override], folders: ConfigFolders) -> str | None:
+    """The train recipe that another flow's recipe works on, which it names as `benchmark.recipe`."""
+    flow = recipe.partition("/")[0]
+    if flow == "train":
+        return None
+    typed = [_spell_value(value, {}) for value in values if value.key == f"{flow}.recipe"]
+    with _hydra_over(folders, recipe):
+        named = OmegaConf.select(hydra.compose(ROOT, typed), f"{flow}.recipe")
+    if named is None:
+        return None
+    beneath = str(named) if "/" in str(named) else f"train/{named}"
+    if not beneath.startswith("train/"):
+        raise InputError(f"{flow}.recipe={named} should name a train recipe, such as train/mnist.")
+    folders.check_recipe(beneath)
+    return beneath
 
 
 def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]:
@@ -76,11 +93,11 @@ def _resolved(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
 
 
 @contextmanager
-def _hydra_over(folders: ConfigFolders, recipe: str) -> Iterator[None]:
+def _hydra_over(folders: ConfigFolders, recipe: str, beneath: str | None = None) -> Iterator[None]:
     first, *rest = folders.search_path
-    flow, name = recipe.split("/")
+    layers = [name.split("/") for name in (beneath, recipe) if name]
     root = {
-        "defaults": ["_self_", {f"recipe/{flow}@_global_": name}],
+        "defaults": ["_self_", *({f"recipe/{flow}@_global_": name} for flow, name in layers)],
         "hydra": {"searchpath": [f"file://{folder}" for folder in rest]},
     }
     with _hydra_is_global:
@@ -93,11 +110,12 @@ def _hydra_over(folders: ConfigFolders, recipe: str) -> Iterator[None]:
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
             hint = suggest(name, folders.options(group))
-            if group.startswith(f"recipe/{flow}/"):
+            if group.startswith(tuple(f"recipe/{flow}/" for flow, _ in layers)):
                 hint = f"Write `/{group.rpartition('/')[2]}: {name}`, with the slash."
             raise InputError(f"{recipe} asks for {group}: {name}, which does not exist. {hint}") from error
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
-            raise InputError(f"The config of {recipe} cannot be composed: {_one_line(error)}") from error
+            whole = f"{recipe} over {beneath}" if beneath else recipe
+            raise InputError(f"The config of {whole} cannot be composed: {_one_line(error)}") from error
         finally:
             GlobalHydra.instance().hydra = callers_hydra
 

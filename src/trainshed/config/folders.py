@@ -6,7 +6,7 @@ from pathlib import Path
 from trainshed import conf
 from trainshed.errors import InputError, suggest
 
-FLOWS = ("train",)
+FLOWS = ("train", "benchmark")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class ConfigFolders:
             return
         if self.own and (misnamed := self.own / "recipe" / f"{recipe}.yml").exists():
             raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
-        typed = recipe if "/" in recipe else f"{FLOWS[0]}/{recipe}"
+        whole = (name for name in recipes if name.endswith(f"/{recipe}"))
+        typed = recipe if "/" in recipe else next(whole, f"{FLOWS[0]}/{recipe}")
         hint = suggest(typed, recipes, otherwise=self.where_own(f"recipe/{recipe}"))
         raise InputError(f"There is no recipe {recipe}. {hint}")
 

@@ -11,7 +11,14 @@ from hydra.errors import HydraException
 from trainshed.errors import InputError
 
 # Taken as typed, whatever they look like: `data.source=2024` is a folder, and `a,b` is no sweep.
-TEXT_KEYS = {"data.source", "data.test_source", "data.sha256", "data.group_by", "register.name"}
+TEXT_KEYS = {
+    "benchmark.recipe",
+    "data.source",
+    "data.test_source",
+    "data.sha256",
+    "data.group_by",
+    "register.name",
+}
 LIST_KEYS = {"data.source", "data.test_source"}
 
 

@@ -1,19 +1,23 @@
-"""The typed config of the `train` flow. Whatever can be refused before any work is refused here."""
+"""A recipe's typed config. Whatever can be refused before any work is refused here."""
 
 import importlib
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from pydantic import Field
 
+from trainshed.benchmarking.settings import BenchmarkSettings
+from trainshed.config.benchmark import benchmark_settings, unread_overrides
 from trainshed.config.composition import compose
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.validation import validate
-from trainshed.engines.settings import ModelSettings, StrategySettings, TrainSettings, check_batch_splits
+from trainshed.engines.planning import check_batch_splits
+from trainshed.engines.settings import ModelSettings, TrainSettings
+from trainshed.engines.strategies import StrategySettings
 from trainshed.errors import InputError
 from trainshed.settings import Settings
 from trainshed.sources.locations import redact
@@ -31,19 +35,22 @@ class Config:
     strategy: StrategySettings
     train: TrainSettings
     register: RegisterSettings
+    benchmark: BenchmarkSettings | None = None
+    warnings: Sequence[str] = ()
 
     def to_show(self) -> dict[str, Any]:
         """Every setting under the name that users type, with credentials hidden."""
         data = self.data.model_dump(mode="json")
         for role in self.data.locations():
             data[role] = redact(data[role]) if isinstance(data[role], str) else list(map(redact, data[role]))
+        own = {"benchmark": self.benchmark} if self.benchmark else {"register": self.register}
         return {
             "seed": self.seed,
             "data": data,
             "model": {"_target_": self.model.target, **self.model.options},
             "strategy": self.strategy.model_dump(mode="json"),
             "train": self.train.model_dump(mode="json"),
-            "register": self.register.model_dump(mode="json"),
+            **{name: section.model_dump(mode="json") for name, section in own.items()},
         }
 
 
@@ -56,6 +63,10 @@ class _Sections(Settings):
     register_: Any = Field({}, alias="register")  # pydantic's classes have a `register` of their own.
 
 
+class _BenchmarkSections(_Sections):
+    benchmark: Any = {}
+
+
 def load_config(
     recipe: str, overrides: Sequence[str] | None = None, config_dir: str | Path | None = None
 ) -> Config:
@@ -64,10 +75,10 @@ def load_config(
         raise InputError(f"Overrides come as a list, such as [{overrides!r}].")
     composed = compose(recipe, overrides or [], folders)
     problem = _problem_settings(composed.get("data"))
-    _check_not_misplaced(
-        composed, {"data": problem.Data, "strategy": StrategySettings, "train": problem.Train}
-    )
-    given = validate(_Sections, composed, "")
+    is_benchmark = recipe.startswith("benchmark/")
+    sections = {"data": problem.Data, "strategy": StrategySettings, "train": problem.Train}
+    _check_not_misplaced(composed, sections | ({"benchmark": BenchmarkSettings} if is_benchmark else {}))
+    given = validate(_BenchmarkSections if is_benchmark else _Sections, composed, "")
     register = (
         {"name": recipe.partition("/")[2], **given.register_} if isinstance(given.register_, dict) else None
     )
@@ -80,7 +91,13 @@ def load_config(
         train=validate(problem.Train, given.train, "train"),
         register=validate(RegisterSettings, register, "register"),
     )
-    check_batch_splits(config.train.batch_size, config.strategy.devices or 1)
+    if isinstance(given, _BenchmarkSections):
+        typed = overrides or []
+        benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
+        return replace(config, benchmark=benchmark, warnings=unread_overrides(typed))
+    check_batch_splits(
+        config.train.batch_size, config.strategy.count or 1, can_choose=not config.strategy.hosts
+    )
     return config
 
 

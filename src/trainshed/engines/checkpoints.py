@@ -46,9 +46,9 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
             with path.open("rb") as file, np.load(file) as stored:
                 header = json.loads(stored["header"].item())
                 arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError, FileNotFoundError):
             emit(Note(f"checkpoint {path.name} is damaged and is passed over"))
-            path.unlink()
+            path.unlink(missing_ok=True)  # Another worker of the job may have been here first.
             continue
         count = header["variables"]
         return Checkpoint(Position(**header["position"]), arrays[:count], arrays[count:])

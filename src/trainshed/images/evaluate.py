@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from trainshed.artifacts import write_table
 from trainshed.classification.metrics import Answers
-from trainshed.classification.plots import picture, shorten
-from trainshed.classification.report import score_answers, write_table
+from trainshed.classification.plots import shorten
+from trainshed.classification.report import score_answers
 from trainshed.engines.keras.devices import activate
 from trainshed.events import Progress, emit
 from trainshed.images.arrays import Prepared, open_split
 from trainshed.images.standalone.predictor import BATCH_SIZE, Predictor
+from trainshed.pictures import picture
 from trainshed.records import REPORT, SERVED, Dataset, Devices, Model, Scores
 
 COLUMNS = 6

@@ -2,25 +2,16 @@
 
 from pathlib import Path
 
-import keras
-import numpy as np
-import tensorflow as tf
-
-from trainshed.engines.keras.building import blaming, build_model
 from trainshed.engines.keras.graph import export_graph
 from trainshed.engines.keras.loop import train_model
-from trainshed.engines.keras.objective import Batch, Rows
 from trainshed.engines.settings import ModelSettings
-from trainshed.errors import InputError
-from trainshed.events import Note, emit
-from trainshed.images.arrays import open_split, reader_settings
-from trainshed.images.augment import Augmenter
+from trainshed.images.arrays import reader_settings
+from trainshed.images.objective import Classifier
 from trainshed.images.settings import Train
 from trainshed.records import SERVED, Dataset, Devices, Model
 from trainshed.store.atomic import write_json
 from trainshed.store.digests import digest_of
 
-STATISTICS_SAMPLE = 1024  # The first rows; `prepare` has put them in a random order.
 FORMAT = 1
 
 
@@ -32,9 +23,11 @@ def fit(
     seed: int,
     out: Path,
     checkpoints: Path,
-) -> Model:
+) -> Model | None:
     classifier = Classifier(dataset, model, train, seed)
     trained = train_model(classifier, devices, train, seed, checkpoints)
+    if trained is None:
+        return None
 
     served = out / SERVED
     graph_digest = export_graph(
@@ -54,79 +47,3 @@ def fit(
         kept_epoch=trained.kept_epoch,
         resumed_from_step=trained.resumed_from_step,
     )
-
-
-class Classifier:
-    """The loop's objective: cross-entropy."""
-
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
-        self.sizes = dataset.sizes
-        self.shape = tuple(dataset.example_shape)
-        self.class_count = len(dataset.classes)
-        self.model_settings = model
-        self.smoothing = settings.label_smoothing
-        self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
-        self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
-        self.probe = np.random.default_rng(0).integers(0, 256, (4, *self.shape), np.uint8)
-        self.pixels = settings.pixels
-        self.ends_in_softmax = False
-
-        sample = self.train.pixels[:STATISTICS_SAMPLE]
-        mean = np.mean([picture.mean(axis=(0, 1)) for picture in sample], axis=0)
-        variance = np.mean([np.square(picture - mean).mean(axis=(0, 1)) for picture in sample], axis=0)
-        self.mean, self.spread = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
-
-    def build(self) -> keras.Model:
-        model = build_model(self.model_settings, input_shape=self.shape, num_classes=self.class_count)
-        if self.pixels == "auto":
-            witness = next(filter(_expects_raw_pixels, model._flatten_layers()), None)
-            self.pixels = "raw" if witness else "standardised"
-            if witness:
-                emit(
-                    Note(
-                        f"the model gets raw pixels, 0 to 255, as its {type(witness).__name__} layer expects"
-                    )
-                )
-        with blaming(self.model_settings):
-            outputs = np.asarray(model(self._scale(self.probe), training=False), np.float32)
-        if outputs.shape != (len(self.probe), self.class_count):
-            raise InputError(
-                f"{self.model_settings.target} should give one output for each of the {self.class_count} "
-                f"classes, but its outputs have the shape {outputs.shape[1:]}. End it in Dense(num_classes)."
-            )
-        # Notebook models often end in a softmax, and a second one on top would quietly cripple them.
-        self.ends_in_softmax = bool(outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01))
-        return model
-
-    def train_batch(self, rows: Rows, epoch: int) -> Batch:
-        return self.augmenter.batch(rows, epoch), self.train.labels[rows]
-
-    def val_batch(self, rows: Rows) -> Batch:
-        return np.asarray(self.val.pixels[rows]), self.val.labels[rows]
-
-    def measure(
-        self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
-    ) -> dict[str, tf.Tensor]:
-        pixels, labels = batch
-        log_probabilities = self.log_probabilities(model, pixels, training)
-        loss = -tf.reduce_sum(tf.one_hot(labels, self.class_count) * log_probabilities, axis=1)
-        return {
-            "objective": (1 - self.smoothing) * loss
-            - self.smoothing * tf.reduce_mean(log_probabilities, axis=1),
-            "loss": loss,
-            "accuracy": tf.cast(tf.argmax(log_probabilities, axis=1) == labels, tf.float32),
-        }
-
-    def log_probabilities(self, model: keras.Model, pixels: tf.Tensor, training: bool) -> tf.Tensor:
-        outputs = tf.cast(model(self._scale(pixels), training=training), tf.float32)
-        return tf.math.log(outputs + 1e-30) if self.ends_in_softmax else tf.nn.log_softmax(outputs)
-
-    def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
-        raw = tf.cast(pixels, tf.float32)
-        return raw if self.pixels == "raw" else (raw - self.mean) / self.spread
-
-
-def _expects_raw_pixels(layer: keras.Layer) -> bool:
-    if isinstance(layer, keras.layers.Rescaling):
-        return bool(np.max(layer.scale) < 0.01)  # 1 / 255 or 1 / 127.5.
-    return tuple(getattr(layer, "value_range", None) or ()) == (0, 255)  # Keras's colour augmentations.

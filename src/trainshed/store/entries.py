@@ -63,3 +63,8 @@ class Entry:
 
     def discard_checkpoints(self) -> None:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+
+def file_digests(folder: Path) -> dict[str, str]:
+    """Of the files that were committed to an entry's folder."""
+    return {name: digest for name, (_, digest) in read_json(folder / MANIFEST)["files"].items()}

@@ -10,8 +10,8 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
 
+from trainshed.artifacts import TABLE_SUFFIX
 from trainshed.events import Metrics
-from trainshed.records import TABLE_SUFFIX
 from trainshed.settings import flatten
 from trainshed.tracking.client import experiment_id, open_client
 from trainshed.tracking.location import model_path, run_path, run_url
@@ -28,18 +28,28 @@ class TrackedRun:
         self.id: str = self.client.create_run(self.experiment_id, run_name=name, tags=dict(tags)).info.run_id
         self.url = run_url(self.experiment_id, self.id)
         self.path = run_path(self.experiment_id, self.id)
+        self.children: dict[str, TrackedRun] = {}
+        self._experiment, self._tags = experiment, tags
         self._tables: list[dict[str, str]] = []
         self._description: dict[str, list[str]] = {}
 
+    def start_child(self, name: str) -> "TrackedRun":
+        self.children[name] = TrackedRun(
+            self._experiment, name, {**self._tags, "mlflow.parentRunId": self.id}
+        )
+        return self.children[name]
+
     def log_config(self, config: Mapping[str, Any]) -> None:
         # Deeper keys, as under data.class_titles, are users' text, which MLflow may refuse as a name.
-        settings = flatten(config, depth=2)
+        self.log_params(flatten(config, depth=2))
+        self.client.log_dict(self.id, dict(config), "config.yaml")
+
+    def log_params(self, settings: Mapping[str, Any]) -> None:
         texts = {
             key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()
         }
         params = [Param(key, text[:LONGEST_PARAM]) for key, text in texts.items()]
         self.client.log_batch(self.id, params=params, synchronous=True)
-        self.client.log_dict(self.id, dict(config), "config.yaml")
 
     def log_metrics(self, events: Iterable[Metrics]) -> None:
         now = int(time.time() * 1000)

@@ -21,3 +21,15 @@ class Returned:
 @dataclass(frozen=True)
 class Raised:
     error: InputError | RunError
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """Tells a worker that is busy from one that is frozen or cut off."""
+
+
+@dataclass(frozen=True)
+class Died:
+    """Sent in a worker's place, by the host that started it."""
+
+    status: int

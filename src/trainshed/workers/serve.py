@@ -1,26 +1,54 @@
 """The inside of a worker: takes calls from the parent, one at a time."""
 
 import faulthandler
+import gc
+import os
 import sys
 import textwrap
+import threading
+import time
 import traceback
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 
 from trainshed.errors import InputError, RunError
 from trainshed.events import Event, Progress, listening
-from trainshed.workers.messages import Call, Raised, Returned
+from trainshed.workers.messages import Call, Heartbeat, Raised, Returned
+
+SECONDS_BETWEEN_HEARTBEATS = 0.5
 
 
 def serve(parent: Connection) -> None:
+    busy, sending = threading.Event(), threading.Lock()
+
+    def send(message: object) -> None:
+        try:
+            with sending:
+                parent.send(message)
+        except OSError:
+            os._exit(0)  # The run is gone, and the main thread may be waiting for other workers for ever.
+
     def forward(event: Event) -> None:
         if not isinstance(event, Progress):
             print(event)
-        parent.send(event)
+        send(event)
 
+    def beat() -> None:
+        while busy.wait():
+            send(Heartbeat())
+            time.sleep(SECONDS_BETWEEN_HEARTBEATS)
+
+    threading.Thread(target=beat, daemon=True).start()
     with listening(forward):
         while True:
-            parent.send(_answer(parent.recv()))
+            try:
+                call = parent.recv()
+            except (EOFError, OSError):
+                os._exit(0)  # TensorFlow's own way out waits for the other workers.
+            busy.set()
+            answer = _answer(call)
+            busy.clear()
+            send(answer)
 
 
 def _answer(call: Call) -> Returned | Raised:
@@ -44,4 +72,5 @@ def _gist(error: Exception) -> str:
 
 if __name__ == "__main__":
     faulthandler.enable()
+    gc.set_threshold(50_000)  # A framework's import makes millions of objects, and hardly any garbage.
     serve(Connection(int(sys.argv[1])))

@@ -2,17 +2,16 @@
 
 import multiprocessing
 import os
-import signal
 import sys
+import tempfile
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from trainshed.errors import RunError
-from trainshed.events import emit
 from trainshed.store.home import cache_folder
+from trainshed.workers.calls import LostWorker, call_each
 from trainshed.workers.child import Child
-from trainshed.workers.messages import Call, Raised, Returned
+from trainshed.workers.messages import Call
 
 # Quicker on CPUs: oneDNN's kernels, and a malloc that keeps large blocks between steps. The user's own win.
 TUNING = {"TF_ENABLE_ONEDNN_OPTS": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -21,56 +20,62 @@ TUNING = {"TF_ENABLE_ONEDNN_OPTS": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_TH
 class Worker:
     """Starts on the first call and then stays warm, so that a run imports the framework at most once."""
 
-    def __init__(self, log: Path) -> None:
+    def __init__(self, log: Path, name: str = "The worker") -> None:
         self.log = log
-        self._live: tuple[Child, Connection] | None = None
+        self.name = name
+        self.where_to_look = f"Its log is {log}"
+        self._live: tuple[WorkerProcess, Connection] | None = None
+
+    @property
+    def connection(self) -> Connection:
+        if self._live is None:
+            ours, theirs = multiprocessing.Pipe()
+            with theirs:
+                self._live = WorkerProcess(theirs.fileno(), self.log), ours
+        return self._live[1]
+
+    def exit_status(self) -> int | None:
+        return self._live[0].process.wait() if self._live else None
 
     def call(self, function: str, **arguments: Any) -> Any:
         """Run "module:name" over there, and emit its events here."""
-        child, connection = self._live = self._live or self._start()
         try:
-            connection.send(Call(function, arguments, sys.path))
-            while not isinstance(message := connection.recv(), Returned | Raised):
-                emit(message)
-        except (EOFError, ConnectionError):
-            status = child.process.wait()
+            return call_each([self], [Call(function, arguments, sys.path)])[0]
+        except LostWorker:
             self.close()
-            raise RunError(f"{_describe_death(status)} Its log is {self.log}") from None
-        if isinstance(message, Returned):
-            return message.value
-        if isinstance(message.error, RunError):
-            raise RunError(f"{message.error}\nThe worker's log is {self.log}")
-        raise message.error
+            raise
 
     def close(self) -> None:
         if self._live:
             child, connection = self._live
             self._live = None
-            child.stop(grace_seconds=2)
+            child.stop()
             connection.close()
 
-    def _start(self) -> tuple[Child, Connection]:
-        ours, theirs = multiprocessing.Pipe()
+
+class WorkerProcess(Child):
+    """Takes its calls from a pipe or a socket."""
+
+    def __init__(self, descriptor: int, log: Path) -> None:
+        # TensorFlow writes a file for each function that it traces, and removes none when it is killed.
+        self._temporary = tempfile.TemporaryDirectory(prefix="trainshed-", ignore_cleanup_errors=True)
         environment = {
             **{name: value for name, value in TUNING.items() if name not in os.environ},
             "KERAS_BACKEND": "tensorflow",
             # A user's keras.json could change the float type or the channel order behind the cache's back.
             "KERAS_HOME": str(cache_folder() / "keras"),
             "MPLCONFIGDIR": str(cache_folder() / "matplotlib"),
+            "TMPDIR": self._temporary.name,
         }
-        with theirs:
-            end = theirs.fileno()
-            child = Child(
-                "trainshed.workers.serve", str(end), log=self.log, environment=environment, pass_fds=[end]
-            )
-        return child, ours
-
-
-def _describe_death(status: int) -> str:
-    if status == -signal.SIGKILL:
-        return (
-            "The worker was killed, perhaps for lack of memory (a lower train.batch_size needs less). "
-            "The same command goes on from the last checkpoint."
+        super().__init__(
+            "trainshed.workers.serve",
+            str(descriptor),
+            log=log,
+            environment=environment,
+            pass_fds=[descriptor],
         )
-    cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-    return f"The worker died with {cause}."
+
+    def stop(self, grace_seconds: float = 0) -> None:
+        """It has nothing to save, and TensorFlow's server ignores a request to end."""
+        super().stop(grace_seconds)
+        self._temporary.cleanup()

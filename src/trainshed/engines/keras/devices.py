@@ -1,57 +1,65 @@
-"""Holds a requested strategy against the machine, and sets TensorFlow up for it."""
+"""Finds the devices that TensorFlow sees, and sets it up for a job's."""
 
 import functools
+import os
 
 import tensorflow as tf
 
-from trainshed.engines.settings import StrategySettings, check_batch_splits
-from trainshed.events import Caution, emit
-from trainshed.records import Devices
+from trainshed.engines.hardware import machine_identity, speed_digest
+from trainshed.engines.keras.multi_worker import join_workers
+from trainshed.records import Devices, Gpu, Layout, Machine
+from trainshed.workers.place import place
+
+ALL_REDUCES = {
+    "nccl": tf.distribute.NcclAllReduce,
+    "hierarchical_copy": tf.distribute.HierarchicalCopyAllReduce,
+    "reduction_to_one_device": tf.distribute.ReductionToOneDevice,
+}
 
 
-def plan_devices(strategy: StrategySettings, batch_size: int, precision: str) -> Devices:
-    gpus = tf.config.list_physical_devices("GPU")
-    real = len(gpus) or 1
-    replicas = 1 if strategy.name == "one_device" else strategy.devices or real
-    check_batch_splits(batch_size, replicas)
-    devices = Devices(
-        strategy=strategy.name,
-        kind="GPU" if gpus else "CPU",
-        replicas=replicas,
-        simulated=replicas > real,
-        simulated_memory_mb=strategy.simulated_memory_mb,
-        precision=_best_precision(gpus[:replicas]) if precision == "auto" else precision,
-        batch_per_replica=batch_size // replicas,
+def survey() -> Machine:
+    """Does not start TensorFlow's runtime, so this process can still take any layout."""
+    details = list(map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU")))
+    slots = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(details))))).split(",")
+    gpus = tuple(
+        Gpu(
+            name=gpu.get("device_name", "GPU"), generation=gpu.get("compute_capability", (0, 0))[0], slot=slot
+        )
+        for gpu, slot in zip(details, slots, strict=False)
     )
-    if devices.simulated:
-        emit(Caution(f"The {replicas} devices are simulated on one {devices.kind}, so they add no speed."))
-    return devices
+    return Machine(gpus=gpus, identity=machine_identity(), speed=speed_digest())
+
+
+def activate(devices: Devices) -> tf.distribute.Strategy:
+    names = _arrange(devices.layout)
+    if devices.strategy == "multi_worker":
+        return join_workers(devices.all_reduce, gpus=len(names) if devices.kind == "GPU" else 0)
+    return _local_strategy(devices.strategy, names, devices.all_reduce)
 
 
 @functools.cache
-def activate(devices: Devices) -> tf.distribute.Strategy:
+def _arrange(layout: Layout) -> tuple[str, ...]:
     """TensorFlow fixes its logical devices on first use, so one process serves one layout."""
-    physical = tf.config.list_physical_devices(devices.kind)
-    if devices.simulated:
-        limit = devices.simulated_memory_mb if devices.kind == "GPU" else None
-        parts = [tf.config.LogicalDeviceConfiguration(memory_limit=limit)] * devices.replicas
-        tf.config.set_visible_devices(physical[:1], devices.kind)
-        tf.config.set_logical_device_configuration(physical[0], parts)
-    elif devices.kind == "GPU":
-        tf.config.set_visible_devices(physical[: devices.replicas], "GPU")
+    gpus = layout.gpus
+    if len(gpus) > 1 and layout.workers > 1 and not layout.hosts:
+        gpus = (gpus[place.rank],)
+    physical = tf.config.list_physical_devices("GPU")
+    visible = [physical[index] for index in gpus]
+    tf.config.set_visible_devices(visible, "GPU")
+    if layout.parts:
+        whole = (visible or tf.config.list_physical_devices("CPU"))[0]
+        part = tf.config.LogicalDeviceConfiguration(memory_limit=layout.part_memory_mb if gpus else None)
+        tf.config.set_logical_device_configuration(whole, [part] * layout.parts)
+    else:
         for gpu in physical:
             tf.config.experimental.set_memory_growth(gpu, True)
-    names = [f"/{devices.kind}:{index}" for index in range(devices.replicas)]
-    if devices.strategy == "one_device":
-        return tf.distribute.OneDeviceStrategy(names[0])
-    # NCCL, the default, needs a real GPU for each replica.
-    all_reduce = tf.distribute.ReductionToOneDevice() if devices.simulated or devices.kind == "CPU" else None
-    return tf.distribute.MirroredStrategy(names, all_reduce)
+    return tuple(f"/{'GPU' if gpus else 'CPU'}:{index}" for index in range(layout.parts or len(gpus) or 1))
 
 
-def _best_precision(gpus: list[tf.config.PhysicalDevice]) -> str:
-    details = map(tf.config.experimental.get_device_details, gpus)
-    generation = min((detail.get("compute_capability", (0, 0))[0] for detail in details), default=0)
-    if generation >= 8:
-        return "mixed_bfloat16"
-    return "mixed_float16" if generation == 7 else "float32"
+@functools.cache
+def _local_strategy(name: str, devices: tuple[str, ...], all_reduce: str | None) -> tf.distribute.Strategy:
+    if name == "central_storage":
+        return tf.distribute.experimental.CentralStorageStrategy(list(devices), parameter_device="/CPU:0")
+    if all_reduce:
+        return tf.distribute.MirroredStrategy(list(devices), ALL_REDUCES[all_reduce]())
+    return tf.distribute.OneDeviceStrategy(devices[0])

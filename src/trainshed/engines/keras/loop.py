@@ -2,25 +2,23 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from trainshed.engines.checkpoints import Arrays, Checkpoint, load_checkpoint, save_checkpoint
-from trainshed.engines.keras.devices import activate
-from trainshed.engines.keras.objective import Batch, Objective, Rows
-from trainshed.engines.keras.optimizers import build_optimizer
-from trainshed.engines.keras.steps import Steps, Sums
+from trainshed.engines.keras.feeding import in_batches
+from trainshed.engines.keras.learner import Learner, explaining_memory, reset_framework
+from trainshed.engines.keras.objective import Objective
+from trainshed.engines.keras.steps import Sums
 from trainshed.engines.position import Position
 from trainshed.engines.settings import TrainSettings
-from trainshed.errors import InputError, RunError
+from trainshed.errors import RunError
 from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.records import Devices
+from trainshed.workers.place import place
 
 FEW_STEPS = 30
 SHUFFLE_STREAM = 0  # Keeps the order independent of a problem's own random numbers.
@@ -36,8 +34,9 @@ class Trained:
 
 def train_model(
     objective: Objective, devices: Devices, settings: TrainSettings, seed: int, checkpoints: Path
-) -> Trained:
-    try:
+) -> Trained | None:
+    """Every worker of a job calls this. Only the chief writes checkpoints, and gets the model."""
+    with explaining_memory(devices, settings):
         job = _Job(objective, devices, settings, seed, checkpoints)
         if 0 < job.total_steps < FEW_STEPS:
             emit(
@@ -48,15 +47,14 @@ def train_model(
             )
         resumed_from_step = job.resume()
         job.run()
-    except tf.errors.ResourceExhaustedError as error:
-        more = ", or raise strategy.simulated_memory_mb" if devices.simulated else ""
-        raise RunError(f"The device ran out of memory. Lower train.batch_size{more}.") from error
+    if not place.is_chief:
+        return None
     weights = job.best_weights or job.model.get_weights()
     history = job.position.history
     kept_epoch = job.position.best_epoch if job.best_weights else len(history)
     emit(Metrics({"kept_epoch": kept_epoch}))
 
-    _reset_framework(seed, "float32")
+    reset_framework(seed, "float32")
     model = objective.build()
     model.set_weights(weights)
     names = [name for name in (history[0] if history else ()) if name != "epoch_seconds"]
@@ -78,16 +76,10 @@ class _Job:
         self.best_weights: Arrays = []
         self.saved_at = time.monotonic()
 
-        strategy = activate(devices)
-        _reset_framework(seed, devices.precision)
-        with strategy.scope():
-            self.model = objective.build()
-            if not self.model.trainable_variables:
-                raise InputError("The model has no trainable weights.")
-            self.optimizer = build_optimizer(settings, self.model, self.total_steps, devices.precision)
+        learner = Learner(objective, devices, settings, seed, self.total_steps)
+        self.model, self.optimizer = learner.model, learner.optimizer
+        self.steps, self.feed = learner.steps, learner.feed
         self.variables = [*self.model.variables, *self.optimizer.variables]
-        example = objective.train_batch(np.arange(1), epoch=0)
-        self.steps = Steps(strategy, objective, self.model, self.optimizer, example)
 
     def resume(self) -> int:
         if checkpoint := load_checkpoint(self.checkpoints):
@@ -113,9 +105,9 @@ class _Job:
             self.objective.sizes["train"]
         )
         steps_done = position.step - epoch * self.steps_per_epoch
-        batches = self._batches(order, lambda rows: self.objective.train_batch(rows, epoch), skip=steps_done)
+        remaining = in_batches(order, self.settings.batch_size)[steps_done:]
         started = time.monotonic() - position.seconds
-        for batch in batches:
+        for batch in self.feed(remaining, lambda rows: self.objective.train_batch(rows, epoch)):
             self._add(self.steps.train(batch), position.sums)
             position.step += 1
             position.seconds = time.monotonic() - started
@@ -126,7 +118,8 @@ class _Job:
     def _finish_epoch(self) -> None:
         position, sizes = self.position, self.objective.sizes
         val_sums: Sums = {}
-        for batch in self._batches(np.arange(sizes["val"]), self.objective.val_batch):
+        batches = in_batches(np.arange(sizes["val"]), self.settings.batch_size)
+        for batch in self.feed(batches, self.objective.val_batch):
             self._add(self.steps.validate(batch), val_sums)
         metrics = {
             **{f"train_{name}": total / sizes["train"] for name, total in position.sums.items()},
@@ -141,19 +134,6 @@ class _Job:
         self._save()
         emit(Metrics(metrics, position.epoch))
 
-    def _batches(self, order: Rows, load: Callable[[Rows], Batch], skip: int = 0) -> Iterator[Batch]:
-        """Each batch is loaded while the one before it is on the device."""
-        size = self.settings.batch_size
-        with ThreadPoolExecutor(1) as loader:
-            pending = None
-            for start in range(skip * size, len(order), size):
-                upcoming = loader.submit(load, order[start : start + size])
-                if pending:
-                    yield pending.result()
-                pending = upcoming
-            if pending:
-                yield pending.result()
-
     def _add(self, sums: Sums, totals: Sums) -> None:
         if not math.isfinite(sums["loss"]):
             raise RunError(
@@ -164,13 +144,7 @@ class _Job:
             totals[name] = totals.get(name, 0) + value
 
     def _save(self) -> None:
-        values = [variable.numpy() for variable in self.variables]
-        save_checkpoint(self.checkpoints, Checkpoint(self.position, values, self.best_weights))
+        if place.is_chief:
+            values = [variable.numpy() for variable in self.variables]
+            save_checkpoint(self.checkpoints, Checkpoint(self.position, values, self.best_weights))
         self.saved_at = time.monotonic()
-
-
-def _reset_framework(seed: int, precision: str) -> None:
-    """A warm worker must behave like a new one."""
-    keras.backend.clear_session()
-    keras.utils.set_random_seed(seed)
-    keras.mixed_precision.set_global_policy(precision)

@@ -3,14 +3,13 @@
 from typing import Any, Protocol
 
 import keras
-import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from trainshed.engines.shares import Rows
 from trainshed.records import Split
 
 Batch = tuple[NDArray[Any], ...]
-Rows = NDArray[np.int64]
 
 
 class Objective(Protocol):
@@ -24,6 +23,9 @@ class Objective(Protocol):
         """Any randomness must follow from the seed, the epoch and the row alone."""
 
     def val_batch(self, rows: Rows) -> Batch: ...
+
+    def baseline(self, rows: Rows) -> dict[str, float]:
+        """What a trivial model would score on these validation rows, by measure."""
 
     def measure(
         self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool

@@ -2,6 +2,7 @@
 
 import keras
 
+from trainshed.engines.keras.loss_scaling import AgreeingLossScale
 from trainshed.engines.settings import TrainSettings
 
 WARMUP_START = 0.04  # Of the peak rate.
@@ -18,7 +19,7 @@ def build_optimizer(
     else:
         optimizer = keras.optimizers.AdamW(rate, weight_decay=settings.weight_decay)
     if precision == "mixed_float16":
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)  # Small gradients underflow in float16.
+        optimizer = AgreeingLossScale(optimizer)  # Small gradients underflow in float16.
     optimizer.build(model.trainable_variables)
     return optimizer
 

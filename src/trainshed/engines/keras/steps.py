@@ -3,15 +3,20 @@
 Keras's own `fit` does not: it weighs a short last batch differently on each number of devices.
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from trainshed.engines.keras.objective import Batch, Objective
+from trainshed.engines.keras.accumulation import Accumulator, Gradients, for_each_replica
+from trainshed.engines.keras.feeding import LoadedBatch
+from trainshed.engines.keras.objective import Objective
 
 Tensors = tuple[tf.Tensor, ...]
+Measures = dict[str, tf.Tensor]
 Sums = dict[str, float]
 
 
@@ -24,7 +29,6 @@ class Steps:
         objective: Objective,
         model: keras.Model,
         optimizer: keras.optimizers.Optimizer,
-        example: Batch,
     ) -> None:
         self.strategy = strategy
         self.objective = objective
@@ -32,54 +36,81 @@ class Steps:
         self.optimizer = optimizer
         if strategy.num_replicas_in_sync > 1:
             _synchronize_batch_norm(model)
-        self.train = self._distribute(self._train_replica, example)
-        self.validate = self._distribute(self._validate_replica, example)
+        example = objective.train_batch(np.arange(1), epoch=0)
+        self._share = tuple(tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in example)
+        self._update = self._distribute(self._update_replica)
+        self.validate = self._distribute(self._validate_replica)
 
-    def _train_replica(self, share: Tensors, global_rows: tf.Tensor) -> dict[str, tf.Tensor]:
-        with tf.GradientTape() as tape:
-            measures = self.objective.measure(self.model, share, training=True)
-            # Gradients are summed over replicas, so each row weighs 1 / (rows in the global batch).
-            loss = tf.reduce_sum(measures.pop("objective")) / global_rows
-            for penalty in self.model.losses:
-                loss += tf.cast(tf.reduce_sum(penalty), loss.dtype) / self.strategy.num_replicas_in_sync
-            loss = self.optimizer.scale_loss(loss)
-        variables = self.model.trainable_variables
-        self.optimizer.apply(tape.gradient(loss, variables), variables)
+    def train(self, batch: LoadedBatch) -> Sums:
+        if len(batch.passes) == 1:
+            return self._update(batch)
+        sums = self._accumulate(batch)
+        self._accumulator.apply()
+        return sums
+
+    @functools.cached_property
+    def _accumulator(self) -> Accumulator:
+        return Accumulator(self.strategy, self.model.trainable_variables, self.optimizer)
+
+    @functools.cached_property
+    def _accumulate(self) -> Callable[[LoadedBatch], Sums]:
+        return self._distribute(self._accumulate_replica, self._accumulator.totals)
+
+    def _update_replica(self, share: Tensors, divisor: tf.Tensor) -> Measures:
+        measures, gradients = self._differentiate(share, divisor)
+        self.optimizer.apply(gradients, self.model.trainable_variables)
         return measures
 
-    def _validate_replica(self, share: Tensors, _: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _accumulate_replica(self, share: Tensors, divisor: tf.Tensor, totals: list[tf.Variable]) -> Measures:
+        measures, gradients = self._differentiate(share, divisor)
+        self._accumulator.add(totals, gradients)
+        return measures
+
+    def _validate_replica(self, share: Tensors, _: tf.Tensor) -> Measures:
         measures = self.objective.measure(self.model, share, training=False)
         del measures["objective"]
         return measures
 
+    def _differentiate(self, share: Tensors, divisor: tf.Tensor) -> tuple[Measures, Gradients]:
+        # Gradients are summed over replicas and passes, so each row weighs 1 / (rows in the global batch).
+        with tf.GradientTape() as tape:
+            measures = self.objective.measure(self.model, share, training=True)
+            losses = measures.pop("objective")
+            loss = tf.reduce_sum(losses) / divisor
+            # A penalty is a mean over the share, or the same on each. Either way it weighs as the share does.
+            weight = tf.cast(tf.shape(losses)[0], loss.dtype) / divisor
+            for penalty in self.model.losses:
+                loss += tf.cast(tf.reduce_sum(penalty), loss.dtype) * weight
+            loss = self.optimizer.scale_loss(loss)
+        gradients = tape.gradient(loss, self.model.trainable_variables)
+        # Adam squares a sparse gradient's repeated rows one by one, so its update would follow the shares.
+        return measures, [
+            None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients
+        ]
+
     def _distribute(
-        self, on_replica: Callable[[Tensors, tf.Tensor], dict[str, tf.Tensor]], example: Batch
-    ) -> Callable[[Batch], Sums]:
-        def summed(share: Tensors, global_rows: tf.Tensor) -> dict[str, tf.Tensor]:
-            return {name: tf.reduce_sum(values) for name, values in on_replica(share, global_rows).items()}
+        self, on_replica: Callable[..., Measures], *own: list[Any]
+    ) -> Callable[[LoadedBatch], Sums]:
+        """Each of `own` is a further argument, with one value for each of this worker's replicas."""
+        strategy = self.strategy
 
-        def step(*batch: tf.Tensor) -> dict[str, tf.Tensor]:
-            rows = tf.shape(batch[0])[0]
+        def summed(*arguments: Any) -> Measures:
+            return {name: tf.reduce_sum(values) for name, values in on_replica(*arguments).items()}
 
-            # Shares of a short batch are uneven and never padded: batch norm would count padding.
-            def share(replica: tf.distribute.experimental.ValueContext) -> Tensors:
-                index, count = replica.replica_id_in_sync_group, replica.num_replicas_in_sync
-                with tf.device("CPU:0"):
-                    return tuple(part[rows * index // count : rows * (index + 1) // count] for part in batch)
+        def one_pass(shares: list[Tensors], divisor: tf.Tensor) -> Measures:
+            spread, *more = (for_each_replica(strategy, values) for values in (shares, *own))
+            sums = strategy.run(summed, args=(spread, divisor, *more))
+            return {name: strategy.reduce("SUM", value, axis=None) for name, value in sums.items()}
 
-            shares = self.strategy.experimental_distribute_values_from_function(share)
-            sums = self.strategy.run(summed, args=(shares, tf.cast(rows, tf.float32)))
-            return {name: self.strategy.reduce("SUM", value, axis=None) for name, value in sums.items()}
+        signature = [[self._share] * len(strategy.extended.worker_devices), tf.TensorSpec((), tf.float32)]
+        graph = tf.function(one_pass, input_signature=signature)
 
-        signature = [tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in example]
-        graph = tf.function(step, input_signature=signature)
-        replicas = self.strategy.num_replicas_in_sync
-
-        def run(batch: Batch) -> Sums:
-            # oneDNN's convolution crashes on an empty share. Whole copies of a batch change no mean.
-            copies = replicas if len(batch[0]) < replicas else 1
-            sums = graph(*(np.concatenate([part] * copies) if copies > 1 else part for part in batch))
-            return {name: float(value) / copies for name, value in sums.items()}
+        def run(batch: LoadedBatch) -> Sums:
+            totals: Sums = {}
+            for part in batch.passes:
+                for name, value in graph(part.shares, np.float32(batch.rows * part.copies)).items():
+                    totals[name] = totals.get(name, 0) + float(value) / part.copies
+            return totals
 
         return run
 

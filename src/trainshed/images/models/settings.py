@@ -22,3 +22,9 @@ class ConvNet(Settings):
 class ResNet(Settings):
     widths: Widths
     blocks: NonNegativeInt
+
+
+class Towers(Settings):
+    widths: Widths
+    hidden: list[PositiveInt]
+    dropout: float = Field(ge=0, lt=1)

@@ -1,0 +1,12 @@
+# @package _global_
+# MNIST on 1, 2, 3 and 4 towers: what each further device buys.
+# trainshed run benchmark/towers
+defaults:
+  - /data: mnist
+  - /model: towers
+  - /strategy: central_storage
+train: {batch_size: 4096, optimizer: adam, lr: 1e-3, schedule: constant}
+benchmark:
+  steps: 160
+  warmup_steps: 1
+  small: {batch_size: 48, steps: 12, held_out: 240}

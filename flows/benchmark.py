@@ -1,0 +1,45 @@
+from prefect import flow
+
+from trainshed.benchmarking.points import list_points
+from trainshed.config.schema import Config, load_config
+from trainshed.summary import Summary
+from trainshed.tasks.context import context
+from trainshed.tasks.definition import child_run
+from trainshed.tasks.download import download
+from trainshed.tasks.measure import measure
+from trainshed.tasks.prepare import prepare
+from trainshed.tasks.report import report
+from trainshed.tasks.tracked_run import tracked_run
+
+
+def benchmark_steps(config: Config) -> None:
+    """Apart from the flow, so that `--dry-run` goes the same way with no server."""
+    assert config.benchmark
+    points = list_points(config.strategy, config.benchmark)
+    dataset = prepare(download(config.data), config.data)
+    most = context(points[0].strategy, None, config.train.precision)
+    timings = []
+    for point in points:
+        with child_run(point.name):
+            timings.append(
+                measure(dataset, most, point, config.model, config.train, config.benchmark, config.seed)
+            )
+    report(points, timings)
+
+
+@flow(name="benchmark", persist_result=False)
+def benchmark_flow(
+    recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
+) -> Summary:
+    """Time training on one device and on more, and say what the others buy.
+
+    Args:
+        recipe: The recipe's name, without `benchmark/`.
+        overrides: Settings to change, such as `["strategy.devices=2"]`.
+        refresh: Run every task again, and so measure again.
+        config_dir: A folder of your own recipes and config groups.
+    """
+    config = load_config(f"benchmark/{recipe}", overrides, config_dir)
+    with tracked_run(config, refresh) as summary:
+        benchmark_steps(config)
+    return summary

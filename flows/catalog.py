@@ -1,0 +1,7 @@
+"""Each flow, and its steps for a dry run, under the name that its recipes begin with."""
+
+from trainshed.flows.benchmark import benchmark_flow, benchmark_steps
+from trainshed.flows.train import train_flow, train_steps
+
+FLOWS = {"train": train_flow, "benchmark": benchmark_flow}
+STEPS = {"train": train_steps, "benchmark": benchmark_steps}

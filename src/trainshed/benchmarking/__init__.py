@@ -1,0 +1,1 @@
+"""What more devices buy: the points to time, and what follows from their figures."""

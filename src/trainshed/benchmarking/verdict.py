@@ -1,0 +1,54 @@
+"""Says what holds more devices back, from the figures alone."""
+
+from collections.abc import Sequence
+
+from trainshed.benchmarking.figures import Figures, by_kind_of_batch
+from trainshed.benchmarking.points import BATCH_NAMES
+
+GOOD_SHARE_OF_IDEAL = 0.8
+MUCH_WAITING = 0.25
+
+
+def verdict_on(points: Sequence[Figures]) -> str:
+    """A line for each kind of batch, about the quickest strategy on the most devices."""
+    lines = []
+    for kind, series in by_kind_of_batch(points).items():
+        # Real devices say more than a larger number of simulated ones.
+        judged = max(
+            series, key=lambda each: (each.devices > 1, not each.simulated, each.devices, each.speedup)
+        )
+        lines.append(f"With a {BATCH_NAMES[kind]}: {_judge(judged)}")
+    return "\n".join(lines)
+
+
+def _judge(point: Figures) -> str:
+    waiting = f"{point.input_wait_share:.0%} of the time goes on waiting for batches"
+    if point.devices == 1:
+        if point.input_wait_share >= MUCH_WAITING:
+            return f"bound by input. On one device, {waiting}."
+        return f"no verdict on scaling, since only one device was timed. {waiting}."
+
+    # Simulated devices add no hardware, so the most that they can do is to lose nothing.
+    reached = point.speedup if point.simulated else point.efficiency
+    devices = f"{point.devices} {'simulated ' if point.simulated else ''}{point.kind}s"
+    facts = f"{point.strategy} on {devices} is {point.speedup:.2f} times as fast as one device"
+    facts += "" if point.simulated else f" ({point.efficiency:.0%} efficiency)"
+    if point.simulated and point.fixed_batch == "per_device" and point.speedup > 1:
+        facts += " (its batch is larger, on the same hardware)"
+    updating = f"{point.update_share:.0%} of a step goes on exchanging and applying gradients"
+    if reached >= GOOD_SHARE_OF_IDEAL and not point.simulated:
+        return f"scaling well. {facts}."
+    lost = 1 - reached
+    waits_most = point.input_wait_share >= point.update_share
+    if waits_most and point.input_wait_share >= (lost / 2 if reached < GOOD_SHARE_OF_IDEAL else MUCH_WAITING):
+        return f"bound by input. {facts}, and {waiting}. Make the input lighter before you add devices."
+    if reached >= GOOD_SHARE_OF_IDEAL:
+        return f"no loss to input or communication. {facts}. Only real devices can show scaling."
+    if point.update_share >= lost / 2:
+        return (
+            f"bound by communication. {facts}, and {updating}. A larger batch would make that share smaller."
+        )
+    return (
+        f"bound by the devices themselves. {facts}; only {waiting}, and {updating}. "
+        f"{'They compete for the same hardware' if point.simulated else 'Each does too little in a step'}."
+    )

@@ -1,0 +1,1 @@
+"""The workers of a run, on this machine and on other hosts."""

@@ -1,0 +1,53 @@
+"""The far end of shipping: what a worker on another host does with the files that it is sent."""
+
+import importlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from trainshed.store.code import fingerprint
+from trainshed.store.entries import Entry
+from trainshed.store.home import cache_folder
+from trainshed.store.locks import lock
+
+
+def scratch_folder(worker: int) -> Path:
+    """Lasts for one run."""
+    return cache_folder() / "received" / f"worker-{worker}.partial"
+
+
+def new_folder(name: str) -> Path:
+    folder = scratch_folder(os.getpid()) / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def append(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("ab") as opened:
+        opened.write(content)
+
+
+def find_entry(digest: str) -> str | None:
+    entry = _entry(digest)
+    return None if entry.read() is None else entry.name
+
+
+def keep_entry(digest: str, folder: Path) -> str:
+    entry = _entry(digest)
+    with lock(entry.name):
+        if entry.read() is None:  # Hosts may share a home.
+            entry.commit(folder, {})
+    return entry.name
+
+
+def adopt_code(folder: Path, modules: list[str]) -> dict[str, str]:
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    return fingerprint(modules)
+
+
+def _entry(digest: str) -> Entry:
+    return Entry("received", {"input files": digest})

@@ -1,0 +1,105 @@
+"""Makes one call on each worker of a job, and names the one that fails it."""
+
+import pickle
+import signal
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any, Protocol
+
+from trainshed.errors import InputError, RunError
+from trainshed.events import emit
+from trainshed.workers.messages import Call, Died, Heartbeat, Raised, Returned
+
+# When one worker dies the others soon fail too, and it is the dead one that should be named.
+SECONDS_FOR_THE_CAUSE = 1
+BROKEN = (EOFError, OSError, pickle.UnpicklingError)
+
+
+class Callee(Protocol):
+    name: str
+
+    @property
+    def connection(self) -> Connection: ...
+
+    @property
+    def where_to_look(self) -> str: ...
+
+    def exit_status(self) -> int | None:
+        """Asked once its connection has broken."""
+
+
+class LostWorker(RunError):
+    pass
+
+
+def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float | None = None) -> list[Any]:
+    """The first worker's events are emitted here. One that is silent for `timeout` seconds is lost."""
+    for worker, call in zip(workers, calls, strict=True):
+        try:
+            worker.connection.send(call)
+        except OSError:
+            raise _lost(worker, worker.exit_status()) from None
+    busy = {worker.connection: worker for worker in workers}
+    heard = dict.fromkeys(busy, time.monotonic())
+    values: dict[str, Any] = {}
+    failures: list[tuple[Callee, InputError | RunError]] = []
+    give_up = float("inf")
+    while busy and time.monotonic() < give_up:
+        ready = wait(list(busy), timeout=0.2)
+        now = time.monotonic()
+        for connection, worker in list(busy.items()):
+            if connection not in ready:
+                if timeout and now - heard[connection] > timeout:
+                    raise _silent(worker, timeout)
+                continue
+            message, heard[connection] = _receive(worker), now
+            if isinstance(message, Returned):
+                values[worker.name] = message.value
+                del busy[connection]
+            elif isinstance(message, Raised):
+                failures.append((worker, message.error))
+                give_up = min(give_up, now + SECONDS_FOR_THE_CAUSE)
+                del busy[connection]
+            elif worker is workers[0] and not isinstance(message, Heartbeat):
+                emit(message)
+    if failures:
+        raise _blame(failures, chief=workers[0])
+    return [values[worker.name] for worker in workers]
+
+
+def describe_death(status: int | None) -> str:
+    if status is None:
+        return "was lost: its connection broke."
+    if status == -signal.SIGKILL:
+        return "was killed, perhaps for lack of memory (a lower train.micro_batch_size needs less)."
+    return f"died with {signal.Signals(-status).name if status < 0 else f'exit status {status}'}."
+
+
+def _receive(worker: Callee) -> Any:
+    try:
+        message = worker.connection.recv()
+    except BROKEN:
+        raise _lost(worker, worker.exit_status()) from None
+    if isinstance(message, Died):
+        raise _lost(worker, message.status)
+    return message
+
+
+def _lost(worker: Callee, status: int | None) -> LostWorker:
+    return LostWorker(f"{worker.name} {describe_death(status)} {worker.where_to_look}")
+
+
+def _silent(worker: Callee, timeout: float) -> LostWorker:
+    return LostWorker(
+        f"{worker.name} has been silent for {timeout:g} s (strategy.timeout_seconds): "
+        f"it is frozen or cut off. {worker.where_to_look}"
+    )
+
+
+def _blame(failures: list[tuple[Callee, InputError | RunError]], chief: Callee) -> Exception:
+    worker, error = failures[0]
+    if any(other is chief and str(theirs) == str(error) for other, theirs in failures):
+        worker = chief  # The job's fault, and not one worker's.
+    text = str(error) if worker is chief else f"{worker.name}: {error}"
+    return InputError(text) if isinstance(error, InputError) else RunError(f"{text}\n{worker.where_to_look}")

@@ -1,0 +1,78 @@
+from typing import TYPE_CHECKING
+
+from trainshed.benchmarking.figures import of_all_workers, own_metrics
+from trainshed.benchmarking.points import Point, settle_workload
+from trainshed.benchmarking.settings import BenchmarkSettings
+from trainshed.engines.hardware import speed_digest
+from trainshed.engines.settings import ModelSettings, TrainSettings
+from trainshed.events import Metrics, Note, emit
+from trainshed.problems import Step
+from trainshed.records import Dataset, Devices, Timing
+from trainshed.store.digests import digest_of
+from trainshed.store.keys import Key
+from trainshed.store.locks import waiting_for
+from trainshed.tasks.definition import Job, cached_task
+
+if TYPE_CHECKING:
+    from trainshed.tracking.run import TrackedRun
+
+TIMER = "trainshed.engines.keras.timing"
+
+
+def _key(
+    dataset: Dataset,
+    most: Devices,
+    point: Point,
+    model: ModelSettings,
+    train: TrainSettings,
+    benchmark: BenchmarkSettings,
+    seed: int,
+) -> Key:
+    work = settle_workload(point, most, train, benchmark)
+    read = work.train.that_shape_the_model()
+    del read["epochs"], read["patience"]
+    # Two GPUs of one kind may sit on different links, so here their numbers count.
+    devices = work.devices.model_dump(exclude={"entry", "machines", "timeout_seconds", "batch_per_replica"})
+    hardware = [speed_digest(), *(machine.speed for machine in work.devices.machines[1:])]
+    return Key(
+        settings={
+            "seed": seed,
+            "model": {"_target_": model.target, **model.options},
+            "train": read,
+            "devices": devices,
+            "benchmark": {
+                name: getattr(work, name) for name in ("steps", "warmup_steps", "repeats", "held_out")
+            },
+        },
+        inputs={"the training data": dataset.fit_digest, "the hardware": digest_of(hardware)},
+        code=[TIMER, of_all_workers.__module__, Step(dataset.problem, "objective").module, model.module],
+        code_folders=model.folders,
+    )
+
+
+def _log(run: "TrackedRun", timing: Timing, point: Point, **_: object) -> None:
+    names = {"strategy", "devices", "kind", "simulated", "hardware", "batch_size", "steps"}
+    run.log_params(timing.model_dump(include=names) | {"fixed_batch": point.batch or "either"})
+
+
+@cached_task(_key, log=_log)
+def measure(
+    job: Job,
+    dataset: Dataset,
+    most: Devices,
+    point: Point,
+    model: ModelSettings,
+    train: TrainSettings,
+    benchmark: BenchmarkSettings,
+    seed: int,
+) -> Timing:
+    """Time training steps on one layout of devices, in processes that have trained nothing before."""
+    work = settle_workload(point, most, train, benchmark)
+    emit(Note(f"{work.steps:,} timed steps of {work.train.batch_size:,} examples"))
+    with waiting_for("benchmark", "waiting for another benchmark, which would spoil this one's times"):
+        crew = job.workers.on(work.devices)
+        timings = crew.call_each(f"{TIMER}:time_steps", dataset=dataset, model=model, seed=seed, **vars(work))
+        crew.close()  # A process's peak memory never comes down again.
+    timing = of_all_workers(timings)
+    emit(Metrics(own_metrics(timing)))
+    return timing

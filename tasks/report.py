@@ -1,0 +1,46 @@
+from typing import TYPE_CHECKING
+
+from trainshed.artifacts import write_table
+from trainshed.benchmarking.figures import Comparison, compare
+from trainshed.benchmarking.points import Point
+from trainshed.benchmarking.tables import as_markdown
+from trainshed.benchmarking.verdict import verdict_on
+from trainshed.events import Metrics
+from trainshed.records import REPORT, Timing
+from trainshed.store.digests import digest_of
+from trainshed.store.keys import Key
+from trainshed.tasks.definition import Job, cached_task
+
+if TYPE_CHECKING:
+    from trainshed.tracking.run import TrackedRun
+
+PLOT = "trainshed.benchmarking.plot"
+
+
+def _key(points: list[Point], timings: list[Timing]) -> Key:
+    figures = [[point.name for point in points], [timing.model_dump() for timing in timings]]
+    return Key(inputs={"the timings": digest_of(figures)}, code=[PLOT, verdict_on.__module__])
+
+
+def _log(run: "TrackedRun", comparison: Comparison, **_: object) -> None:
+    from prefect.artifacts import create_markdown_artifact
+
+    create_markdown_artifact(as_markdown(comparison.points, comparison.verdict), key="benchmark")
+    run.describe(" ".join(comparison.verdict.splitlines()), heading="Verdict")
+    for point in comparison.points:
+        against_one = Metrics({"speedup": point.speedup, "efficiency": point.efficiency})
+        run.children[point.name].log_metrics([against_one])
+
+
+@cached_task(_key, log=_log)
+def report(job: Job, points: list[Point], timings: list[Timing]) -> Comparison:
+    """Compare each point with one device, draw the plot, and say what holds more devices back."""
+    figures = compare(points, timings)
+    verdict = verdict_on(figures)
+    folder = job.out / REPORT
+    write_table(
+        folder, "points", [point.model_dump(exclude={"cached", "mlflow_run_id"}) for point in figures]
+    )
+    (folder / "report.md").write_text(as_markdown(figures, verdict), "utf-8")
+    job.workers.unset().call(f"{PLOT}:plot_scaling", points=figures, path=folder / "scaling.png")
+    return Comparison(points=figures, verdict=verdict)
