@@ -15,7 +15,7 @@ from trainshed.events import Progress, listening
 from trainshed.images.models.towers import towers
 from trainshed.images.objective import Classifier
 
-BRIGHT = 1.6
+BRIGHT = 1.5  # One training picture's first pixel is brighter.
 
 
 def plain(input_shape, num_classes, last_activation=None):
@@ -70,8 +70,9 @@ def cramped(input_shape, num_classes):
             raise MemoryError  # TensorFlow turns this into its ResourceExhaustedError.
 
     class Hungry(layers.Layer):
-        def call(self, features):
-            tf.numpy_function(allocate, [tf.shape(features)[0]], [])
+        def call(self, features, training=False):
+            if training:
+                tf.numpy_function(allocate, [tf.shape(features)[0]], [])
             return features
 
     return keras.Sequential([Hungry(), plain(input_shape, num_classes)])

@@ -51,7 +51,7 @@ def test_a_hosts_death_is_named_and_the_resumed_run_gives_one_devices_model(proj
         return json.loads(project.artifact(summary["mlflow_run_id"], name))
 
     assert [row[:2] for row in table("context/placement.table.json")["data"]][1] == [1, host.address]
-    assert sum(row[-1] for row in table("evaluate/per_class.table.json")["data"]) == 12
+    assert sum(row[1] for row in table("evaluate/per_class.table.json")["data"]) == 12
 
     host.kill()
     assert ran(project.run(*job)) == []

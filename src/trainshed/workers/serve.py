@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import os
+import re
 import sys
 import textwrap
 import threading
@@ -65,8 +66,8 @@ def _answer(call: Call) -> Returned | Raised:
 
 
 def _gist(error: Exception) -> str:
-    """TensorFlow puts a stack trace and a list of graph nodes around its message."""
-    lines = (line.strip() for line in str(error).splitlines())
+    """TensorFlow puts a stack trace and a list of graph nodes around its message, and Keras makes it bold."""
+    lines = (line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines())
     return textwrap.shorten(" ".join(line for line in lines if not line.startswith(('File "', "[["))), 800)
 
 
