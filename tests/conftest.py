@@ -4,11 +4,12 @@ import os
 import shutil
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import pytest
 
+from forking import forked_workers
 from support import Project, free_port, start
 from trainshed.deployments.environment import settle_environment
 from trainshed.deployments.servers import bind, prefect_server
@@ -41,6 +42,13 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _quick_workers(request):
+    """Not for the tests of the workers themselves, which load no framework."""
+    with nullcontext() if request.path.name in ("test_crew.py", "test_worker.py") else forked_workers():
+        yield
+
+
 @pytest.fixture(scope="session")
 def prefect_url():
     """The one Prefect server of the suite."""
@@ -51,7 +59,7 @@ def prefect_url():
 @pytest.fixture(scope="session")
 def _trained_once(tmp_path_factory, prefect_url):
     root = tmp_path_factory.mktemp("trained")
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, forked_workers():
         patch.setenv("TRAINSHED_HOME", str(root / "home"))
         project = Project(root, prefect_url)
         project.create()

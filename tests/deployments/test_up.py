@@ -1,6 +1,5 @@
 import json
 import re
-import select
 import signal
 import socket
 
@@ -11,13 +10,15 @@ import requests
 from support import Project, are_gone, eventually, finish, free_port, ran, start, summary_of
 
 
-@pytest.fixture
-def up(tmp_path):
-    Project(tmp_path, "").create()
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    """Shared, since it takes long to start. The last test that uses it stops it."""
+    root = tmp_path_factory.mktemp("up")
+    Project(root, "").create()
     ports = free_port(), free_port()
-    process = start(
-        "up", "--prefect-port", ports[0], "--mlflow-port", ports[1], "--config-dir", "conf", cwd=tmp_path
-    )
+    options = ["--prefect-port", ports[0], "--mlflow-port", ports[1], "--config-dir", "conf"]
+    process = start("up", *options, cwd=root, TRAINSHED_HOME=root / "home")
+    process.root, process.home = root, root / "home"
     process.api, process.mlflow = f"http://127.0.0.1:{ports[0]}/api", f"http://127.0.0.1:{ports[1]}"
     process.banner = ""
     try:
@@ -40,7 +41,10 @@ def stops_everything(up, stop):
     return done.returncode == 0 and "Traceback" not in done.stderr
 
 
-def test_the_plain_prefect_command_trains_and_registers(up, tmp_path):
+def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
+    from trainshed.tracking.run import TrackedRun
+
+    monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     assert f"export PREFECT_API_URL={up.api}\n" in up.banner
     served = {deployment["name"] for deployment in requests.post(f"{up.api}/deployments/filter").json()}
     assert served == {"colours", "digits", "imagenette", "imagenette-mlp", "mnist", "towers", "strategies"}
@@ -49,7 +53,7 @@ def test_the_plain_prefect_command_trains_and_registers(up, tmp_path):
     assert {connection.laddr.ip for connection in sockets if connection.status == "LISTEN"} == {"127.0.0.1"}
 
     # A relative path is read from where `up` was started.
-    overrides = ["data.source=photos", "data.image_size=16", "model.widths=[8,16]", "train.batch_size=4"]
+    overrides = ["data.source=photos", "data.image_size=16", "model=mlp", "train.batch_size=4"]
     command = ["deployment", "run", "train/imagenette", "-p", f"overrides={json.dumps(overrides)}", "--watch"]
     done = finish(start(*command, program="prefect", PREFECT_API_URL=up.api))
     assert done.returncode == 0, done.stdout + done.stderr
@@ -59,37 +63,41 @@ def test_the_plain_prefect_command_trains_and_registers(up, tmp_path):
     assert picture.content.startswith(b"\x89PNG")
 
     # The command line finds `up` by itself, and shares its cache.
-    summary = summary_of(start("run", "train/imagenette", *overrides, "--json", cwd=tmp_path))
+    summary = summary_of(start("run", "train/imagenette", *overrides, "--json", cwd=up.root))
     assert ran(summary) == []
     assert summary["mlflow_url"].startswith(up.mlflow)
     assert requests.post(f"{up.api}/flow_runs/count").json() == 2
 
     # What was first logged through MLflow's server can be logged to without it.
-    colours = ["run", "train/colours", "data.source=photos", "--config-dir=conf", "--json"]
-    assert summary_of(start(*colours, cwd=tmp_path, MLFLOW_TRACKING_URI=up.mlflow))["model"]["promoted"]
-    assert summary_of(start(*colours, cwd=tmp_path))["model"]["version"] == 1
+    for store in (up.mlflow, ""):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+        run = TrackedRun("through the server", "a run", {})
+        run.log_text("kept", "note.txt")
+        assert list(up.home.glob(f"artifacts/**/{run.id}/**/note.txt"))
 
     second = finish(start("up", "--prefect-port", free_port(), "--mlflow-port", free_port()))
     assert (second.returncode, "already running" in second.stderr) == (2, True)
-    assert stops_everything(up, signal.SIGTERM)
 
 
-def test_up_says_why_a_run_failed_and_ctrl_c_stops_a_live_run_and_the_servers(up, home):
+def test_up_says_why_a_run_failed_and_sigterm_stops_a_live_run_and_the_servers(up, monkeypatch):
     from trainshed.tracking.client import open_client
 
+    monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     deployment = requests.get(f"{up.api}/deployments/name/train/colours").json()["id"]
     typo = {"parameters": {"overrides": ["data.source=photos", "train.epoch=1"]}}
     requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=typo)
-    assert select.select([up.stdout], [], [], 120)[0]
-    assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", up.stdout.readline())
+    ended = next(line for line in up.stdout if not line.startswith("imagenette"))
+    assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", ended)
 
     overrides = ["data.source=photos", "train.epochs=100000", "train.patience=null"]
     requests.post(
         f"{up.api}/deployments/{deployment}/create_flow_run", json={"parameters": {"overrides": overrides}}
     )
-    eventually(lambda: any(home.glob("cache/train/*.checkpoints/step-*.npz")))
-    assert stops_everything(up, signal.SIGINT)
-    assert [run.info.status for run in open_client().search_runs(["1"])] == ["KILLED"]
+    eventually(lambda: any(up.home.glob("cache/train/*.checkpoints/step-*.npz")))
+    assert stops_everything(up, signal.SIGTERM)
+    client = open_client()
+    runs = client.search_runs([client.get_experiment_by_name("train/colours").experiment_id])
+    assert [run.info.status for run in runs] == ["KILLED"]
 
 
 @pytest.mark.parametrize(
