@@ -42,8 +42,8 @@ def test_on_four_gpus_the_towers_have_the_classic_sizes(workloads):
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_with_no_gpus_to_compare_four_are_simulated_at_small_sizes(workloads, gpus):
     found = workloads("towers", gpus=gpus)
-    assert sizes(found) == [(1, 48), (2, 48), (2, 96), (3, 48), (3, 144), (4, 48), (4, 192)]
-    assert [(work.steps, work.devices.simulated) for work in found] == [(12, False)] + [(12, True)] * 6
+    assert sizes(found) == [(1, 36), (2, 36), (2, 72), (3, 36), (3, 108), (4, 36), (4, 144)]
+    assert [(work.steps, work.devices.simulated) for work in found] == [(8, False)] + [(8, True)] * 6
 
 
 def test_typed_sizes_win_on_a_cpu_too(workloads):

@@ -71,10 +71,11 @@ def test_the_verdict_follows_from_the_figures(four, verdict):
     assert ("not GPU scaling" in as_markdown(points, said)) == four.get("simulated", False)
 
 
-def test_the_verdict_is_about_the_quickest_strategy_on_real_devices():
+def test_the_verdict_takes_each_strategy_on_the_most_real_devices_the_quickest_first():
     slow, quick = timing(2, 110, strategy="central_storage"), timing(2, 190)
-    said = verdict_on(figures(timing(4, 80, simulated=True), slow, quick, timing()))
-    assert "scaling well. mirrored on 2 GPUs is 1.90 times as fast as one device (95% efficiency)" in said
+    first, second = verdict_on(figures(timing(4, 80, simulated=True), slow, quick, timing())).splitlines()
+    assert "scaling well. mirrored on 2 GPUs is 1.90 times as fast as one device (95% efficiency)" in first
+    assert "central_storage on 2 GPUs is 1.10 times" in second
 
 
 def test_one_device_alone_gives_no_verdict_on_scaling():

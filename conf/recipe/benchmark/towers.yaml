@@ -9,4 +9,4 @@ train: {batch_size: 4096, optimizer: adam, lr: 1e-3, schedule: constant}
 benchmark:
   steps: 160
   warmup_steps: 1
-  small: {batch_size: 48, steps: 12, held_out: 240}
+  small: {batch_size: 36, steps: 8, held_out: 360}

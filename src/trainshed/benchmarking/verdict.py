@@ -10,15 +10,18 @@ MUCH_WAITING = 0.25
 
 
 def verdict_on(points: Sequence[Figures]) -> str:
-    """A line for each kind of batch, about the quickest strategy on the most devices."""
+    """A line for each kind of batch and each strategy on the most devices, the quickest first."""
     lines = []
     for kind, series in by_kind_of_batch(points).items():
-        # Real devices say more than a larger number of simulated ones.
-        judged = max(
-            series, key=lambda each: (each.devices > 1, not each.simulated, each.devices, each.speedup)
-        )
-        lines.append(f"With a {BATCH_NAMES[kind]}: {_judge(judged)}")
+        most = max(map(_reach, series))
+        judged = sorted((each for each in series if _reach(each) == most), key=lambda each: -each.speedup)
+        lines += [f"With a {BATCH_NAMES[kind]}: {_judge(each)}" for each in judged]
     return "\n".join(lines)
+
+
+def _reach(point: Figures) -> tuple[bool, bool, int]:
+    """Real devices say more than a larger number of simulated ones."""
+    return point.devices > 1, not point.simulated, point.devices
 
 
 def _judge(point: Figures) -> str:
