@@ -22,7 +22,9 @@ def forked_workers():
     def popen(command, **options):
         return (Fork if "trainshed.workers.serve" in command else subprocess.Popen)(command, **options)
 
-    return mock.patch("trainshed.workers.child.subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": popen}))
+    return mock.patch(
+        "trainshed.workers.child.subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": popen})
+    )
 
 
 class Fork:

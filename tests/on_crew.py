@@ -5,7 +5,7 @@ import time
 
 from trainshed.errors import RunError
 from trainshed.events import Note, emit
-from trainshed.workers.place import place
+from trainshed.workers.place import place, watch_peers
 
 
 def introduce():
@@ -27,6 +27,15 @@ def wait_for_ever(rank=None, signal=None):
             raise ValueError("out of luck")
         os.kill(os.getpid(), signal)
     emit(Note("waiting"))
+    time.sleep(3600)
+
+
+def lose_touch(rank):
+    """The worker lives on and the run hears it, but its peers do not reach it."""
+    place.timeout = 1
+    if place.rank == rank:
+        place.listener.close()
+    watch_peers()
     time.sleep(3600)
 
 

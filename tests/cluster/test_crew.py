@@ -66,6 +66,13 @@ def test_a_frozen_worker_is_named_and_a_slow_one_is_waited_for(crew):
         workers.call("on_crew:wait_for_ever", rank=1, signal=signal.SIGSTOP)
 
 
+def test_a_cut_between_two_workers_that_the_run_still_hears_is_named(crew):
+    with pytest.raises(
+        RunError, match=r"^Worker 2: worker 1 at 127.0.0.1:\d+ has been out of its reach for 1 s"
+    ):
+        crew(size=3).call("on_crew:lose_touch", rank=1)
+
+
 def test_every_host_that_never_arrives_is_named(crew, host):
     absent = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     with pytest.raises(RunError) as raised:

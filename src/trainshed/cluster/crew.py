@@ -15,7 +15,6 @@ from trainshed.workers.messages import Call
 from trainshed.workers.worker import Worker
 
 PLACE = "trainshed.workers.place"
-SECONDS_TO_REACH = 10
 
 
 class Crew:
@@ -62,7 +61,7 @@ class Crew:
             self.workers += remote
             bound += hold_ports(remote, [worker.own_address for worker in remote])
         addresses = self.hosts or bound
-        shared = {"addresses": addresses, "seconds": min(timeout, SECONDS_TO_REACH)}
+        shared = {"addresses": addresses, "timeout": timeout}
         calls = [Call(f"{PLACE}:take_place", {"rank": rank, **shared}, []) for rank in range(len(addresses))]
         for worker, unreached in zip(self.workers, call_each(self.workers, calls, self.timeout), strict=True):
             for rank in unreached:

@@ -1,10 +1,15 @@
 """This worker's place among the workers of one job. A worker that is given none is a chief, alone."""
 
+import itertools
 import socket
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from trainshed.workers.network import bound_address, listen, split_address
+
+SECONDS_TO_REACH = 10
 
 
 @dataclass
@@ -12,6 +17,8 @@ class Place:
     rank: int = 0
     addresses: list[str] = field(default_factory=list)  # Of all the workers, by rank.
     listener: socket.socket | None = None  # Holds the port until the framework takes it.
+    timeout: float = 0
+    trouble: str = ""  # Set from another thread, since the main one may be waiting for ever.
 
     @property
     def is_chief(self) -> bool:
@@ -28,16 +35,41 @@ def hold_port(address: str) -> str:
     return bound_address(place.listener)
 
 
-def take_place(rank: int, addresses: list[str], seconds: float) -> list[int]:
+def take_place(rank: int, addresses: list[str], timeout: float) -> list[int]:
     """Returns the ranks that are out of reach from here. The framework would wait for them for ever."""
+    place.rank, place.addresses, place.timeout = rank, addresses, timeout
+    return _out_of_reach(list(range(len(addresses))))
 
-    def answers(address: str) -> bool:
+
+def watch_peers() -> None:
+    """The run hears each worker itself, but not a cut between two of the other hosts."""
+    if peers := list(range(1, place.rank)):
+        threading.Thread(target=_watch, args=(peers,), daemon=True).start()
+
+
+def _watch(peers: list[int]) -> None:
+    reached = dict.fromkeys(peers, time.monotonic())
+    while not place.trouble:
+        time.sleep(min(place.timeout, SECONDS_TO_REACH) / 2)
+        unreached = _out_of_reach(peers)
+        for rank in peers:
+            if rank not in unreached:
+                reached[rank] = time.monotonic()
+            elif time.monotonic() - reached[rank] > place.timeout:
+                place.trouble = (
+                    f"worker {rank} at {place.addresses[rank]} has been out of its reach for "
+                    f"{place.timeout:g} s (strategy.timeout_seconds)."
+                )
+
+
+def _out_of_reach(ranks: list[int]) -> list[int]:
+    def is_unreachable(rank: int) -> bool:
         try:
-            socket.create_connection(split_address(address), seconds).close()
+            address = split_address(place.addresses[rank])
+            socket.create_connection(address, min(place.timeout, SECONDS_TO_REACH)).close()
         except OSError:
-            return False
-        return True
+            return True
+        return False
 
-    place.rank, place.addresses = rank, addresses
-    with ThreadPoolExecutor(len(addresses)) as callers:
-        return [other for other, answered in enumerate(callers.map(answers, addresses)) if not answered]
+    with ThreadPoolExecutor(len(ranks)) as callers:
+        return list(itertools.compress(ranks, callers.map(is_unreachable, ranks)))

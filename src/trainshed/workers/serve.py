@@ -15,6 +15,7 @@ from pkgutil import resolve_name
 from trainshed.errors import InputError, RunError
 from trainshed.events import Event, Progress, listening
 from trainshed.workers.messages import Call, Heartbeat, Raised, Returned
+from trainshed.workers.place import place
 
 SECONDS_BETWEEN_HEARTBEATS = 0.5
 
@@ -36,7 +37,7 @@ def serve(parent: Connection) -> None:
 
     def beat() -> None:
         while busy.wait():
-            send(Heartbeat())
+            send(Raised(RunError(place.trouble)) if place.trouble else Heartbeat())
             time.sleep(SECONDS_BETWEEN_HEARTBEATS)
 
     threading.Thread(target=beat, daemon=True).start()

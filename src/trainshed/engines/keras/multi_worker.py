@@ -11,7 +11,7 @@ import psutil
 import tensorflow as tf
 
 from trainshed.workers.network import split_address
-from trainshed.workers.place import place
+from trainshed.workers.place import place, watch_peers
 
 Implementation = tf.distribute.experimental.CommunicationImplementation
 
@@ -36,7 +36,9 @@ def join_workers(all_reduce: str, gpus: int) -> tf.distribute.Strategy:
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=Implementation[all_reduce.upper()]
     )
-    return tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
+    watch_peers()
+    return strategy
 
 
 def _confine_to_loopback(port: int) -> None:
