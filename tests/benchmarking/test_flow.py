@@ -6,7 +6,7 @@ import os
 import pytest
 
 import trainshed
-from support import ran
+from support import PROJECT_FILES, ran
 from trainshed.cli.main import main
 
 TOWERS = [
@@ -92,7 +92,12 @@ def test_strategies_gives_a_users_recipe_the_same_scores_on_workers(project):
         "benchmark.recipe=colours",
         "strategy.devices=2",
         "benchmark.strategies=[one_device,multi_worker]",
+        "train.optimizer=sgd",
     ]
+    with_batch_norm = PROJECT_FILES["own_model.py"].replace(
+        "Doubled()]", "keras.layers.BatchNormalization()]"
+    )
+    (project.root / "own_model.py").write_text(with_batch_norm)
     summary = benchmark(project, "strategies", *overrides)
     one, workers = summary["points"]
     assert (one["strategy"], workers["strategy"], workers["devices"]) == ("one_device", "multi_worker", 2)

@@ -6,7 +6,7 @@ from support import PROJECT_FILES, write_files
 from trainshed import InputError
 from trainshed.benchmarking import points as points_module
 from trainshed.benchmarking.points import list_points, settle_workload
-from trainshed.config.schema import load_config
+from trainshed.config.loading import load_config
 from trainshed.engines.planning import plan_devices
 from trainshed.records import Gpu, Machine
 

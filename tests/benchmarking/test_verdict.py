@@ -66,7 +66,7 @@ def test_the_classic_four_gpu_run_comes_to_a_third_of_the_ideal():
 def test_the_verdict_follows_from_the_figures(four, verdict):
     points = figures(timing(4, **four), timing())
     said = verdict_on(points)
-    assert said.startswith(f"With a fixed global batch: {verdict}. ")
+    assert said.startswith(f"mirrored, fixed global batch: {verdict}. ")
     assert ("simulated" in said) == ("efficiency" not in said) == four.get("simulated", False)
     assert ("not GPU scaling" in as_markdown(points, said)) == four.get("simulated", False)
 
@@ -74,8 +74,14 @@ def test_the_verdict_follows_from_the_figures(four, verdict):
 def test_the_verdict_takes_each_strategy_on_the_most_real_devices_the_quickest_first():
     slow, quick = timing(2, 110, strategy="central_storage"), timing(2, 190)
     first, second = verdict_on(figures(timing(4, 80, simulated=True), slow, quick, timing())).splitlines()
-    assert "scaling well. mirrored on 2 GPUs is 1.90 times as fast as one device (95% efficiency)" in first
-    assert "central_storage on 2 GPUs is 1.10 times" in second
+    assert "scaling well. On 2 GPUs it is 1.90 times as fast as one device (95% efficiency)" in first
+    assert second.startswith("central_storage, fixed global batch: ")
+
+
+def test_the_optimizers_own_time_is_not_called_communication():
+    said = verdict_on(figures(timing(4, 130, update_share=0.7), timing(update_share=0.5)))
+    assert "bound by the devices themselves" in said
+    assert "5% of a step goes on keeping the devices in step" in said
 
 
 def test_one_device_alone_gives_no_verdict_on_scaling():

@@ -4,7 +4,7 @@ import pytest
 
 from support import cautions, prepared, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
-from trainshed.config.schema import load_config
+from trainshed.config.loading import load_config
 from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics
 
@@ -120,6 +120,14 @@ def test_accumulation_gives_the_whole_batchs_update(on_one, micro_batch_size):
     whole, accumulated = on_one("penalised"), on_one("penalised", micro_batch_size=micro_batch_size)
     assert largest_difference(whole, accumulated) < 1e-5
     assert accumulated["curves"]["val_loss"] == pytest.approx(whole["curves"]["val_loss"], abs=1e-5)
+
+
+def test_batch_norm_under_accumulation_gets_a_warning(on_one, heard):
+    on_one("plain", micro_batch_size=1, epochs=0)
+    on_one("normalised", micro_batch_size=8, epochs=0)
+    assert cautions(heard) == ""
+    on_one("normalised", micro_batch_size=1, epochs=0)
+    assert "sees at most 1 of a batch's 8 examples at once, which may keep the model from" in cautions(heard)
 
 
 def test_a_batch_that_does_not_fit_names_the_setting_that_makes_it_fit(on_one):

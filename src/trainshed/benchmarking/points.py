@@ -85,11 +85,9 @@ def global_batch(size: int, replicas: int, batch: Batch | None) -> int:
 def _counts(strategy: StrategySettings, benchmark: BenchmarkSettings, every_count: bool) -> list[int]:
     """Those above one."""
     if benchmark.devices:
-        listed = strategy.hosts or (strategy.devices if isinstance(strategy.devices, list) else None)
-        if listed and max(benchmark.devices) > len(listed):
-            raise InputError(
-                f"benchmark.devices goes up to {max(benchmark.devices)}, past {', '.join(listed)}."
-            )
+        if (given := strategy.hosts or strategy.devices) and max(benchmark.devices) > (strategy.count or 1):
+            limit = ", ".join(given) if isinstance(given, list) else f"strategy.devices={given}"
+            raise InputError(f"benchmark.devices goes up to {max(benchmark.devices)}, past {limit}.")
         return sorted(set(benchmark.devices) - {1})
     if strategy.hosts or strategy.devices:
         most = strategy.count or 1

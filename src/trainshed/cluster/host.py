@@ -23,9 +23,7 @@ def lend_host(address: str) -> Generator[str, None, None]:
     cluster_key()
     while True:
         # Closed during a run, when the framework has the port: a firewall needs only one opening.
-        with listen(
-            address, if_foreign="Give this host's own address, as strategy.hosts lists it."
-        ) as listener:
+        with listen(address, hint="Give this host's own address, as strategy.hosts lists it.") as listener:
             yield f"Waiting for a run on {bound_address(listener)}{_reach(listener)}. Ctrl-C stops."
             link = None
             while link is None:

@@ -31,16 +31,16 @@ def spell_address(text: str) -> str:
     return join_address(host, port)
 
 
-def listen(address: str, if_foreign: str) -> socket.socket:
+def listen(address: str, hint: str) -> socket.socket:
     host, port = split_address(address)
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise InputError(f"{address} is in use. Choose another port.") from None
+            raise InputError(f"{address} is in use: choose another port. {hint}") from None
         if error.errno == errno.EACCES:
             raise InputError(f"{address} needs root. Choose a port above 1023.") from None
-        raise InputError(f"{address} is not an address of this machine. {if_foreign}") from None
+        raise InputError(f"{address} is not an address of this machine. {hint}") from None
 
 
 def bound_address(listener: socket.socket) -> str:

@@ -30,7 +30,7 @@ place = Place()
 
 def hold_port(address: str) -> str:
     place.listener = listen(
-        address, if_foreign="The first of strategy.hosts is the one that runs the recipe."
+        address, hint="The first of strategy.hosts runs the recipe, and needs no `trainshed worker`."
     )
     return bound_address(place.listener)
 

@@ -11,10 +11,13 @@ from trainshed.engines.keras.devices import activate
 from trainshed.engines.keras.feeding import Feeder
 from trainshed.engines.keras.objective import Objective
 from trainshed.engines.keras.optimizers import build_optimizer
-from trainshed.engines.keras.steps import Steps
+from trainshed.engines.keras.steps import Steps, learning_batch_norms
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError, RunError
+from trainshed.events import Caution, emit
 from trainshed.records import Devices
+
+FEW_ROWS = 8
 
 
 class Learner:
@@ -28,6 +31,8 @@ class Learner:
             if not self.model.trainable_variables:
                 raise InputError("The model has no trainable weights.")
             self.optimizer = build_optimizer(settings, self.model, total_steps, devices.precision)
+        if learning_batch_norms(self.model):
+            _caution_about_passes(settings, devices.replicas)
         self.steps = Steps(self.strategy, objective, self.model, self.optimizer)
         self.feed = Feeder(self.strategy, settings.micro_batch_size).feed
 
@@ -50,6 +55,20 @@ def explaining_memory(devices: Devices, settings: TrainSettings) -> Iterator[Non
             f"A device ran out of memory on {rows:,} examples at once. "
             f"Set train.micro_batch_size={max(rows // 2, 1)} to make the same update in more passes{more}."
         ) from error
+
+
+def _caution_about_passes(settings: TrainSettings, replicas: int) -> None:
+    rows = (settings.micro_batch_size or settings.batch_size) * replicas
+    if rows < settings.batch_size:
+        effect = (
+            "may keep the model from learning at all" if rows < FEW_ROWS else "changes the update a little"
+        )
+        emit(
+            Caution(
+                f"With train.micro_batch_size={settings.micro_batch_size}, batch normalisation sees at most "
+                f"{rows:,} of a batch's {settings.batch_size:,} examples at once, which {effect}."
+            )
+        )
 
 
 def _creator(devices: Devices) -> Callable[..., tf.Variable]:

@@ -34,8 +34,8 @@ class Steps:
         self.objective = objective
         self.model = model
         self.optimizer = optimizer
-        if strategy.num_replicas_in_sync > 1:
-            _synchronize_batch_norm(model)
+        for layer in learning_batch_norms(model) if strategy.num_replicas_in_sync > 1 else ():
+            layer.synchronized = True
         example = objective.train_batch(np.arange(1), epoch=0)
         self._share = tuple(tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in example)
         self._update = self._distribute(self._update_replica)
@@ -115,8 +115,8 @@ class Steps:
         return run
 
 
-def _synchronize_batch_norm(model: keras.Model) -> None:
+def learning_batch_norms(model: keras.Model) -> list[keras.layers.BatchNormalization]:
+    """A frozen one uses no statistics of the batch."""
     # The public `layers` stops at the first level, and users nest their blocks.
-    for layer in model._flatten_layers():
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.synchronized = True
+    layers = model._flatten_layers()
+    return [each for each in layers if isinstance(each, keras.layers.BatchNormalization) and each.trainable]

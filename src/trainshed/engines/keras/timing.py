@@ -5,7 +5,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -14,10 +14,14 @@ from trainshed.engines.hardware import describe_processor
 from trainshed.engines.keras.feeding import LoadedBatch, in_batches
 from trainshed.engines.keras.learner import Learner, explaining_memory
 from trainshed.engines.keras.objective import Objective
+from trainshed.engines.keras.steps import learning_batch_norms
 from trainshed.engines.settings import ModelSettings, TrainSettings
+from trainshed.engines.shares import share_out
 from trainshed.events import Progress, emit
 from trainshed.problems import Step
 from trainshed.records import Dataset, Devices, Timing
+
+UPDATE_LAPS = 7
 
 
 def time_steps(
@@ -49,7 +53,8 @@ def time_steps(
         laps = [watch.run(count) for count in counts]
         peak_memory = _peak_memory(learner, devices)
         scores, baseline = _score(learner, objective, held_out, train.batch_size)
-        update = _time_update(learner, repeats)
+        passes = share_out(np.arange(train.batch_size), devices.replicas, train.micro_batch_size)
+        update = _time_update(learner, len(passes))
     gpu = devices.gpus and devices.machines[0].gpus[devices.gpus[0]].name
     return Timing(
         strategy=devices.strategy,
@@ -106,18 +111,36 @@ def _score(
     return finite, objective.baseline(rows) if len(rows) else {}
 
 
-def _time_update(learner: Learner, repeats: int) -> float:
-    """A step without its forward and backward pass: sum gradients over the devices, and apply them."""
+def _time_update(learner: Learner, passes: int) -> float:
+    """All of a step that is not arithmetic on examples: what devices exchange, and the optimizer."""
     variables = learner.model.trainable_variables
+    norms = [layer for layer in learning_batch_norms(learner.model) if layer.synchronized and layer.built]
 
     def update(factor: tf.Tensor) -> None:
         learner.optimizer.apply([variable * factor for variable in variables], variables)
 
-    graph = tf.function(lambda factor: learner.strategy.run(update, args=(factor,)), autograph=False)
+    def share_statistics(factor: tf.Tensor) -> tf.Tensor:
+        """Each batch norm in turn, forward and backward, on next to no data."""
+        with tf.GradientTape() as tape:
+            tape.watch(factor)
+            value = factor
+            for layer in norms:
+                shape = [1] * layer.input_spec.ndim
+                shape[layer.axis] = layer.moving_mean.shape[0]
+                value = tf.reduce_sum(tf.cast(layer(tf.fill(shape, value), training=True), tf.float32))
+        return tape.gradient(value, factor)
+
+    return _time_on_replicas(learner, update) + (
+        passes * _time_on_replicas(learner, share_statistics) if norms else 0
+    )
+
+
+def _time_on_replicas(learner: Learner, work: Callable[[tf.Tensor], object]) -> float:
+    graph = tf.function(lambda factor: learner.strategy.run(work, args=(factor,)), autograph=False)
     # An argument, because TensorFlow would fold a constant's exchange away.
     factor = tf.constant(1e-3)
     laps = []
-    for _ in range(1 + repeats):
+    for _ in range(1 + UPDATE_LAPS):
         started = time.perf_counter()
         graph(factor)
         _finish(learner)
