@@ -9,6 +9,7 @@ from trainshed.engines.planning import plan_devices
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.strategies import StrategySettings
 from trainshed.images.settings import Train
+from trainshed.jets import settings as jets
 from trainshed.records import Machine
 
 AUGMENT = {"flip": True, "shift": 0.25}
@@ -47,6 +48,17 @@ class Trainer(AbstractContextManager):
             checkpoints=checkpoints or self.new_folder("checkpoints"),
             seed=seed,
             stop_after=stop_after,
+        )
+
+    def on_jets(self, dataset, **given):
+        options = {"phi_sizes": [6, 5], "f_sizes": [4], "latent_dropout": 0, "f_dropouts": 0}
+        return self.crew().call(
+            "on_jets:train",
+            dataset=dataset,
+            devices=self.devices(),
+            model=ModelSettings(target="trainshed.jets.pfn.pfn", options=options),
+            settings=jets.Train(**{"epochs": 2, "batch_size": 8, "optimizer": "sgd", "lr": 0.01, **given}),
+            checkpoints=self.new_folder("checkpoints"),
         )
 
 

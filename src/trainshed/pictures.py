@@ -20,4 +20,8 @@ def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
     with matplotlib.rc_context({"text.parse_math": False, "font.family": fonts}):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if axis.get_scale() == "log":  # Its own labels are formulas.
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
         figure.savefig(path, dpi=110)

@@ -2,7 +2,8 @@
 
 A problem is a package, named by `data.problem`, with these modules:
 
-    settings   the classes `Data` and `Train`
+    settings   the classes `Data` and `Train`, the `VALIDATION_METRICS` that a search can rank by,
+               and `TUNING`: environment variables that make its workers quicker
     prepare    prepare(files, data, out) -> Dataset                       in the flow's process
     objective  objective(dataset, model, train, seed) -> Objective        on each worker, for a benchmark
     fit        fit(dataset, devices, model, train, seed, ...) -> Model    on each worker; the chief's counts
@@ -41,8 +42,8 @@ class Packaging:
 
     code: Path  # A package whose `predictor` module is an MLflow pyfunc loader.
     data: Path
-    inputs: dict[str, str]  # Column name to MLflow type; `[]` after a type makes it an array.
+    inputs: dict[str, str] | None  # Column name to MLflow type; `[]` after a type makes it an array.
     outputs: dict[str, str]
-    example: dict[str, list[Any]]
+    example: Any  # Lists by column, or an array.
     libraries: list[str]  # By import name.
     metadata: dict[str, Any]

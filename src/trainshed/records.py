@@ -108,6 +108,11 @@ class Devices(Record):
         return f"{self.strategy} on {count}{'s' if self.replicas > 1 else ''}{hosts}, {self.precision}"
 
 
+class Scores(Record):
+    metrics: dict[str, float]
+    beats_baseline: bool
+
+
 class Model(Record):
     problem: str
     digest: str
@@ -115,11 +120,7 @@ class Model(Record):
     curves: dict[str, list[float]]
     kept_epoch: int
     resumed_from_step: int
-
-
-class Scores(Record):
-    metrics: dict[str, float]
-    beats_baseline: bool
+    validation: Scores | None  # Of the kept weights. None where there is no validation split.
 
 
 class Timing(Record):

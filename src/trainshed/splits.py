@@ -11,6 +11,11 @@ from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import digest_of
 
 FEW = 10
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
 
 
 class Splittable(Protocol):

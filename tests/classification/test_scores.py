@@ -6,9 +6,8 @@ from PIL import Image
 from scipy.special import log_softmax
 from sklearn import metrics as reference
 
-from support import cautions
 from trainshed.classification.metrics import Answers
-from trainshed.classification.report import score_answers
+from trainshed.classification.report import write_report
 from trainshed.records import Dataset, Model
 
 
@@ -18,7 +17,7 @@ def test_scores_agree_with_scikit_learn(seed):
     labels = generator.choice(4, 200, p=[0.5, 0.3, 0.15, 0.05])
     logs = log_softmax(generator.normal(size=(200, 4)) + np.eye(4)[labels], axis=1)
     answers, predicted = Answers(labels, logs), logs.argmax(axis=1)
-    assert answers.metrics() == pytest.approx(
+    assert answers.scores("test").metrics == pytest.approx(
         {
             "test_loss": reference.log_loss(labels, np.exp(logs)),
             "test_accuracy": reference.accuracy_score(labels, predicted),
@@ -42,15 +41,16 @@ def test_mistakes_come_most_confident_first():
 @pytest.mark.parametrize(
     "titles", [[r"$\oops{$", "=1+1", "写真"], [f"class {number}" for number in range(200)]]
 )
-def test_a_constant_answer_gets_a_warning_and_a_whole_report_whatever_the_classes(tmp_path, heard, titles):
+def test_a_constant_answer_is_no_better_than_the_baseline_and_gets_a_report_whatever_the_classes(
+    tmp_path, titles
+):
     logs = log_softmax(np.tile(np.eye(len(titles))[0], (3, 1)), axis=1)
     model = Model.model_construct(curves={"train_loss": [1.0], "train_accuracy": [0.5]}, kept_epoch=1)
-    scores = score_answers(
-        Answers(np.array([0, 0, 1]), logs), model, Dataset.model_construct(class_titles=titles), tmp_path
-    )
+    answers = Answers(np.array([0, 0, 1]), logs)
+    write_report(answers, model, Dataset.model_construct(class_titles=titles), tmp_path)
+    scores = answers.scores("test")
     assert not scores.beats_baseline
     assert scores.metrics["test_balanced_accuracy"] == 0.5
-    assert "does not beat the baseline" in cautions(heard)
     table = json.loads((tmp_path / "per_class.table.json").read_text())["data"]
     assert table[:3] == [
         [titles[0], 2, 0.6667, 1.0, 0.8],

@@ -10,7 +10,7 @@ import pytest
 import trainshed
 from support import cautions, write_files
 from trainshed import InputError
-from trainshed.config.schema import load_config
+from trainshed.config.loading import load_config
 from trainshed.engines.hardware import gpus_in_sight
 from trainshed.engines.planning import caution_about, plan_devices
 from trainshed.engines.shares import share_out

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from made_jets import make_jets, prepared_jets, write_jets
 from support import prepared, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
 from trainshed.engines.strategies import StrategySettings
@@ -91,6 +92,22 @@ def test_so_they_are_with_accumulation_penalties_and_sparse_gradients(on_one, sp
 def test_an_overflow_on_any_replica_makes_all_of_them_skip_the_update(on_one, spread):
     assert on_one("overflow")["curves"]["lr"][-1] > 0  # The schedule has not reached its end.
     assert_alike(on_one("overflow"), spread(**JOBS["overflow"]), within=1e-3)
+
+
+@pytest.fixture(scope="module")
+def jets(tmp_path_factory):
+    """Weighed jets, the last batch of one, and what one device makes of them."""
+    root, (padded, labels) = tmp_path_factory.mktemp("jets"), make_jets(40)
+    padded[3] = 0
+    source = write_jets(root / "jets.npz", X=padded, y=labels, w=1 + padded[:, 0, 0])
+    dataset = prepared_jets(source, root, train_limit=17, val_share=0.2)
+    with Trainer(None, tmp_path_factory) as train:
+        return dataset, train.on_jets(dataset, class_weights="balanced")
+
+
+def test_so_they_are_for_a_particle_flow_network(jets, spread):
+    dataset, on_one = jets
+    assert_alike(on_one, spread.on_jets(dataset, class_weights="balanced"))
 
 
 def test_a_job_with_dropout_resumes_exactly(spread, tmp_path):

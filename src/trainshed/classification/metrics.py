@@ -1,4 +1,4 @@
-"""A classifier's scores on the test split."""
+"""A classifier's scores on one split."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.records import Scores, Split
+
 
 @dataclass(frozen=True)
 class Answers:
     labels: NDArray[np.int64]
     log_probabilities: NDArray[np.float32]
+    weights: NDArray[np.float64] | None = None  # They count in the scores, and not in the tables of counts.
 
     @cached_property
     def predicted(self) -> NDArray[np.int64]:
@@ -25,16 +28,19 @@ class Answers:
         np.add.at(counts, (self.labels, self.predicted), 1)
         return counts
 
-    def metrics(self) -> dict[str, float]:
-        examples, right = self.confusion.sum(axis=1), self.confusion.diagonal()
+    def scores(self, split: Split) -> Scores:
+        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
+        examples = np.bincount(self.labels, weights)
+        right = np.bincount(self.labels, weights * (self.predicted == self.labels))
         of_truth = self.log_probabilities[np.arange(len(self.labels)), self.labels]
-        return {
-            "test_loss": float(-of_truth.mean(dtype=np.float64)),
-            "test_accuracy": float(right.sum() / examples.sum()),
-            "test_balanced_accuracy": float(np.mean(right[examples > 0] / examples[examples > 0])),
-            # The test split's own majority, so that no constant answer can beat it.
-            "baseline_accuracy": float(examples.max() / examples.sum()),
+        metrics = {
+            f"{split}_loss": float(-np.average(of_truth, weights=weights)),
+            f"{split}_accuracy": float(right.sum() / examples.sum()),
+            f"{split}_balanced_accuracy": float(np.mean(right[examples > 0] / examples[examples > 0])),
+            # The split's own majority, so that no constant answer can beat it.
+            f"{baseline_name(split)}_accuracy": float(examples.max() / examples.sum()),
         }
+        return Scores(metrics=metrics, beats_baseline=bool(right.sum() > examples.max()))
 
     def per_class(self, names: list[str]) -> list[dict[str, Any]]:
         examples, chosen = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
@@ -55,6 +61,10 @@ class Answers:
         wrong = np.flatnonzero(self.predicted != self.labels)
         worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:most]
         return [(int(row), float(np.exp(confidence[row]))) for row in worst]
+
+
+def baseline_name(split: Split) -> str:
+    return "baseline" if split == "test" else f"{split}_baseline"
 
 
 def _ratio(part: int, whole: int) -> float | None:

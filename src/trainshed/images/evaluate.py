@@ -3,16 +3,15 @@
 import math
 from pathlib import Path
 
-import numpy as np
-
 from trainshed.artifacts import write_table
 from trainshed.classification.metrics import Answers
 from trainshed.classification.plots import shorten
-from trainshed.classification.report import score_answers
+from trainshed.classification.report import write_report
 from trainshed.engines.keras.devices import activate
-from trainshed.events import Progress, emit
+from trainshed.events import Caution, Metrics, emit
 from trainshed.images.arrays import Prepared, open_split
-from trainshed.images.standalone.predictor import BATCH_SIZE, Predictor
+from trainshed.images.scores import answer_all
+from trainshed.images.standalone.predictor import Predictor
 from trainshed.pictures import picture
 from trainshed.records import REPORT, SERVED, Dataset, Devices, Model, Scores
 
@@ -22,16 +21,21 @@ MISTAKES_SHOWN = 3 * COLUMNS
 
 def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path) -> Scores:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
-    predictor = Predictor(model.folder / SERVED)
     test = open_split(dataset, "test")
-    total = len(test.labels)
-    batches = []
-    for start in range(0, total, BATCH_SIZE):
-        batches.append(predictor.log_probabilities(test.pixels[start : start + BATCH_SIZE]))
-        emit(Progress("scoring", min(start + BATCH_SIZE, total), total))
-    answers = Answers(test.labels, np.concatenate(batches))
+    answers = answer_all(test, Predictor(model.folder / SERVED).log_probabilities)
     _show_mistakes(answers, test, dataset.class_titles, out / REPORT)
-    return score_answers(answers, model, dataset, out / REPORT)
+    write_report(answers, model, dataset, out / REPORT)
+    scores = answers.scores("test")
+    emit(Metrics(scores.metrics))
+    if not scores.beats_baseline:
+        accuracy, baseline = scores.metrics["test_accuracy"], scores.metrics["baseline_accuracy"]
+        emit(
+            Caution(
+                f"The model does not beat the baseline: it gets {accuracy:.1%} of the test examples right, "
+                f"and always answering the commonest class gets {baseline:.1%}."
+            )
+        )
+    return scores
 
 
 def _show_mistakes(answers: Answers, test: Prepared, titles: list[str], report: Path) -> None:

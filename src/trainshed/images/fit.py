@@ -2,17 +2,14 @@
 
 from pathlib import Path
 
-from trainshed.engines.keras.graph import export_graph
+from trainshed.engines.keras.classifying import export_classifier
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
 from trainshed.images.arrays import reader_settings
 from trainshed.images.objective import Classifier
+from trainshed.images.scores import answer_all
 from trainshed.images.settings import Train
-from trainshed.records import SERVED, Dataset, Devices, Model
-from trainshed.store.atomic import write_json
-from trainshed.store.digests import digest_of
-
-FORMAT = 1
+from trainshed.records import Dataset, Devices, Model
 
 
 def fit(
@@ -28,22 +25,13 @@ def fit(
     trained = train_model(classifier, devices, train, seed, checkpoints)
     if trained is None:
         return None
-
-    served = out / SERVED
-    graph_digest = export_graph(
-        trained.model,
+    return export_classifier(
+        trained,
         lambda pixels: classifier.log_probabilities(trained.model, pixels, training=False),
-        classifier.probe,
-        served / "graph",
-    )
-    description = {"format": FORMAT, "classes": dataset.classes, "reader": reader_settings(dataset)}
-    write_json(served / "model.json", description)
-    write_json(served / "examples.json", {"train": classifier.train.digests, "val": classifier.val.digests})
-    return Model(
-        problem=dataset.problem,
-        digest=digest_of([graph_digest, description]),
-        weights=trained.model.count_params(),
-        curves=trained.curves,
-        kept_epoch=trained.kept_epoch,
-        resumed_from_step=trained.resumed_from_step,
+        (classifier.probe,),
+        dataset,
+        {"reader": reader_settings(dataset)},
+        examples={"train": classifier.train.digests, "val": classifier.val.digests},
+        validate=lambda graph: answer_all(classifier.val, graph).scores("val"),
+        out=out,
     )

@@ -17,13 +17,9 @@ from trainshed.formats.idx import read_idx
 from trainshed.images.standalone.reader import FORMATS
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
+from trainshed.splits import SPLIT_NAMES
 from trainshed.store.digests import bytes_digest, digest_of
 
-SPLIT_NAMES: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing", "t10k"), "test"),
-}
 # A file with one of these is reported if it cannot be read. Any other is taken only if it opens as a picture.
 PICTURE_SUFFIXES = {
     ".jpg",

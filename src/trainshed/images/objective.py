@@ -4,11 +4,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainshed.engines.keras.building import blaming, build_model
+from trainshed.engines.keras.building import build_model
+from trainshed.engines.keras.classifying import Head
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.shares import Rows
-from trainshed.errors import InputError
 from trainshed.events import Note, emit
 from trainshed.images.arrays import open_split
 from trainshed.images.augment import Augmenter
@@ -28,14 +28,13 @@ class Classifier:
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
         self.sizes = dataset.sizes
         self.shape = tuple(dataset.example_shape)
-        self.class_count = len(dataset.classes)
+        self.head = Head(model, len(dataset.classes))
         self.model_settings = model
         self.smoothing = settings.label_smoothing
         self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
         self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
         self.probe = np.random.default_rng(0).integers(0, 256, (4, *self.shape), np.uint8)
         self.pixels = settings.pixels
-        self.ends_in_softmax = False
 
         sample = self.train.pixels[:STATISTICS_SAMPLE]
         mean = np.mean([picture.mean(axis=(0, 1)) for picture in sample], axis=0)
@@ -43,7 +42,7 @@ class Classifier:
         self.mean, self.spread = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
 
     def build(self) -> keras.Model:
-        model = build_model(self.model_settings, input_shape=self.shape, num_classes=self.class_count)
+        model = build_model(self.model_settings, input_shape=self.shape, num_classes=self.head.classes)
         if self.pixels == "auto":
             witness = next(filter(_expects_raw_pixels, model._flatten_layers()), None)
             self.pixels = "raw" if witness else "standardised"
@@ -53,15 +52,7 @@ class Classifier:
                         f"the model gets raw pixels, 0 to 255, as its {type(witness).__name__} layer expects"
                     )
                 )
-        with blaming(self.model_settings):
-            outputs = np.asarray(model(self._scale(self.probe), training=False), np.float32)
-        if outputs.shape != (len(self.probe), self.class_count):
-            raise InputError(
-                f"{self.model_settings.target} should give one output for each of the {self.class_count} "
-                f"classes, but its outputs have the shape {outputs.shape[1:]}. End it in Dense(num_classes)."
-            )
-        # Notebook models often end in a softmax, and a second one on top would quietly cripple them.
-        self.ends_in_softmax = bool(outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01))
+        self.head.examine(lambda: model(self._scale(self.probe), training=False), len(self.probe))
         return model
 
     def train_batch(self, rows: Rows, epoch: int) -> Batch:
@@ -78,17 +69,16 @@ class Classifier:
     ) -> dict[str, tf.Tensor]:
         pixels, labels = batch
         log_probabilities = self.log_probabilities(model, pixels, training)
-        loss = -tf.reduce_sum(tf.one_hot(labels, self.class_count) * log_probabilities, axis=1)
+        loss, right = self.head.judge(log_probabilities, labels)
         return {
             "objective": (1 - self.smoothing) * loss
             - self.smoothing * tf.reduce_mean(log_probabilities, axis=1),
             "loss": loss,
-            "accuracy": tf.cast(tf.argmax(log_probabilities, axis=1) == labels, tf.float32),
+            "accuracy": right,
         }
 
     def log_probabilities(self, model: keras.Model, pixels: tf.Tensor, training: bool) -> tf.Tensor:
-        outputs = tf.cast(model(self._scale(pixels), training=training), tf.float32)
-        return tf.math.log(outputs + 1e-30) if self.ends_in_softmax else tf.nn.log_softmax(outputs)
+        return self.head.log_probabilities(model(self._scale(pixels), training=training))
 
     def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
         raw = tf.cast(pixels, tf.float32)

@@ -1,10 +1,11 @@
 """From files to memory-mapped arrays, decoded once."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from trainshed.classification.labels import check_classes, list_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.images.arrays import READER_FILE, index_file, pixels_file
@@ -28,7 +29,9 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
     reader = Reader(data.image_size, data.channels, data.resize)
     splits, unreadable = _decode(split_examples(source, test_source, data), reader, out)
     _report_unreadable(unreadable, sum(map(len, splits.values())), data, out)
-    classes = _classes([example for example in source + test_source if example.name not in unreadable])
+    classes = list_classes(
+        example.label for example in source + test_source if example.name not in unreadable
+    )
     titles = [data.class_titles.get(name, name) for name in classes]
     emit(Note(f"{len(classes):,} classes: {some_of(titles, 10)}"))
     check_splits(splits, data)
@@ -89,28 +92,8 @@ def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, ou
     emit(Caution(f"{len(unreadable):,} of {total:,} pictures cannot be read and are skipped: {causes}."))
 
 
-def _classes(examples: list[Example]) -> list[str]:
-    # Numbers in their own order, so that 10 comes after 9.
-    classes = sorted(
-        {example.label for example in examples},
-        key=lambda name: (not name.isdecimal(), int(name) if name.isdecimal() else 0, name),
-    )
-    if len(classes) < 2:
-        raise InputError(
-            f"A classifier needs two classes or more, but data.source has only {some_of(classes) or 'none'}."
-        )
-    return classes
-
-
 def _check_labels(splits: Splits, classes: list[str]) -> None:
-    consequences: dict[Split, str] = {"train": "cannot be learnt", "test": "do not count in the scores"}
-    for split, consequence in consequences.items():
-        present = {example.label for example in splits[split]}
-        if absent := [name for name in classes if name not in present]:
-            emit(Caution(f"Classes with no {split} example, which {consequence}: {some_of(absent, 10)}."))
-    spellings = Counter(name.strip().casefold() for name in classes)
-    if alike := [repr(name) for name in classes if spellings[name.strip().casefold()] > 1]:
-        emit(Caution(f"These are separate classes that differ only in case or spaces: {some_of(alike, 10)}."))
+    check_classes(classes, {split: {each.label for each in examples} for split, examples in splits.items()})
     names_by_label: dict[str, dict[str, str]] = defaultdict(dict)
     for examples in splits.values():
         for example in examples:

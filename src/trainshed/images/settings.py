@@ -8,6 +8,9 @@ from trainshed.engines.settings import TrainSettings
 from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
 
+VALIDATION_METRICS = ("val_loss", "val_accuracy", "val_balanced_accuracy")
+TUNING: dict[str, str] = {}
+
 
 class Data(DataSettings):
     image_size: int = Field(128, ge=1, le=2048)

@@ -22,6 +22,7 @@ def save_model_folder(packaging: Packaging, description: Model, folder: Path) ->
     # Python imports a name once, so versions with different code need different names to load side by side.
     package = f"predictor_{digest_of({file.name: file_digest(file) for file in sources})[:16]}"
     versions = [library_versions(library) for library in ["mlflow", *packaging.libraries]]
+    example = packaging.example
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         code = Path(scratch) / package
         code.mkdir()
@@ -33,8 +34,10 @@ def save_model_folder(packaging: Packaging, description: Model, folder: Path) ->
             loader_module=f"{package}.predictor",
             code_paths=[str(code)],
             data_path=str(packaging.data),
-            signature=ModelSignature(_schema(packaging.inputs), _schema(packaging.outputs)),
-            input_example=pd.DataFrame(packaging.example),
+            signature=ModelSignature(
+                _schema(packaging.inputs) if packaging.inputs else None, _schema(packaging.outputs)
+            ),
+            input_example=pd.DataFrame(example) if isinstance(example, dict) else example,
             pip_requirements=[f"{name}=={version}" for found in versions for name, version in found.items()],
             metadata={"trainshed_format": FORMAT, **packaging.metadata},
         )

@@ -1,0 +1,21 @@
+"""A classifier's answers on a whole split."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trainshed.classification.metrics import Answers
+from trainshed.events import Progress, emit
+from trainshed.images.arrays import Prepared
+
+BATCH_SIZE = 64
+
+
+def answer_all(split: Prepared, log_probabilities: Callable[..., Any]) -> Answers:
+    total = len(split.labels)
+    batches = []
+    for start in range(0, total, BATCH_SIZE):
+        batches.append(log_probabilities(np.asarray(split.pixels[start : start + BATCH_SIZE])))
+        emit(Progress("scoring", min(start + BATCH_SIZE, total), total))
+    return Answers(split.labels, np.concatenate(batches))

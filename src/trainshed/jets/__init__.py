@@ -1,0 +1,1 @@
+"""Classification of jets, or of any sets of particles."""

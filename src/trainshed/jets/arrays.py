@@ -1,0 +1,50 @@
+"""The files of a prepared set of jets. No padding is stored."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.records import Dataset, Split
+from trainshed.store.atomic import read_json
+
+READER_FILE = "reader.json"
+
+
+def features_file(folder: Path, split: Split) -> Path:
+    """Rows of float32 with no header, one for each real particle, jet after jet."""
+    return folder / f"{split}.features"
+
+
+def index_file(folder: Path, split: Split) -> Path:
+    return folder / f"{split}.json"
+
+
+class Jets:
+    def __init__(self, dataset: Dataset, split: Split) -> None:
+        index = read_json(index_file(dataset.folder, split))
+        self.labels = np.array(index["labels"], np.int64)
+        self.weights = np.array(index["weights"], np.float64)
+        self.counts = np.array(index["counts"], np.int32)
+        self.digests: list[str] = index["digests"]
+        self._starts = self.counts.cumsum(dtype=np.int64) - self.counts
+        shape = (int(self.counts.sum(dtype=np.int64)), *dataset.example_shape)
+        self.features: NDArray[np.float32] = (  # An empty file cannot be mapped.
+            np.asarray(np.memmap(features_file(dataset.folder, split), np.float32, "r", shape=shape))
+            if shape[0]
+            else np.empty(shape, np.float32)
+        )
+
+    def take(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """These jets' particles, one jet after another, and how many each has."""
+        counts = self.counts[rows]
+        shifts = self._starts[rows] - (counts.cumsum() - counts)
+        return self.features.take(np.arange(counts.sum()) + np.repeat(shifts, counts), axis=0), counts
+
+    def in_batches(self, size: int) -> list[NDArray[np.int64]]:
+        return np.split(np.arange(len(self.labels)), range(size, len(self.labels), size))
+
+
+def reader_settings(dataset: Dataset) -> dict[str, Any]:
+    return read_json(dataset.folder / READER_FILE)

@@ -1,0 +1,110 @@
+"""What the loop minimises for a jet tagger, and how it reads the jets."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from trainshed.engines.keras.building import build_model
+from trainshed.engines.keras.classifying import Head
+from trainshed.engines.keras.objective import Batch
+from trainshed.engines.settings import ModelSettings
+from trainshed.engines.shares import Rows
+from trainshed.errors import InputError
+from trainshed.jets.arrays import Jets, reader_settings
+from trainshed.jets.settings import Train
+from trainshed.jets.standalone.particles import Reader
+from trainshed.records import Dataset
+
+PARTICLES_AT_ONCE = 2**16
+# For what `jet` makes: the pT share, the two angles, and the id. A jet's ids sum to its number of particles,
+# and at full size would drown the rest.
+JET_SCALES = np.array([3, 1, 1, *[0.1] * 10])
+
+
+def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> "Tagger":
+    return Tagger(dataset, model, train)
+
+
+class Tagger:
+    """Cross-entropy, weighed by example and by class."""
+
+    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
+        self.sizes = dataset.sizes
+        self.model_settings = model
+        self.head = Head(model, len(dataset.classes))
+        self.train, self.val = Jets(dataset, "train"), Jets(dataset, "val")
+        by_class = _class_weights(settings, self.train, dataset.classes)
+        self.train_weights, self.val_weights = (_weights(jets, by_class) for jets in (self.train, self.val))
+        self.mean, self.spread = _statistics(self.train, Reader(**reader_settings(dataset)))
+        probe = np.random.default_rng(0).normal(self.mean, self.spread / 4, (10, len(self.mean)))
+        self.probe = probe.astype(np.float32), np.array([1, 2, 3, 4], np.int32)
+
+    def build(self) -> keras.Model:
+        model = build_model(self.model_settings, num_features=len(self.mean), num_classes=self.head.classes)
+        features, counts = map(tf.constant, self.probe)
+        self.head.examine(lambda: self._outputs(model, features, counts, training=False), len(counts))
+        return model
+
+    def train_batch(self, rows: Rows, epoch: int) -> Batch:
+        return *self.train.take(rows), self.train.labels[rows], self.train_weights[rows]
+
+    def val_batch(self, rows: Rows) -> Batch:
+        return *self.val.take(rows), self.val.labels[rows], self.val_weights[rows]
+
+    def baseline(self, rows: Rows) -> dict[str, float]:
+        by_class = np.bincount(self.val.labels[rows], self.val_weights[rows, 0])
+        return {"accuracy": float(by_class.max() / len(rows))}
+
+    def measure(
+        self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
+    ) -> dict[str, tf.Tensor]:
+        features, counts, labels, weights = batch
+        loss, right = self.head.judge(self.log_probabilities(model, features, counts, training), labels)
+        return {
+            "objective": loss * weights[:, 1],
+            "loss": loss * weights[:, 1],
+            "accuracy": right * weights[:, 0],
+        }
+
+    def log_probabilities(
+        self, model: keras.Model, features: tf.Tensor, counts: tf.Tensor, training: bool
+    ) -> tf.Tensor:
+        return self.head.log_probabilities(self._outputs(model, features, counts, training=training))
+
+    def _outputs(
+        self, model: keras.Model, features: tf.Tensor, counts: tf.Tensor, training: bool
+    ) -> tf.Tensor:
+        return model(((features - self.mean) / self.spread, counts), training=training)
+
+
+def _class_weights(settings: Train, train: Jets, classes: list[str]) -> NDArray[np.float64]:
+    if settings.class_weights == "balanced":
+        totals = np.bincount(train.labels, train.weights, len(classes))
+        return np.asarray(1 / np.where(totals > 0, totals, totals.max()), np.float64)
+    given = settings.class_weights or [1.0] * len(classes)
+    if len(given) != len(classes):
+        raise InputError(
+            f"train.class_weights has {len(given)} weight(s), "
+            f"and needs one for each class: {', '.join(classes)}."
+        )
+    return np.array(given)
+
+
+def _weights(jets: Jets, by_class: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Without and with the classes' weights. Each has a mean of 1, so their scale changes nothing."""
+    both = np.stack([jets.weights, jets.weights * by_class[jets.labels]], axis=1)
+    return np.asarray(both / both.mean(axis=0) if len(both) else both, np.float32)
+
+
+def _statistics(train: Jets, reader: Reader) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Over the real training particles. The features that `jet` makes have fixed scales instead."""
+    mean = train.features.mean(axis=0, dtype=np.float64)
+    parts = np.split(train.features, range(PARTICLES_AT_ONCE, len(train.features), PARTICLES_AT_ONCE))
+    spread = np.sqrt(
+        np.sum([np.square(part - mean).sum(axis=0) for part in parts], axis=0) / len(train.features)
+    )
+    spread[spread <= 1e-7 * np.abs(mean)] = 1  # A constant.
+    made = slice(reader.first_standardised)
+    mean[made], spread[made] = 0, 1 / JET_SCALES[made]
+    return mean.astype(np.float32), spread.astype(np.float32)

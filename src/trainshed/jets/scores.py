@@ -1,0 +1,49 @@
+"""A tagger's scores, beside those of counting particles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainshed.classification.metrics import Answers, baseline_name
+from trainshed.classification.roc import Roc
+from trainshed.jets.arrays import Jets
+from trainshed.records import Scores, Split
+
+BATCH_SIZE = 1024
+SIGNAL_EFFICIENCY = 0.5
+
+
+@dataclass(frozen=True)
+class Tagging:
+    answers: Answers
+    by_model: dict[int, Roc]  # By the class that is the signal.
+    by_count: dict[int, Roc]
+
+    def scores(self, split: Split) -> Scores:
+        metrics = self.answers.scores(split).metrics
+        for prefix, curves in ((split, self.by_model), (baseline_name(split), self.by_count)):
+            metrics[f"{prefix}_auc"] = float(np.mean([curve.auc for curve in curves.values()]))
+            rejections = [curve.rejection(SIGNAL_EFFICIENCY) for curve in curves.values()]
+            metrics[f"{prefix}_rejection_at_50"] = float(np.mean(rejections))
+        # Counting has an AUC of at least 0.5, which is the commonest class's.
+        return Scores(
+            metrics=metrics, beats_baseline=metrics[f"{split}_auc"] > metrics[f"{baseline_name(split)}_auc"]
+        )
+
+
+def score_jets(jets: Jets, log_probabilities: Callable[..., Any]) -> Tagging:
+    found = np.concatenate([log_probabilities(*jets.take(rows)) for rows in jets.in_batches(BATCH_SIZE)])
+    present = np.flatnonzero(np.bincount(jets.labels, jets.weights))
+    by_model, by_count = {}, {}
+    # Of two classes the second is the signal. Of more, each is in turn.
+    for signal in map(int, present[1:] if found.shape[1] == 2 else present):
+        is_signal = jets.labels == signal
+        # The odds, because probabilities near 1 round to the same number.
+        odds = found[:, signal] - np.logaddexp.reduce(np.delete(found, signal, axis=1), axis=1)
+        by_model[signal] = Roc.of(is_signal, odds, jets.weights)
+        # The better direction on these very jets, so that no cut on the count can beat it.
+        either = (Roc.of(is_signal, sign * jets.counts, jets.weights) for sign in (1, -1))
+        by_count[signal] = max(either, key=lambda curve: curve.auc)
+    return Tagging(Answers(jets.labels, found, jets.weights), by_model, by_count)
