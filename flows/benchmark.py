@@ -1,10 +1,11 @@
 from prefect import flow
 
 from trainshed.benchmarking.points import list_points
-from trainshed.config.schema import Config, load_config
+from trainshed.config.loading import load_config
+from trainshed.config.schema import Config
 from trainshed.summary import Summary
 from trainshed.tasks.context import context
-from trainshed.tasks.definition import child_run
+from trainshed.tasks.definition import Part, child_run
 from trainshed.tasks.download import download
 from trainshed.tasks.measure import measure
 from trainshed.tasks.prepare import prepare
@@ -20,7 +21,7 @@ def benchmark_steps(config: Config) -> None:
     most = context(points[0].strategy, None, config.train.precision)
     timings = []
     for point in points:
-        with child_run(point.name):
+        with child_run(Part(point.name)):
             timings.append(
                 measure(dataset, most, point, config.model, config.train, config.benchmark, config.seed)
             )

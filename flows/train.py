@@ -1,6 +1,7 @@
 from prefect import flow
 
-from trainshed.config.schema import Config, load_config
+from trainshed.config.loading import load_config
+from trainshed.config.schema import Config
 from trainshed.summary import Summary
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download

@@ -1,7 +1,7 @@
 """What makes a function a task: a cache key, and a session that runs it or only plans it."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from trainshed.cluster.pool import Workers
+from trainshed.display import Display
+from trainshed.events import Listener
 from trainshed.records import Record
 from trainshed.store.digests import file_digest
 from trainshed.store.entries import Entry
 from trainshed.store.keys import Key
+from trainshed.summary import Summary
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from trainshed.tracking.run import TrackedRun
@@ -31,10 +34,45 @@ class Job:
     run: "TrackedRun"
 
 
+@dataclass(frozen=True)
+class Part:
+    """One of many like pieces of a flow: a benchmark's point, or a search's trial."""
+
+    name: str
+    title: str = ""  # Of its MLflow run, if not the name. It stays the same from run to run.
+    config: Mapping[str, Any] | None = None
+    workers: Workers | None = None  # Its own, to run beside other parts.
+    watch: Listener = lambda event: None
+
+    @property
+    def identity(self) -> str:
+        return self.title or self.name
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """In a dry run, stands for the result of a task that would run."""
+
+    task: str
+
+
 class Session(Protocol):
+    summary: Summary
+    refresh: bool
+
+    @property
+    def workers(self) -> Workers | None:
+        """None in a dry run, and so is the display."""
+
+    @property
+    def display(self) -> Display | None: ...
+
     def call(self, task: "Task[Any, Any]", arguments: dict[str, Any]) -> Any: ...
 
-    def child(self, name: str) -> AbstractContextManager[None]: ...
+    def child(self, part: Part) -> AbstractContextManager[str | None]: ...
+
+    def speaking_as(self, name: str) -> AbstractContextManager[None]:
+        """Report the events that are emitted between tasks."""
 
 
 _session: ContextVar[Session] = ContextVar("session")
@@ -49,9 +87,13 @@ def using(session: Session) -> Iterator[None]:
         _session.reset(token)
 
 
-def child_run(name: str) -> AbstractContextManager[None]:
-    """The tasks inside log to an MLflow run of their own, under the flow's."""
-    return _session.get().child(name)
+def current_session() -> Session:
+    return _session.get()
+
+
+def child_run(part: Part) -> AbstractContextManager[str | None]:
+    """The tasks inside log to an MLflow run of their own, under the flow's. Yields its id."""
+    return _session.get().child(part)
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,34 @@
 """The session of `--dry-run`: goes through a flow's steps, and runs none."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from trainshed.config.schema import Config
 from trainshed.events import Caution, Event, listening
 from trainshed.summary import Summary, TaskSummary
-from trainshed.tasks.definition import Task, using
+from trainshed.tasks.definition import Part, Task, Unknown, using
 from trainshed.tasks.lookup import Hit, look_up
 
 
-@dataclass(frozen=True)
-class Unknown:
-    """Stands for the result of a task that would run."""
-
-    task: str
-
-
 class Plan:
+    workers = display = None
+
     def __init__(self, config: Config, refresh: bool) -> None:
         self.refresh = refresh
         self.summary = Summary(recipe=config.recipe, dry_run=True, warnings=list(config.warnings))
-        self.part = ""
+        self.part = Part("")
 
     @contextmanager
-    def child(self, name: str) -> Iterator[None]:
-        self.part = name
-        yield
-        self.part = ""
+    def child(self, part: Part) -> Iterator[None]:
+        self.part = part
+        try:
+            yield
+        finally:
+            self.part = Part("")
+
+    def speaking_as(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Any:
         values = [
@@ -40,15 +39,20 @@ class Plan:
             reason = f"unless the same comes out of {' and '.join(awaited)}"
         else:
             found = look_up(
-                task, task.entry(**arguments), arguments, self.summary.recipe + self.part, run=None
+                task, task.entry(**arguments), arguments, self.summary.recipe + self.part.identity, run=None
             )
             if isinstance(found, Hit) and not self.refresh:
-                self.summary.tasks.append(TaskSummary(name=task.name, part=self.part, cached=True, reason=""))
+                self.summary.tasks.append(
+                    TaskSummary(name=task.name, part=self.part.name, cached=True, reason="")
+                )
                 return found.record
             reason = "" if isinstance(found, Hit) else found.reason
         self.summary.tasks.append(
             TaskSummary(
-                name=task.name, part=self.part, cached=False, reason="--refresh" if self.refresh else reason
+                name=task.name,
+                part=self.part.name,
+                cached=False,
+                reason="--refresh" if self.refresh else reason,
             )
         )
         return Unknown(task.name)

@@ -7,7 +7,9 @@ from typing import Any
 import prefect
 from prefect.cache_policies import CachePolicy
 from prefect.results import ResultRecord  # type: ignore[attr-defined]
+from prefect.states import Failed
 
+from trainshed.errors import Pruned
 from trainshed.records import Record
 from trainshed.store.entries import Entry
 from trainshed.store.home import cache_folder
@@ -37,12 +39,15 @@ def run_in_prefect(
     stored: Record | None,
     work: Callable[[], Record],
 ) -> Record:
-    def function(*args: Any, **kwargs: Any) -> Record:
-        return stored or work()
+    def function(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return stored or work()
+        except Pruned as reason:  # Only a failed state leaves the cache key empty.
+            return Failed(name="Pruned", message=str(reason))
 
     # Prefect draws an edge for each argument that an earlier task returned.
     function.__signature__ = task.signature  # type: ignore[attr-defined]
-    record: Record = prefect.Task(
+    result: Record | prefect.State[Any] = prefect.Task(
         function,
         name=task.name,
         task_run_name=label,
@@ -53,7 +58,9 @@ def run_in_prefect(
         result_storage=cache_folder(),
         result_serializer="json",
     )(**arguments)
-    return record
+    if isinstance(result, prefect.State):
+        raise Pruned(result.message)
+    return result
 
 
 def _prefects_copy(entry: Entry) -> Any:

@@ -42,5 +42,5 @@ def report(job: Job, points: list[Point], timings: list[Timing]) -> Comparison:
         folder, "points", [point.model_dump(exclude={"cached", "mlflow_run_id"}) for point in figures]
     )
     (folder / "report.md").write_text(as_markdown(figures, verdict), "utf-8")
-    job.workers.unset().call(f"{PLOT}:plot_scaling", points=figures, path=folder / "scaling.png")
+    job.workers.any().call(f"{PLOT}:plot_scaling", points=figures, path=folder / "scaling.png")
     return Comparison(points=figures, verdict=verdict)

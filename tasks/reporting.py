@@ -5,17 +5,20 @@ import logging
 from prefect import get_run_logger
 
 from trainshed.display import Display
-from trainshed.events import Caution, Event, Metrics, Note, Progress
+from trainshed.events import Caution, Event, Listener, Metrics, Note, Progress
 from trainshed.tracking.run import TrackedRun
 
 
 class Reporter:
     """One task's listener. Keeps what a later, cached run has to repeat."""
 
-    def __init__(self, task: str, display: Display, run: TrackedRun) -> None:
+    def __init__(
+        self, task: str, display: Display, run: TrackedRun, watch: Listener = lambda event: None
+    ) -> None:
         self.task = task
         self.display = display
         self.run = run
+        self.watch = watch
         self.metrics: list[Metrics] = []
         self.cautions: list[str] = []
 
@@ -35,6 +38,7 @@ class Reporter:
                 self.run.log_metrics([event])
                 figures = ", ".join(f"{name} {_figure(value)}" for name, value in values.items())
                 self.say(f"epoch {step}: {figures}" if step else figures)
+        self.watch(event)
 
     def say(self, text: str) -> None:
         self.display.line(f"{self.task}: {text}")

@@ -1,5 +1,6 @@
 """The session of a real run: every task is cached, locked and logged here, and nowhere else."""
 
+import copy
 import json
 import time
 from collections.abc import Iterator
@@ -7,8 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from trainshed.cluster.pool import Workers
-from trainshed.config.schema import Config
+from trainshed.config.schema import Config, problem_settings
 from trainshed.display import Display
+from trainshed.errors import Pruned
 from trainshed.events import Caution, listening
 from trainshed.records import REPORT, Record
 from trainshed.sources.locations import redact
@@ -16,7 +18,7 @@ from trainshed.store.entries import Entry
 from trainshed.store.home import log_file
 from trainshed.store.locks import waiting_for
 from trainshed.summary import Summary, TaskSummary
-from trainshed.tasks.definition import Job, Task
+from trainshed.tasks.definition import Job, Part, Task, using
 from trainshed.tasks.links import link_runs, prefect_run_name
 from trainshed.tasks.lookup import Hit, Miss, Stored, look_up, remember_key
 from trainshed.tasks.prefect_cache import run_in_prefect
@@ -29,8 +31,10 @@ class RunSession:
     def __init__(self, config: Config, refresh: bool) -> None:
         self.refresh = refresh
         self.run = TrackedRun(config.recipe, prefect_run_name(), provenance_tags(config.recipe))
-        self.part = ""  # The name of the child run that tasks log to just now.
-        self.workers = Workers(log_file(f"worker-{self.run.id}"))
+        self.part = Part("")
+        self.workers = Workers(
+            log_file(f"worker-{self.run.id}"), problem_settings(config.data.problem).TUNING
+        )
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
 
@@ -42,23 +46,30 @@ class RunSession:
         self.summary.warnings += config.warnings
 
     @contextmanager
-    def child(self, name: str) -> Iterator[None]:
-        parent = self.run
-        self.run, self.part = parent.start_child(name), name
+    def child(self, part: Part) -> Iterator[str]:
+        child = copy.copy(self)
+        child.part, child.run = part, self.run.start_child(part.name, part.identity)
+        if part.workers:
+            child.workers, child.display = part.workers, self.display.beside_a_table()
         try:
-            yield
+            if part.config:
+                child.run.log_config(part.config)
+            with using(child):
+                yield child.run.id
         except BaseException as error:
-            self._end(error)
+            child._end(error)
             raise
-        else:
-            self._end(None)
-        finally:
-            self.run, self.part = parent, ""
+        child._end(None)
+
+    @contextmanager
+    def speaking_as(self, name: str) -> Iterator[None]:
+        with listening(Reporter(name, self.display, self.run)):
+            yield
 
     def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Record:
         started = time.monotonic()
-        label = f"{task.name} {self.part}".rstrip()
-        reporter = Reporter(label, self.display, self.run)
+        label = f"{task.name} {self.part.name}".rstrip()
+        reporter = Reporter(label, self.display, self.run, self.part.watch)
         with listening(reporter):
             entry = task.entry(**arguments)
             with waiting_for(entry.name, "waiting for an equal run, whose result this one will use"):
@@ -75,12 +86,12 @@ class RunSession:
                 )
                 self.display.clear()
                 self._log(task, entry, found, reporter)
-        remember_key(entry, self.summary.recipe + self.part)
+        remember_key(entry, self.summary.recipe + self.part.identity)
         if task.log:
             task.log(self.run, record, **arguments)
         done = TaskSummary(
             name=task.name,
-            part=self.part,
+            part=self.part.name,
             cached=isinstance(found, Hit),
             reason="" if isinstance(found, Hit) else found.reason,
             seconds=round(time.monotonic() - started, 2),
@@ -93,7 +104,7 @@ class RunSession:
         if self.refresh:
             entry.discard_checkpoints()
             return Miss("--refresh")
-        return look_up(task, entry, arguments, self.summary.recipe + self.part, self.run)
+        return look_up(task, entry, arguments, self.summary.recipe + self.part.identity, self.run)
 
     def _work(
         self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], reporter: Reporter
@@ -134,7 +145,8 @@ class RunSession:
         self.workers.close()
         for log in self.workers.logs:
             self.run.log_text(log.read_text(errors="replace"), log.name.replace(f"-{self.run.id}", ""))
-            if error is None:  # Else the error message points at it.
+            # Else an error message points at it.
+            if error is None and all(trial.status != "failed" for trial in self.summary.trials):
                 log.unlink()
         if self.summary.warnings:
             self.run.log_text("\n".join(self.summary.warnings), "warnings.txt")
@@ -142,6 +154,7 @@ class RunSession:
         self._end(error)
 
     def _end(self, error: BaseException | None) -> None:
+        is_failure = isinstance(error, Exception) and not isinstance(error, Pruned)
         if isinstance(error, Exception):
-            self.run.set_tags({"error": redact(str(error))[:4000]})
-        self.run.end("FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED")
+            self.run.set_tags({"error" if is_failure else "pruned": redact(str(error))[:4000]})
+        self.run.end("FINISHED" if error is None else "FAILED" if is_failure else "KILLED")

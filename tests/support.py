@@ -83,8 +83,11 @@ def write_photos(folder):
 
 
 def prepared(source, scratch, **settings):
+    return prepared_by(prepare, Data(**{"source": str(source), "image_size": 8, **settings}), scratch)
+
+
+def prepared_by(prepare, data, scratch):
     """`download` and `prepare`, with no flow around them."""
-    data = Data(**{"source": str(source), "image_size": 8, **settings})
     out = scratch / f"prepared-{time.monotonic_ns()}"
     (out / "download").mkdir(parents=True)
     (out / REPORT).mkdir()
@@ -179,10 +182,15 @@ class Project:
 
         return temporary_settings({PREFECT_API_URL: self.prefect_url})
 
-    def run(self, *overrides, **options):
+    def run(self, *overrides, recipe="train/colours", **options):
         with self.connected():
             overrides = [f"data.source={self.photos}", *overrides]
-            return trainshed.run("train/colours", overrides, config_dir=self.root / "conf", **options)
+            return trainshed.run(recipe, overrides, config_dir=self.root / "conf", **options)
+
+    def search(self, *overrides, **options):
+        return self.run(
+            "search.recipe=colours", "search.space=null", *overrides, recipe="search/images", **options
+        )
 
     def start(self, *arguments, **environment):
         command = ["run", "train/colours", "data.source=photos", "--config-dir", "conf", "--json", *arguments]

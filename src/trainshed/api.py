@@ -19,8 +19,8 @@ def run(
     Raises `InputError` for bad config or data, and `RunError` for another failure with a known cause.
     """
     # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
+    from trainshed.config.loading import load_config
     from trainshed.config.preflight import check_against_machine
-    from trainshed.config.schema import load_config
     from trainshed.deployments.environment import settle_environment
 
     config = load_config(recipe, overrides, config_dir)

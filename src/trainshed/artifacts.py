@@ -1,6 +1,7 @@
-"""Tables that MLflow's UI shows as tables."""
+"""Tables that MLflow's and Prefect's UIs show as tables."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,3 +11,9 @@ TABLE_SUFFIX = ".table.json"
 def write_table(report: Path, name: str, rows: list[dict[str, Any]]) -> None:
     table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
     (report / f"{name}{TABLE_SUFFIX}").write_text(json.dumps(table))
+
+
+def markdown_table(rows: list[list[str]]) -> str:
+    """The first row holds the headings."""
+    headings, *body = ([re.sub(r"([\\|`*<\[]|(?<!\w)_)", r"\\\1", cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *body))

@@ -12,16 +12,26 @@ SECONDS_BETWEEN_LINES = 15
 
 
 class Display:
-    def __init__(self) -> None:
-        self.console = Console(
+    def __init__(self, console: Console | None = None, muted: bool = False) -> None:
+        self.muted = muted
+        self.console = console or Console(
             stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._bar: rich.progress.Progress | None = None
         self._first: Progress | None = None
         self._began = self._last_line = 0.0
 
+    @property
+    def is_terminal(self) -> bool:
+        return self.console.is_terminal and not self.console.is_dumb_terminal
+
+    def beside_a_table(self) -> "Display":
+        """For one of several tasks that run at once. On a terminal a live table shows them all."""
+        return Display(self.console, muted=self.is_terminal)
+
     def line(self, text: str, style: str | None = None) -> None:
-        self.console.print(text, style=style)
+        if not self.muted:
+            self.console.print(text, style=style)
 
     def progress(self, event: Progress) -> str | None:
         """Move the bar. Where there is none, return a line for the caller to log now and then."""
@@ -29,7 +39,9 @@ class Display:
         if self._first is None or self._first.label != event.label:
             self.clear()
             self._first, self._began, self._last_line = event, now, now
-        if self.console.is_terminal and not self.console.is_dumb_terminal:
+        if self.muted:
+            return None
+        if self.is_terminal:
             self._move_bar(event)
             return None
         if now - self._last_line < SECONDS_BETWEEN_LINES:

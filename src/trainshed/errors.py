@@ -12,6 +12,10 @@ class RunError(Exception):
     """The run failed for a known reason that is not its input. Exit status 1."""
 
 
+class Pruned(Exception):
+    """Raised by a listener, to give up the work that it hears of. The worker stays warm."""
+
+
 def nearest(wrong: str, valid: Iterable[str]) -> str | None:
     """The name that was probably meant: its initials, as lr for learning_rate, or a close spelling."""
     names = sorted(valid)

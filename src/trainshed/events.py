@@ -35,6 +35,7 @@ Event = Progress | Metrics | Note | Caution
 Listener = Callable[[Event], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_interrupt: ContextVar[Callable[[], None]] = ContextVar("interrupt", default=lambda: None)
 
 
 def emit(event: Event) -> None:
@@ -49,3 +50,17 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def check_in() -> None:
+    """Every long wait calls this now and then: Ctrl-C reaches only the main thread."""
+    _interrupt.get()()
+
+
+@contextmanager
+def interruptible(raise_if_told_to_stop: Callable[[], None]) -> Iterator[None]:
+    token = _interrupt.set(raise_if_told_to_stop)
+    try:
+        yield
+    finally:
+        _interrupt.reset(token)

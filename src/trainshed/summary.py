@@ -4,11 +4,13 @@ from pydantic import BaseModel
 
 from trainshed.benchmarking.figures import Comparison, Figures
 from trainshed.records import ALREADY_REGISTERED, Devices, Model, Record, Registration, Scores
+from trainshed.searching.ranking import Leaderboard
+from trainshed.searching.trials import Trial
 
 
 class TaskSummary(BaseModel):
     name: str
-    part: str = ""  # Tells apart the tasks that a flow calls many times: a benchmark's point.
+    part: str = ""  # Tells apart the tasks that a flow calls many times: a benchmark's point, or a trial.
     cached: bool
     reason: str  # Why it ran or would run. Empty when there is nothing to say.
     seconds: float = 0
@@ -23,6 +25,13 @@ class ModelSummary(BaseModel):
     verdict: str
 
 
+class BestTrial(BaseModel):
+    number: int
+    metric: str
+    overrides: list[str]
+    command: str
+
+
 class Summary(BaseModel):
     recipe: str
     dry_run: bool = False
@@ -34,11 +43,13 @@ class Summary(BaseModel):
     model: ModelSummary | None = None
     points: list[Figures] = []
     verdict: str | None = None
+    trials: list[Trial] = []
+    best: BestTrial | None = None
     warnings: list[str] = []
 
     def add(self, task: TaskSummary, record: Record, warnings: list[str]) -> None:
         self.tasks.append(task)
-        self.warnings += warnings
+        self.warnings += [text for text in warnings if text not in self.warnings]  # Trials repeat them.
         match record:
             case Devices():
                 self.devices = record.describe()
@@ -52,6 +63,13 @@ class Summary(BaseModel):
                 }
                 self.points = [point.model_copy(update=measured[point.name]) for point in record.points]
                 self.verdict = record.verdict
+            case Leaderboard():
+                for trial in self.trials:
+                    trial.rank = record.ranks.get(trial.number)
+                best = next(trial for trial in self.trials if trial.rank == 1)
+                self.best = BestTrial(
+                    number=best.number, metric=record.metric, overrides=best.overrides, command=record.command
+                )
             case Registration():
                 self.model = ModelSummary(
                     name=record.name,

@@ -7,7 +7,7 @@ import pytest
 from support import PROJECT_FILES, REPOSITORY, write_files
 from trainshed import InputError
 from trainshed.config.folders import ConfigFolders
-from trainshed.config.schema import load_config
+from trainshed.config.loading import load_config
 from trainshed.settings import flatten
 
 RECIPES = [recipe for recipe in ConfigFolders(None).recipes() if recipe.startswith("train/")]
@@ -182,6 +182,17 @@ def test_a_users_schema_is_found_where_their_model_is(conf):
         load_config("train/digits", ["model=own"], conf)
 
 
+def test_an_override_does_not_hide_a_section_that_is_only_text(tmp_path):
+    write_files(tmp_path, {"recipe/train/own.yaml": "defaults: [digits]\ntrain:\n  epochs:\xa03\n"})
+    with pytest.raises(InputError, match=r"train should hold settings, but is the text 'epochs:.xa03'"):
+        load_config("train/own", ["train.lr=0.1"], tmp_path)
+
+
+def test_the_towers_benchmark_points_to_the_one_that_takes_a_recipe():
+    with pytest.raises(InputError, match=r"chooses its own model.* benchmark/strategies takes any recipe"):
+        load_config("benchmark/towers", ["benchmark.recipe=digits"])
+
+
 def test_a_missing_config_folder_is_an_error(tmp_path):
     with pytest.raises(InputError, match="is not a folder"):
         load_config("train/digits", [], tmp_path / "absent")
@@ -190,6 +201,7 @@ def test_a_missing_config_folder_is_an_error(tmp_path):
 def test_the_reference_lists_every_setting():
     reference = (REPOSITORY / "docs" / "settings.md").read_text()
     configs = [load_config("train/digits", [f"model={model}"]) for model in ("mlp", "convnet", "resnet")]
-    configs.append(load_config("benchmark/towers"))
-    keys = {key for config in configs for key in flatten(config.to_show())} | {"data.class_titles"}
+    configs += map(load_config, ("benchmark/towers", "train/jets", "search/pfn"))
+    keys = {key for config in configs for key in flatten(config.to_show()) if ".space." not in key}
+    keys |= {"data.class_titles", "search.space"}
     assert keys == set(re.findall(r"^\| `([\w.]+)`", reference, re.MULTILINE))

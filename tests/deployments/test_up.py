@@ -47,7 +47,18 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     assert f"export PREFECT_API_URL={up.api}\n" in up.banner
     served = {deployment["name"] for deployment in requests.post(f"{up.api}/deployments/filter").json()}
-    assert served == {"colours", "digits", "imagenette", "imagenette-mlp", "mnist", "towers", "strategies"}
+    assert served == {
+        "colours",
+        "digits",
+        "imagenette",
+        "imagenette-mlp",
+        "mnist",
+        "towers",
+        "strategies",
+        "jets",
+        "pfn",
+        "images",
+    }
     processes = psutil.Process(up.pid).children(recursive=True)
     sockets = [connection for process in processes for connection in process.net_connections()]
     assert {connection.laddr.ip for connection in sockets if connection.status == "LISTEN"} == {"127.0.0.1"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from trainshed.artifacts import markdown_table
 from trainshed.benchmarking.figures import Figures, by_kind_of_batch
 from trainshed.benchmarking.points import BATCH_NAMES
 from trainshed.durations import duration
@@ -38,9 +39,8 @@ def simulation_notice(points: Sequence[Figures]) -> str | None:
 
 def as_markdown(points: Sequence[Figures], verdict: str) -> str:
     blocks = []
-    for title, (headings, *rows) in tables(points).items():
-        lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
-        blocks += [f"### {title}", "\n".join(lines)]
+    for title, rows in tables(points).items():
+        blocks += [f"### {title}", markdown_table(rows)]
     return "\n\n".join([*blocks, *notes(points), "### Verdict", *verdict.splitlines()]) + "\n"
 
 

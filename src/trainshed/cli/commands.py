@@ -13,7 +13,7 @@ from trainshed import api
 from trainshed.cli.tables import print_recipes, print_services, print_summary
 from trainshed.cluster.host import lend_host
 from trainshed.config.folders import ConfigFolders, describe_recipe
-from trainshed.config.schema import load_config
+from trainshed.config.loading import load_config
 from trainshed.deployments.environment import settle_environment
 from trainshed.summary import Summary
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from trainshed.benchmarking.tables import notes, tables
 from trainshed.durations import duration
+from trainshed.searching.tables import leaderboard
+from trainshed.searching.trials import Trial
 from trainshed.sources.locations import without_login
-from trainshed.summary import Summary
+from trainshed.summary import BestTrial, Summary
 from trainshed.tracking.location import TRAINING_VIEW, live_ui
 
 VERDICT_WIDTH = 110
@@ -14,6 +16,10 @@ VERDICT_WIDTH = 110
 
 def print_summary(summary: Summary) -> None:
     if summary.dry_run:
+        for trial in summary.trials:
+            print(
+                f"{trial.name}{' (pruned before)' * (trial.status == 'pruned')}: {' '.join(trial.overrides)}"
+            )
         _print_rows(
             [
                 (f"{task.name} {task.part}".rstrip(), "cached" if task.cached else "would run", task.reason)
@@ -28,10 +34,13 @@ def print_summary(summary: Summary) -> None:
             [
                 (task.name, "cached" if task.cached else "ran", duration(task.seconds))
                 for task in summary.tasks
+                if not task.part
             ],
             "  ",
         )
         print()
+        if summary.best:
+            _print_trials(summary.trials, summary.best)
         _print_rows([(name, f"{value:.4f}") for name, value in summary.metrics.items()], "  ")
         print()
     for warning in summary.warnings:
@@ -54,6 +63,16 @@ def _print_points(summary: Summary) -> None:
     print("", *notes(summary.points), sep="\n")
     if cached := {point.name for point in summary.points if point.cached}:
         print(f"{len(cached)} point(s) come from the cache; --refresh measures them again.")
+
+
+def _print_trials(trials: list[Trial], best: BestTrial) -> None:
+    _print_rows(
+        leaderboard(sorted(trials, key=lambda trial: trial.rank or len(trials) + 1), best.metric), "  "
+    )
+    print(
+        f"\nTrial {best.number} is the best by {best.metric}. To train it, from the cache:\n  {best.command}"
+    )
+    print("\nOnly that one has seen the test split:")
 
 
 def print_recipes(descriptions: dict[str, str]) -> None:

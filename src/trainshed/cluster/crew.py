@@ -1,7 +1,7 @@
 """The workers of one job, which all run the same function. The first is the chief, and is always local."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,24 +10,29 @@ from trainshed.cluster.remote import RemoteWorker, hire
 from trainshed.cluster.shipping import ship
 from trainshed.errors import RunError
 from trainshed.store.addresses import LOOPBACK
-from trainshed.workers.calls import LostWorker, call_each
+from trainshed.workers.calls import Callee, LostWorker, call_each
 from trainshed.workers.messages import Call
 from trainshed.workers.worker import Worker
 
 PLACE = "trainshed.workers.place"
 
+Spawn = Callable[[Path, str], Callee]  # Makes a worker, from its log and its name.
+
 
 class Crew:
-    def __init__(self, log: Path, size: int, hosts: Sequence[str], timeout: float, meet: bool) -> None:
+    def __init__(
+        self, log: Path, size: int, hosts: Sequence[str], timeout: float, meet: bool, spawn: Spawn = Worker
+    ) -> None:
         """With `meet`, each worker gets a port and learns the others' addresses."""
         self.hosts = list(hosts)
         self.timeout = timeout if size > 1 else None  # Nobody waits for a lone worker but its user.
         self.closed = False
-        self.workers: list[Worker | RemoteWorker] = [
-            Worker(log, f"Worker 0 ({hosts[0] if hosts else 'the chief'})" if size > 1 else "The worker")
+        self.environment: dict[str, str] = {}
+        self.workers: list[Callee] = [
+            spawn(log, f"Worker 0 ({hosts[0] if hosts else 'the chief'})" if size > 1 else "The worker")
         ]
         if not hosts:
-            self.workers += [Worker(log.with_stem(f"{log.stem}-{n}"), f"Worker {n}") for n in range(1, size)]
+            self.workers += [spawn(log.with_stem(f"{log.stem}-{n}"), f"Worker {n}") for n in range(1, size)]
         if meet:
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
@@ -39,7 +44,7 @@ class Crew:
         return self.call_each(function, **arguments)[0]
 
     def call_each(self, function: str, **arguments: Any) -> list[Any]:
-        call = Call(function, arguments, sys.path)
+        call = Call(function, arguments, sys.path, self.environment)
         with self._closing_on_failure():
             calls = [ship(each, call) if isinstance(each, RemoteWorker) else call for each in self.workers]
             return call_each(self.workers, calls, self.timeout)
@@ -50,7 +55,7 @@ class Crew:
             worker.close()
 
     def _meet(self, timeout: float) -> None:
-        def hold_ports(workers: Sequence[Worker | RemoteWorker], addresses: list[str]) -> list[str]:
+        def hold_ports(workers: Sequence[Callee], addresses: list[str]) -> list[str]:
             calls = [Call(f"{PLACE}:hold_port", {"address": address}, []) for address in addresses]
             return call_each(workers, calls, self.timeout)
 

@@ -1,16 +1,20 @@
 """Keeps a run's workers warm for as long as they have the right devices."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trainshed.cluster.crew import Crew
+from trainshed.cluster.crew import Crew, Spawn
 from trainshed.engines.strategies import StrategySettings
 from trainshed.records import Devices, Layout
+from trainshed.workers.worker import Worker
 
 
 class Workers:
-    def __init__(self, log: Path) -> None:
+    def __init__(self, log: Path, tuning: Mapping[str, str] = {}, spawn: Spawn = Worker) -> None:
         self.log = log
+        self._tuning = {name: value for name, value in tuning.items() if name not in os.environ}
+        self._spawn = spawn
         self._crew: Crew | None = None
         self._shape: object = None
         self._layout: Layout | None = None
@@ -18,6 +22,20 @@ class Workers:
     @property
     def logs(self) -> list[Path]:
         return sorted(self.log.parent.glob(f"{self.log.stem}*"))
+
+    def lane(self, number: int, spawn: Spawn) -> "Workers":
+        """Further workers, whose logs count among these."""
+        return Workers(self.log.with_stem(f"{self.log.stem}-lane{number}"), self._tuning, spawn)
+
+    def respawning(self, spawn: Spawn) -> "Workers":
+        self.close()
+        self._spawn = spawn
+        return self
+
+    def any(self) -> Crew:
+        """For work that needs no devices."""
+        is_lone = self._crew and not self._crew.closed and len(self._crew.workers) == 1
+        return self._crew if self._crew and is_lone else self.unset()
 
     def unset(self, strategy: StrategySettings | None = None) -> Crew:
         """Workers whose framework has not started, as many as `strategy` is known to need."""
@@ -41,5 +59,7 @@ class Workers:
         shape = size, tuple(hosts), meet
         if self._crew is None or self._crew.closed or self._layout or self._shape != shape:
             self.close()
-            self._crew, self._shape, self._layout = Crew(self.log, size, hosts, timeout, meet), shape, None
+            self._crew = Crew(self.log, size, hosts, timeout, meet, self._spawn)
+            self._crew.environment = self._tuning
+            self._shape, self._layout = shape, None
         return self._crew

@@ -37,19 +37,6 @@ class RemoteWorker:
                 raise
             raise type(error)(f"{self.name}: {error}") from None
 
-    def check_code(self, ours: dict[str, str], theirs: dict[str, str]) -> None:
-        differences = []
-        for part in sorted(ours | theirs, reverse=True):  # Libraries first: they are the likelier cause.
-            kind, _, name = part.partition(" ")
-            if ours.get(part) != theirs.get(part):
-                versions = f"{name} {theirs.get(part, 'missing')} there and {ours.get(part, 'missing')} here"
-                differences.append(versions if kind == "library" else f"the code of {name}")
-        if differences:
-            raise InputError(
-                f"{self.name} would run other code: {some_of(differences)}. "
-                "Install the same trainshed and the same libraries on every host."
-            )
-
     def close(self) -> None:
         self.link.close()
 
@@ -76,12 +63,26 @@ def hire(hosts: Sequence[str], timeout: float) -> list[RemoteWorker]:
                 worker = hired[host] = on_failure.enter_context(
                     closing(RemoteWorker(names[host], link, greeting, timeout))
                 )
-                worker.check_code(fingerprint(WORKER_CODE), greeting.code)
+                check_same_code(worker.name, fingerprint(WORKER_CODE), greeting.code)
                 link.connection.send_bytes(str(timeout).encode())
                 link.limit_waits(timeout)
             time.sleep(0 if len(hired) == len(names) else 0.5)
         on_failure.pop_all()
     return [hired[host] for host in names]
+
+
+def check_same_code(who: str, ours: dict[str, str], theirs: dict[str, str]) -> None:
+    differences = []
+    for part in sorted(ours | theirs, reverse=True):  # Libraries first: they are the likelier cause.
+        kind, _, name = part.partition(" ")
+        if ours.get(part) != theirs.get(part):
+            versions = f"{name} {theirs.get(part, 'missing')} there and {ours.get(part, 'missing')} here"
+            differences.append(versions if kind == "library" else f"the code of {name}")
+    if differences:
+        raise InputError(
+            f"{who} would run other code: {some_of(differences)}. "
+            "Install the same trainshed and the same libraries on every host."
+        )
 
 
 def speed_of(host: str) -> str | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.cluster import receiving
-from trainshed.cluster.remote import RemoteWorker
+from trainshed.cluster.remote import RemoteWorker, check_same_code
 from trainshed.engines.settings import ModelSettings
 from trainshed.events import Progress, emit
 from trainshed.problems import Step
@@ -31,7 +31,7 @@ def ship(worker: RemoteWorker, call: Call) -> Call:
             files = {file.relative_to(value).as_posix(): file for file in value.rglob("*") if file.is_file()}
             value = _ship_files(worker, name, files)
         arguments[name] = value
-    return Call(call.function, arguments, [])
+    return Call(call.function, arguments, [], call.environment)
 
 
 def _ship_code(worker: RemoteWorker, call: Call) -> Path:
@@ -51,7 +51,7 @@ def _ship_code(worker: RemoteWorker, call: Call) -> Path:
             packages = name.split(".")[: None if spec.submodule_search_locations is not None else -1]
             files["/".join([*packages, source.name])] = source
     folder = _ship_files(worker, "code", files)
-    worker.check_code(ours, worker.call(f"{THERE}:adopt_code", folder=folder, modules=modules))
+    check_same_code(worker.name, ours, worker.call(f"{THERE}:adopt_code", folder=folder, modules=modules))
     return folder
 
 

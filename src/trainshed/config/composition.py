@@ -22,31 +22,54 @@ ROOT = "trainshed_root"
 _hydra_is_global = threading.Lock()
 
 
-def compose(recipe: str, texts: Sequence[str], folders: ConfigFolders) -> dict[str, Any]:
+def compose(
+    recipe: str, texts: Sequence[str], folders: ConfigFolders, resolve: bool = True
+) -> dict[str, Any]:
     folders.check_recipe(recipe)
     overrides = [read_override(text) for text in texts]
-    choices = [
-        override for override in overrides if "." not in override.key and folders.options(override.key)
-    ]
+    choices = [override for override in overrides if is_choice(override.key, folders)]
     values = [override for override in overrides if override not in choices]
     with _hydra_over(folders, recipe, _recipe_beneath(recipe, values, folders)):
         spelled = _spell_choices(choices, folders)
-        known = (
-            _resolved(hydra.compose(ROOT, spelled), resolve=False)
-            if any(map(_is_model_option, values))
-            else {}
+        known = _resolved(hydra.compose(ROOT, spelled), resolve=False) if values else {}
+        return _resolved(
+            hydra.compose(ROOT, spelled + [_spell_value(value, known) for value in values]), resolve
         )
-        return _resolved(hydra.compose(ROOT, spelled + [_spell_value(value, known) for value in values]))
+
+
+def with_values(unresolved: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """What `compose` would give with these as further overrides."""
+    config = OmegaConf.create(unresolved)
+    try:
+        for key, value in values.items():
+            OmegaConf.update(config, key, value)
+        return _resolved(config)
+    except OmegaConfBaseException as error:
+        raise InputError(_one_line(error)) from error
+
+
+def is_choice(key: str, folders: ConfigFolders) -> bool:
+    """Whether the key is a group's, as in model=mlp."""
+    return "." not in key and bool(folders.options(key))
 
 
 def _recipe_beneath(recipe: str, values: list[Override], folders: ConfigFolders) -> str | None:
-    """The train recipe that another flow's recipe works on, which it names as `benchmark.recipe`."""
+    """The train recipe that another flow's recipe works on, which it names as `FLOW.recipe`."""
     flow = recipe.partition("/")[0]
     if flow == "train":
         return None
     typed = [_spell_value(value, {}) for value in values if value.key == f"{flow}.recipe"]
-    with _hydra_over(folders, recipe):
-        named = OmegaConf.select(hydra.compose(ROOT, typed), f"{flow}.recipe")
+
+    def name_over(stand_in: str | None) -> Any:
+        with _hydra_over(folders, recipe, stand_in):
+            return OmegaConf.select(hydra.compose(ROOT, typed), f"{flow}.recipe")
+
+    try:
+        named = name_over(None)
+    except InputError as error:
+        if "Could not override" not in str(error):
+            raise
+        named = name_over("train/digits")  # An `override /model` needs some model beneath it.
     if named is None:
         return None
     beneath = str(named) if "/" in str(named) else f"train/{named}"
@@ -74,13 +97,13 @@ def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]
     return list(spelled.values())
 
 
-def _is_model_option(override: Override) -> bool:
-    return override.key.startswith("model.") and not override.prefix
-
-
 def _spell_value(override: Override, known: dict[str, Any]) -> str:
+    section, dot, _ = override.key.partition(".")
+    if dot and isinstance(text := known.get(section), str) and not text.startswith("${"):
+        # Hydra would put the override in its place, and the mistake would go unseen.
+        raise InputError(f"The recipe's {section} should hold settings, but is the text {text!r}.")
     # A model's options are those in its YAML. Other keys need be in no YAML: their types know the defaults.
-    if _is_model_option(override):
+    if dot and section == "model" and not override.prefix:
         options = known.get("model") or {}
         if (name := override.key.split(".")[1]) not in options:
             hint = suggest(name, [option for option in options if not option.startswith("_")], "model.")
@@ -114,6 +137,15 @@ def _hydra_over(folders: ConfigFolders, recipe: str, beneath: str | None = None)
                 hint = f"Write `/{group.rpartition('/')[2]}: {name}`, with the slash."
             raise InputError(f"{recipe} asks for {group}: {name}, which does not exist. {hint}") from error
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
+            if beneath and (twice := re.match(r"Multiple values for (\w+)", str(error))):
+                way_out = (
+                    "benchmark/strategies takes any recipe, and strategy=NAME for each count of devices."
+                    if recipe == "benchmark/towers"
+                    else f"In {recipe}, write `override /{twice[1]}: NAME`."
+                )
+                raise InputError(
+                    f"{recipe} chooses its own {twice[1]}, and so does {beneath}. {way_out}"
+                ) from error
             whole = f"{recipe} over {beneath}" if beneath else recipe
             raise InputError(f"The config of {whole} cannot be composed: {_one_line(error)}") from error
         finally:

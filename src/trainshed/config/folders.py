@@ -6,7 +6,7 @@ from pathlib import Path
 from trainshed import conf
 from trainshed.errors import InputError, suggest
 
-FLOWS = ("train", "benchmark")
+FLOWS = ("train", "benchmark", "search")
 
 
 @dataclass(frozen=True)

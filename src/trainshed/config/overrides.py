@@ -16,8 +16,11 @@ TEXT_KEYS = {
     "data.source",
     "data.test_source",
     "data.sha256",
+    "data.signal",
     "data.group_by",
     "register.name",
+    "search.dask",
+    "search.recipe",
 }
 LIST_KEYS = {"data.source", "data.test_source"}
 
@@ -27,32 +30,36 @@ class Override:
     prefix: str  # Hydra's: "+" adds a key, "++" adds or replaces, "~" removes.
     key: str
     value: str | None
+    is_sweep: bool = False
 
     def spelled(self, prefix: str) -> str:
         return f"{prefix}{self.key}" + ("" if self.value is None else f"={self.value}")
 
 
-def read_override(text: str) -> Override:
+def read_override(text: str, may_sweep: bool = False) -> Override:
     match = re.fullmatch(r"\s*(\+{0,2}|~)([A-Za-z_][\w./-]*)\s*(?:=(.*))?", text, re.DOTALL | re.ASCII)
     if not match or (match[3] is None and match[1] != "~"):
         raise InputError(f"{text!r} is not an override. Write KEY=VALUE, as in train.epochs=3.")
     prefix, key, value = match.groups()
-    return Override(prefix, key, value and _spell_value(key, value))
+    spelled, is_sweep = _spell_value(key, value) if value else (value, False)
+    if is_sweep and not may_sweep:
+        raise InputError(
+            f"{key}={value} names several values, and only a search takes more than one. "
+            f"For a list, write {key}=[{value}]."
+            + " Write decimals with a point."
+            * bool(re.fullmatch(r"\d+,\d+", str(value)))
+        )
+    return Override(prefix, key, spelled, is_sweep)
 
 
-def _spell_value(key: str, value: str) -> str:
+def _spell_value(key: str, value: str) -> tuple[str, bool]:
     quoted = QuotedString(value, Quote.single).with_quotes()
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
-        return quoted
+        return quoted, False
     if key in TEXT_KEYS:
         is_list = key in LIST_KEYS and isinstance(parsed.value(), list) and not os.path.lexists(value)
         is_quoted = value[0] in "'\"" and not parsed.is_sweep_override()
-        return value if value == "null" or is_quoted or is_list else quoted
-    if parsed.is_sweep_override():
-        raise InputError(
-            f"{key}={value} names several values, and a run takes one. "
-            "Write decimals with a point, and a list in [brackets]."
-        )
-    return value
+        return value if value == "null" or is_quoted or is_list else quoted, False
+    return value, parsed.is_sweep_override()

@@ -12,4 +12,7 @@ def check_against_machine(config: Config) -> None:
         for point in list_points(config.strategy, config.benchmark):
             refuse_early(point.strategy, None)
     else:
-        refuse_early(config.strategy, config.train.batch_size)
+        for batch_size in {
+            each.train.batch_size for each in (config.search.checked if config.search else [config])
+        }:
+            refuse_early(config.strategy, batch_size)

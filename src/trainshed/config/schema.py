@@ -4,15 +4,13 @@ import importlib
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from trainshed.benchmarking.settings import BenchmarkSettings
 from trainshed.config.benchmark import benchmark_settings, unread_overrides
-from trainshed.config.composition import compose
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.validation import validate
 from trainshed.engines.planning import check_batch_splits
@@ -25,6 +23,9 @@ from trainshed.sources.settings import DataSettings
 from trainshed.store.code import find_module
 from trainshed.tracking.settings import RegisterSettings
 
+if TYPE_CHECKING:
+    from trainshed.config.search import Search
+
 
 @dataclass(frozen=True)
 class Config:
@@ -36,6 +37,7 @@ class Config:
     train: TrainSettings
     register: RegisterSettings
     benchmark: BenchmarkSettings | None = None
+    search: "Search | None" = None  # The other sections are then those of its first point.
     warnings: Sequence[str] = ()
 
     def to_show(self) -> dict[str, Any]:
@@ -44,7 +46,7 @@ class Config:
         for role in self.data.locations():
             data[role] = redact(data[role]) if isinstance(data[role], str) else list(map(redact, data[role]))
         own = {"benchmark": self.benchmark} if self.benchmark else {"register": self.register}
-        return {
+        shown = {
             "seed": self.seed,
             "data": data,
             "model": {"_target_": self.model.target, **self.model.options},
@@ -52,6 +54,7 @@ class Config:
             "train": self.train.model_dump(mode="json"),
             **{name: section.model_dump(mode="json") for name, section in own.items()},
         }
+        return self.search.showing_axes(shown) if self.search else shown
 
 
 class _Sections(Settings):
@@ -67,14 +70,11 @@ class _BenchmarkSections(_Sections):
     benchmark: Any = {}
 
 
-def load_config(
-    recipe: str, overrides: Sequence[str] | None = None, config_dir: str | Path | None = None
+def typed_config(
+    recipe: str, composed: dict[str, Any], folders: ConfigFolders, typed: Sequence[str] = ()
 ) -> Config:
-    folders = ConfigFolders.including(config_dir)
-    if isinstance(overrides, str):
-        raise InputError(f"Overrides come as a list, such as [{overrides!r}].")
-    composed = compose(recipe, overrides or [], folders)
-    problem = _problem_settings(composed.get("data"))
+    data = composed.get("data")
+    problem = problem_settings(data.get("problem") if isinstance(data, dict) else None)
     is_benchmark = recipe.startswith("benchmark/")
     sections = {"data": problem.Data, "strategy": StrategySettings, "train": problem.Train}
     _check_not_misplaced(composed, sections | ({"benchmark": BenchmarkSettings} if is_benchmark else {}))
@@ -92,7 +92,6 @@ def load_config(
         register=validate(RegisterSettings, register, "register"),
     )
     if isinstance(given, _BenchmarkSections):
-        typed = overrides or []
         benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
         return replace(config, benchmark=benchmark, warnings=unread_overrides(typed))
     check_batch_splits(
@@ -107,9 +106,9 @@ def _check_not_misplaced(composed: dict[str, Any], sections: dict[str, type[Sett
             raise InputError(f"{name} is not a setting. Did you mean {section}.{name}?")
 
 
-def _problem_settings(data: Any) -> Any:
+def problem_settings(named: str | None) -> Any:
     default = DataSettings.model_fields["problem"].default
-    problem = data.get("problem", default) if isinstance(data, dict) else default
+    problem = named or default
     if find_module(f"{problem}.settings") is None:
         raise InputError(f"data.problem={problem} is not a kind of problem, such as {default}.")
     return importlib.import_module(f"{problem}.settings")

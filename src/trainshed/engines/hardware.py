@@ -10,8 +10,7 @@ from pathlib import Path
 import psutil
 
 from trainshed.store.digests import digest_of
-
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
+from trainshed.workers.allowance import THREAD_LIMITS
 
 
 def hardware_in_sight() -> dict[str, str | None]:
@@ -35,9 +34,13 @@ def gpus_in_sight() -> int:
     return min(installed, len([name for name in chosen.split(",") if name.strip() not in ("", "-1")]))
 
 
+def cores_in_sight() -> list[int]:
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
 def describe_processor() -> str:
     named = re.search(r"model name\s*: (.*)", _system_file("/proc/cpuinfo"))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = len(cores_in_sight())
     return f"{cores} core{'' if cores == 1 else 's'} of {named[1] if named else platform.machine()}"
 
 
@@ -49,7 +52,7 @@ def speed_digest() -> str:
             describe_processor(),
             _system_file("/sys/fs/cgroup/cpu.max"),  # A container's share of the cores.
             round(psutil.virtual_memory().total / 2**30),
-            [os.environ.get(name) for name in THREAD_VARIABLES],
+            [os.environ.get(name) for name in THREAD_LIMITS],
         ]
     )
 

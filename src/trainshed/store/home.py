@@ -11,9 +11,9 @@ def home() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("trainshed")
 
 
-def cache_folder() -> Path:
+def cache_folder(of_home: Path | None = None) -> Path:
     """Everything in here can be deleted: it is rebuilt when it is next needed."""
-    return home() / "cache"
+    return (of_home or home()) / "cache"
 
 
 def log_file(name: str) -> Path:

@@ -1,11 +1,12 @@
 """Locks between the processes that share a home. The system frees one when its holder dies."""
 
+import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from trainshed.events import Note, emit
+from trainshed.events import Note, check_in, emit
 from trainshed.store.home import home
 
 
@@ -18,11 +19,13 @@ def lock(name: str) -> BaseFileLock:
 def waiting_for(name: str, explanation: str) -> Iterator[None]:
     """Hold a lock, and say why if that means a wait."""
     held = lock(name)
-    try:
-        held.acquire(timeout=1)
-    except Timeout:
-        emit(Note(explanation))
-        held.acquire()
+    for waited in itertools.count():
+        with suppress(Timeout):
+            held.acquire(timeout=1)
+            break
+        if not waited:
+            emit(Note(explanation))
+        check_in()
     try:
         yield
     finally:

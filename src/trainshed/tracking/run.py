@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
@@ -17,8 +18,10 @@ from trainshed.tracking.client import experiment_id, open_client
 from trainshed.tracking.location import model_path, run_path, run_url
 from trainshed.tracking.registry import Registry
 
+LONGEST_NAME = 250
 LONGEST_PARAM = 6000
 LONGEST_DATASET_DIGEST = 32
+_stdout_is_global = threading.Lock()
 
 
 class TrackedRun:
@@ -33,9 +36,9 @@ class TrackedRun:
         self._tables: list[dict[str, str]] = []
         self._description: dict[str, list[str]] = {}
 
-    def start_child(self, name: str) -> "TrackedRun":
+    def start_child(self, name: str, title: str) -> "TrackedRun":
         self.children[name] = TrackedRun(
-            self._experiment, name, {**self._tags, "mlflow.parentRunId": self.id}
+            self._experiment, title[:LONGEST_NAME], {**self._tags, "mlflow.parentRunId": self.id}
         )
         return self.children[name]
 
@@ -98,5 +101,6 @@ class TrackedRun:
         return Registry(self.client, self.experiment_id, self.id, name)
 
     def end(self, status: str) -> None:
-        with redirect_stdout(io.StringIO()):  # MLflow prints links, where `--json` must stand alone.
+        # MLflow prints links, where `--json` must stand alone.
+        with _stdout_is_global, redirect_stdout(io.StringIO()):
             self.client.set_terminated(self.id, status)

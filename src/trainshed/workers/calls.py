@@ -4,12 +4,13 @@ import pickle
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol
 
-from trainshed.errors import InputError, RunError
-from trainshed.events import emit
-from trainshed.workers.messages import Call, Died, Heartbeat, Raised, Returned
+from trainshed.errors import InputError, Pruned, RunError
+from trainshed.events import Event, check_in, emit
+from trainshed.workers.messages import Call, Died, Heartbeat, Raised, Returned, Stop
 
 # When one worker dies the others soon fail too, and it is the dead one that should be named.
 SECONDS_FOR_THE_CAUSE = 1
@@ -17,7 +18,8 @@ BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 
 
 class Callee(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
     @property
     def connection(self) -> Connection: ...
@@ -27,6 +29,8 @@ class Callee(Protocol):
 
     def exit_status(self) -> int | None:
         """Asked once its connection has broken."""
+
+    def close(self) -> None: ...
 
 
 class LostWorker(RunError):
@@ -47,6 +51,7 @@ def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float |
     give_up = float("inf")
     while busy and time.monotonic() < give_up:
         ready = wait(list(busy), timeout=0.2)
+        check_in()
         now = time.monotonic()
         for connection, worker in list(busy.items()):
             if connection not in ready:
@@ -62,7 +67,7 @@ def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float |
                 give_up = min(give_up, now + SECONDS_FOR_THE_CAUSE)
                 del busy[connection]
             elif worker is workers[0] and not isinstance(message, Heartbeat):
-                emit(message)
+                _emit(message, workers)
     if failures:
         raise _blame(failures, chief=workers[0])
     return [values[worker.name] for worker in workers]
@@ -74,6 +79,18 @@ def describe_death(status: int | None) -> str:
     if status == -signal.SIGKILL:
         return "was killed, perhaps for lack of memory (a lower train.micro_batch_size needs less)."
     return f"died with {signal.Signals(-status).name if status < 0 else f'exit status {status}'}."
+
+
+def _emit(event: Event, workers: Sequence[Callee]) -> None:
+    try:
+        emit(event)
+    except Pruned:
+        if len(workers) == 1:  # Several would stop at different steps, so their crew is closed instead.
+            with suppress(OSError):
+                workers[0].connection.send(Stop())
+            while not isinstance(_receive(workers[0]), Returned | Raised):
+                check_in()
+        raise
 
 
 def _receive(worker: Callee) -> Any:

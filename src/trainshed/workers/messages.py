@@ -1,6 +1,6 @@
 """What a worker and its parent send each other, besides events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainshed.errors import InputError, RunError
@@ -11,6 +11,12 @@ class Call:
     function: str  # As "module:name", because the parent must not import it.
     arguments: dict[str, Any]
     sys_path: list[str]
+    environment: dict[str, str] = field(default_factory=dict)  # Counts if the framework is not yet imported.
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Ends the call that is running, at its next event."""
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import traceback
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 
-from trainshed.errors import InputError, RunError
+from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, Progress, listening
-from trainshed.workers.messages import Call, Heartbeat, Raised, Returned
+from trainshed.workers.messages import Call, Heartbeat, Raised, Returned, Stop
 from trainshed.workers.place import place
 
 SECONDS_BETWEEN_HEARTBEATS = 0.5
@@ -34,6 +34,8 @@ def serve(parent: Connection) -> None:
         if not isinstance(event, Progress):
             print(event)
         send(event)
+        if parent.poll() and isinstance(parent.recv(), Stop):
+            raise Pruned
 
     def beat() -> None:
         while busy.wait():
@@ -47,6 +49,8 @@ def serve(parent: Connection) -> None:
                 call = parent.recv()
             except (EOFError, OSError):
                 os._exit(0)  # TensorFlow's own way out waits for the other workers.
+            if isinstance(call, Stop):  # Its call had already ended.
+                continue
             busy.set()
             answer = _answer(call)
             busy.clear()
@@ -56,8 +60,11 @@ def serve(parent: Connection) -> None:
 def _answer(call: Call) -> Returned | Raised:
     print(f"--- {call.function}")
     sys.path.extend(folder for folder in call.sys_path if folder not in sys.path)
+    os.environ.update(call.environment)
     try:
         return Returned(resolve_name(call.function)(**call.arguments))
+    except Pruned:
+        return Returned(None)
     except Exception as error:
         traceback.print_exc()
         if isinstance(error, InputError | RunError):

@@ -8,7 +8,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from trainshed.store.home import cache_folder
+from trainshed.store.home import cache_folder, home
+from trainshed.workers.allowance import EVERYTHING, THREAD_LIMITS, Allowance
 from trainshed.workers.calls import LostWorker, call_each
 from trainshed.workers.child import Child
 from trainshed.workers.messages import Call
@@ -20,8 +21,9 @@ TUNING = {"TF_ENABLE_ONEDNN_OPTS": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_TH
 class Worker:
     """Starts on the first call and then stays warm, so that a run imports the framework at most once."""
 
-    def __init__(self, log: Path, name: str = "The worker") -> None:
+    def __init__(self, log: Path, name: str = "The worker", allowance: Allowance = EVERYTHING) -> None:
         self.log = log
+        self.allowance = allowance
         self.name = name
         self.where_to_look = f"Its log is {log}"
         self._live: tuple[WorkerProcess, Connection] | None = None
@@ -31,7 +33,7 @@ class Worker:
         if self._live is None:
             ours, theirs = multiprocessing.Pipe()
             with theirs:
-                self._live = WorkerProcess(theirs.fileno(), self.log), ours
+                self._live = WorkerProcess(theirs.fileno(), self.log, self.allowance), ours
         return self._live[1]
 
     def exit_status(self) -> int | None:
@@ -56,15 +58,18 @@ class Worker:
 class WorkerProcess(Child):
     """Takes its calls from a pipe or a socket."""
 
-    def __init__(self, descriptor: int, log: Path) -> None:
+    def __init__(self, descriptor: int, log: Path, allowance: Allowance = EVERYTHING) -> None:
         # TensorFlow writes a file for each function that it traces, and removes none when it is killed.
         self._temporary = tempfile.TemporaryDirectory(prefix="trainshed-", ignore_cleanup_errors=True)
+        its_home = allowance.home or home()
         environment = {
             **{name: value for name, value in TUNING.items() if name not in os.environ},
+            **dict.fromkeys(THREAD_LIMITS if allowance.threads else (), str(allowance.threads)),
+            "TRAINSHED_HOME": str(its_home),
             "KERAS_BACKEND": "tensorflow",
             # A user's keras.json could change the float type or the channel order behind the cache's back.
-            "KERAS_HOME": str(cache_folder() / "keras"),
-            "MPLCONFIGDIR": str(cache_folder() / "matplotlib"),
+            "KERAS_HOME": str(cache_folder(its_home) / "keras"),
+            "MPLCONFIGDIR": str(cache_folder(its_home) / "matplotlib"),
             "TMPDIR": self._temporary.name,
         }
         super().__init__(
@@ -74,6 +79,10 @@ class WorkerProcess(Child):
             environment=environment,
             pass_fds=[descriptor],
         )
+        if allowance.cores and hasattr(
+            os, "sched_setaffinity"
+        ):  # Before it has started any thread that computes.
+            os.sched_setaffinity(self.process.pid, allowance.cores)
 
     def stop(self, grace_seconds: float = 0) -> None:
         """It has nothing to save, and TensorFlow's server ignores a request to end."""

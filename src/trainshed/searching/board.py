@@ -1,0 +1,73 @@
+"""The live table of a search, on a terminal."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from trainshed.events import Progress
+from trainshed.searching.ranking import best_first
+from trainshed.searching.settings import SearchSettings
+from trainshed.searching.tables import status_of, values_of
+from trainshed.searching.trials import Trial
+
+LINES_AROUND = 6
+
+
+class Board:
+    def __init__(self, settings: SearchSettings, keys: list[str], total: int) -> None:
+        self.settings, self.keys, self.total = settings, keys, total
+        self.trials: dict[int, Trial] = {}
+        self.progress: dict[int, Progress] = {}
+
+    @contextmanager
+    def shown_on(self, console: Console) -> Iterator[None]:
+        with Live(
+            console=console,
+            get_renderable=lambda: self.table(console.height - LINES_AROUND),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+        ):
+            yield
+
+    def table(self, most_rows: int) -> Table:
+        """Those that are running, and then the best so far."""
+        metric = self.settings.metric
+        trials = best_first(list(self.trials.copy().values()), metric, self.settings.maximizes)
+        running = [trial for trial in trials if trial.status == "running"]
+        ended = [trial for trial in trials if trial not in running]
+        table = Table(
+            box=None,
+            padding=(0, 1, 0, 0),
+            expand=True,
+            title=f"{len(ended)} of {self.total} trials have ended",
+            title_justify="left",
+        )
+        for heading in ("trial", "status", "epochs", "loss now", metric):
+            table.add_column(Text(heading), no_wrap=True)
+        # Last, and the only one that gives way on a narrow terminal.
+        table.add_column(Text(" ".join(key.rpartition(".")[2] for key in self.keys)), no_wrap=True, ratio=1)
+        for trial in itertools.islice([*running, *ended], max(most_rows, 1)):
+            cells = [
+                str(trial.number),
+                self._activity(trial) if trial in running else status_of(trial),
+                str(trial.epochs),
+                f"{trial.curves['val_loss'][-1]:.4f}" if trial.epochs else "",
+                f"{trial.metrics[metric]:.4f}" if metric in trial.metrics else "",
+                " ".join(values_of(trial)),
+            ]
+            table.add_row(*map(Text, cells))
+        return table
+
+    def _activity(self, trial: Trial) -> str:
+        progress = self.progress.get(trial.number)
+        return (
+            f"{progress.label} {progress.done / progress.total:.0%}"
+            if progress and progress.total
+            else "starting"
+        )

@@ -1,0 +1,89 @@
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from trainshed.artifacts import write_table
+from trainshed.events import Caution, Metrics, emit
+from trainshed.records import REPORT
+from trainshed.searching.ranking import Leaderboard, best_first, doubts
+from trainshed.searching.tables import as_markdown, values_of
+from trainshed.searching.trials import Trial
+from trainshed.store.digests import digest_of
+from trainshed.store.keys import Key
+from trainshed.tasks.definition import Job, cached_task
+
+if TYPE_CHECKING:
+    from trainshed.tracking.run import TrackedRun
+
+PLOT = "trainshed.searching.plot"
+
+
+@dataclass(frozen=True)
+class Standings:
+    trials: list[Trial]
+    metric: str
+    maximizes: bool
+    command: str  # Trains the best trial.
+    config: dict[str, Any]  # The best trial's.
+
+    def ranked(self) -> list[Trial]:
+        ordered = enumerate(best_first(self.trials, self.metric, self.maximizes), 1)
+        return [
+            Trial(**trial.outcome() | {"rank": place if trial.status == "completed" else None})
+            for place, trial in ordered
+        ]
+
+
+def _key(standings: Standings) -> Key:
+    return Key(
+        settings={"search": {"metric": standings.metric, "maximizes": standings.maximizes}},
+        inputs={
+            "the trials": digest_of([trial.outcome() for trial in standings.trials]),
+            "the best config": digest_of([standings.command, standings.config]),
+        },
+        code=[PLOT, doubts.__module__],
+    )
+
+
+def _log(run: "TrackedRun", board: Leaderboard, standings: Standings) -> None:
+    from prefect.artifacts import create_markdown_artifact
+
+    ranked = standings.ranked()
+    create_markdown_artifact(as_markdown(ranked, board.metric, board.command), key="leaderboard")
+    for trial in ranked:
+        if child := run.children.get(trial.name):  # One that TPE chose badly has none.
+            child.set_tags({"trial": str(trial.number), "trial.status": trial.status})
+            if trial.rank:
+                child.set_tags({"beats_baseline": str(trial.beats_baseline).lower()})
+                child.log_metrics([Metrics({"rank": trial.rank})])
+    best = run.children[ranked[0].name]
+    run.describe(f"[{ranked[0].name}]({best.path})\n\n    {board.command}", heading="Best")
+
+
+@cached_task(_key, log=_log)
+def rank(job: Job, standings: Standings) -> Leaderboard:
+    """Order the trials by their validation scores, draw the space, and say which scores are doubtful."""
+    ranked, metric, folder = standings.ranked(), standings.metric, job.out / REPORT
+    for text in doubts(standings.trials, metric):
+        emit(Caution(text))
+    emit(Metrics({f"best_{name}": value for name, value in ranked[0].metrics.items()}))
+    rows = [
+        {
+            "rank": trial.rank,
+            "trial": trial.number,
+            **dict(zip(trial.point, values_of(trial), strict=True)),
+            **{name: trial.metrics.get(name) for name in [metric, *ranked[0].metrics]},
+            **trial.model_dump(include={"status", "beats_baseline", "reason"}),
+        }
+        for trial in ranked
+    ]
+    write_table(folder, "leaderboard", rows)
+    (folder / "best.txt").write_text(f"{standings.command}\n", "utf-8")
+    (folder / "best.yaml").write_text(
+        yaml.safe_dump(standings.config, allow_unicode=True, sort_keys=False), "utf-8"
+    )
+    in_order = sorted(ranked, key=lambda trial: trial.number)
+    job.workers.any().call(f"{PLOT}:plot_space", trials=in_order, metric=metric, path=folder / "space.png")
+    ranks = {trial.number: trial.rank for trial in ranked if trial.rank}
+    return Leaderboard(metric=metric, ranks=ranks, command=standings.command)

@@ -1,0 +1,163 @@
+"""Calls the `train` task for each trial of a search, in a child run of its own."""
+
+import shlex
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from trainshed.config.schema import Config
+from trainshed.config.search import Search
+from trainshed.engines.checkpoints import load_checkpoint
+from trainshed.engines.planning import check_batch_splits
+from trainshed.errors import InputError, Pruned, RunError
+from trainshed.events import Event, Listener, Metrics, Note, Progress, emit
+from trainshed.records import Dataset, Devices, Model, Source
+from trainshed.searching.board import Board
+from trainshed.searching.proposing import Judge, Proposer, count_trials
+from trainshed.searching.ranking import best_first
+from trainshed.searching.scheduling import run_side_by_side
+from trainshed.searching.space import Point
+from trainshed.searching.trials import Trial
+from trainshed.sources.locations import redact
+from trainshed.sources.settings import DataSettings
+from trainshed.tasks.definition import Part, Unknown, child_run, current_session
+from trainshed.tasks.lanes import Lane, count_lanes, open_lanes
+from trainshed.tasks.prepare import prepare
+from trainshed.tasks.rank import Standings
+from trainshed.tasks.train import train
+
+
+class Trials:
+    def __init__(self, search: Search, source: Source) -> None:
+        self.search, self.source = search, source
+        self.settings = search.settings
+        self.session = current_session()
+        self.board = Board(self.settings, list(search.space), count_trials(search.space, self.settings))
+        self.trials: list[Trial] = []
+        self._trained: dict[int, tuple[Model, Dataset]] = {}
+        self._errors: list[Exception] = []
+        self._datasets: dict[str, Dataset] = {}
+        self._preparing = threading.Lock()
+        self._dataset(search.checked[0].data)
+
+    def train_all(self, devices: Devices) -> None:
+        workers, display = self.session.workers, self.session.display
+        with ExitStack() as stack:
+            stack.enter_context(self.session.speaking_as("search"))
+            if workers:
+                lanes = stack.enter_context(open_lanes(self.search, devices, workers))
+                width = len(lanes)
+            else:  # A dry run goes through the trials in order.
+                lanes, width = [Lane(None, devices)], count_lanes(self.search, devices)
+            if display and display.is_terminal:
+                stack.enter_context(self.board.shown_on(display.console))
+            self.trials = run_side_by_side(
+                Proposer(self.search.space, self.settings, width), lanes, self._run
+            )
+        self.session.summary.trials = self.trials
+        if all(trial.status == "failed" for trial in self.trials):
+            kind = InputError if all(isinstance(error, InputError) for error in self._errors) else RunError
+            first = self.trials[0]
+            raise kind(f"All {len(self.trials)} trial(s) failed. {' '.join(first.overrides)}: {first.reason}")
+
+    def standings(self) -> Any:
+        if self._is_unsettled:
+            return Unknown(train.name)
+        best = self._best()
+        own = self.search.config_dir
+        words = ["trainshed", "run", self.search.train_recipe, *self.search.for_train_recipe(best.point)]
+        command = redact(shlex.join([*words, *(["--config-dir", str(own)] if own else [])]))
+        config = self.search.config_at(best.point).to_show()
+        return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
+
+    def winner(self) -> tuple[Any, Any]:
+        return (Unknown(train.name),) * 2 if self._is_unsettled else self._trained[self._best().number]
+
+    @property
+    def _is_unsettled(self) -> bool:
+        return any(trial.status == "planned" for trial in self.trials)
+
+    def _best(self) -> Trial:
+        return best_first(self.trials, self.settings.metric, self.settings.maximizes)[0]
+
+    def _dataset(self, data: DataSettings) -> Dataset:
+        """Prepared once, or once for each value of an axis such as data.features."""
+        with self._preparing:
+            if (name := data.model_dump_json()) not in self._datasets:
+                dataset = prepare(self.source, data)
+                if isinstance(dataset, Dataset) and not dataset.sizes["val"]:
+                    raise InputError(
+                        "A search ranks its trials on validation examples, and there are none. "
+                        "Add examples, or raise data.val_share."
+                    )
+                self._datasets[name] = dataset
+            return self._datasets[name]
+
+    def _run(self, lane: Lane, number: int, point: Point, judge: Judge | None) -> Trial:
+        trial = Trial(number=number, point=point, overrides=self.search.overrides_at(point))
+        self.board.trials[number] = trial
+        started = time.monotonic()
+        try:
+            self._train(trial, self.search.config_at(point), lane, judge)
+        except Pruned as reason:
+            trial.status, trial.reason = "pruned", str(reason)
+        except (InputError, RunError) as error:
+            trial.status, trial.reason = "failed", redact(" ".join(str(error).split()))
+            self._errors.append(error)
+            if lane.workers:
+                lane.workers.close()  # The next trial inherits nothing from a failure.
+        trial.seconds = round(time.monotonic() - started, 2)
+        if trial.reason:
+            emit(
+                Note(f"{trial.name} {'was pruned' if trial.status == 'pruned' else 'failed'}: {trial.reason}")
+            )
+        return trial
+
+    def _train(self, trial: Trial, config: Config, lane: Lane, judge: Judge | None) -> None:
+        def watch(event: Event) -> None:
+            if isinstance(event, Progress):
+                self.board.progress[trial.number] = event
+            elif isinstance(event, Metrics) and event.step:
+                trial.add_epoch(event.values)
+                if judge and event.step < config.train.epochs and (reason := judge(trial)):
+                    raise Pruned(reason)
+
+        dataset = self._dataset(config.data)
+        job = dataset, lane.devices, config.model, config.train, config.seed
+        part = Part(trial.name, " ".join(trial.overrides), config.to_show(), lane.workers, watch)
+        with child_run(part) as trial.mlflow_run_id:
+            if isinstance(lane.devices, Devices) and isinstance(dataset, Dataset):
+                check_batch_splits(config.train.batch_size, lane.devices.replicas)
+                if judge and not self.session.refresh:
+                    _judge_checkpoint(trial, train.entry(*job).checkpoints, watch)
+            model = train(*job)
+        if isinstance(model, Unknown):
+            trial.status = "planned"
+            return
+        assert model.validation
+        trial.cached = next(task.cached for task in self.session.summary.tasks if task.part == trial.name)
+        trial.metrics, trial.beats_baseline = model.validation.metrics, model.validation.beats_baseline
+        trial.curves, trial.model_digest = model.curves, model.digest
+        self._trained[trial.number] = model, dataset
+        trial.status = "completed"
+
+
+def _judge_checkpoint(trial: Trial, checkpoints: Path, watch: Listener) -> None:
+    """A trial that was pruned before is pruned again by its stored curve, with no worker."""
+    checkpoint = load_checkpoint(checkpoints)
+    epochs = [
+        Metrics(values, epoch)
+        for epoch, values in enumerate(checkpoint.position.history if checkpoint else (), 1)
+    ]
+    try:
+        for epoch in epochs:
+            watch(epoch)
+    except Pruned:
+        trial.cached = True
+        with current_session().speaking_as(f"train {trial.name}"):
+            for epoch in epochs[: trial.epochs]:
+                emit(epoch)
+        raise
+    trial.curves = {}  # The worker reports them again as it resumes.
