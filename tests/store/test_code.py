@@ -1,3 +1,7 @@
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from support import write_files
@@ -39,3 +43,21 @@ def test_a_syntax_error_names_its_file_and_line(tmp_path):
     write_files(tmp_path, {"net.py": "\ndef build(:"})
     with pytest.raises(InputError, match=r"net\.py, line 2"):
         fingerprint(["net"], [tmp_path])
+
+
+def test_trials_may_read_their_code_at_the_same_time(tmp_path):
+    def let_another_thread_in(*_):
+        time.sleep(1e-4)
+
+    def read(number):
+        return fingerprint([f"long_{number}"], [tmp_path])
+
+    for number in range(8):
+        (tmp_path / f"long_{number}.py").write_text(f"x = [[{number}]]\n" * 2000)
+    gc.callbacks.append(let_another_thread_in)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            found = list(threads.map(read, range(8)))
+    finally:
+        gc.callbacks.remove(let_another_thread_in)
+    assert found == [read(number) for number in range(8)]

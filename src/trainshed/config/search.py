@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +27,8 @@ from trainshed.searching.settings import SearchSettings
 from trainshed.searching.space import Point, Space, grid, probes, size_of
 from trainshed.settings import flatten
 
+_loading_is_global = threading.Lock()  # A user's schema is imported through a changed sys.path.
+
 
 class Search:
     def __init__(self, recipe: str, texts: Sequence[str], folders: ConfigFolders) -> None:
@@ -45,12 +48,10 @@ class Search:
             SearchSettings, compose(recipe, self._fixed, folders).get("search", {}), "search"
         )
         self.train_recipe = f"train/{self.settings.recipe.removeprefix('train/')}"
-        self._in_recipe = {
-            key: given
-            for key, given in flatten(self.settings.space).items()
-            if given is not None and key not in last
-        }
-        self.axes = self._in_recipe | swept  # As they were written.
+        listed = {key: given for key, given in flatten(self.settings.space).items() if given is not None}
+        self._in_recipe = {key: given for key, given in listed.items() if key not in last}
+        # As they were written. One that is replaced keeps its place.
+        self.axes = {key: given for key, given in (listed | swept).items() if key in swept or key not in last}
         self._typed = {key: str(override.value) for key, override in last.items()}
         for key, given in (self._in_recipe | self._typed).items():
             check_not_another_tools(key, given)
@@ -76,7 +77,7 @@ class Search:
         return [f"{'+' * (key in self._added)}{key}={spell(value)}" for key, value in point.items()]
 
     def config_at(self, point: Point) -> Config:
-        with self._blaming(point):
+        with _loading_is_global, self._blaming(point):
             return typed_config(self.train_recipe, self._composed_at(point), self._folders)
 
     def for_train_recipe(self, point: Point) -> list[str]:

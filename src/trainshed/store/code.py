@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -18,6 +19,7 @@ PLUMBING = {
     *("filelock", "platformdirs", "pydantic"),
     *("trainshed", "trainshed.errors", "trainshed.events", "trainshed.store.atomic", "trainshed.store.home"),
 }
+_one_at_a_time = threading.Lock()  # Python 3.11's parser fails when two threads are in it.
 
 
 def fingerprint(modules: Iterable[str], folders: Sequence[Path] = ()) -> dict[str, str]:
@@ -25,8 +27,12 @@ def fingerprint(modules: Iterable[str], folders: Sequence[Path] = ()) -> dict[st
 
     `folders` are searched before `sys.path`.
     """
+    with _one_at_a_time:
+        return _fingerprint(list(modules), folders)
+
+
+def _fingerprint(waiting: list[str], folders: Sequence[Path]) -> dict[str, str]:
     importlib.invalidate_caches()
-    waiting = list(modules)
     # An installed package is read as source when a root lies in it, and else known by its version.
     read_as_source = {"trainshed", *(name.partition(".")[0] for name in waiting)}
     seen = set(PLUMBING)
@@ -51,7 +57,7 @@ def fingerprint(modules: Iterable[str], folders: Sequence[Path] = ()) -> dict[st
             parts[f"code {name}"] = bytes_digest(source)
             if spec.origin.endswith(".py"):
                 parent = name if spec.submodule_search_locations is not None else name.rpartition(".")[0]
-                waiting.extend(_imports(_parse(source, spec.origin), parent))
+                waiting.extend(_imports_of(source, spec.origin, parent))
     return parts
 
 
@@ -84,9 +90,10 @@ def _is_installed(spec: ModuleSpec) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(location).parts)
 
 
-def _parse(source: bytes, path: str) -> ast.Module:
+@functools.lru_cache(4096)
+def _imports_of(source: bytes, path: str, parent: str) -> tuple[str, ...]:
     try:
-        return ast.parse(source, path)
+        return tuple(_imports(ast.parse(source, path), parent))
     except SyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
 
