@@ -56,6 +56,8 @@ class DaskWorker:
                 self._pump_messages(run)
             finally:
                 self._task.cancel()
+                self._calls.close()
+                self._answers.close()
 
     def _pump_messages(self, run: Connection) -> None:
         heard_at, started = time.monotonic(), False
