@@ -1,7 +1,7 @@
 """The workers and devices on which a search's trials run side by side."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
@@ -25,8 +25,11 @@ class Lane:
     devices: Devices
 
 
+Lanes = tuple[list[Lane], Callable[[], int]]  # And how many of them can run just now.
+
+
 @contextmanager
-def open_lanes(search: Search, devices: Devices, own: Workers) -> Iterator[list[Lane]]:
+def open_lanes(search: Search, devices: Devices, own: Workers) -> Iterator[Lanes]:
     """No process starts until a trial needs it."""
     with ExitStack() as stack:
         on = _on_dask if search.settings.dask else _on_this_machine
@@ -40,7 +43,7 @@ def count_lanes(search: Search, devices: Devices | Unknown) -> int:
     return len(share_machine(search.settings, search.checked[0].strategy, devices, cores_in_sight()))
 
 
-def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> list[Lane]:
+def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Lanes:
     shares = share_machine(search.settings, search.checked[0].strategy, devices, cores_in_sight())
     lanes = []
     for number, share in enumerate(shares, 1):
@@ -54,10 +57,10 @@ def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: Exit
         lanes.append(Lane(workers, devices if same else devices.model_copy(update={"gpus": share.gpus})))
     gpus = f" and {len(devices.gpus)} GPU(s)" * bool(devices.gpus)
     emit(Note(f"up to {len(lanes)} at a time, each on {len(shares[0].cpus)} core(s){gpus}"))
-    return lanes
+    return lanes, lambda: len(lanes)
 
 
-def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> list[Lane]:
+def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Lanes:
     from trainshed.cluster.dask_cluster import dask_cluster  # An extra.
 
     settings, first = search.settings, search.checked[0]
@@ -65,10 +68,11 @@ def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -
     cluster = stack.enter_context(
         dask_cluster(str(settings.dask), modules, first.model.folders, first.strategy.timeout_seconds)
     )
-    spawns = cluster.lanes(settings.cpus_per_trial, settings.trials_per_gpu)[: settings.parallel]
-    pools = [stack.enter_context(closing(own.lane(number, spawn))) for number, spawn in enumerate(spawns, 1)]
+    cluster.share_out(settings.cpus_per_trial, settings.trials_per_gpu)
+    numbers = range(1, cluster.room() + 1)[: settings.parallel]
+    pools = [stack.enter_context(closing(own.lane(number, cluster.spawn))) for number in numbers]
     if cluster.has_gpus or devices.gpus:  # Else they are this machine's kind of devices.
         machine = pools[0].unset().call(f"{SURVEY}:survey")
         devices = plan_devices(first.strategy, [machine], None, first.train.precision)
-    emit(Note(f"up to {len(pools)} at a time, on {len(cluster.threads)} Dask worker(s)"))
-    return [Lane(workers, devices) for workers in pools]
+    emit(Note(f"up to {len(pools)} at a time, on Dask"))
+    return [Lane(workers, devices) for workers in pools], cluster.room

@@ -47,14 +47,14 @@ class Trials:
         with ExitStack() as stack:
             stack.enter_context(self.session.speaking_as("search"))
             if workers:
-                lanes = stack.enter_context(open_lanes(self.search, devices, workers))
+                lanes, room = stack.enter_context(open_lanes(self.search, devices, workers))
                 width = len(lanes)
             else:  # A dry run goes through the trials in order.
-                lanes, width = [Lane(None, devices)], count_lanes(self.search, devices)
+                lanes, room, width = [Lane(None, devices)], lambda: 1, count_lanes(self.search, devices)
             if display and display.is_terminal:
                 stack.enter_context(self.board.shown_on(display.console))
             self.trials = run_side_by_side(
-                Proposer(self.search.space, self.settings, width), lanes, self._run
+                Proposer(self.search.space, self.settings, width), lanes, self._run, room
             )
         self.session.summary.trials = self.trials
         if all(trial.status == "failed" for trial in self.trials):

@@ -25,8 +25,8 @@ def test_list_shows_the_packaged_recipes_and_the_users(tmp_path, capsys):
     assert main(["list", "--config-dir", str(tmp_path / "conf")]) == 0
     listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert listed.keys() == {
-        f"train/{name}" for name in ("colours", "digits", "imagenette", "imagenette-mlp", "mnist")
-    } | {"benchmark/towers", "benchmark/strategies"}
+        f"train/{name}" for name in ("colours", "digits", "imagenette", "imagenette-mlp", "jets", "mnist")
+    } | {"benchmark/towers", "benchmark/strategies", "search/images", "search/pfn"}
     assert listed["train/colours"] == "Tells red from green from blue."
 
 

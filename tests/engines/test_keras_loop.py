@@ -180,7 +180,7 @@ def test_a_loss_that_is_not_finite_stops_the_job(on_one):
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        ("too_many_outputs", {}, r"each of the 3 classes, but its outputs have the shape \(4,\)"),
+        ("too_many_outputs", {}, r"each of the 3 classes, but .* outputs have the shape \(4, 4\)"),
         ("broken", {}, r"on_worker.py, line \d+: ZeroDivisionError"),
         ("not_a_model", {}, "should return a keras.Model, not NoneType"),
         ("plane", {}, r"on_worker has no plane. Did you mean plain\?"),

@@ -76,6 +76,19 @@ def test_each_lane_has_one_trial_at_a_time_and_all_lanes_work_at_once():
     assert [trial.number for trial in search(run=exclusive, sampler="random", trials=6)] == [1, 2, 3, 4, 5, 6]
 
 
+def test_where_room_is_lost_the_warm_lane_takes_the_rest():
+    used = {}
+
+    def fail_first(lane, number, *proposal):
+        used[number] = lane
+        return run(lane, number, *proposal).model_copy(update={"status": "failed"} if number == 1 else {})
+
+    proposer = Proposer(SPACE, SearchSettings(recipe="", sampler="random", trials=5), 2)
+    rooms = iter([2, 2])
+    run_side_by_side(proposer, "ab", fail_first, room=lambda: next(rooms, 1))
+    assert used == {1: "a", 2: "b", 3: "b", 4: "b", 5: "b"}
+
+
 def test_an_unforeseen_error_stops_the_other_lanes():
     def endless(lane, number, *_):
         while number != 2:

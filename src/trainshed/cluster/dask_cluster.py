@@ -1,16 +1,16 @@
 """Joins an existing Dask cluster, and checks that its workers can stand in for this machine's."""
 
-import functools
+import sys
 import tempfile
+import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import distributed
 from prefect_dask import DaskTaskRunner
 
-from trainshed.cluster.crew import Spawn
 from trainshed.cluster.dask_relay import look_around, relay
 from trainshed.cluster.dask_worker import DaskWorker
 from trainshed.cluster.remote import check_same_code
@@ -22,27 +22,40 @@ from trainshed.workers.allowance import Allowance
 SECONDS_TO_CONNECT = 10
 
 
-@dataclass(frozen=True)
 class DaskCluster:
-    client: distributed.Client
-    threads: dict[str, int]  # By Dask worker.
-    has_gpus: bool
-    timeout: float
+    """Each of our workers holds one of Dask's threads for as long as it is warm."""
 
-    def lanes(self, cpus_per_trial: int | None, trials_per_gpu: int) -> list[Spawn]:
-        """Each holds one of Dask's threads. The first ones are on different Dask workers."""
-        fewest = min(self.threads.values())
-        each = cpus_per_trial or max(fewest // (trials_per_gpu if self.has_gpus else 1), 1)
-        counts = {host: threads // each for host, threads in self.threads.items()}
-        if not any(counts.values()):
-            raise InputError(f"search.cpus_per_trial={each} is more than any Dask worker's threads.")
-        allowance = Allowance(threads=each, home=home())
-        return [
-            functools.partial(DaskWorker, self.client, host, allowance, self.timeout)
-            for turn in range(trials_per_gpu if self.has_gpus else max(counts.values()))
-            for host, count in counts.items()
-            if turn < count
-        ]
+    def __init__(self, client: distributed.Client, has_gpus: bool, timeout: float) -> None:
+        self.client, self.has_gpus, self.timeout = client, has_gpus, timeout
+        self._workers: list[DaskWorker] = []
+        self._placing = threading.Lock()
+        self._threads_each, self._most_each = 1, sys.maxsize
+
+    def share_out(self, cpus_per_trial: int | None, trials_per_gpu: int) -> None:
+        fewest = min(self.client.nthreads().values())
+        self._most_each = trials_per_gpu if self.has_gpus else sys.maxsize
+        self._threads_each = cpus_per_trial or max(fewest // (trials_per_gpu if self.has_gpus else 1), 1)
+        if not self.room():
+            raise InputError(
+                f"search.cpus_per_trial={cpus_per_trial} is more than any Dask worker's threads."
+            )
+
+    def room(self) -> int:
+        """How many of our workers fit just now. Dask's come and go."""
+        return sum(self._places().values())
+
+    def spawn(self, log: Path, name: str) -> DaskWorker:
+        with self._placing:
+            self._workers = [worker for worker in self._workers if not worker.connection.closed]
+            free = Counter(self._places()) - Counter(each.host for each in self._workers if each.host)
+            host = max(free, key=lambda host: free[host], default=None)
+            allowance = Allowance(threads=self._threads_each, home=home())
+            self._workers.append(DaskWorker(self.client, host, allowance, self.timeout, log, name))
+            return self._workers[-1]
+
+    def _places(self) -> dict[str, int]:
+        threads = self.client.nthreads()
+        return {host: min(count // self._threads_each, self._most_each) for host, count in threads.items()}
 
 
 @contextmanager
@@ -60,7 +73,7 @@ def dask_cluster(
         except TimeoutError:
             raise RunError(f"The Dask cluster at {address} had no worker within {timeout:g} s.") from None
         gpus = _check_workers(client, [relay.__module__, "trainshed.workers.serve", *modules], list(folders))
-        yield DaskCluster(client, dict(sorted(client.nthreads().items())), gpus > 0, timeout)
+        yield DaskCluster(client, gpus > 0, timeout)
 
 
 def _check_workers(client: distributed.Client, modules: list[str], folders: list[Path]) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import distributed
 
-from trainshed.cluster.dask_relay import SECONDS_BETWEEN_LOOKS, relay
+from trainshed.cluster.dask_relay import SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_SIGNS_OF_LIFE, relay
 from trainshed.workers.allowance import Allowance
 
 
@@ -17,12 +17,13 @@ class DaskWorker:
     def __init__(
         self,
         client: distributed.Client,
-        host: str,
+        host: str | None,
         allowance: Allowance,
         timeout: float,
         log: Path,
         name: str,
     ) -> None:
+        self.client, self.host = client, host
         self.name = f"{name} for Dask"
         self.where_to_look = f"Its log is {log}"
         self._timeout = timeout
@@ -34,8 +35,8 @@ class DaskWorker:
             self._answers,
             log,
             allowance,
-            workers=[host],
-            allow_other_workers=True,
+            workers=host,
+            allow_other_workers=host is not None,
             pure=False,
         )
         self.connection, theirs = multiprocessing.Pipe()
@@ -72,7 +73,10 @@ class DaskWorker:
                 elif started:  # Its Dask worker died, and another has started it anew, without the call.
                     return
                 else:
-                    self.name, started = f"The worker on {said}", True
+                    self.host, self.name, started = said, f"The worker on {said}", True
+            is_overdue = started and time.monotonic() - heard_at > 2 * SECONDS_BETWEEN_SIGNS_OF_LIFE
+            if is_overdue and self.host not in self.client.nthreads():
+                return
             if self._task.done():
                 self._status = self._task.result() if self._task.status == "finished" else None
                 return

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -16,10 +17,16 @@ Lane = TypeVar("Lane")
 
 
 def run_side_by_side(
-    proposer: Proposer, lanes: Sequence[Lane], run: Callable[[Lane, int, Point, Judge | None], Trial]
+    proposer: Proposer,
+    lanes: Sequence[Lane],
+    run: Callable[[Lane, int, Point, Judge | None], Trial],
+    room: Callable[[], int] = lambda: sys.maxsize,
 ) -> list[Trial]:
-    """By number. Ctrl-C, or an error that `run` lets out, stops all the others."""
-    free = list(reversed(lanes))  # The last one in is the first one out, and is warm.
+    """By number. Ctrl-C, or an error that `run` lets out, stops all the others.
+
+    `room` says how many can run just now, where a cluster may lose workers.
+    """
+    free = list(reversed(lanes))  # The warm ones are at the end, and are taken first.
     running: dict[Future[Trial], Lane] = {}
     finished: dict[int, Trial] = {}
     stopping = threading.Event()
@@ -31,13 +38,13 @@ def run_side_by_side(
     with ThreadPoolExecutor(len(lanes)) as threads, interruptible(stop_if_told):
         try:
             while len(finished) < proposer.total:
-                while free and (proposal := proposer.propose(finished)):
+                while free and len(running) < max(room(), 1) and (proposal := proposer.propose(finished)):
                     lane = free.pop()
                     trial_on_lane = functools.partial(run, lane, *proposal)
                     running[threads.submit(contextvars.copy_context().run, trial_on_lane)] = lane
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    free.append(running.pop(future))
                     trial = future.result()
+                    free.insert(0 if trial.status == "failed" else len(free), running.pop(future))
                     finished[trial.number] = trial
         finally:
             stopping.set()
