@@ -22,6 +22,7 @@ import numpy as np
 from trainshed.cluster.pool import Workers
 from trainshed.config.loading import load_config
 from trainshed.engines.planning import plan_devices
+from trainshed.engines.shares import in_batches
 from trainshed.jets.arrays import Jets
 from trainshed.jets.prepare import prepare
 from trainshed.jets.settings import TUNING
@@ -35,7 +36,6 @@ IS_TUNED = {OURS: True, "padded": False, "padded, tuned": True}
 
 
 def on_real_particles(dataset: Dataset, config: Any) -> Callable[[], object]:
-    from trainshed.engines.keras.feeding import in_batches
     from trainshed.engines.keras.learner import Learner
     from trainshed.jets.objective import Tagger
 

@@ -37,7 +37,7 @@ def _key(
     return Key(
         settings={
             "seed": seed,
-            "model": {"_target_": model.target, **model.options},
+            "model": model.as_written(),
             "train": read,
             "devices": devices,
             "benchmark": {

@@ -9,7 +9,7 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: Tra
     return Key(
         settings={
             "seed": seed,
-            "model": {"_target_": model.target, **model.options},
+            "model": model.as_written(),
             "train": settings.that_shape_the_model(),
             "devices": devices.model_dump(include={"strategy", "replicas", "kind", "precision"}),
         },

@@ -10,10 +10,7 @@ from trainshed.jets.scores import score_jets
 
 
 def scores(labels, logits, counts, weights):
-    rows = [np.arange(len(labels))]
-    jets = SimpleNamespace(
-        labels=labels, counts=counts, weights=weights, in_batches=lambda _: rows, take=lambda _: ()
-    )
+    jets = SimpleNamespace(labels=labels, counts=counts, weights=weights, take=lambda _: ())
     return score_jets(jets, lambda: log_softmax(logits, axis=1).astype(np.float32)).scores("test")
 
 

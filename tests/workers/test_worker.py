@@ -1,16 +1,18 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
+from trainshed.cluster.pool import Workers
 from trainshed.errors import RunError
-from trainshed.workers.worker import Worker
 
 
 @pytest.fixture
 def worker(tmp_path):
-    worker = Worker(tmp_path / "worker.log")
-    yield worker
-    worker.close()
+    """Reached through the run's pool, as each task reaches it."""
+    workers = Workers(tmp_path / "worker.log")
+    yield SimpleNamespace(log=workers.log, call=lambda *name, **given: workers.any().call(*name, **given))
+    workers.close()
 
 
 def test_one_other_process_serves_every_call(worker):

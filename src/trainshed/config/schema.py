@@ -49,7 +49,7 @@ class Config:
         shown = {
             "seed": self.seed,
             "data": data,
-            "model": {"_target_": self.model.target, **self.model.options},
+            "model": self.model.as_written(),
             "strategy": self.strategy.model_dump(mode="json"),
             "train": self.train.model_dump(mode="json"),
             **{name: section.model_dump(mode="json") for name, section in own.items()},

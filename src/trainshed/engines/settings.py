@@ -17,6 +17,9 @@ class ModelSettings(Settings):
     def module(self) -> str:
         return self.target.rpartition(".")[0]
 
+    def as_written(self) -> dict[str, Any]:
+        return {"_target_": self.target, **self.options}
+
 
 class TrainSettings(Settings):
     epochs: NonNegativeInt = 10

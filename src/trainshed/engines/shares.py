@@ -15,6 +15,10 @@ class Pass:
     copies: int  # How often each row is in it.
 
 
+def in_batches(order: Rows, size: int) -> list[Rows]:
+    return [order[start : start + size] for start in range(0, len(order), size)]
+
+
 def share_out(rows: Rows, replicas: int, micro_batch_size: int | None) -> list[Pass]:
     count = math.ceil(len(rows) / (micro_batch_size * replicas)) if micro_batch_size else 1
     passes = []

@@ -2,24 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.classification.files import index_file
 from trainshed.records import Dataset, Split
 from trainshed.store.atomic import read_json
-
-READER_FILE = "reader.json"
 
 
 def pixels_file(folder: Path, split: Split) -> Path:
     """Rows of raw bytes with no header, so that they can be appended as they are decoded."""
     return folder / f"{split}.pixels"
-
-
-def index_file(folder: Path, split: Split) -> Path:
-    return folder / f"{split}.json"
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,3 @@ def open_split(dataset: Dataset, split: Split) -> Prepared:
         else np.empty(shape, np.uint8)
     )
     return Prepared(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])
-
-
-def reader_settings(dataset: Dataset) -> dict[str, Any]:
-    return read_json(dataset.folder / READER_FILE)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.classifying import export_classifier
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
-from trainshed.images.arrays import reader_settings
 from trainshed.images.objective import Classifier
 from trainshed.images.scores import answer_all
 from trainshed.images.settings import Train

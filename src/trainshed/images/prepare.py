@@ -5,10 +5,11 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from trainshed.classification.files import READER_FILE, index_file
 from trainshed.classification.labels import check_classes, list_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
-from trainshed.images.arrays import READER_FILE, index_file, pixels_file
+from trainshed.images.arrays import pixels_file
 from trainshed.images.decoding import decode_all
 from trainshed.images.layout import Example, find_examples
 from trainshed.images.settings import Data

@@ -1,24 +1,18 @@
 """The files of a prepared set of jets. No padding is stored."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.classification.files import index_file
 from trainshed.records import Dataset, Split
 from trainshed.store.atomic import read_json
-
-READER_FILE = "reader.json"
 
 
 def features_file(folder: Path, split: Split) -> Path:
     """Rows of float32 with no header, one for each real particle, jet after jet."""
     return folder / f"{split}.features"
-
-
-def index_file(folder: Path, split: Split) -> Path:
-    return folder / f"{split}.json"
 
 
 class Jets:
@@ -41,10 +35,3 @@ class Jets:
         counts = self.counts[rows]
         shifts = self._starts[rows] - (counts.cumsum() - counts)
         return self.features.take(np.arange(counts.sum()) + np.repeat(shifts, counts), axis=0), counts
-
-    def in_batches(self, size: int) -> list[NDArray[np.int64]]:
-        return np.split(np.arange(len(self.labels)), range(size, len(self.labels), size))
-
-
-def reader_settings(dataset: Dataset) -> dict[str, Any]:
-    return read_json(dataset.folder / READER_FILE)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.classifying import export_classifier
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
-from trainshed.jets.arrays import reader_settings
 from trainshed.jets.objective import Tagger
 from trainshed.jets.scores import score_jets
 from trainshed.jets.settings import Train

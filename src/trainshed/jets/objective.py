@@ -5,13 +5,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.building import build_model
 from trainshed.engines.keras.classifying import Head
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.shares import Rows
 from trainshed.errors import InputError
-from trainshed.jets.arrays import Jets, reader_settings
+from trainshed.jets.arrays import Jets
 from trainshed.jets.settings import Train
 from trainshed.jets.standalone.particles import Reader
 from trainshed.records import Dataset
@@ -99,12 +100,9 @@ def _weights(jets: Jets, by_class: NDArray[np.float64]) -> NDArray[np.float32]:
 
 def _statistics(train: Jets, reader: Reader) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Over the real training particles. The features that `jet` makes have fixed scales instead."""
-    mean = train.features.mean(axis=0, dtype=np.float64)
-    parts = np.split(train.features, range(PARTICLES_AT_ONCE, len(train.features), PARTICLES_AT_ONCE))
-    spread = np.sqrt(
-        np.sum([np.square(part - mean).sum(axis=0) for part in parts], axis=0) / len(train.features)
-    )
+    scales, own = JET_SCALES[: reader.first_standardised], train.features[:, reader.first_standardised :]
+    mean = own.mean(axis=0, dtype=np.float64)
+    parts = np.split(own, range(PARTICLES_AT_ONCE, len(own), PARTICLES_AT_ONCE))
+    spread = np.sqrt(np.sum([np.square(part - mean).sum(axis=0) for part in parts], axis=0) / len(own))
     spread[spread <= 1e-7 * np.abs(mean)] = 1  # A constant.
-    made = slice(reader.first_standardised)
-    mean[made], spread[made] = 0, 1 / JET_SCALES[made]
-    return mean.astype(np.float32), spread.astype(np.float32)
+    return np.r_[np.zeros_like(scales), mean].astype(np.float32), np.r_[1 / scales, spread].astype(np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 
 from trainshed.classification.metrics import Answers, baseline_name
 from trainshed.classification.roc import Roc
+from trainshed.engines.shares import in_batches
 from trainshed.jets.arrays import Jets
 from trainshed.records import Scores, Split
 
@@ -34,7 +35,8 @@ class Tagging:
 
 
 def score_jets(jets: Jets, log_probabilities: Callable[..., Any]) -> Tagging:
-    found = np.concatenate([log_probabilities(*jets.take(rows)) for rows in jets.in_batches(BATCH_SIZE)])
+    batches = in_batches(np.arange(len(jets.labels)), BATCH_SIZE)
+    found = np.concatenate([log_probabilities(*jets.take(rows)) for rows in batches])
     present = np.flatnonzero(np.bincount(jets.labels, jets.weights))
     by_model, by_count = {}, {}
     # Of two classes the second is the signal. Of more, each is in turn.

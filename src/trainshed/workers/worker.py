@@ -2,17 +2,13 @@
 
 import multiprocessing
 import os
-import sys
 import tempfile
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from trainshed.store.home import cache_folder, home
 from trainshed.workers.allowance import EVERYTHING, THREAD_LIMITS, Allowance
-from trainshed.workers.calls import LostWorker, call_each
 from trainshed.workers.child import Child
-from trainshed.workers.messages import Call
 
 # Quicker on CPUs: oneDNN's kernels, and a malloc that keeps large blocks between steps. The user's own win.
 TUNING = {"TF_ENABLE_ONEDNN_OPTS": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -38,14 +34,6 @@ class Worker:
 
     def exit_status(self) -> int | None:
         return self._live[0].process.wait() if self._live else None
-
-    def call(self, function: str, **arguments: Any) -> Any:
-        """Run "module:name" over there, and emit its events here."""
-        try:
-            return call_each([self], [Call(function, arguments, sys.path)])[0]
-        except LostWorker:
-            self.close()
-            raise
 
     def close(self) -> None:
         if self._live:

@@ -46,7 +46,3 @@ class Feeder:
         return LoadedBatch(
             len(rows), [LoadedPass(list(map(read, part.shares[self.own])), part.copies) for part in passes]
         )
-
-
-def in_batches(order: Rows, size: int) -> list[Rows]:
-    return [order[start : start + size] for start in range(0, len(order), size)]

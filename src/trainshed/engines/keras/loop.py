@@ -9,12 +9,12 @@ import keras
 import numpy as np
 
 from trainshed.engines.checkpoints import Arrays, Checkpoint, load_checkpoint, save_checkpoint
-from trainshed.engines.keras.feeding import in_batches
 from trainshed.engines.keras.learner import Learner, explaining_memory, reset_framework
 from trainshed.engines.keras.objective import Objective
 from trainshed.engines.keras.steps import Sums
 from trainshed.engines.position import Position
 from trainshed.engines.settings import TrainSettings
+from trainshed.engines.shares import in_batches
 from trainshed.errors import RunError
 from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.records import Devices

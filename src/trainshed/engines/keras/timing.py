@@ -11,12 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.engines.hardware import describe_processor
-from trainshed.engines.keras.feeding import LoadedBatch, in_batches
+from trainshed.engines.keras.feeding import LoadedBatch
 from trainshed.engines.keras.learner import Learner, explaining_memory
 from trainshed.engines.keras.objective import Objective
 from trainshed.engines.keras.steps import learning_batch_norms
 from trainshed.engines.settings import ModelSettings, TrainSettings
-from trainshed.engines.shares import share_out
+from trainshed.engines.shares import in_batches, share_out
 from trainshed.events import Progress, emit
 from trainshed.problems import Step
 from trainshed.records import Dataset, Devices, Timing
