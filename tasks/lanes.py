@@ -13,7 +13,7 @@ from trainshed.events import Note, emit
 from trainshed.problems import Step
 from trainshed.records import Devices
 from trainshed.searching.lanes import share_machine
-from trainshed.tasks.context import SURVEY
+from trainshed.tasks.context import KERAS
 from trainshed.tasks.definition import Unknown
 from trainshed.workers.allowance import Allowance
 from trainshed.workers.worker import Worker
@@ -72,7 +72,7 @@ def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -
     numbers = range(1, cluster.room() + 1)[: settings.parallel]
     pools = [stack.enter_context(closing(own.lane(number, cluster.spawn))) for number in numbers]
     if cluster.has_gpus or devices.gpus:  # Else they are this machine's kind of devices.
-        machine = pools[0].unset().call(f"{SURVEY}:survey")
+        machine = pools[0].unset().call(f"{KERAS.survey}:survey")
         devices = plan_devices(first.strategy, [machine], None, first.train.precision)
     emit(Note(f"up to {len(pools)} at a time, on Dask"))
     return [Lane(workers, devices) for workers in pools], cluster.room

@@ -1,9 +1,10 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from trainshed.problems import Step
-from trainshed.records import Dataset, Source
+from trainshed.records import Dataset, Pretrained, Source
 from trainshed.sources.fetch import open_source
 from trainshed.sources.locations import redact
+from trainshed.sources.pretrained import fetch_pretrained
 from trainshed.sources.settings import WHEREABOUTS, DataSettings
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
@@ -12,21 +13,29 @@ if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
 
-def _key(source: Source, data: DataSettings) -> Key:
+def _key(source: Source, data: DataSettings, pretrained: Pretrained | None = None) -> Key:
     return Key(
         settings={"data": data.model_dump(mode="json", exclude=WHEREABOUTS)},
-        inputs={"the source's files": source.digest},
+        inputs={"the source's files": source.digest}
+        | ({"model.pretrained": pretrained.digest} if pretrained else {}),
         code=[Step(data.problem, "prepare").module],
     )
 
 
-def _log(run: "TrackedRun", dataset: Dataset, source: Source, data: DataSettings) -> None:
+def _log(run: "TrackedRun", dataset: Dataset, data: DataSettings, **_: object) -> None:
     first = data.locations()["source"][0]
     run.log_dataset(first.file_name, dataset.digest, redact(first.text), dataset.sizes)
 
 
 @cached_task(_key, log=_log)
-def prepare(job: Job, source: Source, data: DataSettings) -> Dataset:
+def prepare(job: Job, source: Source, data: DataSettings, pretrained: Pretrained | None = None) -> Dataset:
     """Split the examples and decode them into memory-mapped arrays."""
-    dataset: Dataset = Step(data.problem, "prepare").load()(open_source(source, data), data, job.out)
-    return dataset
+    step, files = Step(data.problem, "prepare"), open_source(source, data)
+    if pretrained is None:
+        return cast(Dataset, step.load()(files, data, job.out))
+    fetch_pretrained(pretrained)
+    # On a worker, because a checkpoint's own preprocessing loads its framework.
+    return cast(
+        Dataset,
+        job.workers.any().call(step.function, files=files, data=data, out=job.out, pretrained=pretrained),
+    )

@@ -15,11 +15,16 @@ if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
 
+def served_digest(model: Model, scores: Scores) -> str:
+    """The same weights answer otherwise under other settings."""
+    return digest_of([model.digest, scores.serving]) if scores.serving else model.digest
+
+
 def _key(model: Model, scores: Scores, settings: RegisterSettings) -> Key:
     # No code: the registry, not the cache, knows whether there is anything to do.
     return Key(
         settings={"register": settings.model_dump()},
-        inputs={"the model": model.digest, "the MLflow store": digest_of(tracking_uri())},
+        inputs={"the model": served_digest(model, scores), "the MLflow store": digest_of(tracking_uri())},
     )
 
 
@@ -28,7 +33,7 @@ def _is_outdated(
 ) -> str | None:
     if run is None:
         return None
-    live = run.registry(settings.name).find(model.digest)
+    live = run.registry(settings.name).find(served_digest(model, scores))
     return (
         None
         if live and (live.number, live.model_id) == (stored.version, stored.model_id)
@@ -49,11 +54,11 @@ def register(job: Job, model: Model, scores: Scores, settings: RegisterSettings)
     with waiting_for(
         f"register/{digest_of(settings.name)}", "waiting for another run that registers this name"
     ):
-        version = registry.find(model.digest)
+        version = registry.find(served_digest(model, scores))
         if version is None:
             with tempfile.TemporaryDirectory(dir=job.out) as scratch:
                 packaging = Step(model.problem, "package").load()(model)
-                version = registry.add(packaging, model.digest, scores.metrics, Path(scratch))
+                version = registry.add(packaging, served_digest(model, scores), scores, Path(scratch))
         alias, verdict = None, ALREADY_REGISTERED
         if not version.judged:
             alias, verdict = _judge(version.number, scores, registry.champion())

@@ -33,11 +33,11 @@ class Reporter:
                 self.cautions.append(text)
                 self.display.line(f"warning: {text}", style="yellow")
                 get_run_logger().log(logging.WARNING, "%s", text)
-            case Metrics(values, step):
+            case Metrics(values, step, unit):
                 self.metrics.append(event)
                 self.run.log_metrics([event])
                 figures = ", ".join(f"{name} {_figure(value)}" for name, value in values.items())
-                self.say(f"epoch {step}: {figures}" if step else figures)
+                self.say(f"{unit} {step}: {figures}" if step else figures)
         self.watch(event)
 
     def say(self, text: str) -> None:

@@ -1,6 +1,7 @@
 from trainshed.engines.settings import ModelSettings, TrainSettings
 from trainshed.problems import Step
 from trainshed.records import Dataset, Devices, Model
+from trainshed.sources.pretrained import fetch_pretrained
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
 
@@ -11,9 +12,10 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: Tra
             "seed": seed,
             "model": model.as_written(),
             "train": settings.that_shape_the_model(),
-            "devices": devices.model_dump(include={"strategy", "replicas", "kind", "precision"}),
+            "devices": devices.model_dump(include={"strategy", "replicas", "stages", "kind", "precision"}),
         },
-        inputs={"the training data": dataset.fit_digest},
+        inputs={"the training data": dataset.fit_digest}
+        | ({"model.pretrained": model.pretrained.digest} if model.pretrained else {}),
         code=[Step(dataset.problem, "fit").module, model.module],
         code_folders=model.folders,
     )
@@ -24,6 +26,8 @@ def train(
     job: Job, dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
 ) -> Model:
     """Fit the model on the workers, going on from a checkpoint if an equal run left one."""
+    if model.pretrained:
+        fetch_pretrained(model.pretrained)
     trained: Model = job.workers.on(devices).call(
         Step(dataset.problem, "fit").function,
         dataset=dataset,

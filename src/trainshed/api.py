@@ -1,7 +1,9 @@
 """Runs a recipe from Python. The command line comes through here too."""
 
 import importlib
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,24 @@ def run(
     """Run a recipe such as "train/digits", and return the summary that `trainshed run --json` prints.
 
     Raises `InputError` for bad config or data, and `RunError` for another failure with a known cause.
+    Under torchrun, the ranks above 0 serve as workers, and their summaries are empty.
     """
     # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
+    from trainshed.cluster.torchrun import follow, launch, leading
+    from trainshed.summary import Summary
+
+    launched = launch()
+    if launched and launched.rank:
+        for line in follow(launched):
+            print(f"rank {launched.rank}: {line}", file=sys.stderr)
+        return Summary(recipe=recipe).model_dump(mode="json")
+    with leading(launched) if launched else nullcontext():
+        return _run(recipe, overrides, dry_run, refresh, config_dir)
+
+
+def _run(
+    recipe: str, overrides: Sequence[str] | None, dry_run: bool, refresh: bool, config_dir: str | Path | None
+) -> dict[str, Any]:
     from trainshed.config.loading import load_config
     from trainshed.config.preflight import check_against_machine
     from trainshed.deployments.environment import settle_environment

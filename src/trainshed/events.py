@@ -17,6 +17,7 @@ class Progress:
 class Metrics:
     values: dict[str, float]
     step: int = 0
+    unit: str = "epoch"  # What `step` counts.
 
 
 @dataclass(frozen=True)

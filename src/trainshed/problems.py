@@ -9,6 +9,12 @@ A problem is a package, named by `data.problem`, with these modules:
     fit        fit(dataset, devices, model, train, seed, ...) -> Model    on each worker; the chief's counts
     evaluate   evaluate(model, dataset, devices, out) -> Scores           on a worker
     package    package(model) -> Packaging                                in the flow's process
+
+A problem whose `Train` derives from `FinetuneSettings` belongs to the `finetune` flow. Its `prepare` also
+gets `pretrained` and runs on a worker, and its `evaluate` gets `settings`, of its class `Evaluate`. It adds:
+
+    predict    predict(load_model, file, typed) -> rows                   for `trainshed predict`
+    publish    publish(model, scores, dataset, name) -> files             for the Hugging Face Hub
 """
 
 from collections.abc import Callable
@@ -21,7 +27,7 @@ from typing import Any, Literal
 @dataclass(frozen=True)
 class Step:
     problem: str
-    name: Literal["prepare", "objective", "fit", "evaluate", "package"]
+    name: Literal["prepare", "objective", "fit", "evaluate", "package", "predict", "publish"]
 
     @property
     def module(self) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -14,6 +14,7 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 SERVED = "served"  # The subfolder of `train`'s output that goes into the registered model.
 REPORT = "report"  # The subfolder of any task's output that becomes MLflow artifacts.
 
+PYTORCH = "pytorch"  # The `strategy` of a PyTorch job, whose shape is in its replicas and stages.
 ALREADY_REGISTERED = "already registered, so no alias was moved"
 
 
@@ -31,6 +32,21 @@ class Source(Record):
     digest: str
     files: int
     url_versions: dict[str, str | None]  # What the server said of each URL that has no checksum.
+
+
+class Pretrained(BaseModel):
+    """A checkpoint to start from, as it was when the run began."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    digest: str  # The commit on the Hub, or the content of a folder.
+    layers: int | None
+    hub_id: str | None
+    folder: Path  # The Hub's files are there once they have been fetched.
+
+    def __str__(self) -> str:
+        return f"model.pretrained={self.name}"
 
 
 class Dataset(Record):
@@ -82,9 +98,17 @@ class Devices(Record):
     hosts: tuple[str, ...]
     timeout_seconds: float
     machines: tuple[Machine, ...]
+    stages: tuple[int, ...] = ()  # The layers of each, where a replica is a pipeline.
+    shard_optimizer: bool = False
+
+    @property
+    def count(self) -> int:
+        return self.replicas * (len(self.stages) or 1)
 
     @property
     def layout(self) -> Layout:
+        if self.strategy == PYTORCH:
+            return Layout(self.gpus, 0, 0, self.count, (), self.all_reduce)
         if self.strategy == "multi_worker":
             workers = len(self.hosts) or self.replicas
             parts = int(self.simulated and bool(self.gpus) and not self.hosts)
@@ -95,22 +119,27 @@ class Devices(Record):
 
     def for_one_worker(self) -> "Devices":
         """For work that needs no others, and so should not fail with them."""
-        if self.strategy != "multi_worker":
+        if self.strategy not in ("multi_worker", PYTORCH):
             return self
-        alone = {"strategy": "one_device", "replicas": 1, "simulated": False, "all_reduce": None}
+        strategy = PYTORCH if self.strategy == PYTORCH else "one_device"
+        alone = {"strategy": strategy, "replicas": 1, "stages": (), "simulated": False, "all_reduce": None}
         return self.model_copy(
             update=alone | {"gpus": self.gpus[:1], "hosts": (), "machines": self.machines[:1]}
         )
 
     def describe(self) -> str:
-        count = f"{self.replicas} {'simulated ' if self.simulated else ''}{self.kind}"
+        count = f"{self.count} {'simulated ' if self.simulated else ''}{self.kind}"
         hosts = f" of {len(self.hosts)} hosts" if self.hosts else ""
-        return f"{self.strategy} on {count}{'s' if self.replicas > 1 else ''}{hosts}, {self.precision}"
+        shape = f"{self.replicas} replica{'s' * (self.replicas > 1)}"
+        shape += f" of {len(self.stages)} stages" if self.stages else ""
+        how = shape if self.strategy == PYTORCH else self.strategy
+        return f"{how} on {count}{'s' * (self.count > 1)}{hosts}, {self.precision}"
 
 
 class Scores(Record):
     metrics: dict[str, float]
     beats_baseline: bool
+    serving: dict[str, Any] = {}  # Settings that these scores were reached with, and that the model keeps.
 
 
 class Model(Record):
@@ -149,3 +178,10 @@ class Registration(Record):
     model_id: str | None
     promoted: bool
     verdict: str
+
+
+class Publication(Record):
+    repo: str
+    branch: str
+    commit: str
+    url: str

@@ -1,7 +1,7 @@
 """Splits and samples that follow from an example's content, never from its neighbours or the seed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from trainshed.errors import InputError, some_of
@@ -31,7 +31,10 @@ Example = TypeVar("Example", bound=Splittable)
 
 
 def split_examples(
-    source: Sequence[Example], test_source: Sequence[Example], data: DataSettings
+    source: Sequence[Example],
+    test_source: Sequence[Example],
+    data: DataSettings,
+    together: Callable[[Example], str] = lambda example: example.digest,
 ) -> dict[Split, list[Example]]:
     """Keep the splits that the source gives, and carve the missing ones out of its training examples."""
     given = _given_splits(source)
@@ -48,7 +51,9 @@ def split_examples(
     splits = {**given, "train": []}
     for example in given["train"]:
         # From opposite ends, so that changing one share moves nothing in or out of the other split.
-        position = _draw("split", _group(example, data.group_by))
+        position = _draw(
+            "split", together(example) if data.group_by is None else _group(example, data.group_by)
+        )
         splits["test" if position < test_share else "val" if position >= 1 - val_share else "train"].append(
             example
         )
@@ -99,9 +104,7 @@ def _given_splits(examples: Sequence[Example]) -> dict[Split, list[Example]]:
     return given
 
 
-def _group(example: Splittable, pattern: str | None) -> str:
-    if pattern is None:
-        return example.digest
+def _group(example: Splittable, pattern: str) -> str:
     match = re.search(pattern, example.name)
     if match is None:
         raise InputError(f"data.group_by={pattern} matches no part of {example.name}.")

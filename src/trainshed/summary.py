@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from trainshed.benchmarking.figures import Comparison, Figures
-from trainshed.records import ALREADY_REGISTERED, Devices, Model, Record, Registration, Scores
+from trainshed.records import ALREADY_REGISTERED, Devices, Model, Publication, Record, Registration, Scores
 from trainshed.searching.ranking import Leaderboard
 from trainshed.searching.trials import Trial
 
@@ -41,6 +41,7 @@ class Summary(BaseModel):
     tasks: list[TaskSummary] = []
     metrics: dict[str, float] = {}
     model: ModelSummary | None = None
+    hub_url: str | None = None
     points: list[Figures] = []
     verdict: str | None = None
     trials: list[Trial] = []
@@ -70,6 +71,8 @@ class Summary(BaseModel):
                 self.best = BestTrial(
                     number=best.number, metric=record.metric, overrides=best.overrides, command=record.command
                 )
+            case Publication():
+                self.hub_url = record.url
             case Registration():
                 self.model = ModelSummary(
                     name=record.name,

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 import yaml
 
 from trainshed import api
+from trainshed.cli.predicting import write_predictions
 from trainshed.cli.tables import print_recipes, print_services, print_summary
 from trainshed.cluster.host import lend_host
 from trainshed.config.folders import ConfigFolders, describe_recipe
@@ -26,10 +27,16 @@ def run_command(options: Namespace) -> None:
         refresh=options.refresh,
         config_dir=options.config_dir,
     )
+    if not summary["tasks"]:  # One of torchrun's further processes.
+        return
     if options.json:
         print(json.dumps(summary))
     else:
         print_summary(Summary.model_validate(summary))
+
+
+def predict_command(options: Namespace) -> None:
+    write_predictions(options)
 
 
 def list_command(options: Namespace) -> None:

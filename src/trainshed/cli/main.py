@@ -14,6 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Overrides may stand on either side of a flag, which argparse alone does not allow.
     options, rest = parser.parse_known_args(arguments)
+    if options.command == "predict" and rest and not options.input and not rest[0].startswith("-"):
+        options.input = rest.pop(0)
     if rest and (not hasattr(options, "overrides") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
@@ -51,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="OVERRIDE",
                 help="such as train.epochs=3 or model=mlp",
             )
-        if name != "worker":
+        if name not in ("predict", "worker"):
             added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
         return added
 
@@ -59,6 +61,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--json", action="store_true", help="print the summary as JSON, and nothing else")
     run.add_argument("--dry-run", action="store_true", help="say which tasks would run, and why")
     run.add_argument("--refresh", action="store_true", help="run every task again, and discard checkpoints")
+    predict = command("predict", "answer questions with a registered model")
+    predict.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
+    predict.add_argument("input", metavar="INPUT", nargs="?", help="a file of questions and contexts")
+    predict.add_argument("--question", metavar="TEXT", help="one question, in place of a file")
+    predict.add_argument("--context", metavar="TEXT", help="the passage that answers it")
+    predict.add_argument("--output", metavar="FILE", help="where the JSON Lines go; default: standard output")
     command("list", "list the recipes")
     command("config", "print every setting that a run would have", takes_recipe=True)
     up = command("up", "serve Prefect, MLflow and a deployment for each recipe")

@@ -47,6 +47,8 @@ def print_summary(summary: Summary) -> None:
         print(f"Warning: {warning}")
     if model := summary.model:
         print(f"Model:  {model.name} version {model.version} ({model.verdict})")
+    if summary.hub_url:
+        print(f"Hub:    {summary.hub_url}")
     if summary.mlflow_url:
         print(f"MLflow: {'' if live_ui() else 'start `trainshed up`, then open '}{summary.mlflow_url}")
     if summary.verdict:

@@ -8,10 +8,12 @@ from typing import Any
 
 from trainshed.cluster.remote import RemoteWorker, hire
 from trainshed.cluster.shipping import ship
+from trainshed.cluster.torchrun import hire_followers, launch
 from trainshed.errors import RunError
 from trainshed.store.addresses import LOOPBACK
 from trainshed.workers.calls import Callee, LostWorker, call_each
 from trainshed.workers.messages import Call
+from trainshed.workers.network import join_address
 from trainshed.workers.worker import Worker
 
 PLACE = "trainshed.workers.place"
@@ -31,7 +33,8 @@ class Crew:
         self.workers: list[Callee] = [
             spawn(log, f"Worker 0 ({hosts[0] if hosts else 'the chief'})" if size > 1 else "The worker")
         ]
-        if not hosts:
+        self.size, self.launched = size, launch()
+        if not hosts and not self.launched:
             self.workers += [spawn(log.with_stem(f"{log.stem}-{n}"), f"Worker {n}") for n in range(1, size)]
         if meet:
             with ExitStack() as on_failure:
@@ -60,9 +63,10 @@ class Crew:
             return call_each(workers, calls, self.timeout)
 
         # The chief first: a wrong first address should not have to wait for the other hosts.
-        bound = hold_ports(self.workers, self.hosts[:1] or [f"{LOOPBACK}:0"] * len(self.workers))
-        if self.hosts:
-            remote = hire(self.hosts, timeout)
+        any_port = join_address(self.launched.host if self.launched else LOOPBACK, 0)
+        bound = hold_ports(self.workers, self.hosts[:1] or [any_port] * len(self.workers))
+        if self.hosts or self.launched:
+            remote = hire(self.hosts, timeout) if self.hosts else hire_followers(self.size, timeout)
             self.workers += remote
             bound += hold_ports(remote, [worker.own_address for worker in remote])
         addresses = self.hosts or bound
@@ -73,7 +77,7 @@ class Crew:
                 raise RunError(
                     f"{worker.name} cannot reach worker {rank} at {addresses[rank]} "
                     f"(bound to {bound[rank]}). "
-                    "Each host must reach every other: check strategy.hosts and the firewalls."
+                    "Each host must reach every other: check the addresses and the firewalls."
                 )
 
     @contextmanager

@@ -29,11 +29,11 @@ def lend_host(address: str) -> Generator[str, None, None]:
             while link is None:
                 caller, (peer, *_) = listener.accept()
                 try:
-                    link = _admit(Link(caller), address)
+                    link = admit(Link(caller), address)
                 except AuthenticationError:
                     yield f"Refused {peer}, which has another {KEY_VARIABLE}."
         with closing(link):
-            yield from _work(link, peer, address)
+            yield from work(link, peer, f"host-{'-'.join(map(str, split_address(address)))}")
 
 
 def _reach(listener: socket.socket) -> str:
@@ -42,10 +42,12 @@ def _reach(listener: socket.socket) -> str:
     return ", which only this machine can reach" if is_local else ""
 
 
-def _admit(link: Link, address: str) -> Link | None:
+def admit(link: Link, address: str, rank: int = 0, patient: bool = False) -> Link | None:
     """None for a caller that only wanted the greeting, or that is no run at all."""
+    if patient:
+        link.limit_waits(0)
     try:
-        link.greet(Greeting(fingerprint(WORKER_CODE), address, speed_digest()))
+        link.greet(Greeting(fingerprint(WORKER_CODE), address, speed_digest(), rank))
         link.break_when_cut_off(float(link.connection.recv_bytes(32)))
     except AuthenticationError:
         link.close()
@@ -57,8 +59,8 @@ def _admit(link: Link, address: str) -> Link | None:
     return link
 
 
-def _work(link: Link, peer: str, address: str) -> Iterator[str]:
-    log = log_file(f"host-{'-'.join(map(str, split_address(address)))}")
+def work(link: Link, peer: str, log_name: str) -> Iterator[str]:
+    log = log_file(log_name)
     log.write_bytes(b"")
     worker = WorkerProcess(link.connection.fileno(), log)
     try:

@@ -23,6 +23,7 @@ class Greeting:
     code: dict[str, str]
     address: str  # As the host knows itself, which behind a NAT is not how others reach it.
     speed: str
+    rank: int = 0  # Where torchrun has given it one.
 
 
 def cluster_key() -> bytes:
@@ -52,7 +53,7 @@ class Link:
         answer_challenge(self.connection, cluster_key())
         deliver_challenge(self.connection, cluster_key())
         said = json.loads(self.connection.recv_bytes(LONGEST_GREETING))
-        return Greeting(said["code"], said["address"], said["speed"])
+        return Greeting(said["code"], said["address"], said["speed"], said.get("rank", 0))
 
     def limit_waits(self, seconds: float) -> None:
         """0 is no limit. `settimeout` would not do: a Connection reads the descriptor itself."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trainshed.cluster.crew import Crew, Spawn
+from trainshed.engines.parallel import ParallelSettings
 from trainshed.engines.strategies import StrategySettings
 from trainshed.records import Devices, Layout
 from trainshed.workers.worker import Worker
@@ -37,8 +38,10 @@ class Workers:
         is_lone = self._crew and not self._crew.closed and len(self._crew.workers) == 1
         return self._crew if self._crew and is_lone else self.unset()
 
-    def unset(self, strategy: StrategySettings | None = None) -> Crew:
+    def unset(self, strategy: StrategySettings | ParallelSettings | None = None) -> Crew:
         """Workers whose framework has not started, as many as `strategy` is known to need."""
+        if isinstance(strategy, ParallelSettings):
+            return self._unset(strategy.processes, (), strategy.timeout_seconds, meet=strategy.processes > 1)
         if strategy is None or strategy.name != "multi_worker":
             return self._unset(1, (), 0, meet=False)
         return self._unset(strategy.count or 1, strategy.hosts, strategy.timeout_seconds, meet=True)

@@ -43,6 +43,10 @@ def keep_entry(digest: str, folder: Path) -> str:
     return entry.name
 
 
+def folder_of(entry: str) -> Path:
+    return cache_folder() / entry
+
+
 def adopt_code(folder: Path, modules: list[str]) -> dict[str, str]:
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()

@@ -4,7 +4,7 @@ import socket
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from multiprocessing import AuthenticationError
 from typing import Any
 
@@ -20,7 +20,9 @@ from trainshed.workers.network import split_address
 class RemoteWorker:
     def __init__(self, name: str, link: Link, greeting: Greeting, timeout: float) -> None:
         self.name = name
-        self.where_to_look = "`trainshed worker` on that host names its log."
+        self.where_to_look = (
+            f"{'torchrun' if greeting.rank else '`trainshed worker`'} on that host names its log."
+        )
         self.link = link
         self.connection = link.connection
         self.own_address = greeting.address
@@ -60,15 +62,18 @@ def hire(hosts: Sequence[str], timeout: float) -> list[RemoteWorker]:
                     absent[host] = answer
                     continue
                 link, greeting = answer
-                worker = hired[host] = on_failure.enter_context(
-                    closing(RemoteWorker(names[host], link, greeting, timeout))
-                )
-                check_same_code(worker.name, fingerprint(WORKER_CODE), greeting.code)
-                link.connection.send_bytes(str(timeout).encode())
-                link.limit_waits(timeout)
+                on_failure.callback(link.close)
+                hired[host] = take_on(names[host], link, greeting, timeout)
             time.sleep(0 if len(hired) == len(names) else 0.5)
         on_failure.pop_all()
     return [hired[host] for host in names]
+
+
+def take_on(name: str, link: Link, greeting: Greeting, timeout: float) -> RemoteWorker:
+    check_same_code(name, fingerprint(WORKER_CODE), greeting.code)
+    link.connection.send_bytes(str(timeout).encode())
+    link.limit_waits(timeout)
+    return RemoteWorker(name, link, greeting, timeout)
 
 
 def check_same_code(who: str, ours: dict[str, str], theirs: dict[str, str]) -> None:

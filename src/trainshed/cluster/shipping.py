@@ -1,4 +1,4 @@
-"""Sends another host what a call's arguments point at: prepared data, checkpoints and the user's code."""
+"""Sends another host what a call's arguments point at: prepared data, weights and the user's code."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,8 @@ from trainshed.cluster.remote import RemoteWorker, check_same_code
 from trainshed.engines.settings import ModelSettings
 from trainshed.events import Progress, emit
 from trainshed.problems import Step
-from trainshed.records import Dataset
+from trainshed.records import Dataset, Pretrained
+from trainshed.sources.pretrained import checkpoint_files
 from trainshed.store.code import find_module, fingerprint
 from trainshed.store.digests import digest_of
 from trainshed.store.entries import file_digests
@@ -24,9 +25,14 @@ def ship(worker: RemoteWorker, call: Call) -> Call:
     arguments: dict[str, Any] = {}
     for name, value in call.arguments.items():
         if isinstance(value, Dataset):
-            value = value.model_copy(update={"entry": _ship_entry(worker, value.folder)})
+            digests = file_digests(value.folder)
+            value = value.model_copy(
+                update={"entry": _ship_entry(worker, value.folder, list(digests), digest_of(digests))}
+            )
         elif isinstance(value, ModelSettings):
-            value = value.model_copy(update={"folders": [code]})
+            value = value.model_copy(
+                update={"folders": [code], "pretrained": _ship_pretrained(worker, value.pretrained)}
+            )
         elif isinstance(value, Path):
             files = {file.relative_to(value).as_posix(): file for file in value.rglob("*") if file.is_file()}
             value = _ship_files(worker, name, files)
@@ -55,13 +61,19 @@ def _ship_code(worker: RemoteWorker, call: Call) -> Path:
     return folder
 
 
-def _ship_entry(worker: RemoteWorker, folder: Path) -> str:
+def _ship_pretrained(worker: RemoteWorker, pretrained: Pretrained | None) -> Pretrained | None:
+    """A host may have no way to the Hub."""
+    if pretrained is None:
+        return None
+    entry = _ship_entry(worker, pretrained.folder, checkpoint_files(pretrained.folder), pretrained.digest)
+    return pretrained.model_copy(update={"folder": worker.call(f"{THERE}:folder_of", entry=entry)})
+
+
+def _ship_entry(worker: RemoteWorker, folder: Path, names: list[str], digest: str) -> str:
     """A host keeps what it has received, so the same data travels once."""
-    digests = file_digests(folder)
-    digest = digest_of(digests)
     entry: str | None = worker.call(f"{THERE}:find_entry", digest=digest)
     if entry is None:
-        received = _ship_files(worker, "data", {name: folder / name for name in digests})
+        received = _ship_files(worker, "data", {name: folder / name for name in names})
         entry = worker.call(f"{THERE}:keep_entry", digest=digest, folder=received)
     return str(entry)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from trainshed.benchmarking.points import global_batch, list_points
 from trainshed.benchmarking.settings import BenchmarkSettings
-from trainshed.config.overrides import read_override
+from trainshed.config.overrides import typed_keys
 from trainshed.config.validation import validate
 from trainshed.engines.strategies import StrategySettings
 
@@ -18,7 +18,7 @@ def benchmark_settings(
     given: Any, strategy: StrategySettings, batch_size: int, overrides: Sequence[str]
 ) -> BenchmarkSettings:
     settings = validate(BenchmarkSettings, given, "benchmark")
-    typed = _keys(overrides)
+    typed = typed_keys(overrides)
     giving_way = [
         name for key, name in GIVES_WAY.items() if key in typed and f"benchmark.small.{name}" not in typed
     ]
@@ -37,9 +37,5 @@ def unread_overrides(overrides: Sequence[str]) -> list[str]:
     return [
         f"A benchmark does not read {key}. Its length is benchmark.steps, and it keeps no model."
         for key in UNREAD
-        if key in _keys(overrides)
+        if key in typed_keys(overrides)
     ]
-
-
-def _keys(overrides: Sequence[str]) -> set[str]:
-    return {read_override(text).key for text in overrides}

@@ -56,7 +56,7 @@ def is_choice(key: str, folders: ConfigFolders) -> bool:
 def _recipe_beneath(recipe: str, values: list[Override], folders: ConfigFolders) -> str | None:
     """The train recipe that another flow's recipe works on, which it names as `FLOW.recipe`."""
     flow = recipe.partition("/")[0]
-    if flow == "train":
+    if flow in ("train", "finetune"):
         return None
     typed = [_spell_value(value, {}) for value in values if value.key == f"{flow}.recipe"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from trainshed import conf
 from trainshed.errors import InputError, suggest
 
-FLOWS = ("train", "benchmark", "search")
+FLOWS = ("train", "benchmark", "search", "finetune")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -18,6 +19,9 @@ TEXT_KEYS = {
     "data.sha256",
     "data.signal",
     "data.group_by",
+    "hub.repo",
+    "model.pretrained",
+    "parallel.ipu_config",
     "register.name",
     "search.dask",
     "search.recipe",
@@ -50,6 +54,10 @@ def read_override(text: str, may_sweep: bool = False) -> Override:
             * bool(re.fullmatch(r"\d+,\d+", str(value)))
         )
     return Override(prefix, key, spelled, is_sweep)
+
+
+def typed_keys(overrides: Sequence[str]) -> set[str]:
+    return {read_override(text).key for text in overrides}
 
 
 def _spell_value(key: str, value: str) -> tuple[str, bool]:

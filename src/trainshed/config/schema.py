@@ -11,8 +11,10 @@ from pydantic import Field
 
 from trainshed.benchmarking.settings import BenchmarkSettings
 from trainshed.config.benchmark import benchmark_settings, unread_overrides
+from trainshed.config.finetune import Finetuning, finetuning, with_ipu_plan
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.validation import validate
+from trainshed.engines.parallel import FinetuneSettings, ParallelSettings
 from trainshed.engines.planning import check_batch_splits
 from trainshed.engines.settings import ModelSettings, TrainSettings
 from trainshed.engines.strategies import StrategySettings
@@ -38,6 +40,7 @@ class Config:
     register: RegisterSettings
     benchmark: BenchmarkSettings | None = None
     search: "Search | None" = None  # The other sections are then those of its first point.
+    finetune: Finetuning | None = None  # Takes the place of `strategy`.
     warnings: Sequence[str] = ()
 
     def to_show(self) -> dict[str, Any]:
@@ -46,13 +49,15 @@ class Config:
         for role in self.data.locations():
             data[role] = redact(data[role]) if isinstance(data[role], str) else list(map(redact, data[role]))
         own = {"benchmark": self.benchmark} if self.benchmark else {"register": self.register}
+        spread = vars(self.finetune) if self.finetune else {"strategy": self.strategy}
         shown = {
             "seed": self.seed,
             "data": data,
             "model": self.model.as_written(),
-            "strategy": self.strategy.model_dump(mode="json"),
-            "train": self.train.model_dump(mode="json"),
-            **{name: section.model_dump(mode="json") for name, section in own.items()},
+            **{
+                name: section.model_dump(mode="json")
+                for name, section in {"train": self.train, **spread, **own}.items()
+            },
         }
         return self.search.showing_axes(shown) if self.search else shown
 
@@ -70,15 +75,29 @@ class _BenchmarkSections(_Sections):
     benchmark: Any = {}
 
 
+class _FinetuneSections(_Sections):
+    parallel: Any = {}
+    evaluate: Any = {}
+    hub: Any = {}
+
+
+SECTIONS: dict[str, type[_Sections]] = {"benchmark": _BenchmarkSections, "finetune": _FinetuneSections}
+
+
 def typed_config(
     recipe: str, composed: dict[str, Any], folders: ConfigFolders, typed: Sequence[str] = ()
 ) -> Config:
     data = composed.get("data")
     problem = problem_settings(data.get("problem") if isinstance(data, dict) else None)
-    is_benchmark = recipe.startswith("benchmark/")
-    sections = {"data": problem.Data, "strategy": StrategySettings, "train": problem.Train}
-    _check_not_misplaced(composed, sections | ({"benchmark": BenchmarkSettings} if is_benchmark else {}))
-    given = validate(_BenchmarkSections if is_benchmark else _Sections, composed, "")
+    flow = recipe.partition("/")[0]
+    _check_engine(flow, problem, composed)
+    sections = {"data": problem.Data, "train": problem.Train}
+    sections |= {"parallel": ParallelSettings} if flow == "finetune" else {"strategy": StrategySettings}
+    _check_not_misplaced(
+        composed, sections | ({"benchmark": BenchmarkSettings} if flow == "benchmark" else {})
+    )
+    composed, warnings = with_ipu_plan(composed, typed) if flow == "finetune" else (composed, [])
+    given = validate(SECTIONS.get(flow, _Sections), composed, "")
     register = (
         {"name": recipe.partition("/")[2], **given.register_} if isinstance(given.register_, dict) else None
     )
@@ -94,10 +113,29 @@ def typed_config(
     if isinstance(given, _BenchmarkSections):
         benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
         return replace(config, benchmark=benchmark, warnings=unread_overrides(typed))
-    check_batch_splits(
-        config.train.batch_size, config.strategy.count or 1, can_choose=not config.strategy.hosts
-    )
+    if flow == "finetune":
+        if "pretrained" not in config.model.options:
+            raise InputError(
+                f"{config.model.target} has no model.pretrained to fine-tune. Use model=encoder."
+            )
+        return replace(
+            config, finetune=finetuning(composed, problem, config.train.batch_size), warnings=warnings
+        )
+    check_batch_splits(config.train.batch_size, config.strategy.count or 1, config.strategy.count_key)
     return config
+
+
+def _check_engine(flow: str, problem: Any, composed: dict[str, Any]) -> None:
+    is_finetuned = issubclass(problem.Train, FinetuneSettings)
+    if is_finetuned != (flow == "finetune"):
+        theirs = "finetune" if is_finetuned else "train"
+        raise InputError(
+            f"data.problem={problem.__package__} is for the {theirs} recipes. See `trainshed list`."
+        )
+    if is_finetuned and "strategy" in composed:
+        raise InputError(
+            "strategy is for Keras. A finetune recipe has parallel.replicas and parallel.layers_per_stage."
+        )
 
 
 def _check_not_misplaced(composed: dict[str, Any], sections: dict[str, type[Settings]]) -> None:

@@ -12,7 +12,8 @@ from trainshed.records import Devices, Machine
 def plan_devices(
     strategy: StrategySettings, machines: Sequence[Machine], batch_size: int | None, precision: str
 ) -> Devices:
-    """`machines` is this one, or each of `strategy.hosts`."""
+    """`machines` is what each worker sees."""
+    machines = machines if strategy.hosts else machines[:1]
     _check_alike(strategy.hosts, machines)
     available = len(machines[0].gpus)
     gpus = _choose_gpus(strategy, available)
@@ -23,7 +24,7 @@ def plan_devices(
         replicas = strategy.count or len(gpus) or 1
         simulated = replicas > (len(gpus) or 1)
     if batch_size:
-        check_batch_splits(batch_size, replicas, can_choose=not strategy.hosts)
+        check_batch_splits(batch_size, replicas, set_by=strategy.count_key)
     generation = min((machine.gpus[index].generation for machine in machines for index in gpus), default=0)
     return Devices(
         strategy=strategy.name,
@@ -31,7 +32,7 @@ def plan_devices(
         replicas=replicas,
         simulated=simulated,
         simulated_memory_mb=strategy.simulated_memory_mb,
-        precision=_best_precision(generation) if precision == "auto" else precision,
+        precision=best_precision(generation) if precision == "auto" else precision,
         batch_per_replica=batch_size and batch_size // replicas,
         gpus=gpus,
         all_reduce=_choose_all_reduce(strategy, on_real_gpus=bool(gpus) and not simulated),
@@ -60,13 +61,13 @@ def caution_about(strategy: StrategySettings, devices: Devices) -> None:
         emit(Caution(f"strategy={strategy.name} does not read strategy.all_reduce."))
 
 
-def check_batch_splits(batch_size: int, devices: int, can_choose: bool = True) -> None:
+def check_batch_splits(batch_size: int, devices: int, set_by: str | None = "strategy.devices") -> None:
     if batch_size % devices == 0:
         return
     below = batch_size // devices * devices
     sizes = " or ".join(str(size) for size in (below, below + devices) if size)
     counts = [str(count) for count in range(1, devices) if batch_size % count == 0][-2:]
-    fewer = f", or set strategy.devices={' or '.join(counts)}" if can_choose else ""
+    fewer = f", or set {set_by}={' or '.join(counts)}" if set_by else ""
     raise InputError(
         f"train.batch_size={batch_size} cannot be split over {devices} devices. Use {sizes}{fewer}."
     )
@@ -114,7 +115,7 @@ def _share_hardware(machines: Sequence[Machine]) -> bool:
     return len(set(parts)) < len(parts)
 
 
-def _best_precision(generation: int) -> str:
+def best_precision(generation: int) -> str:
     if generation >= 8:
         return "mixed_bfloat16"
     return "mixed_float16" if generation == 7 else "float32"

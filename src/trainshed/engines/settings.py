@@ -3,15 +3,19 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from trainshed.records import Pretrained
 from trainshed.settings import Settings
+
+SHORT_PRECISIONS = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 
 
 class ModelSettings(Settings):
     target: str  # The function that builds the model, as "module.name".
     options: dict[str, Any]
     folders: list[Path] = []  # Where a user's module is looked for before sys.path.
+    pretrained: Pretrained | None = None  # Takes the place of the option of that name, once it is pinned.
 
     @property
     def module(self) -> str:
@@ -35,10 +39,15 @@ class TrainSettings(Settings):
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     checkpoint_seconds: float = Field(60, ge=0)
 
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _short_names(cls, given: Any) -> Any:
+        return SHORT_PRECISIONS.get(str(given), given)
+
     def that_shape_the_model(self) -> dict[str, Any]:
         # The precision that `auto` came to is in the record of the devices.
         unread = {"checkpoint_seconds", "precision"}
         unread |= set() if self.optimizer == "adamw" else {"weight_decay"}
         unread |= set() if self.optimizer == "sgd" else {"momentum"}
-        unread |= set() if self.schedule == "cosine" else {"warmup_share"}
+        unread |= {"warmup_share"} if self.schedule == "constant" else set()
         return self.model_dump(mode="json", exclude=unread)

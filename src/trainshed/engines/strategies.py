@@ -34,6 +34,11 @@ class StrategySettings(Settings):
             return 1
         return len(self.hosts) or _count(self.devices)
 
+    @property
+    def count_key(self) -> str | None:
+        """The setting that changes the count, if one does."""
+        return None if self.hosts else "strategy.devices"
+
     @model_validator(mode="before")
     @classmethod
     def _name_follows_the_rest(cls, given: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainshed.engines.keras.building import build_model
+from trainshed.engines.building import build_model
 from trainshed.engines.keras.classifying import Head
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
@@ -42,7 +42,9 @@ class Classifier:
         self.mean, self.spread = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
 
     def build(self) -> keras.Model:
-        model = build_model(self.model_settings, input_shape=self.shape, num_classes=self.head.classes)
+        model = build_model(
+            self.model_settings, keras.Model, input_shape=self.shape, num_classes=self.head.classes
+        )
         if self.pixels == "auto":
             witness = next(filter(_expects_raw_pixels, model._flatten_layers()), None)
             self.pixels = "raw" if witness else "standardised"

@@ -6,7 +6,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from trainshed.classification.files import reader_settings
-from trainshed.engines.keras.building import build_model
+from trainshed.engines.building import build_model
 from trainshed.engines.keras.classifying import Head
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
@@ -42,7 +42,9 @@ class Tagger:
         self.probe = probe.astype(np.float32), np.array([1, 2, 3, 4], np.int32)
 
     def build(self) -> keras.Model:
-        model = build_model(self.model_settings, num_features=len(self.mean), num_classes=self.head.classes)
+        model = build_model(
+            self.model_settings, keras.Model, num_features=len(self.mean), num_classes=self.head.classes
+        )
         features, counts = map(tf.constant, self.probe)
         self.head.examine(lambda: self._outputs(model, features, counts, training=False), len(counts))
         return model

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import mlflow.pyfunc
 import pandas as pd
@@ -17,7 +18,9 @@ from trainshed.store.digests import digest_of, file_digest
 FORMAT = 1
 
 
-def save_model_folder(packaging: Packaging, description: Model, folder: Path) -> None:
+def save_model_folder(
+    packaging: Packaging, serving: dict[str, Any], description: Model, folder: Path
+) -> None:
     sources = sorted(packaging.code.glob("*.py"))
     # Python imports a name once, so versions with different code need different names to load side by side.
     package = f"predictor_{digest_of({file.name: file_digest(file) for file in sources})[:16]}"
@@ -38,7 +41,13 @@ def save_model_folder(packaging: Packaging, description: Model, folder: Path) ->
                 _schema(packaging.inputs) if packaging.inputs else None, _schema(packaging.outputs)
             ),
             input_example=pd.DataFrame(example) if isinstance(example, dict) else example,
-            pip_requirements=[f"{name}=={version}" for found in versions for name, version in found.items()],
+            model_config=serving or None,
+            # Without a build's label, such as torch's +cpu, which PyPI does not have.
+            pip_requirements=[
+                f"{name}=={version.partition('+')[0]}"
+                for found in versions
+                for name, version in found.items()
+            ],
             metadata={"trainshed_format": FORMAT, **packaging.metadata},
         )
 

@@ -9,6 +9,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from trainshed.problems import Packaging
+from trainshed.records import Scores
 from trainshed.tracking.model_folder import FORMAT, save_model_folder
 
 DIGEST_TAG = "trainshed.model_digest"
@@ -44,12 +45,12 @@ class Registry:
         version = self.client.get_registered_model(self.name).aliases.get("champion")
         return None if version is None else int(version)
 
-    def add(self, packaging: Packaging, digest: str, scores: dict[str, float], scratch: Path) -> Version:
+    def add(self, packaging: Packaging, digest: str, scores: Scores, scratch: Path) -> Version:
         logged = self.client.create_logged_model(self.experiment_id, "model", self.run_id)
         description = Model(
             artifact_path=logged.artifact_location, run_id=self.run_id, model_id=logged.model_id
         )
-        save_model_folder(packaging, description, scratch / "model")
+        save_model_folder(packaging, scores.serving, description, scratch / "model")
         self.client.log_model_artifacts(logged.model_id, str(scratch / "model"))
         self.client.finalize_logged_model(logged.model_id, "READY")
         try:
@@ -61,7 +62,7 @@ class Registry:
             DIGEST_TAG: digest,
             MODEL_ID_TAG: logged.model_id,
             "trainshed.format": FORMAT,
-            **{key: f"{value:.4f}" for key, value in scores.items()},
+            **{key: f"{value:.4f}" for key, value in scores.metrics.items()},
         }
         # The folder itself and not models:/ID, so that the version outlives a tidying of the experiment.
         version = self.client.create_model_version(

@@ -109,7 +109,7 @@ def _lost(worker: Callee, status: int | None) -> LostWorker:
 
 def _silent(worker: Callee, timeout: float) -> LostWorker:
     return LostWorker(
-        f"{worker.name} has been silent for {timeout:g} s (strategy.timeout_seconds): "
+        f"{worker.name} has been silent for {timeout:g} s (timeout_seconds of strategy or parallel): "
         f"it is frozen or cut off. {worker.where_to_look}"
     )
 

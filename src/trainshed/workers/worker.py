@@ -58,6 +58,7 @@ class WorkerProcess(Child):
             # A user's keras.json could change the float type or the channel order behind the cache's back.
             "KERAS_HOME": str(cache_folder(its_home) / "keras"),
             "MPLCONFIGDIR": str(cache_folder(its_home) / "matplotlib"),
+            "TORCHINDUCTOR_CACHE_DIR": str(cache_folder(its_home) / "compiled"),
             "TMPDIR": self._temporary.name,
         }
         super().__init__(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainshed.engines.keras.building import blaming
+from trainshed.engines.building import blaming
 from trainshed.engines.keras.graph import export_graph
 from trainshed.engines.keras.loop import Trained
 from trainshed.engines.keras.objective import Batch

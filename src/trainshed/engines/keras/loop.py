@@ -1,4 +1,4 @@
-"""The one training loop: epochs, validation, early stopping and checkpoints."""
+"""The Keras training loop: epochs, validation, early stopping and checkpoints."""
 
 import math
 import time
@@ -9,19 +9,18 @@ import keras
 import numpy as np
 
 from trainshed.engines.checkpoints import Arrays, Checkpoint, load_checkpoint, save_checkpoint
+from trainshed.engines.epochs import SHUFFLE_STREAM, announce_resuming, check_finite, remaining_epochs
 from trainshed.engines.keras.learner import Learner, explaining_memory, reset_framework
 from trainshed.engines.keras.objective import Objective
 from trainshed.engines.keras.steps import Sums
 from trainshed.engines.position import Position
 from trainshed.engines.settings import TrainSettings
 from trainshed.engines.shares import in_batches
-from trainshed.errors import RunError
-from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.events import Caution, Metrics, Progress, emit
 from trainshed.records import Devices
 from trainshed.workers.place import place
 
 FEW_STEPS = 30
-SHUFFLE_STREAM = 0  # Keeps the order independent of a problem's own random numbers.
 
 
 @dataclass(frozen=True)
@@ -50,16 +49,13 @@ def train_model(
     if not place.is_chief:
         return None
     weights = job.best_weights or job.model.get_weights()
-    history = job.position.history
-    kept_epoch = job.position.best_epoch if job.best_weights else len(history)
+    kept_epoch = job.position.best_epoch if job.best_weights else job.position.epoch
     emit(Metrics({"kept_epoch": kept_epoch}))
 
     reset_framework(seed, "float32")
     model = objective.build()
     model.set_weights(weights)
-    names = [name for name in (history[0] if history else ()) if name != "epoch_seconds"]
-    curves = {name: [metrics[name] for metrics in history] for name in names}
-    return Trained(model, curves, kept_epoch, resumed_from_step)
+    return Trained(model, job.position.curves, kept_epoch, resumed_from_step)
 
 
 class _Job:
@@ -86,21 +82,16 @@ class _Job:
             self.position, self.best_weights = checkpoint.position, checkpoint.best_weights
             for variable, value in zip(self.variables, checkpoint.variables, strict=True):
                 variable.assign(value)
-            emit(Note(f"resuming from step {self.position.step:,} of {self.total_steps:,}"))
-            for epoch, metrics in enumerate(self.position.history, 1):
-                emit(Metrics(metrics, epoch))  # This is another MLflow run, and its curves should be whole.
+            announce_resuming(self.position, self.total_steps)
         return self.position.step
 
     def run(self) -> None:
-        position, settings = self.position, self.settings
-        while position.epoch < settings.epochs and not position.out_of_patience(settings.patience):
-            self._train_epoch()
+        for epoch in remaining_epochs(self.position, self.settings):
+            self._train_epoch(epoch)
             self._finish_epoch()
-        if position.epoch < settings.epochs:
-            emit(Note(f"stopping early: val_loss has not improved for {settings.patience} epoch(s)"))
 
-    def _train_epoch(self) -> None:
-        position, epoch = self.position, self.position.epoch
+    def _train_epoch(self, epoch: int) -> None:
+        position = self.position
         order = np.random.default_rng([self.seed, epoch, SHUFFLE_STREAM]).permutation(
             self.objective.sizes["train"]
         )
@@ -135,11 +126,7 @@ class _Job:
         emit(Metrics(metrics, position.epoch))
 
     def _add(self, sums: Sums, totals: Sums) -> None:
-        if not math.isfinite(sums["loss"]):
-            raise RunError(
-                f"The loss became {sums['loss']} at step {self.position.step + 1}. "
-                f"Lower train.lr, which is {self.settings.lr:g}."
-            )
+        check_finite(sums["loss"], self.position, self.settings)
         for name, value in sums.items():
             totals[name] = totals.get(name, 0) + value
 

@@ -6,15 +6,15 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pkgutil import resolve_name
-from typing import Any
-
-import keras
+from typing import Any, TypeVar
 
 from trainshed.engines.settings import ModelSettings
 from trainshed.errors import InputError, suggest
 
+Built = TypeVar("Built")
 
-def build_model(settings: ModelSettings, **arguments: Any) -> keras.Model:
+
+def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) -> Built:
     sys.path[:0] = [
         str(folder) for folder in settings.folders if str(folder) not in sys.path[: len(settings.folders)]
     ]
@@ -33,8 +33,9 @@ def build_model(settings: ModelSettings, **arguments: Any) -> keras.Model:
         raise InputError(f"{settings.target} should be a function of ({expected}): {error}.") from error
     with blaming(settings):
         model = function(*arguments.values(), **settings.options)
-    if not isinstance(model, keras.Model):
-        raise InputError(f"{settings.target} should return a keras.Model, not {type(model).__name__}.")
+    if not isinstance(model, kind):
+        wanted = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+        raise InputError(f"{settings.target} should return a {wanted}, not {type(model).__name__}.")
     return model
 
 
@@ -43,6 +44,8 @@ def blaming(settings: ModelSettings) -> Iterator[None]:
     """Turn an exception in the model's code into one message that points at its line."""
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:
         own_file = settings.module.replace(".", "/")
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if own_file in frame.filename]

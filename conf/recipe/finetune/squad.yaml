@@ -1,0 +1,7 @@
+# @package _global_
+# BERT-Base learns to answer SQuAD's questions.
+# trainshed run finetune/squad     published: 81.2 exact match, 88.5 F1; not reproduced here
+defaults:
+  - /data: squad
+  - /model: encoder
+train: {epochs: 2, batch_size: 12, lr: 3e-5}

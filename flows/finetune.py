@@ -1,0 +1,46 @@
+from prefect import flow
+
+from trainshed.config.loading import load_config
+from trainshed.config.schema import Config
+from trainshed.engines.parallel_planning import fitted_to
+from trainshed.summary import Summary
+from trainshed.tasks.context import context
+from trainshed.tasks.download import download
+from trainshed.tasks.evaluate import evaluate
+from trainshed.tasks.pinning import pinned
+from trainshed.tasks.prepare import prepare
+from trainshed.tasks.publish import publish
+from trainshed.tasks.register import register
+from trainshed.tasks.tracked_run import tracked_run
+from trainshed.tasks.train import train
+
+
+def finetune_steps(config: Config) -> None:
+    assert config.finetune
+    start = pinned(config.model)
+    parallel = fitted_to(config.finetune.parallel, start.pretrained)
+    dataset = prepare(download(config.data), config.data, start.pretrained)
+    devices = context(parallel, config.train.batch_size, config.train.precision)
+    model = train(dataset, devices, start, config.train, config.seed)
+    scores = evaluate(model, dataset, devices, config.finetune.evaluate)
+    registration = register(model, scores, config.register)
+    if config.finetune.hub.repo:
+        publish(model, scores, dataset, registration, config.finetune.hub)
+
+
+@flow(name="finetune", persist_result=False)
+def finetune_flow(
+    recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
+) -> Summary:
+    """Fine-tune a pretrained model, score it, and register it.
+
+    Args:
+        recipe: The recipe's name, without `finetune/`.
+        overrides: Settings to change, such as `["train.epochs=1"]`.
+        refresh: Run every task again, and discard checkpoints.
+        config_dir: A folder of your own recipes and config groups.
+    """
+    config = load_config(f"finetune/{recipe}", overrides, config_dir)
+    with tracked_run(config, refresh) as summary:
+        finetune_steps(config)
+    return summary

@@ -1,0 +1,1 @@
+"""The PyTorch loop: a transformers encoder over replicas and pipeline stages."""

@@ -1,0 +1,71 @@
+"""Loads a Hugging Face encoder and its tokenizer."""
+
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+from transformers.models.auto.modeling_auto import MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES
+
+from trainshed.errors import InputError, some_of
+from trainshed.events import Caution, emit
+from trainshed.records import Pretrained
+
+LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+def encoder(pretrained: Pretrained, dropout: float | None) -> Any:
+    """A checkpoint with no head for answers gets a new one."""
+    config = _load_config(pretrained)
+    if dropout is not None:
+        rates = (name for name, value in config.to_dict().items() if type(value) in (int, float))
+        config.update({name: dropout for name in rates if "dropout" in name})
+    with _loading(pretrained, "weights"):
+        model, loaded = AutoModelForQuestionAnswering.from_pretrained(
+            pretrained.folder, config=config, dtype=torch.float32, output_loading_info=True, **LOCAL
+        )
+    if new := sorted(name for name in loaded["missing_keys"] if name.startswith(model.base_model_prefix)):
+        emit(Caution(f"{pretrained} lacks {len(new)} weight(s), which start at random: {some_of(new)}."))
+    return model
+
+
+def load_tokenizer(pretrained: Pretrained, window: int) -> Any:
+    config = _load_config(pretrained)
+    with _loading(pretrained, "tokenizer"):
+        tokenizer = AutoTokenizer.from_pretrained(pretrained.folder, **LOCAL)
+    if not tokenizer.is_fast:
+        raise InputError(
+            f"{pretrained} has no fast tokenizer, and only those know where a token is in the text."
+        )
+    # Given no files, transformers makes a tokenizer that knows the special tokens alone.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{pretrained} has no tokenizer. Add it with the tokenizer's save_pretrained.")
+    longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or window)
+    if 0 < longest < window:
+        raise InputError(f"data.window={window} is more than the {longest} tokens that {pretrained} reads.")
+    return tokenizer
+
+
+def _load_config(pretrained: Pretrained) -> Any:
+    with _loading(pretrained, "config.json"):
+        config = AutoConfig.from_pretrained(pretrained.folder, num_labels=2, **LOCAL)
+    if config.model_type not in MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES or config.is_encoder_decoder:
+        raise InputError(
+            f"{pretrained} is a {config.model_type} model. "
+            "Give an encoder that AutoModelForQuestionAnswering loads, such as BERT or RoBERTa."
+        )
+    return config
+
+
+@contextmanager
+def _loading(pretrained: Pretrained, part: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of the libraries beneath has classes of its own.
+        raise InputError(
+            f"{pretrained}: its {part} cannot be loaded. {textwrap.shorten(str(error), 300)}"
+        ) from error

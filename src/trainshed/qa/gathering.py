@@ -1,0 +1,73 @@
+"""The questions of all of a source's files, each with its split and an id of its own."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from trainshed.errors import InputError, some_of
+from trainshed.events import Caution, emit
+from trainshed.formats.rows import SUFFIXES
+from trainshed.qa.questions import Question, read_questions
+from trainshed.records import Split
+from trainshed.sources.fetch import Files
+from trainshed.splits import SPLIT_NAMES
+
+SPLIT_WORDS: dict[str, Split] = {**SPLIT_NAMES, "dev": "val"}
+NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}  # Hugging Face's.
+
+
+def gather_questions(files: Files) -> list[Question]:
+    names = list(files.digests)
+    if len(names) != 1:
+        names = [
+            name
+            for name in names
+            if name.lower().endswith(SUFFIXES) and PurePosixPath(name).name not in NOT_DATA
+        ]
+    if not names:
+        raise InputError(
+            f"{files.origin} holds no file of questions. Give JSON, JSON Lines, Parquet or CSV; "
+            "save a spreadsheet as CSV UTF-8."
+        )
+    questions = []
+    for name in names:
+        # A lone file is all that there is to split, whatever it is called.
+        split = _split_of(name) if len(names) > 1 else None
+        questions += [replace(question, split=split) for question in read_questions(files.root / name, name)]
+    return _with_ids(_merged(questions))
+
+
+def with_distinct_ids(questions: list[Question]) -> list[Question]:
+    """The official format holds one prediction for each id."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for question in questions:
+        seen[question.id] += 1
+        count = seen[question.id]
+        distinct.append(replace(question, id=f"{question.id}#{count}") if count > 1 else question)
+    if shared := [name for name, count in seen.items() if count > 1]:
+        emit(
+            Caution(f"Several test questions have the id {some_of(shared)}. The later ones end in #2, #3...")
+        )
+    return distinct
+
+
+def _split_of(name: str) -> Split | None:
+    words = reversed(re.findall("[a-z]+", name.lower()))
+    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+
+
+def _merged(questions: list[Question]) -> list[Question]:
+    """A table gives a question's second answer on a row of its own."""
+    by_identity: dict[object, Question] = {}
+    for question in questions:
+        identity = question.id, question.text, question.context, question.split
+        if earlier := by_identity.get(identity):
+            question = replace(earlier, answers=tuple(dict.fromkeys(earlier.answers + question.answers)))
+        by_identity[identity] = question
+    return list(by_identity.values())
+
+
+def _with_ids(questions: list[Question]) -> list[Question]:
+    return [question if question.id else replace(question, id=question.where) for question in questions]

@@ -1,0 +1,104 @@
+"""From files of questions to labelled windows of tokens, worked out once."""
+
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.artifacts import write_table
+from trainshed.errors import some_of
+from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.qa.arrays import CUTTING, TOKENIZER, write_split
+from trainshed.qa.encoder import load_tokenizer
+from trainshed.qa.gathering import gather_questions, with_distinct_ids
+from trainshed.qa.labels import label_windows
+from trainshed.qa.locating import locate_answers
+from trainshed.qa.questions import Question
+from trainshed.qa.settings import Data
+from trainshed.qa.standalone.windows import Cutter, Numbers, Windows
+from trainshed.records import REPORT, SPLITS, Dataset, Pretrained, Split
+from trainshed.sources.fetch import Files
+from trainshed.sources.settings import Role
+from trainshed.splits import check_splits, split_examples
+from trainshed.store.atomic import write_json
+from trainshed.store.digests import digest_of, file_digest
+
+QUESTIONS_AT_ONCE = 4096
+
+
+def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrained) -> Dataset:
+    tokenizer = load_tokenizer(pretrained, data.window)
+    tokenizer.save_pretrained(out / TOKENIZER)
+    cutter = Cutter(tokenizer.backend_tokenizer, data.window, data.stride)
+    splits = _split(files, data, out / REPORT)
+
+    content, figures = {}, {}
+    for split, questions in splits.items():
+        parts = _tokenise(questions, cutter, split)
+        content[split] = write_split(out / split, questions, parts)
+        figures[f"{split}_examples"] = len(questions)
+        figures[f"{split}_windows"] = sum(len(windows.lengths) for windows, _ in parts)
+    emit(Metrics(dict(figures)))
+    cutting = {"window": data.window, "stride": data.stride}
+    write_json(out / CUTTING, cutting)
+
+    fit_digest = digest_of([content["train"], content["val"], cutting])
+    scored = [file_digest(out / split / "texts.json") for split in SPLITS]
+    return Dataset(
+        problem=data.problem,
+        digest=digest_of([fit_digest, content["test"], scored]),
+        fit_digest=fit_digest,
+        sizes={split: len(splits[split]) for split in SPLITS},
+        classes=[],
+        class_titles=[],
+        example_shape=[data.window],
+    )
+
+
+def _split(files: dict[Role, Files], data: Data, report: Path) -> dict[Split, list[Question]]:
+    usable, left_out = {}, []
+    for role, found in files.items():
+        usable[role], unusable = locate_answers(gather_questions(found))
+        left_out += unusable
+    emit(Metrics({"left_out_questions": len(left_out)}))
+    if left_out:
+        write_table(report, "left_out", left_out)
+    source, test_source = usable["source"], usable.get("test_source", [])
+    splits = split_examples(source, test_source, data, together=lambda question: question.passage)
+    if not test_source and not any(question.split in ("val", "test") for question in source):
+        emit(
+            Note(
+                f"with no data.test_source, about {data.test_share:.0%} of the passages are kept for the test"
+            )
+        )
+    check_splits(splits, data)
+    return splits | {"test": with_distinct_ids(splits["test"])}
+
+
+def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> list[tuple[Windows, Numbers]]:
+    parts, too_long, in_no_window = [], [], []
+    for start in range(0, len(questions) or 1, QUESTIONS_AT_ONCE):
+        some = questions[start : start + QUESTIONS_AT_ONCE]
+        texts = [question.text for question in some]
+        windows = cutter.cut(texts, [question.context for question in some])
+        labels = label_windows(windows, some)
+        parts.append((windows, labels))
+        is_held = np.add.reduceat(labels[:, 0], windows.firsts) > 0
+        for question, asked, held in zip(some, cutter.encode(texts), is_held, strict=True):
+            too_long += [question.id] * (len(asked) > cutter.longest_question)
+            in_no_window += [question.id] * bool(question.answers and not held)
+        emit(Progress(f"tokenising {split}", start + len(some), len(questions)))
+    if too_long:
+        emit(
+            Caution(
+                f"{len(too_long):,} {split} question(s) would fill over half of a window, so only their "
+                f"first {cutter.longest_question} tokens are read: {some_of(too_long)}. Raise data.window."
+            )
+        )
+    if in_no_window:
+        emit(
+            Caution(
+                f"No window holds the whole answer of {len(in_no_window):,} {split} question(s): "
+                f"{some_of(in_no_window)}. Raise data.stride or data.window."
+            )
+        )
+    return parts

@@ -1,0 +1,58 @@
+"""A model's answers to one split, and their scores beside the trivial baseline."""
+
+import numpy as np
+
+from trainshed.errors import RunError
+from trainshed.events import Progress, emit
+from trainshed.qa.arrays import PreparedSplit
+from trainshed.qa.metrics import Marks, mark_answers
+from trainshed.qa.standalone.predictor import Predictor
+from trainshed.qa.standalone.spans import best_spans, log_sums
+from trainshed.records import Dataset, Split
+
+
+class Reading:
+    def __init__(self, predictor: Predictor, dataset: Dataset, split: Split) -> None:
+        self.split = split
+        prepared = PreparedSplit(dataset.folder, split)
+        windows, self.texts = prepared.windows, prepared.texts()
+        logits = predictor.logits(
+            windows, lambda done: emit(Progress(f"scoring {split}", done, len(windows.ids)))
+        )
+        if not np.isfinite(logits).all():
+            raise RunError("The model's outputs are not finite numbers. Lower train.lr.")
+        self.spans = best_spans(windows, logits, predictor.max_answer_tokens)
+        self.is_answerable = np.array([bool(answers) for answers in self.texts["answers"]])
+        self.answer_tokens = np.maximum.reduceat(np.diff(prepared.labels)[:, 0] + 1, windows.firsts)
+        losses = [
+            log_sums(side, windows) - side[windows.begins + labels]
+            for side, labels in zip(logits, prepared.labels.T, strict=True)
+        ]
+        self.loss = float(np.mean(losses, dtype=np.float64))
+
+    def answers(self, threshold: float | None) -> list[tuple[str, float, int, int]]:
+        return self.spans.answers(self.texts["contexts"], threshold)
+
+    def marks(self, threshold: float | None) -> Marks:
+        return mark_answers([text for text, *_ in self.answers(threshold)], self.texts["answers"])
+
+    def marks_for_silence(self) -> Marks:
+        return mark_answers([""] * len(self.is_answerable), self.texts["answers"])
+
+    def metrics(self, threshold: float | None) -> dict[str, float]:
+        marks = self.marks(threshold)
+        metrics = _means(self.split, marks)
+        if self.is_answerable.any() and not self.is_answerable.all():
+            metrics |= _means(f"{self.split}_answerable", marks[self.is_answerable])
+            metrics[f"{self.split}_unanswerable_exact_match"] = float(marks[~self.is_answerable, 0].mean())
+        return metrics
+
+    def baseline(self) -> dict[str, float]:
+        """The better of two that never read the question: the whole passage, and no answer."""
+        either = mark_answers(self.texts["contexts"], self.texts["answers"]), self.marks_for_silence()
+        return _means("baseline", max(either, key=lambda marks: marks[:, 1].mean()))
+
+
+def _means(prefix: str, marks: Marks) -> dict[str, float]:
+    exact_match, f1 = marks.mean(axis=0).tolist()
+    return {f"{prefix}_exact_match": exact_match, f"{prefix}_f1": f1}

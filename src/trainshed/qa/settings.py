@@ -1,0 +1,39 @@
+"""The settings that only question answering has. Checking them loads no framework."""
+
+from typing import Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from trainshed.engines.parallel import FinetuneSettings
+from trainshed.settings import Settings
+from trainshed.sources.settings import DataSettings
+
+TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+
+
+class Data(DataSettings):
+    window: int = Field(384, ge=16)
+    stride: int = Field(128, ge=0)  # The tokens that one window shares with the next.
+
+    @model_validator(mode="after")
+    def _windows_advance(self) -> Self:
+        if self.stride > self.window // 2:
+            raise ValueError(
+                f"data.stride={self.stride} is the overlap of windows, and can be at most half of "
+                f"data.window={self.window}. Set data.stride={self.window // 3}"
+            )
+        return self
+
+
+class Train(FinetuneSettings):
+    pass
+
+
+class Evaluate(Settings):
+    max_answer_tokens: PositiveInt = 30
+    no_answer_threshold: float | None = None  # None chooses one on the validation split.
+
+
+class Encoder(Settings):
+    pretrained: str = Field(min_length=1)
+    dropout: float | None = Field(ge=0, lt=1)

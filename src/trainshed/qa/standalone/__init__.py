@@ -1,0 +1,1 @@
+"""Copied into each registered model, so nothing here imports trainshed."""

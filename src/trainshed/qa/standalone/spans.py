@@ -1,0 +1,80 @@
+"""The best answer to each question, among all spans of all its windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .windows import Numbers, Windows
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Spans:
+    """By question. A window's first token stands for "no answer here"."""
+
+    starts: Numbers  # In the passage's characters.
+    ends: Numbers
+    scores: Floats  # The probability of the start times that of the end, in the span's window.
+    doubts: Floats  # By how much "no answer" outscores the span, in logits. Infinite where there is no span.
+    no_answer_scores: Floats
+
+    def answers(self, contexts: list[str], threshold: float | None) -> list[tuple[str, float, int, int]]:
+        """Text, score, start and end. With no threshold, every passage that has a token gives an answer."""
+        declined = np.isinf(self.doubts) if threshold is None else self.doubts > threshold
+        answers = []
+        for row, context in enumerate(contexts):
+            if declined[row]:
+                answers.append(("", float(self.no_answer_scores[row]), 0, 0))
+                continue
+            # Some tokenizers count the space before a word as part of it.
+            text = context[self.starts[row] : self.ends[row]].lstrip()
+            start, text = int(self.ends[row]) - len(text), text.rstrip()
+            answers.append((text, float(self.scores[row]), start, start + len(text)))
+        return answers
+
+
+def best_spans(windows: Windows, logits: Floats, longest: int) -> Spans:
+    """`logits` has two rows, for starts and for ends, and a column for each token."""
+    begins, firsts, lengths = windows.begins, windows.firsts, windows.lengths
+    longest = min(longest, int(lengths.max()))
+    starts, ends = np.where(windows.in_passage, logits, -np.inf)
+    left = np.repeat(begins + lengths, lengths) - np.arange(len(starts))  # Tokens up to the window's end.
+
+    totals = starts + _running_max(ends, left, longest)
+    best = np.maximum.reduceat(totals, begins[firsts])
+    winners = np.flatnonzero(totals == np.repeat(best, np.add.reduceat(lengths, firsts)))
+    first = winners[np.searchsorted(winners, begins[firsts])]
+    reach = first[:, None] + np.minimum(np.arange(longest), left[first, None] - 1)
+    last = first + ends[reach].argmax(axis=1)
+
+    starts[begins], ends[begins] = logits[:, begins]
+    no_answer = starts[begins] + ends[begins]
+    whole = log_sums(starts, windows) + log_sums(ends, windows)
+    return Spans(
+        starts=windows.offsets[first, 0],
+        ends=windows.offsets[last, 1],
+        scores=np.exp(best - whole[np.searchsorted(begins, first, "right") - 1]),
+        # The window that doubts least: the others may be right that the answer is not in them.
+        doubts=np.minimum.reduceat(no_answer, firsts) - best,
+        no_answer_scores=np.exp(np.minimum.reduceat(no_answer - whole, firsts)),
+    )
+
+
+def log_sums(logits: Floats, windows: Windows) -> Floats:
+    """The logarithm of the softmax's denominator, by window."""
+    peaks = np.maximum.reduceat(logits, windows.begins)
+    sums = np.add.reduceat(np.exp(logits - np.repeat(peaks, windows.lengths)), windows.begins)
+    return np.asarray(peaks + np.log(sums))
+
+
+def _running_max(values: Floats, left: Numbers, width: int) -> Floats:
+    """Of each token and those after it in its window. Each pass doubles how far it looks."""
+    highest, seen = values.copy(), 1
+    while seen < width:
+        step = min(seen, width - seen)
+        further = np.where(left[:-step] > step, highest[step:], -np.inf)
+        np.maximum(highest[:-step], further, out=highest[:-step])
+        seen += step
+    return highest

@@ -1,0 +1,63 @@
+"""Pushes files to the Hugging Face Hub. Its library is imported only when a run asks for that."""
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trainshed.errors import InputError, RunError
+from trainshed.records import Publication
+from trainshed.sources.locations import redact, without_login
+from trainshed.tracking.settings import HubSettings
+
+
+def endpoint() -> str:
+    from huggingface_hub import constants
+
+    return without_login(constants.ENDPOINT)
+
+
+def check_token(hub: HubSettings) -> None:
+    """Before the training, and not after a night of it."""
+    if hub.repo:
+        from huggingface_hub import get_token
+
+        if not get_token():
+            raise InputError(
+                f"hub.repo={hub.repo} needs a token that may write. Set HF_TOKEN, or run `hf auth login`."
+            )
+
+
+def push(hub: HubSettings, branch: str, files: Mapping[str, Path | bytes], message: str) -> Publication:
+    from huggingface_hub import CommitOperationAdd
+
+    with _calling(hub) as api:
+        api.create_repo(hub.repo, private=hub.private, exist_ok=True)
+        if branch != "main":
+            api.create_branch(hub.repo, branch=branch, exist_ok=True)
+        additions = [CommitOperationAdd(name, content) for name, content in files.items()]
+        commit = api.create_commit(hub.repo, additions, commit_message=message, revision=branch)
+    url = f"{endpoint()}/{hub.repo}/tree/{branch}"
+    return Publication(repo=str(hub.repo), branch=branch, commit=commit.oid, url=url)
+
+
+def is_there(hub: HubSettings, pushed: Publication) -> bool:
+    with _calling(hub) as api:
+        return bool(api.revision_exists(pushed.repo, pushed.commit))
+
+
+@contextmanager
+def _calling(hub: HubSettings) -> Iterator[Any]:
+    from huggingface_hub import HfApi, get_token
+
+    try:
+        yield HfApi()
+        return
+    except Exception as error:  # From the library, or from any of the clients beneath it.
+        cause = redact(str(error).replace(get_token() or "\0", "***"))
+    # Outside the handler, so that nothing which may hold the token is chained to it.
+    raise RunError(
+        f"The model is registered, but hub.repo={hub.repo} did not take it: {textwrap.shorten(cause, 400)} "
+        "The same command tries again, and trains nothing."
+    )

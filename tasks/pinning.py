@@ -1,0 +1,11 @@
+"""Settles which checkpoint a run starts from, before the tasks that are keyed by it."""
+
+from trainshed.engines.settings import ModelSettings
+from trainshed.sources.pretrained import pin
+
+
+def pinned(model: ModelSettings) -> ModelSettings:
+    """Not a task: what a name stands for may change at any time, so it is asked on every run."""
+    options = dict(model.options)
+    pretrained = pin(str(options.pop("pretrained")))
+    return model.model_copy(update={"options": options, "pretrained": pretrained})
