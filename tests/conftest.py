@@ -45,7 +45,12 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="module", autouse=True)
 def _quick_workers(request):
     """Not for the tests of the workers themselves, which load no framework."""
-    with nullcontext() if request.path.name in ("test_crew.py", "test_worker.py") else forked_workers():
+    framework = "torch" if request.path.parent.name == "qa" else "keras"
+    with (
+        nullcontext()
+        if request.path.name in ("test_crew.py", "test_worker.py")
+        else forked_workers(framework)
+    ):
         yield
 
 

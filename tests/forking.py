@@ -1,26 +1,44 @@
-"""Starts the tests' workers as forks of one process that has imported TensorFlow, which takes ten seconds.
+"""Starts the tests' workers as forks of a process that has imported their framework, which is slow.
 
 Each is still a new process with the real framework. Runs through the command line start theirs as users' do.
 """
 
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
 import subprocess
 import sys
 import tempfile
+import threading
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["forking", "keras"])
+PRELOADED = {
+    "keras": ["keras"],
+    "torch": [
+        "torch.distributed.optim",
+        "torch.distributed.pipelining",
+        "transformers.models.auto.modeling_auto",
+        "transformers.models.auto.tokenization_auto",
+        "transformers.models.bert.modeling_bert",
+        "pandas",
+    ],
+}
+SERVERS = {framework: multiprocessing.forkserver.ForkServer() for framework in PRELOADED}
+_one_at_a_time = threading.Lock()  # A search starts workers from several threads, and patches are global.
 
 
-def forked_workers():
+def forked_workers(framework="keras"):
+    server = SERVERS[framework]
+    server.set_forkserver_preload(["forking", *PRELOADED[framework]])
+
     def popen(command, **options):
-        return (Fork if "trainshed.workers.serve" in command else subprocess.Popen)(command, **options)
+        if "trainshed.workers.serve" not in command:
+            return subprocess.Popen(command, **options)
+        return Fork(server, command, **options)
 
     return mock.patch(
         "trainshed.workers.child.subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": popen})
@@ -30,11 +48,19 @@ def forked_workers():
 class Fork:
     """The part of Popen that a `Child` uses."""
 
-    def __init__(self, command, stdout, env, pass_fds, **_):
+    def __init__(self, server, command, stdout, env, pass_fds, **_):
         self._tether, theirs = multiprocessing.Pipe()
         # The server starts with the first worker, and so imports the framework in a worker's environment.
-        with theirs, Connection(os.dup(pass_fds[0])) as calls, mock.patch.dict(os.environ, env):
-            self._process = SERVER.Process(target=_become, args=(command, env, stdout.name, theirs, calls))
+        with (
+            _one_at_a_time,
+            theirs,
+            Connection(os.dup(pass_fds[0])) as calls,
+            mock.patch.dict(os.environ, env),
+            mock.patch("multiprocessing.forkserver.connect_to_new_process", server.connect_to_new_process),
+        ):
+            self._process = multiprocessing.get_context("forkserver").Process(
+                target=_become, args=(command, env, stdout.name, theirs, calls)
+            )
             self._process.start()
         self._tether.recv()
         self.pid, self.terminate = self._process.pid, self._process.terminate

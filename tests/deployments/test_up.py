@@ -58,6 +58,9 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
         "jets",
         "pfn",
         "images",
+        "squad",
+        "squad-large",
+        "qa",
     }
     processes = psutil.Process(up.pid).children(recursive=True)
     sockets = [connection for process in processes for connection in process.net_connections()]

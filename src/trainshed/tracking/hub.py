@@ -53,11 +53,9 @@ def _calling(hub: HubSettings) -> Iterator[Any]:
 
     try:
         yield HfApi()
-        return
     except Exception as error:  # From the library, or from any of the clients beneath it.
-        cause = redact(str(error).replace(get_token() or "\0", "***"))
-    # Outside the handler, so that nothing which may hold the token is chained to it.
-    raise RunError(
-        f"The model is registered, but hub.repo={hub.repo} did not take it: {textwrap.shorten(cause, 400)} "
-        "The same command tries again, and trains nothing."
-    )
+        cause = textwrap.shorten(redact(str(error).replace(get_token() or "\0", "***")), 400)
+        raise RunError(
+            f"The model is registered, but hub.repo={hub.repo} did not take it: {cause} "
+            "The same command tries again, and trains nothing."
+        ) from None
