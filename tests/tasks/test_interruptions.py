@@ -1,9 +1,12 @@
 import signal
+import threading
 
 import psutil
 import pytest
+import sqlalchemy
 
 from support import TASKS, are_gone, eventually, finish, ran, summary_of, task
+from trainshed.events import Metrics
 
 LONG = ["train.epochs=40", "train.patience=null", "train.lr=0.001"]
 
@@ -54,3 +57,25 @@ def test_equal_runs_on_an_empty_home_train_once_and_register_once(project, monke
     assert sorted(name for summary in summaries for name in ran(summary)) == sorted(TASKS)
     assert sum(summary["model"]["promoted"] for summary in summaries) == 1
     assert project.versions() == [1]
+
+
+def test_a_stop_that_lands_in_a_write_leaves_mlflow_able_to_record_it():
+    from trainshed.tracking.run import TrackedRun
+
+    run = TrackedRun("stopped", "a run", {})
+
+    def stop_after_the_insert(connection, cursor, statement, *_):
+        if statement.startswith("INSERT INTO metrics"):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
+
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    sqlalchemy.event.listen(sqlalchemy.Engine, "after_cursor_execute", stop_after_the_insert)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run.log_metrics([Metrics({"loss": 0.5}, 1)])
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "after_cursor_execute", stop_after_the_insert)
+        signal.signal(signal.SIGALRM, before)
+    run.end("KILLED")
+    assert run.client.get_run(run.id).info.status == "KILLED"
+    assert eventually(lambda: run.client.get_run(run.id).data.metrics, seconds=10) == {"loss": 0.5}

@@ -1,6 +1,7 @@
 """Opens MLflow's store."""
 
 import logging
+from typing import cast
 
 import requests
 from mlflow import MlflowClient
@@ -11,6 +12,7 @@ from trainshed.sources.locations import redact
 from trainshed.store.home import home
 from trainshed.store.locks import lock
 from trainshed.tracking.location import is_server, tracking_uri
+from trainshed.tracking.uninterrupted import Uninterrupted
 
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 
@@ -24,7 +26,7 @@ def open_client(uri: str | None = None) -> MlflowClient:
     # Two processes that create one SQLite store at once crash.
     with lock("mlflow"):
         try:
-            return MlflowClient(uri)
+            return cast(MlflowClient, Uninterrupted(MlflowClient(uri)))
         except MlflowException as error:
             raise InputError(redact(f"MLflow cannot open {uri}: {error.message}")) from error
 
