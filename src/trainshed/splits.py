@@ -67,7 +67,7 @@ def split_examples(
     return splits
 
 
-def check_splits(splits: dict[Split, list[Example]], data: DataSettings) -> None:
+def check_splits(splits: dict[Split, list[Example]], data: DataSettings, stops_early: bool = True) -> None:
     count = sum(map(len, splits.values()))
     if not splits["train"]:
         raise InputError(
@@ -78,9 +78,9 @@ def check_splits(splits: dict[Split, list[Example]], data: DataSettings) -> None
             f"None of the {count} examples fell into the test split. "
             "Add examples, raise data.test_share, or give a test/ folder or data.test_source."
         )
-    if not splits["val"] and data.val_share:
+    if stops_early and not splits["val"] and data.val_share:
         emit(Caution("No example fell into the validation split, so the last epoch is kept."))
-    elif 0 < len(splits["val"]) < FEW:
+    elif stops_early and 0 < len(splits["val"]) < FEW:
         emit(
             Caution(
                 f"Only {len(splits['val'])} validation example(s), so early stopping is close to chance. "
@@ -92,7 +92,7 @@ def check_splits(splits: dict[Split, list[Example]], data: DataSettings) -> None
         emit(
             Caution(
                 f"{len(leaked):,} test example(s) are also in the training data, "
-                f"which flatters the scores: {some_of(leaked)}."
+                f"which flatters a model that is trained on it: {some_of(leaked)}."
             )
         )
 

@@ -136,7 +136,11 @@ def test_an_encoder_whose_layers_share_weights_trains_whole_but_not_in_stages(
     train, worker, dataset, tmp_path
 ):
     worker.call(
-        "on_torch:make_encoder", folder=tmp_path / "deberta", kind="deberta-v2", relative_attention=True, pos_att_type=["p2c", "c2p"]
+        "on_torch:make_encoder",
+        folder=tmp_path / "deberta",
+        kind="deberta-v2",
+        relative_attention=True,
+        pos_att_type=["p2c", "c2p"],
     )
     pretrained = pin(str(tmp_path / "deberta"))
     model = starting_from(pretrained)

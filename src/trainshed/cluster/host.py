@@ -42,10 +42,8 @@ def _reach(listener: socket.socket) -> str:
     return ", which only this machine can reach" if is_local else ""
 
 
-def admit(link: Link, address: str, rank: int = 0, patient: bool = False) -> Link | None:
+def admit(link: Link, address: str, rank: int = 0) -> Link | None:
     """None for a caller that only wanted the greeting, or that is no run at all."""
-    if patient:
-        link.limit_waits(0)
     try:
         link.greet(Greeting(fingerprint(WORKER_CODE), address, speed_digest(), rank))
         link.break_when_cut_off(float(link.connection.recv_bytes(32)))

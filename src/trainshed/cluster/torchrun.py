@@ -63,8 +63,11 @@ def follow(launched: Launch) -> Iterator[str]:
     caller: socket.socket | None = _find_the_first(launched)
     while caller:
         address = join_address(caller.getsockname()[0], 0)
+        waiting = Link(caller)
+        waiting.limit_waits(0)
+        waiting.break_when_cut_off(SECONDS_TO_FIND_THE_FIRST)
         try:
-            link = admit(Link(caller), address, launched.rank, patient=True)
+            link = admit(waiting, address, launched.rank)
         except AuthenticationError:
             raise InputError(f"{launched.host} has another {KEY_VARIABLE} than this machine.") from None
         if link is None:

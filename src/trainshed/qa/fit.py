@@ -39,10 +39,11 @@ def fit(
         name: split.texts()["digests"] if train.epochs else [] for name, split in pointer.splits.items()
     }
     write_json(served / "examples.json", seen)
+    config = read_json(served / CHECKPOINT / "config.json") | {"transformers_version": None}
     answering = [*sorted((served / CHECKPOINT).glob("*.safetensors")), served / CHECKPOINT / "tokenizer.json"]
     return Model(
         problem=dataset.problem,
-        digest=digest_of([cutting, *map(file_digest, answering)]),
+        digest=digest_of([cutting, config, *map(file_digest, answering)]),
         weights=trained.model.num_parameters(),
         curves=trained.curves,
         kept_epoch=trained.kept_epoch,

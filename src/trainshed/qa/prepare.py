@@ -70,8 +70,10 @@ def _split(files: dict[Role, Files], data: Data, report: Path) -> dict[Split, li
                 f"with no data.test_source, about {data.test_share:.0%} of the passages are kept for the test"
             )
         )
-    check_splits(splits, data)
-    return splits | {"test": with_distinct_ids(splits["test"])}
+    check_splits(splits, data, stops_early=False)
+    tested = {question.digest for question in splits["test"]}
+    val = [question for question in splits["val"] if question.digest not in tested]  # It chooses a threshold.
+    return splits | {"val": val, "test": with_distinct_ids(splits["test"])}
 
 
 def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> list[tuple[Windows, Numbers]]:

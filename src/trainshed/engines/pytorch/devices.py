@@ -47,9 +47,8 @@ def survey() -> Machine:
 
 
 def activate(devices: Devices) -> Rank:
-    neighbours = [
-        rank for rank, machine in enumerate(devices.machines) if machine.identity == machine_identity()
-    ] or [place.rank]
+    here = devices.machines[place.rank].identity  # As recorded: a restart of the machine changes it.
+    neighbours = [rank for rank, machine in enumerate(devices.machines) if machine.identity == here]
     if len(neighbours) > 1 and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(len(cores_in_sight()) // len(neighbours), 1))
     device = torch.device("cuda", neighbours.index(place.rank)) if devices.gpus else torch.device("cpu")
