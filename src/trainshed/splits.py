@@ -69,14 +69,14 @@ def split_examples(
 
 def check_splits(splits: dict[Split, list[Example]], data: DataSettings, stops_early: bool = True) -> None:
     count = sum(map(len, splits.values()))
-    if not splits["train"]:
+    if not splits["train"] and data.test_share < 1:
         raise InputError(
             f"None of the {count} examples is left to train on. Add examples, or lower data.test_share."
         )
     if not splits["test"]:
         raise InputError(
             f"None of the {count} examples fell into the test split. "
-            "Add examples, raise data.test_share, or give a test/ folder or data.test_source."
+            "Add examples, raise data.test_share, or give data.test_source."
         )
     if stops_early and not splits["val"] and data.val_share:
         emit(Caution("No example fell into the validation split, so the last epoch is kept."))

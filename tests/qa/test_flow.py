@@ -99,9 +99,13 @@ def test_no_epochs_score_a_checkpoint_as_it_is(project, first, home):
     [saved] = home.glob("cache/train/*/served/checkpoint")
     tuned = shutil.copytree(saved, project.root / "tuned")
     scored = project.run(
-        f"model.pretrained={tuned}", "train.epochs=0", f"data.source={project.root}/test.jsonl"
+        f"model.pretrained={tuned}",
+        "train.epochs=0",
+        f"data.source={project.root}/test.jsonl",
+        "data.test_source=null",
+        "data.test_share=1",
     )
-    assert scored["metrics"] == first["metrics"]
+    assert (scored["metrics"], scored["warnings"]) == (first["metrics"], [])
     assert project.versions("qa") == [1]
 
 
@@ -139,6 +143,7 @@ def test_predict_refuses_what_it_cannot_answer(project):
     table = write_table(project.root / "q.csv", [["question", "context"], ["What?", "A kite."], ["Why?", ""]])
     for arguments, message in [
         (["qa"], "Give either a file"),
+        (["qa", table, "--output", "answers.csv"], "Use --output answers.jsonl"),
         (["qa", table, "--output", table], "is the input"),
         (["qa", table, "--output", project.root / "out.jsonl"], "q.csv, line 3 has no context"),
     ]:
@@ -226,7 +231,7 @@ def test_the_hub_gets_the_champion_with_its_card_once(project, first, hub, worke
 
 def test_the_token_is_needed_first_and_is_never_logged(project, hub, home, monkeypatch, capfd, caplog):
     secret, hub.token = hub.token, "another"  # The stand-in's refusal quotes what it was sent.
-    with pytest.raises(RunError, match=r"registered, but .* Invalid credentials: Bearer \*\*\*") as failure:
+    with pytest.raises(RunError, match=r"Set HF_TOKEN.*\n.*Invalid credentials: Bearer \*\*\*") as failure:
         project.run("hub.repo=some/model")
     hub.token = secret
     project.run("hub.repo=some/model")

@@ -115,10 +115,24 @@ def test_what_is_left_out_is_listed_and_second_answers_are_kept(prepare, tmp_pat
     assert sorted(scored["ids"]) == ["7", "7#2"]
     assert sorted(scored["answers"]) == [["kite"], ["yellow", "pale yellow"]]
     [listed] = json.loads((dataset.folder / REPORT / "left_out.table.json").read_text())["data"]
-    assert listed[:2] == ["lost", "test.csv, line 5"]
+    assert listed[:4] == ["lost", "test.csv, line 5", "Colour?", "red"]
     assert "1 question(s) have an answer that is not in their passage, and are left out: lost." in cautions(
         heard
     )
+
+
+def test_what_would_mislead_is_said_and_no_test_question_is_left_to_choose_on(prepare, tmp_path, heard):
+    rows = [["Wer?", f"Am {day}. Mai ruderte Anna.", "Anna"] for day in range(12)]
+    source = write_table(tmp_path / "q.csv", [["question", "context", "answer"], *rows])
+    dataset = prepare(source, test_source=str(source), val_share=0.5)
+    assert dataset.sizes["val"] == 0 < dataset.sizes["train"] < 12
+    assert "q.csv:2" in texts(dataset, "test")["ids"]
+    for said in (
+        "also in the training data",
+        "Only 12 test question(s)",
+        "does not know 71% of the passages'",
+    ):
+        assert said in cautions(heard)
 
 
 def test_a_checkpoint_that_cannot_read_the_windows_is_refused(prepare, tiny_bert, tmp_path):

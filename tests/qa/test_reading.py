@@ -132,6 +132,7 @@ def test_every_form_gives_the_same_questions(form, tmp_path):
             "printed and not saved",
         ),
         ("q.json", json.dumps(SQUAD).encode()[:-9], "not valid JSON at line 1"),
+        ("q.json", b'{"question": {"0": "a"}, "context": {"0": "b"}}', 'orient="records"'),
         ("q.json", b"[1]", "item 1 should be an object"),
         (
             "q.jsonl",
@@ -196,3 +197,12 @@ def test_offsets_are_mended_only_where_the_text_occurs_once(heard):
 def test_a_file_with_no_usable_answer_is_refused():
     with pytest.raises(InputError, match=r"No question has an answer.*1 question.*absent"):
         locate_answers([asked("absent", ("cake", 0))])
+
+
+@pytest.mark.parametrize(
+    ("typed", "there"),
+    [("O'Neil", "O\u2019Neil"), ("\u201c1-2\u201d", '"1\u20132"'), ("café", "cafe\u0301"), ("a b", "a\xa0b")],
+)
+def test_an_answer_is_found_however_an_editor_spelt_it(typed, there):
+    [question], _ = locate_answers([asked("1", (typed, None), context=f"It is {there}.")])
+    assert question.answers == (Answer(there, 6),)

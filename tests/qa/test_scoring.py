@@ -54,7 +54,20 @@ def test_an_answer_is_a_slice_and_is_declined_only_past_a_threshold():
         return [(text, start, end) for text, _, start, end in spans.answers(contexts, threshold)]
 
     assert answers(None) == answers(2.1) == [("Éa", 2, 4), ("", 0, 0)]
+    assert spans.answers(contexts, None)[1] == ("", 0, 0, 0)
     assert answers(1.9) == [("", 0, 0)] * 2
+
+
+@pytest.mark.parametrize(
+    ("context", "answer"),
+    [("an unrowed boat", "unrowed"), ("at 1969.", "1969"), ("at 550kg", "550"), ("他住在北京市中心", "京市")],
+)
+def test_an_answer_is_no_piece_of_a_word_where_words_can_be_told(context, answer):
+    windows = windows_of([range(4, 6)], [1])
+    logits = np.zeros((2, len(windows.ids)), np.float32)
+    logits[0, ASKING] = logits[1, ASKING + 1] = 1
+    [(text, _, start, end)] = best_spans(windows, logits, 30).answers([context], None)
+    assert text == context[start:end] == answer
 
 
 @pytest.mark.parametrize(

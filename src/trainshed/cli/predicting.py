@@ -52,3 +52,5 @@ def _check_places(file: Path | None, typed: dict[str, str], output: Path | None)
         raise InputError(
             f"--output {output} is {'a folder' if output.is_dir() else 'the input'}. Name another file."
         )
+    if output and output.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
+        raise InputError(f"The answers are JSON Lines. Use --output {output.with_suffix('.jsonl')}.")

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainshed.cluster.torchrun import launch
 from trainshed.config.ipu import IpuPlan
@@ -15,6 +15,9 @@ from trainshed.engines.planning import check_batch_splits
 from trainshed.errors import InputError
 from trainshed.settings import Settings
 from trainshed.tracking.settings import HubSettings
+
+if TYPE_CHECKING:
+    from trainshed.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,13 @@ def with_ipu_plan(composed: dict[str, Any], typed: Sequence[str]) -> tuple[dict[
     return composed, warnings
 
 
-def finetuning(composed: dict[str, Any], problem: Any, batch_size: int) -> Finetuning:
+def finetuning(composed: dict[str, Any], problem: Any, config: "Config") -> Finetuning:
+    if "pretrained" not in config.model.options:
+        raise InputError(f"{config.model.target} has no model.pretrained to fine-tune. Use model=encoder.")
+    if config.data.test_share == 1 and config.train.epochs:
+        raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
     parallel = _under_torchrun(_parallel(composed))
-    check_batch_splits(batch_size, parallel.replicas, None if launch() else "parallel.replicas")
+    check_batch_splits(config.train.batch_size, parallel.replicas, None if launch() else "parallel.replicas")
     return Finetuning(
         parallel=parallel,
         evaluate=validate(problem.Evaluate, _section(composed, "evaluate"), "evaluate"),

@@ -114,13 +114,7 @@ def typed_config(
         benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
         return replace(config, benchmark=benchmark, warnings=unread_overrides(typed))
     if flow == "finetune":
-        if "pretrained" not in config.model.options:
-            raise InputError(
-                f"{config.model.target} has no model.pretrained to fine-tune. Use model=encoder."
-            )
-        return replace(
-            config, finetune=finetuning(composed, problem, config.train.batch_size), warnings=warnings
-        )
+        return replace(config, finetune=finetuning(composed, problem, config), warnings=warnings)
     check_batch_splits(config.train.batch_size, config.strategy.count or 1, config.strategy.count_key)
     return config
 

@@ -7,7 +7,11 @@ from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
-from transformers.models.auto.modeling_auto import MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES,
+)
 
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
@@ -42,6 +46,11 @@ def load_tokenizer(pretrained: Pretrained, window: int) -> Any:
     # Given no files, transformers makes a tokenizer that knows the special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{pretrained} has no tokenizer. Add it with the tokenizer's save_pretrained.")
+    if (
+        config.model_type
+        in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
+    ):
+        emit(Caution(f"{pretrained} was made to write text. An encoder, such as BERT, finds answers better."))
     longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or window)
     if 0 < longest < window:
         raise InputError(f"data.window={window} is more than the {longest} tokens that {pretrained} reads.")

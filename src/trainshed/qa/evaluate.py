@@ -38,7 +38,8 @@ def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path, settin
         emit(
             Caution(
                 f"{cut_short:.0%} of the test answers are longer than evaluate.max_answer_tokens="
-                f"{settings.max_answer_tokens}, so the model cannot give them whole."
+                f"{settings.max_answer_tokens}, so the model cannot give them whole. "
+                f"The longest has {test.answer_tokens.max()} tokens."
             )
         )
     beats_baseline = metrics["test_f1"] > metrics["baseline_f1"]

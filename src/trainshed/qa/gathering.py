@@ -70,4 +70,11 @@ def _merged(questions: list[Question]) -> list[Question]:
 
 
 def _with_ids(questions: list[Question]) -> list[Question]:
-    return [question if question.id else replace(question, id=question.where) for question in questions]
+    return [
+        question if question.id else replace(question, id=_short(question.where)) for question in questions
+    ]
+
+
+def _short(where: str) -> str:
+    """q.csv:14 for its line 14."""
+    return re.sub(r", [a-z]+ (\d+(?:,\d{3})*)", lambda place: f":{place[1].replace(',', '')}", where)

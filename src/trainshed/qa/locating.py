@@ -3,16 +3,19 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from unicodedata import normalize
 
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.qa.questions import Answer, Question
 
 LEFT_OUT = {
-    "blank": "have no question or no passage",
-    "absent": "have an answer that is not in their passage",
-    "ambiguous": "have an answer_start that misses an answer which occurs more than once",
+    "blank": "no question or no passage",
+    "absent": "an answer that is not in their passage",
+    "ambiguous": "an answer_start that misses an answer which occurs more than once",
 }
+# Editors put one for another: apostrophes, quotation marks, and dashes.
+LOOKALIKES = ("'\u2018\u2019", '"\u201c\u201d', "-\u2013\u2014")
 KEPT = {
     "mended": "had an answer_start that missed the answer. It was mended, since the text occurs once",
     "first": "have no answer_start and an answer that occurs more than once. The first is taken",
@@ -28,11 +31,19 @@ def locate_answers(questions: list[Question]) -> tuple[list[Question], list[dict
         answers, finding = _locate_any(question)
         named[finding].append(question.id)
         if finding in LEFT_OUT:
-            left_out.append({"id": question.id, "where": question.where, "cause": LEFT_OUT[finding]})
+            left_out.append(
+                {
+                    "id": question.id,
+                    "where": question.where,
+                    "question": question.text,
+                    "answer": " | ".join(answer.text for answer in question.answers),
+                    "cause": f"It has {LEFT_OUT[finding]}.",
+                }
+            )
         else:
             usable.append(replace(question, answers=answers))
     losses = [
-        f"{len(named[finding]):,} question(s) {cause}, and are left out: {some_of(named[finding], 5)}."
+        f"{len(named[finding]):,} question(s) have {cause}, and are left out: {some_of(named[finding], 5)}."
         for finding, cause in LEFT_OUT.items()
         if named[finding]
     ]
@@ -77,9 +88,14 @@ def _locate(answer: Answer, context: str) -> tuple[Answer | None, str]:
 
 def _occurrences(text: str, context: str) -> list[Answer]:
     """Whole words come before parts of words, and the typed case before any other."""
-    spaced = r"\s+".join(map(re.escape, text.split()))
+    spaced = r"\s+".join("".join(map(_as_typed, word)) for word in normalize("NFC", text).split())
     whole = rf"(?<!\w){spaced}(?!\w)"
     for pattern in (whole, f"(?i){whole}", spaced):
         if found := [Answer(match[0], match.start()) for match in re.finditer(pattern, context)]:
             return found
     return []
+
+
+def _as_typed(character: str) -> str:
+    forms = next((list(group) for group in LOOKALIKES if character in group), [character])
+    return f"(?:{'|'.join(map(re.escape, dict.fromkeys([*forms, normalize('NFD', character)])))})"

@@ -16,10 +16,7 @@ QUESTIONS_AT_ONCE = 256
 def predict(
     load_model: Callable[[], Any], file: Path | None, typed: dict[str, str]
 ) -> Iterator[dict[str, Any]]:
-    if file:
-        questions = read_questions(file, file.name, ASKED)
-    else:
-        questions = [Question("", "The command", typed.get("question", "").strip(), typed.get("context", ""))]
+    questions = read_questions(file, file.name, ASKED) if file else [_typed(typed)]
     for question in questions:
         if not question.text or not question.context.strip():
             raise InputError(f"{question.where} has no {'context' if question.text else 'question'}.")
@@ -33,3 +30,10 @@ def predict(
         for number, (question, answer) in enumerate(zip(some, answers, strict=True), start + 1):
             yield {"id": question.id or str(number), **answer}
         emit(Progress("answering", start + len(some), len(questions)))
+
+
+def _typed(typed: dict[str, str]) -> Question:
+    for name in ASKED.required:
+        if not typed.get(name, "").strip():
+            raise InputError(f"--{name} is missing or empty.")
+    return Question("", "", typed["question"].strip(), typed["context"])

@@ -23,6 +23,8 @@ from trainshed.store.atomic import write_json
 from trainshed.store.digests import digest_of, file_digest
 
 QUESTIONS_AT_ONCE = 4096
+FEW_TO_SCORE = 20
+MOST_UNKNOWN_SHARE = 0.1
 
 
 def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrained) -> Dataset:
@@ -31,13 +33,22 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
     cutter = Cutter(tokenizer.backend_tokenizer, data.window, data.stride)
     splits = _split(files, data, out / REPORT)
 
-    content, figures = {}, {}
+    content, figures, unknown, read = {}, {}, 0, 0
     for split, questions in splits.items():
         parts = _tokenise(questions, cutter, split)
         content[split] = write_split(out / split, questions, parts)
         figures[f"{split}_examples"] = len(questions)
         figures[f"{split}_windows"] = sum(len(windows.lengths) for windows, _ in parts)
+        for passages in (windows.ids[windows.in_passage] for windows, _ in parts):
+            unknown, read = unknown + np.sum(passages == tokenizer.unk_token_id), read + len(passages)
     emit(Metrics(dict(figures)))
+    if unknown > MOST_UNKNOWN_SHARE * read:
+        emit(
+            Caution(
+                f"{pretrained} does not know {unknown / read:.0%} of the passages' tokens. "
+                "Start from a model for their language, or a multilingual one."
+            )
+        )
     cutting = {"window": data.window, "stride": data.stride}
     write_json(out / CUTTING, cutting)
 
@@ -64,15 +75,23 @@ def _split(files: dict[Role, Files], data: Data, report: Path) -> dict[Split, li
         write_table(report, "left_out", left_out)
     source, test_source = usable["source"], usable.get("test_source", [])
     splits = split_examples(source, test_source, data, together=lambda question: question.passage)
-    if not test_source and not any(question.split in ("val", "test") for question in source):
-        emit(
-            Note(
-                f"with no data.test_source, about {data.test_share:.0%} of the passages are kept for the test"
-            )
-        )
+    is_given = test_source or any(question.split in ("val", "test") for question in source)
+    if not is_given and data.test_share < 1:
+        emit(Note(f"about {data.test_share:.0%} of the passages are kept for the test (data.test_share)"))
     check_splits(splits, data, stops_early=False)
     tested = {question.digest for question in splits["test"]}
-    val = [question for question in splits["val"] if question.digest not in tested]  # It chooses a threshold.
+    val = [question for question in splits["val"] if question.digest not in tested]
+    if dropped := len(splits["val"]) - len(val):
+        emit(
+            Note(f"{dropped:,} validation question(s) are dropped, since test questions must choose nothing")
+        )
+    if len(splits["test"]) < FEW_TO_SCORE:
+        emit(
+            Caution(
+                f"Only {len(splits['test'])} test question(s), so the scores say little. "
+                "Add questions, or raise data.test_share."
+            )
+        )
     return splits | {"val": val, "test": with_distinct_ids(splits["test"])}
 
 

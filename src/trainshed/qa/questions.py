@@ -14,7 +14,7 @@ from trainshed.formats.rows import Columns, read_rows
 from trainshed.records import Split
 from trainshed.store.digests import digest_of
 
-NESTINGS = ("data", "paragraphs", "qas")
+NESTINGS = {"data": "item", "paragraphs": "paragraph", "qas": "question"}  # With what each is a list of.
 ALSO_CALLED = {
     **dict.fromkeys(("passage", "paragraph", "contexts"), "context"),
     **dict.fromkeys(("answers", "answer_text", "answers_text"), "answer"),
@@ -72,19 +72,23 @@ def read_questions(path: Path, name: str, columns: Columns = ANSWERED) -> list[Q
     return questions
 
 
-def _unnest(value: Any, inherited: dict[str, Any], where: str, columns: Columns) -> Iterator[Question]:
+def _unnest(
+    value: Any, inherited: dict[str, Any], where: str, columns: Columns, item_of: str = "item"
+) -> Iterator[Question]:
     if isinstance(value, list):
         for number, item in enumerate(value, 1):
-            yield from _unnest(item, inherited, f"{where}, item {number:,}", columns)
+            yield from _unnest(item, inherited, f"{where}, {item_of} {number:,}", columns)
         return
     if not isinstance(value, dict):
         raise InputError(f"{where} should be an object with a question and a context, but is {value!r:.40}.")
     fields = inherited | columns.pick(value, where)
-    for nesting in NESTINGS:
+    for nesting, item_of in NESTINGS.items():
         if isinstance(inner := fields.pop(nesting, None), list):
             passed_on = {name: each for name, each in fields.items() if name in ("title", "context")}
-            yield from _unnest(inner, passed_on, where, columns)
+            yield from _unnest(inner, passed_on, where, columns, item_of)
             return
+    if isinstance(fields.get("question"), dict | list):
+        raise InputError(f'{where} holds columns and not rows. In pandas, save it with orient="records".')
     is_impossible = str(fields.get("is_impossible")).strip().lower() in ("true", "1", "1.0", "yes")
     excused = {"answer"} if is_impossible else set()
     if missing := [name for name in columns.required if name not in fields.keys() | excused]:

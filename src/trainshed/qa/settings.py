@@ -12,6 +12,7 @@ TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 
 class Data(DataSettings):
+    test_share: float = Field(0.2, gt=0, le=1)  # 1 is for scoring a checkpoint as it is.
     window: int = Field(384, ge=16)
     stride: int = Field(128, ge=0)  # The tokens that one window shares with the next.
 

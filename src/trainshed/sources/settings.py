@@ -41,7 +41,7 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.val_share + self.test_share >= 1:
+        if self.test_share < 1 <= self.val_share + self.test_share:
             raise ValueError("data.val_share and data.test_share leave nothing to train on")
         if self.sha256 and len(self.locations()["source"]) > 1:
             raise ValueError("data.sha256 is for one file; in a list, end each URL with #sha256=CHECKSUM")

@@ -55,7 +55,9 @@ def _calling(hub: HubSettings) -> Iterator[Any]:
         yield HfApi()
     except Exception as error:  # From the library, or from any of the clients beneath it.
         cause = textwrap.shorten(redact(str(error).replace(get_token() or "\0", "***")), 400)
+        is_refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403)
+        first = "Set HF_TOKEN to a token that may write there, and repeat" if is_refused else "Repeat"
         raise RunError(
-            f"The model is registered, but hub.repo={hub.repo} did not take it: {cause} "
-            "The same command tries again, and trains nothing."
+            f"The model is registered, but hub.repo={hub.repo} did not take it. "
+            f"{first} the command, which trains nothing again.\n{cause}"
         ) from None

@@ -91,9 +91,9 @@ class _Job:
         return self.position.step
 
     def run(self) -> None:
-        if self.total_steps:
-            share = self.settings.batch_size // self.learner.rank.replicas
-            emit(Note(describe_passes(self.learner, math.ceil(share / self.learner.rows_at_once))))
+        if not self.total_steps:
+            return
+        emit(Note(describe_passes(self.learner)))
         steps_left = self.total_steps - self.position.step
         forecast = Forecast(int(self.lengths["train"].sum()) * steps_left // self.steps_per_epoch, steps_left)
         for epoch in remaining_epochs(self.position, self.settings):

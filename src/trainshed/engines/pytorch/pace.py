@@ -1,5 +1,6 @@
 """What the loop says of its speed: how long it will take, and how much a pipeline waits."""
 
+import math
 import time
 
 from trainshed.durations import duration
@@ -28,8 +29,9 @@ class Forecast:
             emit(Note(f"expect about {expected} for the remaining {self.steps_left:,} updates"))
 
 
-def describe_passes(learner: Learner, passes: int) -> str:
+def describe_passes(learner: Learner) -> str:
     rank = learner.rank
+    passes = math.ceil(learner.settings.batch_size / rank.replicas / learner.rows_at_once)
     text = (
         f"{learner.total_steps:,} updates of {learner.settings.batch_size:,} windows: {passes:,} pass(es) "
         f"of up to {learner.rows_at_once:,} on each of {rank.replicas} replica(s)"

@@ -22,16 +22,15 @@ class Spans:
 
     def answers(self, contexts: list[str], threshold: float | None) -> list[tuple[str, float, int, int]]:
         """Text, score, start and end. With no threshold, every passage that has a token gives an answer."""
-        declined = np.isinf(self.doubts) if threshold is None else self.doubts > threshold
         answers = []
         for row, context in enumerate(contexts):
-            if declined[row]:
+            if np.isinf(self.doubts[row]):
+                answers.append(("", 0.0, 0, 0))
+            elif threshold is not None and self.doubts[row] > threshold:
                 answers.append(("", float(self.no_answer_scores[row]), 0, 0))
-                continue
-            # Some tokenizers count the space before a word as part of it.
-            text = context[self.starts[row] : self.ends[row]].lstrip()
-            start, text = int(self.ends[row]) - len(text), text.rstrip()
-            answers.append((text, float(self.scores[row]), start, start + len(text)))
+            else:
+                start, end = _whole_words(context, int(self.starts[row]), int(self.ends[row]))
+                answers.append((context[start:end], float(self.scores[row]), start, end))
         return answers
 
 
@@ -78,3 +77,20 @@ def _running_max(values: Floats, left: Numbers, width: int) -> Floats:
         np.maximum(highest[:-step], further, out=highest[:-step])
         seen += step
     return highest
+
+
+def _whole_words(context: str, start: int, end: int) -> tuple[int, int]:
+    """A token may be a piece of a word, and some tokenizers count the space before it."""
+    start = end - len(context[start:end].lstrip())
+    end = start + len(context[start:end].rstrip())
+    while _is_inside_a_word(context, start):
+        start -= 1
+    while _is_inside_a_word(context, end):
+        end += 1
+    return start, end
+
+
+def _is_inside_a_word(context: str, place: int) -> bool:
+    """Only letters that have a case count: scripts without one often have no spaces either."""
+    pair = context[place - 1 : place + 1] if place else ""
+    return len(pair) == 2 and (pair.isdecimal() or all(each.islower() or each.isupper() for each in pair))
