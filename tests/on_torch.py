@@ -1,6 +1,7 @@
 """Models and references that the tests run on a worker, so that pytest itself never loads PyTorch."""
 
 import functools
+import os
 from contextlib import nullcontext, suppress
 
 import numpy as np
@@ -122,6 +123,18 @@ def watch_one_update(dataset, devices, model, settings):
         "is_finite": all(each.isfinite().all() for each in learner.stage.weights.values()),
         "listens_on": {each.laddr.ip for each in listeners},
     }
+
+
+def train_compiled(**job):
+    """Traced as in any run, but without the minute that the C++ compiler takes."""
+    graphs = []
+
+    def keep(graph, _):
+        graphs.append(graph)
+        return graph
+
+    with torch.compiler.set_stance(force_backend=keep):
+        return train(**job) | {"graphs": len(graphs), "cache": os.environ["TORCHINDUCTOR_CACHE_DIR"]}
 
 
 def cramped(pretrained, dropout):

@@ -165,6 +165,13 @@ def test_a_process_holds_its_own_layers_and_moments_and_computes_no_envelope(cal
     assert set().union(*(rank["listens_on"] for rank in ranks)) == {"127.0.0.1"}
 
 
+def test_compiled_layers_share_a_few_graphs_and_give_the_same_weights(call, plain, scratch, tmp_path):
+    [trained] = call("train_compiled", {}, {"compile": True}, checkpoints=tmp_path)
+    assert furthest(trained["model"], plain["model"]) < 1e-5
+    assert 0 < trained["graphs"] < 8
+    assert trained["cache"].startswith(str(scratch / "home" / "cache"))
+
+
 def test_float16_lowers_its_loss_scale_on_every_stage_and_skips_nothing(call):
     first, last = call("watch_one_update", TWO_STAGES, {"precision": "fp16"})
     assert first["types"] == last["types"] == {"torch.float16"}
