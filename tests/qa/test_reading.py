@@ -197,6 +197,7 @@ def test_offsets_are_mended_only_where_the_text_occurs_once(heard):
 def test_a_file_with_no_usable_answer_is_refused():
     with pytest.raises(InputError, match=r"No question has an answer.*1 question.*absent"):
         locate_answers([asked("absent", ("cake", 0))])
+    assert locate_answers([asked("marked unanswerable")]) == ([asked("marked unanswerable")], [])
 
 
 @pytest.mark.parametrize(

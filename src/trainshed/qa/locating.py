@@ -47,7 +47,7 @@ def locate_answers(questions: list[Question]) -> tuple[list[Question], list[dict
         for finding, cause in LEFT_OUT.items()
         if named[finding]
     ]
-    if not any(question.answers for question in usable):
+    if (left_out or named["unanswered"]) and not any(question.answers for question in usable):
         raise InputError(
             f"No question has an answer that is a piece of its passage. {' '.join(losses)}".strip()
         )
