@@ -62,7 +62,8 @@ def test_a_frozen_worker_is_named_and_a_slow_one_is_waited_for(crew):
     workers = crew(size=2)
     workers.timeout = 2
     assert workers.call_each("on_crew:sleep", seconds=2.5) == [0, 1]
-    with pytest.raises(RunError, match=r"^Worker 1 has been silent for 2 s \(timeout_seconds of "):
+    silent = r"^Worker 1 has been silent for 2 s \(timeout_seconds of strategy or parallel\)"
+    with pytest.raises(RunError, match=silent):
         workers.call("on_crew:wait_for_ever", rank=1, signal=signal.SIGSTOP)
 
 
