@@ -4,6 +4,7 @@ from trainshed.config.loading import load_config
 from trainshed.config.schema import Config
 from trainshed.engines.parallel_planning import fitted_to
 from trainshed.summary import Summary
+from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -19,16 +20,17 @@ def finetune_steps(config: Config) -> None:
     assert config.finetune
     start = pinned(config.model)
     parallel = fitted_to(config.finetune.parallel, start.pretrained)
-    dataset = prepare(download(config.data), config.data, start.pretrained)
+    source = download(config.data)
+    dataset = prepare(source, config.data, start.pretrained)
     devices = context(parallel, config.train.batch_size, config.train.precision)
     model = train(dataset, devices, start, config.train, config.seed)
     scores = evaluate(model, dataset, devices, config.finetune.evaluate)
-    registration = register(model, scores, config.register)
+    registration = register(model, scores, dataset, source, devices, config.data, config.register)
     if config.finetune.hub.repo:
         publish(model, scores, dataset, registration, config.finetune.hub)
 
 
-@flow(name="finetune", persist_result=False)
+@flow(name="finetune", persist_result=False, on_failure=[announce_failure], on_crashed=[announce_failure])
 def finetune_flow(
     recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
 ) -> Summary:

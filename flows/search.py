@@ -3,6 +3,7 @@ from prefect import flow
 from trainshed.config.loading import load_config
 from trainshed.config.schema import Config
 from trainshed.summary import Summary
+from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -15,16 +16,17 @@ from trainshed.tasks.trials import Trials
 def search_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
     assert config.search
-    trials = Trials(config.search, download(config.data))
+    source = download(config.data)
+    trials = Trials(config.search, source)
     devices = context(config.strategy, None, config.train.precision)
     trials.train_all(devices)
     rank(trials.standings())
     model, dataset = trials.winner()
     scores = evaluate(model, dataset, devices)
-    register(model, scores, config.register)
+    register(model, scores, dataset, source, devices, config.data, config.register)
 
 
-@flow(name="search", persist_result=False)
+@flow(name="search", persist_result=False, on_failure=[announce_failure], on_crashed=[announce_failure])
 def search_flow(
     recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
 ) -> Summary:

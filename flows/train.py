@@ -3,6 +3,7 @@ from prefect import flow
 from trainshed.config.loading import load_config
 from trainshed.config.schema import Config
 from trainshed.summary import Summary
+from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -14,14 +15,15 @@ from trainshed.tasks.train import train
 
 def train_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
-    dataset = prepare(download(config.data), config.data)
+    source = download(config.data)
+    dataset = prepare(source, config.data)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
     model = train(dataset, devices, config.model, config.train, config.seed)
     scores = evaluate(model, dataset, devices)
-    register(model, scores, config.register)
+    register(model, scores, dataset, source, devices, config.data, config.register)
 
 
-@flow(name="train", persist_result=False)
+@flow(name="train", persist_result=False, on_failure=[announce_failure], on_crashed=[announce_failure])
 def train_flow(
     recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
 ) -> Summary:

@@ -20,7 +20,7 @@ def served_digest(model: Model, scores: Scores) -> str:
     return digest_of([model.digest, scores.serving]) if scores.serving else model.digest
 
 
-def _key(model: Model, scores: Scores, settings: RegisterSettings) -> Key:
+def _key(model: Model, scores: Scores, settings: RegisterSettings, **_: object) -> Key:
     # No code: the registry, not the cache, knows whether there is anything to do.
     return Key(
         settings={"register": settings.model_dump()},
@@ -29,7 +29,12 @@ def _key(model: Model, scores: Scores, settings: RegisterSettings) -> Key:
 
 
 def _is_outdated(
-    run: "TrackedRun | None", stored: Registration, model: Model, scores: Scores, settings: RegisterSettings
+    run: "TrackedRun | None",
+    stored: Registration,
+    model: Model,
+    scores: Scores,
+    settings: RegisterSettings,
+    **_: object,
 ) -> str | None:
     if run is None:
         return None
@@ -42,13 +47,27 @@ def _is_outdated(
 
 
 def _log(
-    run: "TrackedRun", stored: Registration, model: Model, scores: Scores, settings: RegisterSettings
+    run: "TrackedRun",
+    stored: Registration,
+    model: Model,
+    scores: Scores,
+    settings: RegisterSettings,
+    **_: object,
 ) -> None:
     run.log_model(stored.name, stored.version, stored.model_id)
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
-def register(job: Job, model: Model, scores: Scores, settings: RegisterSettings) -> Registration:
+def register(
+    job: Job,
+    model: Model,
+    scores: Scores,
+    dataset: object,
+    source: object,
+    devices: object,
+    data: object,
+    settings: RegisterSettings,
+) -> Registration:
     """Add the model to MLflow's registry, once, and make it champion if it is the first good one."""
     registry = job.run.registry(settings.name)
     with waiting_for(

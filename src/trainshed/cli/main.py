@@ -4,9 +4,16 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from pkgutil import resolve_name
 
 from trainshed.errors import InputError, RunError
 from trainshed.workers.network import DEFAULT_PORT, spell_address
+
+MODULES = {
+    **dict.fromkeys(("run", "list", "config"), "commands"),
+    **dict.fromkeys(("up", "worker"), "serving"),
+    "predict": "predicting",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,9 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if rest:
         options.overrides += rest
     try:
-        from trainshed.cli import commands  # After parsing, so that `--help` waits for no import.
-
-        getattr(commands, f"{options.command}_command")(options)
+        # After parsing, so that `--help` waits for no import.
+        resolve_name(f"trainshed.cli.{MODULES[options.command]}:{options.command}_command")(options)
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -18,7 +18,7 @@ from trainshed.store.atomic import replacing
 QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
 
 
-def write_predictions(options: Namespace) -> None:
+def predict_command(options: Namespace) -> None:
     typed = {name: text for name in ("question", "context") if (text := getattr(options, name)) is not None}
     file, output = (Path(given).expanduser() if given else None for given in (options.input, options.output))
     _check_places(file, typed, output)

@@ -7,9 +7,8 @@ from trainshed.benchmarking.tables import notes, tables
 from trainshed.durations import duration
 from trainshed.searching.tables import leaderboard
 from trainshed.searching.trials import Trial
-from trainshed.sources.locations import without_login
 from trainshed.summary import BestTrial, Summary
-from trainshed.tracking.location import TRAINING_VIEW, live_ui
+from trainshed.tracking.location import live_ui
 
 VERDICT_WIDTH = 110
 
@@ -20,7 +19,7 @@ def print_summary(summary: Summary) -> None:
             print(
                 f"{trial.name}{' (pruned before)' * (trial.status == 'pruned')}: {' '.join(trial.overrides)}"
             )
-        _print_rows(
+        print_rows(
             [
                 (f"{task.name} {task.part}".rstrip(), "cached" if task.cached else "would run", task.reason)
                 for task in summary.tasks
@@ -30,7 +29,7 @@ def print_summary(summary: Summary) -> None:
         _print_points(summary)
     else:
         print(f"\n{summary.recipe} ({summary.devices})")
-        _print_rows(
+        print_rows(
             [
                 (task.name, "cached" if task.cached else "ran", duration(task.seconds))
                 for task in summary.tasks
@@ -41,7 +40,7 @@ def print_summary(summary: Summary) -> None:
         print()
         if summary.best:
             _print_trials(summary.trials, summary.best)
-        _print_rows([(name, f"{value:.4f}") for name, value in summary.metrics.items()], "  ")
+        print_rows([(name, f"{value:.4f}") for name, value in summary.metrics.items()], "  ")
         print()
     for warning in summary.warnings:
         print(f"Warning: {warning}")
@@ -61,14 +60,14 @@ def _print_points(summary: Summary) -> None:
     print(f"\n{summary.recipe}")
     for title, rows in tables(summary.points).items():
         print(f"\n{title}")
-        _print_rows(rows, "  ")
+        print_rows(rows, "  ")
     print("", *notes(summary.points), sep="\n")
     if cached := {point.name for point in summary.points if point.cached}:
         print(f"{len(cached)} point(s) come from the cache; --refresh measures them again.")
 
 
 def _print_trials(trials: list[Trial], best: BestTrial) -> None:
-    _print_rows(
+    print_rows(
         leaderboard(sorted(trials, key=lambda trial: trial.rank or len(trials) + 1), best.metric), "  "
     )
     print(
@@ -78,22 +77,10 @@ def _print_trials(trials: list[Trial], best: BestTrial) -> None:
 
 
 def print_recipes(descriptions: dict[str, str]) -> None:
-    _print_rows(list(descriptions.items()))
+    print_rows(list(descriptions.items()))
 
 
-def print_services(prefect_ui: str, prefect_api: str, mlflow: str, recipes: list[str]) -> None:
-    _print_rows(
-        [
-            ("Prefect", prefect_ui),
-            ("MLflow", f"{mlflow}/#/experiments{TRAINING_VIEW}"),
-            ("Deployments", ", ".join(recipes)),
-        ]
-    )
-    print(f"\nIn another terminal:\n  export PREFECT_API_URL={without_login(prefect_api)}")
-    print("  prefect deployment run train/digits --watch\n\nCtrl-C stops everything.", flush=True)
-
-
-def _print_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+def print_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

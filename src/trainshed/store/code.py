@@ -17,7 +17,8 @@ from trainshed.store.digests import bytes_digest
 # These carry no numbers, so a change to one should not cost a night of training.
 PLUMBING = {
     *("filelock", "platformdirs", "pydantic"),
-    *("trainshed", "trainshed.errors", "trainshed.events", "trainshed.store.atomic", "trainshed.store.home"),
+    *("trainshed", "trainshed.errors", "trainshed.events"),
+    *("trainshed.store.atomic", "trainshed.store.claims", "trainshed.store.home"),
 }
 _one_at_a_time = threading.Lock()  # Python 3.11's parser fails when two threads are in it.
 

@@ -1,6 +1,7 @@
 """The `register` and `hub` settings."""
 
 import re
+from typing import Literal
 
 from pydantic import field_validator
 
@@ -9,6 +10,7 @@ from trainshed.settings import Settings
 
 class RegisterSettings(Settings):
     name: str
+    policy: Literal["better", "not_worse", "manual"] = "better"
 
     @field_validator("name")
     @classmethod

@@ -1,0 +1,30 @@
+"""The Prefect events that an automation can wait for. Their names and payloads are public."""
+
+from typing import Any
+
+from prefect import Flow, State
+from prefect.client.schemas import FlowRun
+from prefect.events import emit_event
+
+from trainshed.sources.locations import redact
+
+PROMOTED = "trainshed.model.promoted"
+FAILED = "trainshed.run.failed"
+
+
+def announce_promotion(name: str, version: int, previous: int | None, verdict: str) -> None:
+    emit_event(
+        PROMOTED,
+        {"prefect.resource.id": f"trainshed.model.{name}", "prefect.resource.name": name},
+        payload={"name": name, "version": version, "previous_version": previous, "verdict": verdict},
+    )
+
+
+def announce_failure(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A flow's hook, so that a config which never gets as far as a task counts too."""
+    recipe = f"{flow.name}/{flow_run.parameters.get('recipe')}"
+    emit_event(
+        FAILED,
+        {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}", "prefect.resource.name": flow_run.name},
+        payload={"recipe": recipe, "flow_run_id": str(flow_run.id), "error": redact(state.message or "")},
+    )
