@@ -8,6 +8,7 @@ from trainshed.sources.pretrained import fetch_pretrained
 from trainshed.sources.settings import WHEREABOUTS, DataSettings
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
+from trainshed.tasks.earlier import earlier_results
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
@@ -32,7 +33,8 @@ def prepare(job: Job, source: Source, data: DataSettings, pretrained: Pretrained
     """Split the examples and decode them into memory-mapped arrays."""
     step, files = Step(data.problem, "prepare"), open_source(source, data)
     if pretrained is None:
-        return cast(Dataset, step.load()(files, data, job.out))
+        more = {"earlier": earlier_results(job)} if data.reuses_earlier_results else {}
+        return cast(Dataset, step.load()(files, data, job.out, **more))
     fetch_pretrained(pretrained)
     # On a worker, because a checkpoint's own preprocessing loads its framework.
     return cast(

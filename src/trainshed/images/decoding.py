@@ -1,33 +1,85 @@
-"""Decodes examples on all cores, in order and in bounded memory."""
+"""Decodes the examples that no earlier run has, on all cores, in order and in bounded memory."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 
 from PIL import Image
 
 from trainshed.errors import RunError
+from trainshed.events import Metrics, Note, Progress, emit
+from trainshed.images.arrays import pixels_file
 from trainshed.images.layout import Example
+from trainshed.images.reuse import RowMaker
 from trainshed.images.standalone.reader import Reader, UnreadablePicture
-from trainshed.store.digests import bytes_digest
+from trainshed.records import SPLITS, Split
+from trainshed.store.code import fingerprint
+from trainshed.store.digests import bytes_digest, file_digest
 
 CHUNK = 256
 
+Splits = dict[Split, list[Example]]
 
-def decode_all(examples: Sequence[Example], reader: Reader) -> Iterator[bytes | UnreadablePicture]:
+
+def write_pixels(
+    splits: Splits, reader: Reader, out: Path, earlier: Sequence[Path]
+) -> tuple[Splits, dict[str, str]]:
+    """Returns the examples that were readable, and why the others were not."""
+    # This file without its imports, which reach all the code that finds and fetches pictures.
+    code = fingerprint([Reader.__module__]) | {__name__: file_digest(Path(__file__))}
+    maker = RowMaker(asdict(reader) | code, reader.image_size**2 * reader.channels)
+    keys = [_key(example) for examples in splits.values() for example in examples]
+    readable: Splits = {split: [] for split in SPLITS}
+    unreadable = {}
+    done = reused = 0
+    with maker.reusing(earlier, keys) as find:
+        for split, examples in splits.items():
+            with maker.writing(pixels_file(out, split)) as write:
+                for example, pixels, is_reused in _rows(examples, reader, find):
+                    if isinstance(pixels, UnreadablePicture):
+                        unreadable[example.name] = str(pixels)
+                    else:
+                        write(_key(example), pixels)
+                        readable[split].append(example)
+                    done, reused = done + 1, reused + is_reused
+                    emit(Progress("decoding pictures", done, len(keys)))
+    decoded = done - reused - len(unreadable)
+    emit(Note(f"decoded {decoded:,} picture(s), and took {reused:,} from earlier runs"))
+    emit(Metrics({"decoded_pictures": decoded}))
+    return readable, unreadable
+
+
+def _key(example: Example) -> str:
+    # The digest of an IDX row is of its bytes alone, which another shape could share.
+    return example.digest + ("" if isinstance(example.content, Path) else f"x{len(example.content)}")
+
+
+def _rows(
+    examples: Sequence[Example], reader: Reader, find: Callable[[str], bytes | None]
+) -> Iterator[tuple[Example, bytes | UnreadablePicture, bool]]:
+    def row(example: Example) -> tuple[Example, bytes | UnreadablePicture, bool]:
+        found = find(_key(example))
+        return example, found or _decode(example, reader), bool(found)
+
     # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for start in range(0, len(examples), CHUNK):
-            yield from pool.map(lambda example: _decode(example, reader), examples[start : start + CHUNK])
+            yield from pool.map(row, examples[start : start + CHUNK])
+
+
+def read_unchanged(file: Path, digest: str) -> bytes:
+    content = file.read_bytes() if file.exists() else b""
+    if bytes_digest(content) != digest:  # Else new pixels would be cached under the old key.
+        raise RunError(f"{file} changed while the run was reading the data. Run again.")
+    return content
 
 
 def _decode(example: Example, reader: Reader) -> bytes | UnreadablePicture:
     if not isinstance(example.content, Path):
         return reader.fit(Image.fromarray(example.content)).tobytes()
-    content = example.content.read_bytes() if example.content.exists() else b""
-    if bytes_digest(content) != example.digest:  # Else new pixels would be cached under the old key.
-        raise RunError(f"{example.content} changed while the run was reading the data. Run again.")
+    content = read_unchanged(example.content, example.digest)
     try:
         return reader.read(content).tobytes()
     except UnreadablePicture as error:

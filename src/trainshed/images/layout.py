@@ -14,6 +14,7 @@ from PIL import Image
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.idx import read_idx
+from trainshed.images.settings import Data
 from trainshed.images.standalone.reader import FORMATS
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
@@ -46,7 +47,7 @@ class Example:
     content: Path | NDArray[np.uint8]
 
 
-def find_examples(files: Files) -> list[Example]:
+def find_examples(files: Files, data: Data) -> list[Example]:
     idx_images = [match for name in files.digests if (match := IDX_IMAGES.fullmatch(name))]
     examples = list(_from_idx(files, idx_images) if idx_images else _from_folders(files))
     if not examples:

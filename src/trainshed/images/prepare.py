@@ -2,33 +2,32 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from trainshed.classification.files import READER_FILE, index_file
 from trainshed.classification.labels import check_classes, list_classes
 from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.events import Caution, Metrics, Note, emit
 from trainshed.images.arrays import pixels_file
-from trainshed.images.decoding import decode_all
-from trainshed.images.layout import Example, find_examples
+from trainshed.images.decoding import Splits, write_pixels
+from trainshed.images.layout import find_examples
 from trainshed.images.settings import Data
-from trainshed.images.standalone.reader import Reader, UnreadablePicture
-from trainshed.records import REPORT, SPLITS, Dataset, Split
+from trainshed.images.standalone.reader import Reader
+from trainshed.records import REPORT, SPLITS, Dataset
 from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
 from trainshed.splits import check_splits, split_examples
 from trainshed.store.atomic import write_json
 from trainshed.store.digests import digest_of, file_digest
 
-Splits = dict[Split, list[Example]]
 
-
-def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
-    source = sorted(find_examples(files["source"]), key=lambda example: example.label)
-    test_source = find_examples(files["test_source"]) if "test_source" in files else []
+def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[Path] = ()) -> Dataset:
+    source = sorted(find_examples(files["source"], data), key=lambda example: example.label)
+    test_source = find_examples(files["test_source"], data) if "test_source" in files else []
     reader = Reader(data.image_size, data.channels, data.resize)
-    splits, unreadable = _decode(split_examples(source, test_source, data), reader, out)
+    splits, unreadable = write_pixels(split_examples(source, test_source, data), reader, out, earlier)
     _report_unreadable(unreadable, sum(map(len, splits.values())), data, out)
     classes = list_classes(
         example.label for example in source + test_source if example.name not in unreadable
@@ -59,24 +58,6 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
         class_titles=titles,
         example_shape=[data.image_size, data.image_size, data.channels],
     )
-
-
-def _decode(splits: Splits, reader: Reader, out: Path) -> tuple[Splits, dict[str, str]]:
-    """Write each split's pixels. Returns the examples that were readable, and why the others were not."""
-    readable: Splits = {split: [] for split in SPLITS}
-    unreadable = {}
-    done, total = 0, sum(map(len, splits.values()))
-    for split, examples in splits.items():
-        with pixels_file(out, split).open("wb") as file:
-            for example, pixels in zip(examples, decode_all(examples, reader), strict=True):
-                if isinstance(pixels, UnreadablePicture):
-                    unreadable[example.name] = str(pixels)
-                else:
-                    file.write(pixels)
-                    readable[split].append(example)
-                done += 1
-                emit(Progress("decoding pictures", done, total))
-    return readable, unreadable
 
 
 def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, out: Path) -> None:

@@ -9,10 +9,13 @@ from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
 
 VALIDATION_METRICS = ("val_loss", "val_accuracy", "val_balanced_accuracy")
+GATE_METRICS = ("test_accuracy", "test_balanced_accuracy", "test_loss")
 TUNING: dict[str, str] = {}
 
 
 class Data(DataSettings):
+    reuses_earlier_results = True
+
     image_size: int = Field(128, ge=1, le=2048)
     channels: Literal[1, 3] = 3
     resize: Literal["crop", "stretch"] = "crop"

@@ -1,7 +1,7 @@
 """The `data` settings that every kind of problem has."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
@@ -13,6 +13,8 @@ Named = Annotated[str, AfterValidator(normalize)]
 
 
 class DataSettings(Settings):
+    reuses_earlier_results: ClassVar[bool] = False  # Whether the problem's `prepare` takes `earlier`.
+
     problem: str = "trainshed.images"
     source: Named | Annotated[list[Named], Field(min_length=1)]
     test_source: Named | Annotated[list[Named], Field(min_length=1)] | None = None
