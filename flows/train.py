@@ -6,7 +6,9 @@ from trainshed.summary import Summary
 from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
+from trainshed.tasks.embed import training_rows
 from trainshed.tasks.evaluate import evaluate
+from trainshed.tasks.pinning import with_pinned_backbone
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.register import register
 from trainshed.tasks.tracked_run import tracked_run
@@ -15,10 +17,11 @@ from trainshed.tasks.train import train
 
 def train_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
+    start = with_pinned_backbone(config.model)
     source = download(config.data)
     dataset = prepare(source, config.data)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
-    model = train(dataset, devices, config.model, config.train, config.seed)
+    model = train(training_rows(dataset, devices, start), devices, start, config.train, config.seed)
     scores = evaluate(model, dataset, devices)
     register(model, scores, dataset, source, devices, config.data, config.register)
 

@@ -8,6 +8,7 @@ from trainshed.engines.settings import ModelSettings, TrainSettings
 from trainshed.events import Metrics, Note, emit
 from trainshed.problems import Step
 from trainshed.records import Dataset, Devices, Timing
+from trainshed.sources.pretrained import fetch_pretrained
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.store.locks import waiting_for
@@ -44,7 +45,8 @@ def _key(
                 name: getattr(work, name) for name in ("steps", "warmup_steps", "repeats", "held_out")
             },
         },
-        inputs={"the training data": dataset.fit_digest, "the hardware": digest_of(hardware)},
+        inputs={"the training data": dataset.fit_digest, "the hardware": digest_of(hardware)}
+        | ({"model.pretrained": model.pretrained.digest} if model.pretrained else {}),
         code=[TIMER, of_all_workers.__module__, Step(dataset.problem, "objective").module, model.module],
         code_folders=model.folders,
     )
@@ -69,6 +71,10 @@ def measure(
     """Time training steps on one layout of devices, in processes that have trained nothing before."""
     work = settle_workload(point, most, train, benchmark)
     emit(Note(f"{work.steps:,} timed steps of {work.train.batch_size:,} examples"))
+    if model.pretrained:
+        fetch_pretrained(model.pretrained)
+    if model.is_frozen:
+        job.workers.close()  # The worker that has embedded would count that in its peak memory.
     with waiting_for("benchmark", "waiting for another benchmark, which would spoil this one's times"):
         crew = job.workers.on(work.devices)
         timings = crew.call_each(f"{TIMER}:time_steps", dataset=dataset, model=model, seed=seed, **vars(work))

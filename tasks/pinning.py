@@ -9,3 +9,12 @@ def pinned(model: ModelSettings) -> ModelSettings:
     options = dict(model.options)
     pretrained = pin(str(options.pop("pretrained")))
     return model.model_copy(update={"options": options, "pretrained": pretrained})
+
+
+def with_pinned_backbone(model: ModelSettings) -> ModelSettings:
+    """Any other Keras model's option `pretrained` is its own affair, and is passed on as it is."""
+    if model.backbone is None:
+        return model
+    pretrained = pin(model.backbone.pretrained)
+    model.backbone.check(pretrained)
+    return model.model_copy(update={"pretrained": pretrained})

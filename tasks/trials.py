@@ -11,6 +11,7 @@ from trainshed.config.schema import Config
 from trainshed.config.search import Search
 from trainshed.engines.checkpoints import load_checkpoint
 from trainshed.engines.planning import check_batch_splits
+from trainshed.engines.settings import ModelSettings
 from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, Listener, Metrics, Note, Progress, emit
 from trainshed.records import Dataset, Devices, Model, Source
@@ -23,7 +24,9 @@ from trainshed.searching.trials import Trial
 from trainshed.sources.locations import redact
 from trainshed.sources.settings import DataSettings
 from trainshed.tasks.definition import Part, Unknown, child_run, current_session
+from trainshed.tasks.embed import embed
 from trainshed.tasks.lanes import Lane, count_lanes, open_lanes
+from trainshed.tasks.pinning import with_pinned_backbone
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.rank import Standings
 from trainshed.tasks.train import train
@@ -40,10 +43,16 @@ class Trials:
         self._errors: list[Exception] = []
         self._datasets: dict[str, Dataset] = {}
         self._preparing = threading.Lock()
+        self._starts: dict[str, ModelSettings] = {}
+        self._features: dict[tuple[str, ...], Dataset] = {}
+        self._embedding = threading.Lock()
+        for config in search.checked:  # A wrong checkpoint is refused before any trial.
+            self._start(config.model)
         self._dataset(search.checked[0].data)
 
     def train_all(self, devices: Devices) -> None:
         workers, display = self.session.workers, self.session.display
+        self._rows(self.search.checked[0], devices)  # On all cores, before they are shared out.
         with ExitStack() as stack:
             stack.enter_context(self.session.speaking_as("search"))
             if workers:
@@ -95,6 +104,25 @@ class Trials:
                 self._datasets[name] = dataset
             return self._datasets[name]
 
+    def _start(self, model: ModelSettings) -> ModelSettings:
+        """All trials get one commit, even if the Hub's moves on meanwhile."""
+        if model.backbone is None:
+            return model
+        if (name := model.backbone.pretrained) not in self._starts:
+            self._starts[name] = with_pinned_backbone(model)
+        return model.model_copy(update={"pretrained": self._starts[name].pretrained})
+
+    def _rows(self, config: Config, devices: Devices) -> Dataset:
+        """Embedded once for each backbone, also under --refresh."""
+        dataset, start = self._dataset(config.data), self._start(config.model)
+        if not start.is_frozen:
+            return dataset
+        with self._embedding:
+            name = config.data.model_dump_json(), start.target, str(start.pretrained)
+            if name not in self._features:
+                self._features[name] = embed(dataset, devices, start)
+            return self._features[name]
+
     def _run(self, lane: Lane, number: int, point: Point, judge: Judge | None) -> Trial:
         trial = Trial(number=number, point=point, overrides=self.search.overrides_at(point))
         self.board.trials[number] = trial
@@ -125,10 +153,11 @@ class Trials:
                     raise Pruned(reason)
 
         dataset = self._dataset(config.data)
-        job = dataset, lane.devices, config.model, config.train, config.seed
         part = Part(trial.name, " ".join(trial.overrides), config.to_show(), lane.workers, watch)
         with child_run(part) as trial.mlflow_run_id:
-            if isinstance(lane.devices, Devices) and isinstance(dataset, Dataset):
+            rows = self._rows(config, lane.devices)
+            job = rows, lane.devices, self._start(config.model), config.train, config.seed
+            if isinstance(lane.devices, Devices) and isinstance(rows, Dataset):
                 check_batch_splits(config.train.batch_size, lane.devices.replicas)
                 if judge and not self.session.refresh:
                     _judge_checkpoint(trial, train.entry(*job).checkpoints, watch)
@@ -137,7 +166,7 @@ class Trials:
             trial.status = "planned"
             return
         assert model.validation
-        trial.cached = next(task.cached for task in self.session.summary.tasks if task.part == trial.name)
+        trial.cached = all(task.cached for task in self.session.summary.tasks if task.part == trial.name)
         trial.metrics, trial.beats_baseline = model.validation.metrics, model.validation.beats_baseline
         trial.curves, trial.model_digest = model.curves, model.digest
         self._trained[trial.number] = model, dataset

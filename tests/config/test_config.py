@@ -22,7 +22,7 @@ def conf(tmp_path):
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("model", ["mlp", "convnet", "resnet"])
 def test_every_recipe_takes_every_model(recipe, model):
-    config = load_config(recipe, [f"model={model}"])
+    config = load_config(recipe, [f"model={model}", "data.source=photos"])
     assert config.model.target.endswith(f".{model}")
     assert f"train/{config.register.name}" == recipe
 

@@ -7,6 +7,7 @@ from trainshed.benchmarking.points import global_batch, list_points
 from trainshed.benchmarking.settings import BenchmarkSettings
 from trainshed.config.overrides import typed_keys
 from trainshed.config.validation import validate
+from trainshed.engines.settings import ModelSettings
 from trainshed.engines.strategies import StrategySettings
 
 UNREAD = ("train.epochs", "train.patience", "train.checkpoint_seconds", "register.name")
@@ -33,8 +34,11 @@ def benchmark_settings(
     return settings
 
 
-def unread_overrides(overrides: Sequence[str]) -> list[str]:
-    return [
+def doubts_about(model: ModelSettings, overrides: Sequence[str]) -> list[str]:
+    frozen = (
+        "With a frozen backbone only the last layer is trained, and timed. Set model.frozen=false for all."
+    )
+    return [frozen] * model.is_frozen + [
         f"A benchmark does not read {key}. Its length is benchmark.steps, and it keeps no model."
         for key in UNREAD
         if key in typed_keys(overrides)

@@ -16,6 +16,7 @@ TEXT_KEYS = {
     "benchmark.recipe",
     "data.source",
     "data.test_source",
+    "data.labels",
     "data.sha256",
     "data.signal",
     "data.group_by",

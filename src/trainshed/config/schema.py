@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from trainshed.benchmarking.settings import BenchmarkSettings
-from trainshed.config.benchmark import benchmark_settings, unread_overrides
+from trainshed.config.benchmark import benchmark_settings, doubts_about
 from trainshed.config.finetune import Finetuning, finetuning, with_ipu_plan
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.validation import validate
 from trainshed.engines.parallel import FinetuneSettings, ParallelSettings
 from trainshed.engines.planning import check_batch_splits
-from trainshed.engines.settings import ModelSettings, TrainSettings
+from trainshed.engines.settings import Backbone, ModelSettings, TrainSettings
 from trainshed.engines.strategies import StrategySettings
 from trainshed.errors import InputError
+from trainshed.gate.settings import RegisterSettings
 from trainshed.settings import Settings
 from trainshed.sources.locations import redact
 from trainshed.sources.settings import DataSettings
 from trainshed.store.code import find_module
-from trainshed.tracking.settings import RegisterSettings
 
 if TYPE_CHECKING:
     from trainshed.config.search import Search
@@ -108,15 +108,18 @@ def typed_config(
         model=_model_settings(given.model, folders),
         strategy=validate(StrategySettings, given.strategy, "strategy"),
         train=validate(problem.Train, given.train, "train"),
-        register=validate(RegisterSettings, register, "register"),
+        register=validate(RegisterSettings, register, "register").among(problem),
     )
+    if config.model.backbone and find_module(f"{config.data.problem}.embed") is None:
+        raise InputError(f"{config.model.target} is a backbone for pictures, and {recipe} has none.")
+    warnings += config.train.unread_by(config.model)
     if isinstance(given, _BenchmarkSections):
         benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
-        return replace(config, benchmark=benchmark, warnings=unread_overrides(typed))
+        return replace(config, benchmark=benchmark, warnings=warnings + doubts_about(config.model, typed))
     if flow == "finetune":
         return replace(config, finetune=finetuning(composed, problem, config), warnings=warnings)
     check_batch_splits(config.train.batch_size, config.strategy.count or 1, config.strategy.count_key)
-    return config
+    return replace(config, warnings=warnings)
 
 
 def _check_engine(flow: str, problem: Any, composed: dict[str, Any]) -> None:
@@ -153,9 +156,11 @@ def _model_settings(given: Any, folders: ConfigFolders) -> ModelSettings:
         raise InputError(
             "model._target_ must name the function that builds the model, as in my_module.build."
         )
+    backbone = None
     if schema:
-        options = validate(_load_schema(schema, folders), options, "model").model_dump()
-    model = ModelSettings(target=target, options=options, folders=folders.module_folders)
+        checked = validate(_load_schema(schema, folders), options, "model")
+        options, backbone = ({}, checked) if isinstance(checked, Backbone) else (checked.model_dump(), None)
+    model = ModelSettings(target=target, options=options, folders=folders.module_folders, backbone=backbone)
     if find_module(model.module, model.folders) is None:
         places = ", ".join([*map(str, model.folders), "the Python path"])
         raise InputError(f"model._target_={target}: there is no module {model.module} in {places}.")

@@ -15,7 +15,7 @@ from trainshed.sources.settings import DataSettings
 # Why a setting, or a whole section (with a dot), cannot be an axis.
 FIXED = {
     **dict.fromkeys(
-        ["data", *(f"data.{name}" for name in DataSettings.model_fields)],
+        ["data", "data.labels", *(f"data.{name}" for name in DataSettings.model_fields)],
         "all trials must be scored on the same examples",
     ),
     **dict.fromkeys(("strategy.", "train.precision"), "all trials run on the same kind of devices"),
@@ -86,6 +86,7 @@ def doubts_about(
         yield from (
             f"With {cause}, search.{name} is not read." for name in names if f"search.{name}" in typed
         )
+    yield from dict.fromkeys(text for trial in trials for text in trial.warnings)
     read = {name for trial in trials for name in trial.train.that_shape_the_model()}
     for key in space:
         if key.startswith("train.") and key.split(".")[1] not in read:

@@ -10,6 +10,7 @@ from trainshed.errors import InputError, some_of, suggest
 from trainshed.sources.locations import redact
 
 Section = TypeVar("Section", bound=BaseModel)
+WAYS_TO_SET = {"data.source": "Name your data: data.source=FOLDER, or a file, an archive or a URL."}
 
 
 def validate(schema: type[Section], given: Any, section: str) -> Section:
@@ -48,7 +49,7 @@ def _explain(detail: ErrorDetails, schema: type[BaseModel], section: str) -> str
     if detail["type"] == "model_type" or (detail["type"] == "value_error" and schema is nested):
         return _not_a_value(key, schema)
     if detail["type"] == "missing":
-        return f"{key} must be set."
+        return f"{key} must be set. {WAYS_TO_SET.get(key, '')}".rstrip()
     complaint = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if key == section:
         return f"{complaint}."

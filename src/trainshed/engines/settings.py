@@ -11,18 +11,37 @@ from trainshed.settings import Settings
 SHORT_PRECISIONS = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 
 
+class Backbone(Settings):
+    """A model whose `_schema_` derives from this builds a pretrained network, and the problem ends it."""
+
+    pretrained: str = Field(min_length=1)
+    frozen: bool = True
+    backbone_lr_share: float = Field(0.03, gt=0, le=1)
+
+    def check(self, pretrained: Pretrained) -> None:
+        """Refuse what the checkpoint's config shows to be wrong, before its weights are fetched."""
+
+
 class ModelSettings(Settings):
     target: str  # The function that builds the model, as "module.name".
     options: dict[str, Any]
     folders: list[Path] = []  # Where a user's module is looked for before sys.path.
     pretrained: Pretrained | None = None  # Takes the place of the option of that name, once it is pinned.
+    backbone: Backbone | None = None  # Holds its own options, which the function does not get.
 
     @property
     def module(self) -> str:
         return self.target.rpartition(".")[0]
 
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self.backbone and self.backbone.frozen)
+
     def as_written(self) -> dict[str, Any]:
-        return {"_target_": self.target, **self.options}
+        unread = {"pretrained"} if self.pretrained else set()
+        unread |= {"backbone_lr_share"} if self.pretrained and self.is_frozen else set()
+        own = self.backbone.model_dump(exclude=unread) if self.backbone else {}
+        return {"_target_": self.target, **self.options, **own}
 
 
 class TrainSettings(Settings):
@@ -43,6 +62,15 @@ class TrainSettings(Settings):
     @classmethod
     def _short_names(cls, given: Any) -> Any:
         return SHORT_PRECISIONS.get(str(given), given)
+
+    def unread_by(self, model: ModelSettings) -> list[str]:
+        """A warning for each setting that is changed, and that this model takes no notice of."""
+        if not model.backbone or not model.is_frozen:
+            return []
+        is_changed = model.backbone.backbone_lr_share != Backbone.model_fields["backbone_lr_share"].default
+        return [
+            "A frozen backbone does not read model.backbone_lr_share. Set model.frozen=false."
+        ] * is_changed
 
     def that_shape_the_model(self) -> dict[str, Any]:
         # The precision that `auto` came to is in the record of the devices.

@@ -1,15 +1,19 @@
 """Trains an image classifier and exports it with its preprocessing."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.classifying import export_classifier
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
-from trainshed.images.objective import Classifier
+from trainshed.images.objective import objective
 from trainshed.images.scores import answer_all
 from trainshed.images.settings import Train
-from trainshed.records import Dataset, Devices, Model
+from trainshed.images.transfer import Frozen
+from trainshed.records import Dataset, Devices, Model, Scores
 
 
 def fit(
@@ -21,17 +25,26 @@ def fit(
     out: Path,
     checkpoints: Path,
 ) -> Model | None:
-    classifier = Classifier(dataset, model, train, seed)
+    classifier = objective(dataset, model, train, seed)
     trained = train_model(classifier, devices, train, seed, checkpoints)
     if trained is None:
         return None
+    learnt = trained.model
+    whole = classifier.on_backbone(learnt) if isinstance(classifier, Frozen) else learnt
+
+    def validate(graph: Callable[..., Any]) -> Scores:
+        def from_features(features: Any) -> Any:
+            return classifier.log_probabilities(learnt, features, training=False)
+
+        return answer_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
+
     return export_classifier(
-        trained,
-        lambda pixels: classifier.log_probabilities(trained.model, pixels, training=False),
+        replace(trained, model=whole),
+        lambda pixels: classifier.log_probabilities(whole, pixels, training=False),
         (classifier.probe,),
         dataset,
         {"reader": reader_settings(dataset)},
         examples={"train": classifier.train.digests, "val": classifier.val.digests},
-        validate=lambda graph: answer_all(classifier.val, graph).scores("val"),
+        validate=validate,
         out=out,
     )

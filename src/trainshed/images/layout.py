@@ -1,4 +1,4 @@
-"""Finds the labelled pictures in a source: a folder for each class, or IDX files."""
+"""Finds the labelled pictures in a source: a folder for each class, a table of labels, or IDX files."""
 
 import re
 import unicodedata
@@ -16,6 +16,7 @@ from trainshed.events import Caution, emit
 from trainshed.formats.idx import read_idx
 from trainshed.images.settings import Data
 from trainshed.images.standalone.reader import FORMATS
+from trainshed.images.tables import label_pictures
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
 from trainshed.splits import SPLIT_NAMES
@@ -35,6 +36,7 @@ PICTURE_SUFFIXES = {
     ".heic",
     ".heif",
 }
+OWN_TABLES = ("labels.csv", "labels.tsv")
 IDX_IMAGES = re.compile(r"(?:.*[/_-])?(train|test|t10k)-images[-.]idx3-ubyte(?:\.gz)?", re.IGNORECASE)
 
 
@@ -49,12 +51,14 @@ class Example:
 
 def find_examples(files: Files, data: Data) -> list[Example]:
     idx_images = [match for name in files.digests if (match := IDX_IMAGES.fullmatch(name))]
-    examples = list(_from_idx(files, idx_images) if idx_images else _from_folders(files))
+    is_idx = idx_images and not files.table
+    examples = list(_from_idx(files, idx_images) if is_idx else _from_files(files, data))
     if not examples:
         found = f"It holds {some_of(files.digests)}" if files.digests else "It is empty"
         raise InputError(
             f"{files.origin} has no labelled pictures. {found}. Put each class's pictures in a folder "
-            "named for the class, with or without train/ and test/ above them."
+            "named for the class, with or without train/ and test/ above them, "
+            "or give a CSV file of path and label as data.labels."
         )
     return examples
 
@@ -83,10 +87,37 @@ def _read_idx_pair(files: Files, name: str, split: Split) -> Iterator[Example]:
         yield Example(f"{name}#{row}", str(label), bytes_digest(pixels.tobytes()), split, pixels)
 
 
-def _from_folders(files: Files) -> Iterator[Example]:
+def _from_files(files: Files, data: Data) -> Iterator[Example]:
     paths = {name: name.split("/") for name in files.digests if _is_picture(files.root / name)}
+    table = files.table or _own_table(files, paths)
+    if table is None:
+        yield from _from_folders(files, paths)
+        return
+    for name, (label, split) in sorted(label_pictures(table, paths, files.origin, data).items()):
+        yield Example(name, label, files.digests[name], split, files.root / name)
+
+
+def _own_table(files: Files, paths: dict[str, list[str]]) -> Path | None:
+    """The source's own labels.csv, unless its folders are classes."""
+    tables = [name for name in files.digests if name.lower().rpartition("/")[2] in OWN_TABLES]
+    if len(tables) != 1:
+        return None
+    depth, splits = _above_classes(paths)
+    folders = {name.lower().rpartition("/")[2] for name in _folders(paths, depth + bool(splits))}
+    if len(folders - SPLIT_NAMES.keys()) < 2:
+        return files.root / tables[0]
+    emit(Caution(f"The folders give the labels, and {tables[0]} is not read. To use it, set data.labels."))
+    return None
+
+
+def _above_classes(paths: dict[str, list[str]]) -> tuple[int, dict[str, Split]]:
+    """How many lone folders there are, and the splits below them."""
     depth = _wrapping_depth(list(paths.values()))
-    splits = _split_folders([path[depth:] for path in paths.values() if len(path) > depth + 1])
+    return depth, _split_folders([path[depth:] for path in paths.values() if len(path) > depth + 1])
+
+
+def _from_folders(files: Files, paths: dict[str, list[str]]) -> Iterator[Example]:
+    depth, splits = _above_classes(paths)
     class_depth = depth + bool(splits)
     unlabelled = []
     for name, path in paths.items():

@@ -5,35 +5,38 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.engines.building import build_model
-from trainshed.engines.keras.classifying import Head
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.shares import Rows
 from trainshed.events import Note, emit
-from trainshed.images.arrays import open_split
+from trainshed.images.arrays import Prepared, open_split
 from trainshed.images.augment import Augmenter
+from trainshed.images.cross_entropy import CrossEntropy
 from trainshed.images.settings import Train
+from trainshed.images.transfer import FineTuned, Frozen
 from trainshed.records import Dataset
 
 STATISTICS_SAMPLE = 1024  # The first rows; `prepare` has put them in a random order.
 
 
-def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> "Classifier":
-    return Classifier(dataset, model, train, seed)
+def objective(
+    dataset: Dataset, model: ModelSettings, train: Train, seed: int
+) -> "Classifier | FineTuned | Frozen":
+    if model.is_frozen:
+        return Frozen(dataset, model, train)
+    return (FineTuned if model.backbone else Classifier)(dataset, model, train, seed)
 
 
-class Classifier:
-    """Cross-entropy, with optional label smoothing."""
+class Classifier(CrossEntropy):
+    """Its model is whatever `model._target_` builds."""
+
+    train: Prepared
+    val: Prepared
 
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
-        self.sizes = dataset.sizes
-        self.shape = tuple(dataset.example_shape)
-        self.head = Head(model, len(dataset.classes))
-        self.model_settings = model
-        self.smoothing = settings.label_smoothing
+        super().__init__(dataset, model, settings, tuple(dataset.example_shape))
         self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
         self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
-        self.probe = np.random.default_rng(0).integers(0, 256, (4, *self.shape), np.uint8)
         self.pixels = settings.pixels
 
         sample = self.train.pixels[:STATISTICS_SAMPLE]
@@ -63,24 +66,8 @@ class Classifier:
     def val_batch(self, rows: Rows) -> Batch:
         return np.asarray(self.val.pixels[rows]), self.val.labels[rows]
 
-    def baseline(self, rows: Rows) -> dict[str, float]:
-        return {"accuracy": float(np.bincount(self.val.labels[rows]).max() / len(rows))}
-
-    def measure(
-        self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
-    ) -> dict[str, tf.Tensor]:
-        pixels, labels = batch
-        log_probabilities = self.log_probabilities(model, pixels, training)
-        loss, right = self.head.judge(log_probabilities, labels)
-        return {
-            "objective": (1 - self.smoothing) * loss
-            - self.smoothing * tf.reduce_mean(log_probabilities, axis=1),
-            "loss": loss,
-            "accuracy": right,
-        }
-
-    def log_probabilities(self, model: keras.Model, pixels: tf.Tensor, training: bool) -> tf.Tensor:
-        return self.head.log_probabilities(model(self._scale(pixels), training=training))
+    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        return self.head.log_probabilities(model(self._scale(inputs), training=training))
 
     def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
         raw = tf.cast(pixels, tf.float32)

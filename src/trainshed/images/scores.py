@@ -8,14 +8,16 @@ import numpy as np
 from trainshed.classification.metrics import Answers
 from trainshed.events import Progress, emit
 from trainshed.images.arrays import Prepared
+from trainshed.images.features import Embedded
 
 BATCH_SIZE = 64
 
 
-def answer_all(split: Prepared, log_probabilities: Callable[..., Any]) -> Answers:
+def answer_all(split: Prepared | Embedded, log_probabilities: Callable[..., Any]) -> Answers:
     total = len(split.labels)
+    inputs = split.pixels if isinstance(split, Prepared) else split.features
     batches = []
     for start in range(0, total, BATCH_SIZE):
-        batches.append(log_probabilities(np.asarray(split.pixels[start : start + BATCH_SIZE])))
+        batches.append(log_probabilities(np.asarray(inputs[start : start + BATCH_SIZE])))
         emit(Progress("scoring", min(start + BATCH_SIZE, total), total))
     return Answers(split.labels, np.concatenate(batches))

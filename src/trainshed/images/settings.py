@@ -1,26 +1,54 @@
 """The settings that only images have."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from trainshed.engines.settings import TrainSettings
+from trainshed.engines.settings import ModelSettings, TrainSettings
 from trainshed.settings import Settings
-from trainshed.sources.settings import DataSettings
+from trainshed.sources.locations import Location
+from trainshed.sources.settings import DataSettings, Named, Role
 
 VALIDATION_METRICS = ("val_loss", "val_accuracy", "val_balanced_accuracy")
 GATE_METRICS = ("test_accuracy", "test_balanced_accuracy", "test_loss")
 TUNING: dict[str, str] = {}
+TABLES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
 class Data(DataSettings):
     reuses_earlier_results = True
 
+    labels: Named | None = None
     image_size: int = Field(128, ge=1, le=2048)
     channels: Literal[1, 3] = 3
     resize: Literal["crop", "stretch"] = "crop"
     max_unreadable_share: float = Field(0.05, ge=0, le=1)
     class_titles: dict[str, str] = {}
+
+    @field_validator("source", "test_source", "labels")
+    @classmethod
+    def _is_no_workbook(cls, given: object) -> object:
+        if isinstance(given, str) and given.lower().endswith(WORKBOOKS):
+            raise ValueError("is a workbook; save its sheet as CSV UTF-8, and give that file")
+        return given
+
+    @field_validator("labels")
+    @classmethod
+    def _is_no_folder(cls, given: str | None) -> str | None:
+        if given and Path(given).is_dir():
+            raise ValueError("is a folder; give a CSV file with the columns path and label")
+        return given
+
+    def locations(self) -> dict[Role, list[Location]]:
+        roles = super().locations()
+        for role, (place, *others) in roles.items():
+            is_table = place.kind == "path" and place.text.lower().endswith(TABLES) and not place.is_folder
+            if is_table and not others and role != "labels":
+                roles[role] = [replace(place, names_files=True)]
+        return roles
 
 
 class Augment(Settings):
@@ -32,3 +60,13 @@ class Train(TrainSettings):
     label_smoothing: float = Field(0, ge=0, lt=1)
     pixels: Literal["auto", "standardised", "raw"] = "auto"
     augment: Augment = Augment()
+
+    def unread_by(self, model: ModelSettings) -> list[str]:
+        warnings = super().unread_by(model)
+        if model.is_frozen and self.augment != Augment():
+            warnings.append(
+                "train.augment is not read: a frozen backbone sees each picture once. Set model.frozen=false."
+            )
+        if model.backbone and self.pixels != "auto":
+            warnings.append("train.pixels is not read: a pretrained backbone has its own mean and spread.")
+        return warnings

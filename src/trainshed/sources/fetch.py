@@ -3,7 +3,7 @@
 import importlib
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import requests
@@ -12,7 +12,7 @@ from trainshed.errors import InputError
 from trainshed.formats.archives import is_archive, unpack
 from trainshed.records import Source
 from trainshed.sources.folders import list_files
-from trainshed.sources.identity import folder_digests, unpinned_urls
+from trainshed.sources.identity import folder_digests, named_digests, unpinned_urls
 from trainshed.sources.locations import Location
 from trainshed.sources.settings import DataSettings, Role
 from trainshed.sources.urls import download_url, url_version
@@ -29,6 +29,7 @@ class Files:
     root: Path
     digests: dict[str, str]  # By relative name.
     origin: str  # For messages, as in "data.source=photos.zip".
+    table: Path | None = None  # Gives their labels. A copy, which stays what its digest says.
 
 
 def fetch(data: DataSettings, out: Path) -> Source:
@@ -41,22 +42,31 @@ def fetch(data: DataSettings, out: Path) -> Source:
 
 def open_source(source: Source, data: DataSettings) -> dict[Role, Files]:
     listing = read_json(source.folder / LISTING)
-    return {
-        role: Files(first.path if first.is_folder else source.folder / role, listing[role], str(first))
-        for role, (first, *_) in data.locations().items()
-    }
+    opened = {}
+    for role, (first, *_) in data.locations().items():
+        copies = source.folder / role
+        table = copies / first.file_name if first.names_files else None
+        opened[role] = Files(first.root or copies, listing[role], str(first), table)
+    if labels := opened.pop("labels", None):
+        if len(labels.digests) != 1:
+            raise InputError(f"{labels.origin} should be one table, with the columns path and label.")
+        opened["source"] = replace(opened["source"], table=labels.root / next(iter(labels.digests)))
+    return opened
 
 
 def _gather(locations: list[Location], folder: Path) -> dict[str, str]:
     if len(locations) == 1 and locations[0].is_folder:
-        return folder_digests(locations[0])  # Read where it lies: a copy would double the disk.
+        return folder_digests(locations[0])
     folder.mkdir()
     for location in locations:
         if location.is_folder:
             raise InputError(f"{location} is a folder, and a list takes only files and URLs.")
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             _merge(_obtain(location, Path(scratch)), folder, location)
-    return {name: digest for name, (_, digest) in stamp_files(folder, list_files(folder), {}).items()}
+    digests = {name: digest for name, (_, digest) in stamp_files(folder, list_files(folder), {}).items()}
+    if (first := locations[0]).names_files:
+        digests |= named_digests(first, folder / first.file_name)
+    return digests
 
 
 def _obtain(location: Location, scratch: Path) -> Path:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import requests
 
 from trainshed.errors import InputError, nearest
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import is_archive
+from trainshed.formats.labels import read_labels
 from trainshed.records import Source
 from trainshed.sources.folders import list_files
 from trainshed.sources.locations import Location
+from trainshed.sources.matching import files_near
 from trainshed.sources.settings import DataSettings
 from trainshed.sources.urls import url_version
 from trainshed.store.digests import digest_of, remembered_digests
@@ -28,7 +31,17 @@ def identify(location: Location) -> str:
         digest = remembered_digests(location.path.parent, [location.path.name])[location.path.name]
     if location.sha256 and digest != location.sha256:
         raise InputError(f"{location} has the checksum {digest}, but data.sha256 is {location.sha256}.")
+    if location.names_files:
+        return digest_of([location.file_name, digest, named_digests(location, location.path)])
     return digest if is_archive(location.path) else digest_of([location.file_name, digest])
+
+
+def named_digests(location: Location, table: Path) -> dict[str, str]:
+    """Of the files that are named in `table`, which is the location's file or a copy of it."""
+    root = location.path.parent
+    with _reading(location):
+        paths = [row.path for row in read_labels(table, table.name)]
+        return remembered_digests(root, files_near(root, paths))
 
 
 def folder_digests(location: Location) -> dict[str, str]:

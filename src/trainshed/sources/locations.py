@@ -43,6 +43,7 @@ class Location:
     text: str
     setting: str
     sha256: str | None
+    names_files: bool = False  # A table on this machine, which stands for the files in its rows too.
 
     @classmethod
     def parse(cls, text: str, setting: str, sha256: str | None) -> Self:
@@ -59,6 +60,11 @@ class Location:
     @property
     def is_folder(self) -> bool:
         return self.kind == "path" and self.path.is_dir()
+
+    @property
+    def root(self) -> Path | None:
+        """Where its files are read, if that is where they lie: a copy would double the disk."""
+        return self.path.parent if self.names_files else self.path if self.is_folder else None
 
     @property
     def file_name(self) -> str:

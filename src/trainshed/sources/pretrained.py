@@ -29,7 +29,7 @@ def pin(name: str) -> Pretrained:
         digest = digest_of(remembered_digests(folder, _check_whole(name, folder)))
     elif folder.exists() or name.startswith(("/", ".", "~")) or name.partition("@")[0].count("/") > 1:
         raise InputError(
-            f"model.pretrained={name} is not a folder, and not an id such as google-bert/bert-base-uncased."
+            f"model.pretrained={name} is not a folder, and not an id on the Hub, which is OWNER/NAME."
         )
     else:
         from huggingface_hub import hf_hub_download

@@ -1,14 +1,14 @@
 """The `data` settings that every kind of problem has."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from trainshed.settings import Settings
 from trainshed.sources.locations import Location, normalize
 
-Role = Literal["source", "test_source"]
+Role = Literal["source", "test_source", "labels"]
 Named = Annotated[str, AfterValidator(normalize)]
 
 
@@ -50,7 +50,7 @@ class DataSettings(Settings):
         return self
 
     def locations(self) -> dict[Role, list[Location]]:
-        given: dict[Role, str | list[str] | None] = {"source": self.source, "test_source": self.test_source}
+        given = {role: getattr(self, role, None) for role in get_args(Role)}
         return {
             role: [
                 Location.parse(text, f"data.{role}", self.sha256 if role == "source" else None)
@@ -62,4 +62,4 @@ class DataSettings(Settings):
 
 
 # Read by `download` alone. Later tasks see the files' content, and not where it came from.
-WHEREABOUTS = {"source", "test_source", "sha256"}
+WHEREABOUTS = {*get_args(Role), "sha256"}

@@ -1,11 +1,13 @@
 """The optimizer and its learning-rate schedule."""
 
 import keras
+import tensorflow as tf
 
 from trainshed.engines.keras.loss_scaling import AgreeingLossScale
 from trainshed.engines.settings import TrainSettings
 
 WARMUP_START = 0.04  # Of the peak rate.
+LR_SHARE = "lr_share"  # A variable with this attribute learns at that share of the rate, and does not decay.
 
 
 def build_optimizer(
@@ -18,10 +20,25 @@ def build_optimizer(
         optimizer = keras.optimizers.Adam(rate)
     else:
         optimizer = keras.optimizers.AdamW(rate, weight_decay=settings.weight_decay)
+    if slowed := [variable for variable in model.trainable_variables if hasattr(variable, LR_SHARE)]:
+        _slow_down(optimizer, slowed)
     if precision == "mixed_float16":
         optimizer = AgreeingLossScale(optimizer)  # Small gradients underflow in float16.
     optimizer.build(model.trainable_variables)
     return optimizer
+
+
+def _slow_down(optimizer: keras.optimizers.Optimizer, variables: list[keras.Variable]) -> None:
+    """Scaling their gradients would not do: Adam's step is the same at any scale."""
+    # A strategy hands `update_step` one device's copy of a variable, and only the key is the same for all.
+    shares = {optimizer._var_key(variable): getattr(variable, LR_SHARE) for variable in variables}
+    at_full_rate = optimizer.update_step
+
+    def update_step(gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        at_full_rate(gradient, variable, learning_rate * shares.get(optimizer._var_key(variable), 1))
+
+    optimizer.update_step = update_step
+    optimizer.exclude_from_weight_decay(variables)
 
 
 def _schedule(settings: TrainSettings, total_steps: int) -> float | keras.optimizers.schedules.CosineDecay:

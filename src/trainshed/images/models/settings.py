@@ -4,6 +4,9 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from trainshed.engines.settings import Backbone
+from trainshed.images.models.resnet_config import read_plan
+from trainshed.records import Pretrained
 from trainshed.settings import Settings
 
 Widths = Annotated[list[PositiveInt], Field(min_length=1)]
@@ -22,6 +25,11 @@ class ConvNet(Settings):
 class ResNet(Settings):
     widths: Widths
     blocks: NonNegativeInt
+
+
+class PretrainedResNet(Backbone):
+    def check(self, pretrained: Pretrained) -> None:
+        read_plan(pretrained)
 
 
 class Towers(Settings):

@@ -1,0 +1,8 @@
+# @package _global_
+# Your own photos, on a pretrained ResNet-18.
+# trainshed run train/images data.source=FOLDER register.name=NAME
+defaults:
+  - /model: pretrained
+data: {image_size: 224}
+train: {epochs: 20, batch_size: 16, lr: 2e-3}
+register: {policy: not_worse}

@@ -1,0 +1,49 @@
+"""The loss of every image classifier: cross-entropy, with optional label smoothing."""
+
+from abc import ABC, abstractmethod
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainshed.engines.keras.classifying import Head
+from trainshed.engines.settings import ModelSettings
+from trainshed.engines.shares import Rows
+from trainshed.images.arrays import Prepared
+from trainshed.images.features import Embedded
+from trainshed.images.settings import Train
+from trainshed.records import Dataset
+
+
+class CrossEntropy(ABC):
+    train: Prepared | Embedded
+    val: Prepared | Embedded
+
+    def __init__(
+        self, dataset: Dataset, model: ModelSettings, settings: Train, shape: tuple[int, ...]
+    ) -> None:
+        self.sizes = dataset.sizes
+        self.shape = shape
+        self.head = Head(model, len(dataset.classes))
+        self.model_settings = model
+        self.smoothing = settings.label_smoothing
+        self.probe = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
+
+    @abstractmethod
+    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor: ...
+
+    def baseline(self, rows: Rows) -> dict[str, float]:
+        return {"accuracy": float(np.bincount(self.val.labels[rows]).max() / len(rows))}
+
+    def measure(
+        self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
+    ) -> dict[str, tf.Tensor]:
+        inputs, labels = batch
+        log_probabilities = self.log_probabilities(model, inputs, training)
+        loss, right = self.head.judge(log_probabilities, labels)
+        return {
+            "objective": (1 - self.smoothing) * loss
+            - self.smoothing * tf.reduce_mean(log_probabilities, axis=1),
+            "loss": loss,
+            "accuracy": right,
+        }

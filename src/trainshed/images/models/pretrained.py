@@ -1,0 +1,69 @@
+"""A PyTorch ResNet's checkpoint as a Keras network, from raw pixels to pooled features."""
+
+import keras
+import numpy as np
+from keras import layers
+
+from trainshed.images.models.resnet_config import read_plan, read_scaling
+from trainshed.images.models.resnet_weights import Weights
+from trainshed.records import Pretrained
+
+PYTORCH_EPSILON = 1e-5
+BATCH_NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")  # In Keras's order.
+
+
+def backbone(input_shape: tuple[int, ...], pretrained: Pretrained) -> keras.Model:
+    plan, scaling, weights = read_plan(pretrained), read_scaling(pretrained), Weights(pretrained)
+    pictures = keras.Input(input_shape)
+    colours = pictures if input_shape[-1] == 3 else layers.Concatenate()([pictures] * 3)
+    mean, std = np.array(scaling.mean), np.array(scaling.std)
+    features = layers.Rescaling((scaling.factor / std).tolist(), (-mean / std).tolist())(colours)
+    features = layers.ReLU()(_convolve(features, weights, "conv1", "bn1", side=7, stride=2))
+    # After a ReLU, a border of zeros never wins a maximum.
+    features = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(features))
+    for stage, depth in enumerate(plan.depths, 1):
+        for block in range(depth):
+            stride = 2 if stage > 1 and block == 0 else 1
+            features = _block(features, weights, f"layer{stage}.{block}", stride, plan.bottleneck)
+    weights.check_all_taken()
+    return keras.Model(pictures, layers.GlobalAveragePooling2D()(features))
+
+
+def _block(
+    features: keras.KerasTensor, weights: Weights, name: str, stride: int, bottleneck: bool
+) -> keras.KerasTensor:
+    shortcut = features
+    steps = [(1, 1), (3, stride), (1, 1)] if bottleneck else [(3, stride), (3, 1)]
+    for number, step in enumerate(steps, 1):
+        features = layers.ReLU()(features) if number > 1 else features
+        features = _convolve(features, weights, f"{name}.conv{number}", f"{name}.bn{number}", *step)
+    width = features.shape[-1]
+    if stride > 1 or shortcut.shape[-1] != width:
+        shortcut = _convolve(
+            shortcut, weights, f"{name}.downsample.0", f"{name}.downsample.1", 1, stride, width
+        )
+    return layers.ReLU()(features + shortcut)
+
+
+def _convolve(
+    features: keras.KerasTensor,
+    weights: Weights,
+    convolution_name: str,
+    norm_name: str,
+    side: int,
+    stride: int,
+    width: int | None = None,
+) -> keras.KerasTensor:
+    kernel = weights.take(f"{convolution_name}.weight", width, features.shape[-1], side, side)
+    if stride > 1 and side > 1:  # Keras's "same" would pad the far edge more, and PyTorch pads both alike.
+        features = layers.ZeroPadding2D(side // 2)(features)
+    padding = "same" if stride == 1 else "valid"
+    convolution = layers.Conv2D(
+        len(kernel), side, stride, padding, use_bias=False, kernel_initializer="zeros"
+    )
+    # Never trained: a few photos give worse statistics than those that the checkpoint has.
+    norm = layers.BatchNormalization(epsilon=PYTORCH_EPSILON, trainable=False)
+    features = norm(convolution(features))
+    convolution.set_weights([kernel.transpose(2, 3, 1, 0)])
+    norm.set_weights([weights.take(f"{norm_name}.{name}", len(kernel)) for name in BATCH_NORM_TENSORS])
+    return features

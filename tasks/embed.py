@@ -1,0 +1,40 @@
+from trainshed.engines.settings import ModelSettings
+from trainshed.problems import Step
+from trainshed.records import Dataset, Devices
+from trainshed.sources.pretrained import fetch_pretrained
+from trainshed.store.keys import Key
+from trainshed.tasks.definition import Job, cached_task
+from trainshed.tasks.earlier import earlier_results
+
+
+def _key(dataset: Dataset, devices: Devices, model: ModelSettings) -> Key:
+    assert model.pretrained
+    return Key(
+        settings={"model": {"_target_": model.target, **model.options}, "devices": {"kind": devices.kind}},
+        inputs={"the training data": dataset.fit_digest, "model.pretrained": model.pretrained.digest},
+        code=[Step(dataset.problem, "embed").module, model.module],
+        code_folders=model.folders,
+    )
+
+
+@cached_task(_key)
+def embed(job: Job, dataset: Dataset, devices: Devices, model: ModelSettings) -> Dataset:
+    """Pass the new examples through the frozen backbone, and keep their features."""
+    assert model.pretrained
+    fetch_pretrained(model.pretrained)
+    devices = devices.for_one_worker()
+    features: Dataset = job.workers.on(devices).call(
+        Step(dataset.problem, "embed").function,
+        dataset=dataset,
+        devices=devices,
+        model=model,
+        out=job.out,
+        checkpoints=job.checkpoints,
+        earlier=earlier_results(job),
+    )
+    return features
+
+
+def training_rows(dataset: Dataset, devices: Devices, model: ModelSettings) -> Dataset:
+    """What the model learns from: the examples, or what a frozen backbone makes of them."""
+    return embed(dataset, devices, model) if model.is_frozen else dataset
