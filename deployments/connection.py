@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import httpx
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.logging.configuration import ensure_logging_setup
@@ -48,11 +49,18 @@ def _send_what_is_queued() -> None:
 
 def check_api(url: str) -> None:
     with get_client(sync_client=True) as client:
-        if client.api_healthcheck() is not None:
+        try:
+            client.hello()  # Unlike the health check, it needs the login.
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
+                raise InputError(
+                    f"Prefect at {redact(url)} refuses the login, or got none. "
+                    "Set PREFECT_API_AUTH_STRING to its USER:PASSWORD."
+                ) from None
             raise InputError(
                 f"Prefect does not answer at {redact(url)}. "
                 "Start it (`trainshed up`), or unset PREFECT_API_URL."
-            )
+            ) from None
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from trainshed.store.home import home
 QUIET = {
     "DO_NOT_TRACK": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",  # They flood stderr when the gate fetches a champion.
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_UV_AUTO_DETECT": "false",  # Else a uv.lock in the current folder is copied into every model.
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",

@@ -42,6 +42,8 @@ def prefect_server(
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(mode == "full"),
+        # How soon a run that waits for its deployment's slot asks again.
+        "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "5",
         # Whoever can start a run can run code, so other sites' pages in a browser may not call the API.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": loopback_url(port),
     }

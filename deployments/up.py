@@ -10,7 +10,8 @@ from prefect.settings import get_current_settings
 
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments.connection import check_api
-from trainshed.deployments.queries import are_served, client_of, describe_run, runs_ended_after
+from trainshed.deployments.queries import are_served, client_of, describe_run, on_work_pools, runs_ended_after
+from trainshed.deployments.schedules import active_schedules
 from trainshed.deployments.servers import answers, bind, prefect_server, start_mlflow, wait_until
 from trainshed.errors import InputError, RunError
 from trainshed.sources.locations import without_login
@@ -27,11 +28,14 @@ class Services:
     prefect_ui: str
     mlflow: str
     recipes: list[str]
+    left_to_pools: list[str]
+    schedules: list[tuple[str, ...]]
+    started: datetime
     children: dict[str, Child]
 
     def ended_runs(self) -> Iterator[str]:
         """A line for each run as it ends, for as long as every service lives."""
-        since = datetime.now(UTC)
+        since = self.started
         with client_of(self.prefect_api) as client:
             while True:
                 time.sleep(2)
@@ -78,6 +82,7 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
         since = datetime.now(UTC)
         runner = children["The deployments' runner"] = Child(
             "trainshed.deployments.served",
+            "shared" if their_api else "own",
             *([str(folders.own)] if folders.own else []),
             log=log_file("deployments"),
             # Runs write to the database itself, so that none depends on the server of the UI.
@@ -89,10 +94,12 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
             wait_until(
                 "MLflow's server", children["MLflow's server"], lambda: answers(mlflow_port, "/health")
             )
-        recipes = list(folders.recipes())
         with client_of(api) as client:
+            pooled = on_work_pools(client)
+            recipes = [recipe for recipe in folders.recipes() if recipe not in pooled]
             wait_until("The deployments' runner", runner, lambda: are_served(client, recipes, since))
-        yield Services(api, without_login(ui), mlflow, recipes, children)
+            schedules = active_schedules(client, [*recipes, *pooled])
+        yield Services(api, without_login(ui), mlflow, recipes, pooled, schedules, since, children)
 
 
 def _foreign(configured: str | None, port: int | None, default_port: int) -> str | None:

@@ -1,10 +1,11 @@
-"""The commands that run until they are stopped: `trainshed up` and `trainshed worker`."""
+"""The commands that offer recipes or a host to others: `trainshed up`, `deploy` and `worker`."""
 
 import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from trainshed.cli.tables import print_rows
 from trainshed.cluster.host import lend_host
@@ -13,18 +14,33 @@ from trainshed.deployments.environment import settle_environment
 from trainshed.sources.locations import without_login
 from trainshed.tracking.location import TRAINING_VIEW
 
+if TYPE_CHECKING:
+    from trainshed.deployments.up import Services
+
 
 def up_command(options: Namespace) -> None:
     folders = ConfigFolders.including(options.config_dir)
     settle_environment()
     with _until_stopped():
         print("Starting Prefect, MLflow and the deployments...", file=sys.stderr)
+        _check_schedules(folders)
         from trainshed.deployments.up import services  # Imports Prefect, which reads the environment.
 
         with services(options.prefect_port, options.mlflow_port, folders) as running:
-            _print_services(running.prefect_ui, running.prefect_api, running.mlflow, running.recipes)
+            _print_services(running, folders)
             for line in running.ended_runs():
                 print(line, flush=True)
+
+
+def deploy_command(options: Namespace) -> None:
+    folders = ConfigFolders.including(options.config_dir)
+    settle_environment()
+    _check_schedules(folders)
+    from trainshed.deployments.pool import deploy_to_pool
+
+    schedules = deploy_to_pool(options.pool, folders)
+    print_rows([("Work pool", options.pool), ("Deployments", ", ".join(folders.recipes()))])
+    _print_schedules(schedules, folders)
 
 
 def worker_command(options: Namespace) -> None:
@@ -33,15 +49,31 @@ def worker_command(options: Namespace) -> None:
             print(line, flush=True)
 
 
-def _print_services(prefect_ui: str, prefect_api: str, mlflow: str, recipes: list[str]) -> None:
-    print_rows(
-        [
-            ("Prefect", prefect_ui),
-            ("MLflow", f"{mlflow}/#/experiments{TRAINING_VIEW}"),
-            ("Deployments", ", ".join(recipes)),
-        ]
-    )
-    print(f"\nIn another terminal:\n  export PREFECT_API_URL={without_login(prefect_api)}")
+def _check_schedules(folders: ConfigFolders) -> None:
+    from trainshed.deployments.schedule_files import check_schedules
+
+    for warning in check_schedules(folders):
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _print_schedules(schedules: list[tuple[str, ...]], folders: ConfigFolders) -> None:
+    if schedules:
+        print("\nSchedules:")
+        print_rows(schedules, indent="  ")
+    else:
+        print(f"\nNo schedule is active. {folders.where_own('schedule/NAME')}")
+
+
+def _print_services(running: "Services", folders: ConfigFolders) -> None:
+    rows = [
+        ("Prefect", running.prefect_ui),
+        ("MLflow", f"{running.mlflow}/#/experiments{TRAINING_VIEW}"),
+        ("Deployments", ", ".join(running.recipes)),
+        ("Left to work pools", ", ".join(running.left_to_pools)),
+    ]
+    print_rows([row for row in rows if row[1]])
+    _print_schedules(running.schedules, folders)
+    print(f"\nIn another terminal:\n  export PREFECT_API_URL={without_login(running.prefect_api)}")
     print("  prefect deployment run train/digits --watch\n\nCtrl-C stops everything.", flush=True)
 
 

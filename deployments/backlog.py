@@ -1,0 +1,84 @@
+"""Keeps the runs that wait for a deployment to one for each schedule. Manual runs are never touched.
+
+Prefect's concurrency limit keeps runs from overlapping, but it would work off every missed one in turn,
+or else drop the manual ones too.
+"""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import Flow, State
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas import FlowRun
+from prefect.client.schemas.objects import DeploymentSchedule, StateType
+from prefect.exceptions import ObjectNotFound
+from prefect.states import AwaitingConcurrencySlot, Cancelled
+
+from trainshed.deployments.queries import runs_of
+
+WATCH_SECONDS = 10
+
+
+def keep_one_for_each_schedule(
+    client: SyncPrefectClient,
+    deployment_id: UUID,
+    schedules: Sequence[DeploymentSchedule],
+    starting: FlowRun | None = None,
+) -> list[tuple[FlowRun, DeploymentSchedule]]:
+    """Skips every due run but each active schedule's latest, and returns those.
+
+    A run that is `starting` sees all that has changed so far, so it stands for the others of its schedule.
+    """
+    active = {schedule.id: schedule for schedule in schedules if schedule.active}
+    kept = {_schedule_of(starting): starting} if starting else {}
+    for run in runs_of(client, deployment_id, [StateType.SCHEDULED], due_by=datetime.now(UTC)):
+        schedule_id = _schedule_of(run)
+        if schedule_id is None or run.run_count:  # One that has run before is someone's retry.
+            continue
+        if schedule_id not in active:
+            _skip(client, run, "Its schedule was paused or removed.")
+        elif schedule_id in kept:
+            _skip(client, run, f"The run {kept[schedule_id].name} takes its place.")
+        else:
+            kept[schedule_id] = run
+    return [(run, active[key]) for key, run in kept.items() if key and run is not starting]
+
+
+def mark_as_waiting(client: SyncPrefectClient, run: FlowRun) -> None:
+    client.set_flow_run_state(run.id, AwaitingConcurrencySlot(), force=True)
+
+
+def watch_backlog(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A flow's hook, because on a work pool the run's process is the only one of ours."""
+    deployment_id = flow_run.deployment_id
+    if deployment_id is None:
+        return
+
+    def thin(starting: FlowRun | None = None) -> None:
+        # A busy server is no reason to stop; the next round gets these runs.
+        with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+            schedules = client.read_deployment_schedules(deployment_id)
+            keep_one_for_each_schedule(client, deployment_id, schedules, starting)
+
+    def watch() -> None:
+        while True:  # The process ends with its one run.
+            time.sleep(WATCH_SECONDS)
+            thin()
+
+    thin(starting=flow_run)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _schedule_of(run: FlowRun) -> UUID | None:
+    return run.created_by.id if run.auto_scheduled and run.created_by else None
+
+
+def _skip(client: SyncPrefectClient, run: FlowRun, reason: str) -> None:
+    with suppress(ObjectNotFound):  # Prefect deletes planned runs when a schedule changes.
+        client.set_flow_run_state(run.id, Cancelled(name="Skipped", message=reason))

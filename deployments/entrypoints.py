@@ -1,0 +1,19 @@
+"""The flows as deployments run them. Stored deployments hold these names, so they must stay."""
+
+from typing import Any
+
+from prefect import Flow
+
+from trainshed.deployments.backlog import watch_backlog
+from trainshed.deployments.orphans import label_with_home
+from trainshed.flows.catalog import FLOWS
+
+
+def _deployed(name: str) -> Flow[..., Any]:
+    return FLOWS[name].with_options(on_running=[label_with_home, watch_backlog])
+
+
+train = _deployed("train")
+benchmark = _deployed("benchmark")
+search = _deployed("search")
+finetune = _deployed("finetune")

@@ -1,0 +1,152 @@
+"""Reads schedule/NAME.yaml, in a user's config folder and in the packaged one."""
+
+import re
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+import yaml
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from pydantic import field_validator, model_validator
+
+from trainshed.config.folders import ConfigFolders
+from trainshed.config.loading import load_config
+from trainshed.config.validation import validate
+from trainshed.deployments.timetables import next_time
+from trainshed.errors import InputError, nearest
+from trainshed.formats.text import read_text
+from trainshed.settings import Settings
+from trainshed.sources.identity import check_paths_exist
+from trainshed.sources.locations import redact
+
+VERSION = 1
+UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+LONGEST_INTERVAL = timedelta(days=100)  # Prefect plans no further ahead.
+
+
+class Schedule(Settings):
+    version: int = VERSION
+    recipe: str
+    overrides: list[str] = []
+    cron: str | None = None
+    interval: timedelta | None = None
+    timezone: str
+    active: bool = True
+
+    @field_validator("overrides", mode="before")
+    @classmethod
+    def _are_as_on_the_command_line(cls, given: Any) -> Any:
+        if not isinstance(given, list) or not all(isinstance(item, str) for item in given):
+            raise ValueError("should be a list of KEY=VALUE, such as [train.epochs=3, model=mlp]")
+        return given
+
+    @field_validator("cron")
+    @classmethod
+    def _is_a_cron_line(cls, text: str) -> str:
+        text = " ".join(text.split())
+        try:
+            timetable = CronSchedule(cron=text)
+        except ValueError:
+            timetable = None
+        # Tools disagree on whether a sixth field, the seconds, comes first or last.
+        if timetable is None or len(text.split()) > 5:
+            raise ValueError("should be five fields, minute hour day month weekday, such as '30 2 * * *'")
+        if next_time(timetable) is None:
+            raise ValueError("names a day that never comes")
+        return text
+
+    @field_validator("interval", mode="before")
+    @classmethod
+    def _is_a_length_of_time(cls, given: Any) -> timedelta:
+        parts = re.fullmatch(r"(\d{1,9}(?:\.\d{1,2})?) ?([a-z]*)", str(given))
+        seconds = float(parts[1]) * UNITS.get(parts[2] or "s", 0) if parts else 0
+        if not 1 <= seconds <= LONGEST_INTERVAL.total_seconds():
+            raise ValueError("should be a number and s, m, h or d, such as 6h, from 1s to 100d")
+        return timedelta(seconds=seconds)
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, text: str) -> str:
+        zones = {zone.lower(): zone for zone in available_timezones()}
+        if text.lower() not in zones:
+            # The nearest to an offset such as UTC+2 would be another offset.
+            meant = None if re.search(r"\d", text) else nearest(text, zones)
+            raise ValueError(f"should name a time zone, such as {zones[meant or 'europe/london']}")
+        return zones[text.lower()]
+
+    @model_validator(mode="after")
+    def _has_one_timetable(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("A schedule needs either cron or interval, and not both")
+        return self
+
+    @property
+    def timetable(self) -> CronSchedule | IntervalSchedule:
+        if self.interval:
+            # Fixed, or each restart would put the next run off by a whole interval.
+            monday = datetime(2024, 1, 1, tzinfo=ZoneInfo(self.timezone))
+            return IntervalSchedule(interval=self.interval, anchor_date=monday, timezone=self.timezone)
+        return CronSchedule(cron=str(self.cron), timezone=self.timezone)
+
+
+def read_schedules(folders: ConfigFolders) -> dict[Path, Schedule]:
+    for misnamed in folders.own.glob("schedule/[!.]*.yml") if folders.own else []:
+        raise InputError(f"{misnamed} must end in .yaml to be read as a schedule.")
+    return {file: _read(file, folders) for file in folders.options("schedule").values()}
+
+
+def check_schedules(folders: ConfigFolders) -> list[str]:
+    """Refuses one whose runs could only fail. Returns a warning for each whose data is absent for now."""
+    warnings = []
+    for file, schedule in read_schedules(folders).items():
+        if file.parent.parent != folders.own:  # The packaged example need not fit a recipe of the user's.
+            continue
+        try:
+            config = load_config(schedule.recipe, schedule.overrides, folders.own)
+        except InputError as error:
+            raise InputError(redact(f"{file}: {error}")) from None
+        try:
+            check_paths_exist(config.data)
+        except InputError as error:
+            warnings += [f"{file}: {error} Its runs fail until it does."] * schedule.active
+    return warnings
+
+
+def _read(file: Path, folders: ConfigFolders) -> Schedule:
+    text = read_text(file, str(file))
+    try:
+        given = _parse(text)
+        _check_version(given.get("version", str(VERSION)))
+        schedule = validate(Schedule, given, "")
+        folders.check_recipe(schedule.recipe)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    return schedule
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        # Values stay text: YAML's own types would make `1:30` the number 90.
+        given, tree = yaml.load(text, yaml.BaseLoader), yaml.compose(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = f"Line {mark.line + 1} is not YAML: {error.problem}" if mark else "It is not YAML"  # type: ignore[attr-defined]
+        raise InputError(f"{cause}. Indent with spaces, and put a cron line in quotes.") from None
+    if not isinstance(given, dict):
+        raise InputError("It should hold one schedule: recipe, cron or interval, and timezone, a line each.")
+    keys = [key.value for key, _ in tree.value]
+    for key in given:
+        if keys.count(key) > 1:  # YAML would keep the last.
+            raise InputError(f"{key} is there twice. Each schedule has a file of its own.")
+    if "active" in given:  # Left empty, it must not mean the default, which is to train.
+        given["active"] = given["active"] or "null"
+    return {key: value for key, value in given.items() if key == "active" or value not in ("", "null", "~")}
+
+
+def _check_version(given: Any) -> None:
+    """Before the other keys, which a later version may have changed."""
+    if not re.fullmatch(r"[1-9]\d*", str(given)):
+        raise InputError(f"version={given}: should be {VERSION}.")
+    if int(given) > VERSION:
+        raise InputError(f"It has version {given}, and this trainshed reads up to {VERSION}. Upgrade it.")
