@@ -1,8 +1,9 @@
 from typing import TYPE_CHECKING
 
 from trainshed.events import Note, emit
+from trainshed.gate.records import Registration
 from trainshed.problems import Step
-from trainshed.records import Dataset, Model, Publication, Registration, Scores
+from trainshed.records import Dataset, Model, Publication, Scores
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task

@@ -1,18 +1,36 @@
+import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainshed.events import Caution, emit
+from trainshed.gate.records import Registration
+from trainshed.gate.settings import RegisterSettings
+from trainshed.gate.wording import as_markdown
 from trainshed.problems import Step
-from trainshed.records import ALREADY_REGISTERED, Model, Registration, Scores
+from trainshed.records import Dataset, Devices, Model, Scores, Source
+from trainshed.sources.locations import redact
+from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
-from trainshed.store.locks import waiting_for
 from trainshed.tasks.definition import Job, cached_task
+from trainshed.tasks.judging import Gate
 from trainshed.tracking.location import tracking_uri
-from trainshed.tracking.settings import RegisterSettings
+from trainshed.tracking.versions import (
+    DATA_TAG,
+    DIGEST_TAG,
+    LONGEST_DATASET_DIGEST,
+    METRIC_TAG,
+    SOURCE_DIGEST_TAG,
+    SOURCE_TAG,
+)
 
 if TYPE_CHECKING:
+    from trainshed.tracking.registry import Registry
     from trainshed.tracking.run import TrackedRun
+
+LONGEST_SOURCE = 4000
 
 
 def served_digest(model: Model, scores: Scores) -> str:
@@ -20,10 +38,18 @@ def served_digest(model: Model, scores: Scores) -> str:
     return digest_of([model.digest, scores.serving]) if scores.serving else model.digest
 
 
-def _key(model: Model, scores: Scores, settings: RegisterSettings, **_: object) -> Key:
-    # No code: the registry, not the cache, knows whether there is anything to do.
+def _key(
+    model: Model,
+    scores: Scores,
+    dataset: Dataset,
+    source: Source,
+    devices: Devices,
+    data: DataSettings,
+    settings: RegisterSettings,
+) -> Key:
+    # No code and none of the gate's settings: the registry, not the cache, knows whether there is work.
     return Key(
-        settings={"register": settings.model_dump()},
+        settings={"register": {"name": settings.name}},
         inputs={"the model": served_digest(model, scores), "the MLflow store": digest_of(tracking_uri())},
     )
 
@@ -39,22 +65,20 @@ def _is_outdated(
     if run is None:
         return None
     live = run.registry(settings.name).find(served_digest(model, scores))
-    return (
-        None
-        if live and (live.number, live.model_id) == (stored.version, stored.model_id)
-        else "the registry has lost this model"
-    )
+    if not live or (live.number, live.model_id) != (stored.version, stored.model_id):
+        return "the registry has lost this model"
+    return None if live.verdict else "its version has no verdict"
 
 
-def _log(
-    run: "TrackedRun",
-    stored: Registration,
-    model: Model,
-    scores: Scores,
-    settings: RegisterSettings,
-    **_: object,
-) -> None:
+def _log(run: "TrackedRun", stored: Registration, **_: object) -> None:
+    from prefect.artifacts import create_markdown_artifact
+
     run.log_model(stored.name, stored.version, stored.model_id)
+    create_markdown_artifact(
+        as_markdown(stored.name, stored.version, stored.verdict, stored.contest),
+        key="gate",
+        description="The verdict that this version got when it was registered",
+    )
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
@@ -62,38 +86,60 @@ def register(
     job: Job,
     model: Model,
     scores: Scores,
-    dataset: object,
-    source: object,
-    devices: object,
-    data: object,
+    dataset: Dataset,
+    source: Source,
+    devices: Devices,
+    data: DataSettings,
     settings: RegisterSettings,
 ) -> Registration:
-    """Add the model to MLflow's registry, once, and make it champion if it is the first good one."""
-    registry = job.run.registry(settings.name)
-    with waiting_for(
-        f"register/{digest_of(settings.name)}", "waiting for another run that registers this name"
-    ):
-        version = registry.find(served_digest(model, scores))
+    """Add the model to MLflow's registry, once, and make it champion if it earns that."""
+    from trainshed.tracking.uploading import add_version  # A dry run does not wait for MLflow's import.
+
+    registry, digest = job.run.registry(settings.name), served_digest(model, scores)
+    with registry.alone_in_this_home():
+        version = registry.find(digest)
         if version is None:
+            named = _as_logged(data)
+            _check_same_source(registry, named)
+            tags = {
+                DIGEST_TAG: digest,
+                METRIC_TAG: str(settings.metric),
+                DATA_TAG: dataset.digest[:LONGEST_DATASET_DIGEST],
+                SOURCE_TAG: named,
+                SOURCE_DIGEST_TAG: source.digest,
+            }
+            packaging = Step(model.problem, "package").load()(model)
+            packaging = replace(packaging, metadata={"problem": model.problem, **packaging.metadata})
             with tempfile.TemporaryDirectory(dir=job.out) as scratch:
-                packaging = Step(model.problem, "package").load()(model)
-                version = registry.add(packaging, served_digest(model, scores), scores, Path(scratch))
-        alias, verdict = None, ALREADY_REGISTERED
-        if not version.judged:
-            alias, verdict = _judge(version.number, scores, registry.champion())
-            registry.judge(version.number, alias, verdict)
+                version = add_version(job.run, settings.name, packaging, scores, tags, Path(scratch))
+        verdict = Gate(job, registry, scores, dataset, source, devices, data, settings).judge(version.number)
+    version = registry.version(version.number)
     return Registration(
         name=settings.name,
         version=version.number,
         model_id=version.model_id,
-        promoted=alias == "champion",
-        verdict=verdict,
+        is_new=verdict is not None,
+        promoted=verdict is not None and verdict.alias == "champion",
+        verdict=str(version.verdict),
+        contest=version.contest,
     )
 
 
-def _judge(version: int, scores: Scores, champion: int | None) -> tuple[str | None, str]:
-    if not scores.beats_baseline:
-        return None, "not promoted: it does not beat the baseline"
-    if champion in (None, version):
-        return "champion", "champion: the first version that beats the baseline"
-    return "challenger", f"challenger: version {champion} stays champion"
+def _as_logged(data: DataSettings) -> str:
+    """Spelled like the run's parameter, which is all that the earliest versions have."""
+    source = data.source
+    return (redact(source) if isinstance(source, str) else json.dumps(list(map(redact, source))))[
+        :LONGEST_SOURCE
+    ]
+
+
+def _check_same_source(registry: "Registry", source: str) -> None:
+    for latest in registry.versions()[-1:]:
+        earlier, _ = registry.origin(latest)
+        if earlier and earlier[:LONGEST_SOURCE] != source:
+            emit(
+                Caution(
+                    f"{registry.name} was trained from {earlier}, and is now trained from {source}. "
+                    "If that is another task, give it a register.name of its own."
+                )
+            )

@@ -3,7 +3,7 @@
 import copy
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,8 +28,8 @@ from trainshed.tracking.run import TrackedRun
 
 
 class RunSession:
-    def __init__(self, config: Config, refresh: bool) -> None:
-        self.refresh = refresh
+    def __init__(self, config: Config, refresh: bool, claim: Callable[[str], None]) -> None:
+        self.refresh, self.claim = refresh, claim
         self.run = TrackedRun(config.recipe, prefect_run_name(), provenance_tags(config.recipe))
         self.part = Part("")
         self.workers = Workers(
@@ -72,6 +72,7 @@ class RunSession:
         reporter = Reporter(label, self.display, self.run, self.part.watch)
         with listening(reporter):
             entry = task.entry(**arguments)
+            self.claim(entry.name)
             with waiting_for(entry.name, "waiting for an equal run, whose result this one will use"):
                 found = self._look_up(task, entry, arguments)
                 reporter.say("cached" if isinstance(found, Hit) else f"running ({found.reason})")

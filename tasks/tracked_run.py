@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from trainshed.config.preflight import check_against_machine
 from trainshed.config.schema import Config
+from trainshed.store.claims import claiming
 from trainshed.summary import Summary
 from trainshed.tasks.definition import using
 
@@ -14,13 +15,14 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
     """One MLflow run and one pool of workers for the tasks inside, which fill in the summary."""
     from trainshed.tasks.session import RunSession  # A dry run does not wait for MLflow's import.
 
-    session = RunSession(config, refresh)
-    try:
-        session.begin(config)
-        check_against_machine(config)
-        with using(session):
-            yield session.summary
-    except BaseException as error:
-        session.close(error)
-        raise
-    session.close(None)
+    with claiming() as claim:
+        session = RunSession(config, refresh, claim)
+        try:
+            session.begin(config)
+            check_against_machine(config)
+            with using(session):
+                yield session.summary
+        except BaseException as error:
+            session.close(error)
+            raise
+        session.close(None)

@@ -13,7 +13,11 @@ def write_table(report: Path, name: str, rows: list[dict[str, Any]]) -> None:
     (report / f"{name}{TABLE_SUFFIX}").write_text(json.dumps(table))
 
 
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\|`*<\[]|(?<!\w)_)", r"\\\1", text)
+
+
 def markdown_table(rows: list[list[str]]) -> str:
     """The first row holds the headings."""
-    headings, *body = ([re.sub(r"([\\|`*<\[]|(?<!\w)_)", r"\\\1", cell) for cell in row] for row in rows)
+    headings, *body = (list(map(markdown_text, row)) for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *body))

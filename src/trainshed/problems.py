@@ -2,18 +2,20 @@
 
 A problem is a package, named by `data.problem`, with these modules:
 
-    settings   the classes `Data` and `Train`, the `VALIDATION_METRICS` that a search can rank by,
-               and `TUNING`: environment variables that make its workers quicker
+    settings   the classes `Data` and `Train`, the `VALIDATION_METRICS` that a search can rank by, the
+               `GATE_METRICS`, and `TUNING`: environment variables that make its workers quicker
     prepare    prepare(files, data, out) -> Dataset                       in the flow's process
+    embed      embed(dataset, devices, model, ...) -> Dataset             on a worker, for a frozen backbone
     objective  objective(dataset, model, train, seed) -> Objective        on each worker, for a benchmark
     fit        fit(dataset, devices, model, train, seed, ...) -> Model    on each worker; the chief's counts
     evaluate   evaluate(model, dataset, devices, out) -> Scores           on a worker
     package    package(model) -> Packaging                                in the flow's process
+    exam       exam(files, data, dataset, devices) -> Exam                on a worker, for the gate
+    predict    predict(request) -> Inputs                                 for `trainshed predict`
 
 A problem whose `Train` derives from `FinetuneSettings` belongs to the `finetune` flow. Its `prepare` also
 gets `pretrained` and runs on a worker, and its `evaluate` gets `settings`, of its class `Evaluate`. It adds:
 
-    predict    predict(load_model, file, typed) -> rows                   for `trainshed predict`
     publish    publish(model, scores, dataset, name) -> files             for the Hugging Face Hub
 """
 
@@ -27,7 +29,7 @@ from typing import Any, Literal
 @dataclass(frozen=True)
 class Step:
     problem: str
-    name: Literal["prepare", "objective", "fit", "evaluate", "package", "predict", "publish"]
+    name: Literal["prepare", "embed", "objective", "fit", "evaluate", "package", "exam", "predict", "publish"]
 
     @property
     def module(self) -> str:

@@ -15,7 +15,6 @@ SERVED = "served"  # The subfolder of `train`'s output that goes into the regist
 REPORT = "report"  # The subfolder of any task's output that becomes MLflow artifacts.
 
 PYTORCH = "pytorch"  # The `strategy` of a PyTorch job, whose shape is in its replicas and stages.
-ALREADY_REGISTERED = "already registered, so no alias was moved"
 
 
 class Record(BaseModel):
@@ -170,14 +169,6 @@ class Timing(Record):
     peak_memory_mb: float
     scores: dict[str, float]
     baseline: dict[str, float]
-
-
-class Registration(Record):
-    name: str
-    version: int
-    model_id: str | None
-    promoted: bool
-    verdict: str
 
 
 class Publication(Record):

@@ -104,11 +104,15 @@ def _given_splits(examples: Sequence[Example]) -> dict[Split, list[Example]]:
     return given
 
 
+def group_of(name: str, pattern: str) -> str | None:
+    match = re.search(pattern, name)
+    return None if match is None else "/".join(match.groups("")) or match[0]
+
+
 def _group(example: Splittable, pattern: str) -> str:
-    match = re.search(pattern, example.name)
-    if match is None:
+    if (group := group_of(example.name, pattern)) is None:
         raise InputError(f"data.group_by={pattern} matches no part of {example.name}.")
-    return "/".join(match.groups("")) or match[0]
+    return group
 
 
 def _draw(purpose: str, identity: str) -> float:

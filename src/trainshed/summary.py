@@ -3,7 +3,8 @@
 from pydantic import BaseModel
 
 from trainshed.benchmarking.figures import Comparison, Figures
-from trainshed.records import ALREADY_REGISTERED, Devices, Model, Publication, Record, Registration, Scores
+from trainshed.gate.records import ALREADY_REGISTERED, Contest, Registration
+from trainshed.records import Devices, Model, Publication, Record, Scores
 from trainshed.searching.ranking import Leaderboard
 from trainshed.searching.trials import Trial
 
@@ -23,6 +24,7 @@ class ModelSummary(BaseModel):
     version: int
     promoted: bool  # Whether this run moved the champion alias.
     verdict: str
+    gate: Contest | None = None  # Where this run compared the version with a champion.
 
 
 class BestTrial(BaseModel):
@@ -74,9 +76,11 @@ class Summary(BaseModel):
             case Publication():
                 self.hub_url = record.url
             case Registration():
+                is_new = record.is_new and not task.cached
                 self.model = ModelSummary(
                     name=record.name,
                     version=record.version,
-                    promoted=record.promoted and not task.cached,
-                    verdict=ALREADY_REGISTERED if task.cached else record.verdict,
+                    promoted=record.promoted and is_new,
+                    verdict=record.verdict if is_new else ALREADY_REGISTERED,
+                    gate=record.contest if is_new else None,
                 )

@@ -28,8 +28,9 @@ class Answers:
         np.add.at(counts, (self.labels, self.predicted), 1)
         return counts
 
-    def scores(self, split: Split) -> Scores:
-        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
+    def scores(self, split: Split, counts: NDArray[np.int64] | int = 1) -> Scores:
+        """`counts` says how often each example is in a resample."""
+        weights = counts * (np.ones(len(self.labels)) if self.weights is None else self.weights)
         examples = np.bincount(self.labels, weights)
         right = np.bincount(self.labels, weights * (self.predicted == self.labels))
         of_truth = self.log_probabilities[np.arange(len(self.labels)), self.labels]

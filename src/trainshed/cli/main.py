@@ -1,6 +1,7 @@
 """Arguments and exit status."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -12,7 +13,9 @@ from trainshed.workers.network import DEFAULT_PORT, spell_address
 MODULES = {
     **dict.fromkeys(("run", "list", "config"), "commands"),
     **dict.fromkeys(("up", "worker"), "serving"),
+    **dict.fromkeys(("models", "promote"), "registry"),
     "predict": "predicting",
+    "gc": "collecting",
 }
 
 
@@ -30,11 +33,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # After parsing, so that `--help` waits for no import.
         resolve_name(f"trainshed.cli.{MODULES[options.command]}:{options.command}_command")(options)
+    except BrokenPipeError:  # As under `| head`. Python would complain once more as it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        resuming = " The same command goes on from the last checkpoint." * (options.command == "run")
+        print(f"Interrupted.{resuming}", file=sys.stderr)
         return 1
     return 0
 
@@ -59,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="OVERRIDE",
                 help="such as train.epochs=3 or model=mlp",
             )
-        if name not in ("predict", "worker"):
+        if name in ("run", "list", "config", "up"):
             added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
         return added
 
@@ -67,12 +74,35 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--json", action="store_true", help="print the summary as JSON, and nothing else")
     run.add_argument("--dry-run", action="store_true", help="say which tasks would run, and why")
     run.add_argument("--refresh", action="store_true", help="run every task again, and discard checkpoints")
-    predict = command("predict", "answer questions with a registered model")
+    predict = command("predict", "use a registered model on pictures, jets or questions")
     predict.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
-    predict.add_argument("input", metavar="INPUT", nargs="?", help="a file of questions and contexts")
+    predict.add_argument("input", metavar="INPUT", nargs="?", help="a file, a folder or a table")
     predict.add_argument("--question", metavar="TEXT", help="one question, in place of a file")
     predict.add_argument("--context", metavar="TEXT", help="the passage that answers it")
-    predict.add_argument("--output", metavar="FILE", help="where the JSON Lines go; default: standard output")
+    predict.add_argument("--output", metavar="FILE", help="default: standard output")
+    predict.add_argument(
+        "--format", choices=("jsonl", "csv", "tsv"), help="default: by the ending of --output, or else jsonl"
+    )
+    predict.add_argument("--probabilities", action="store_true", help="add the probability of each class")
+    models = command("models", "list the registered models' versions")
+    models.add_argument("name", metavar="NAME", nargs="?", help="default: all models")
+    models.add_argument("--json", action="store_true", help="print them as JSON")
+    promote = command("promote", "make any version the champion, to override the gate or to roll back")
+    promote.add_argument("name", metavar="NAME")
+    promote.add_argument("version", metavar="VERSION", help="a number, or an alias such as challenger")
+    gc = command("gc", "free cache; registered models and what live runs use are never touched")
+    gc.add_argument(
+        "--older-than",
+        metavar="AGE",
+        help="remove what was last used before then, as in 7d or 12h; default: 30d",
+    )
+    gc.add_argument(
+        "--max-size",
+        metavar="SIZE",
+        help="remove the least recently used until this much is left, as in 20GB",
+    )
+    gc.add_argument("--dry-run", action="store_true", help="show what would be removed")
+    gc.add_argument("--json", action="store_true", help="print that as JSON")
     command("list", "list the recipes")
     command("config", "print every setting that a run would have", takes_recipe=True)
     up = command("up", "serve Prefect, MLflow and a deployment for each recipe")

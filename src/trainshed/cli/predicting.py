@@ -1,56 +1,123 @@
-"""`trainshed predict`: a registered model's answers, as JSON Lines."""
+"""`trainshed predict`."""
 
-import json
 import os
 import sys
+import tempfile
 from argparse import Namespace
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
+from trainshed.cluster.pool import Workers
+from trainshed.config.schema import problem_settings
 from trainshed.deployments.environment import settle_environment
 from trainshed.display import Display
-from trainshed.errors import InputError
-from trainshed.events import Event, Progress, listening
+from trainshed.errors import InputError, RunError
+from trainshed.events import Caution, Event, Progress, emit, listening
+from trainshed.predicting.inputs import Inputs, Request
+from trainshed.predicting.streaming import stream
+from trainshed.predicting.writing import DELIMITERS, Writer
 from trainshed.problems import Step
+from trainshed.served import Served
 from trainshed.store.atomic import replacing
-
-# Standard error is for our own messages.
-QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+from trainshed.store.code import find_module
+from trainshed.store.home import log_file
 
 
 def predict_command(options: Namespace) -> None:
     typed = {name: text for name in ("question", "context") if (text := getattr(options, name)) is not None}
-    file, output = (Path(given).expanduser() if given else None for given in (options.input, options.output))
-    _check_places(file, typed, output)
+    path, output = (Path(given).expanduser() if given else None for given in (options.input, options.output))
+    _check_input(path, typed)
+    ending = _check_output(output, path) if output else ""
+    with ExitStack() as stack:
+        stack.enter_context(_showing_progress(to_a_terminal=not output and sys.stdout.isatty()))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-")))
+        model = _fetch(options.model, scratch)
+        if options.probabilities and "classes" not in model.metadata:
+            raise InputError(f"{options.model} has no classes, so --probabilities does not apply.")
+        inputs = Step(str(model.problem), "predict").load()(Request(path, typed, model.metadata, scratch))
+        writer = Writer(
+            options.format or (ending if ending in DELIMITERS else "jsonl"),
+            inputs.fields,
+            model.metadata["classes"] if options.probabilities else [],
+        )
+        file = stack.enter_context(replacing(output)) if output else sys.stdout.buffer
+        _write(stack.enter_context(_answers(model, inputs)), inputs, writer, file)
+
+
+def _check_input(path: Path | None, typed: dict[str, str]) -> None:
+    if bool(path) == bool(typed):
+        raise InputError("Give either a file, a folder or a table, or --question and --context.")
+    if path and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is neither a file nor a folder.")
+
+
+def _check_output(output: Path, path: Path | None) -> str:
+    """Returns its ending."""
+    if path and output.exists() and output.samefile(path):
+        raise InputError(f"--output {output} is the input. Name another file.")
+    if output.is_symlink() or (output.exists() and not output.is_file()):
+        raise InputError(f"--output {output} is a folder, a link or a device. Name a file, or leave it out.")
+    if output.suffix.lower() in (".parquet", ".xlsx", ".xls", ".npz", ".npy"):
+        raise InputError(f"The answers are JSON Lines or CSV. Use --output {output.with_suffix('.csv')}.")
+    return output.suffix.lower().removeprefix(".")
+
+
+def _fetch(typed: str, scratch: Path) -> Served:
     settle_environment()
-    os.environ.update({name: value for name, value in QUIET.items() if name not in os.environ})
     from trainshed.tracking.lookup import find_registered  # Imports MLflow, which reads the environment.
 
-    registered = find_registered(options.model)
-    if not (problem := registered.metadata.get("problem")):
+    registry, version = find_registered(typed)
+    model = registry.fetch(version, scratch)
+    if not model.problem or find_module(Step(model.problem, "predict").module) is None:
         raise InputError(
-            f"{options.model} does not answer questions. Load it with mlflow.pyfunc, or serve it."
+            f"trainshed does not know what {typed} takes. Load it with mlflow.pyfunc, or serve it."
         )
+    return model
+
+
+@contextmanager
+def _answers(model: Served, inputs: Inputs) -> Iterator[Iterator[list[dict[str, Any]]]]:
+    """From a worker like `evaluate`'s, whose chatter stays out of the output."""
+    workers = Workers(log_file(f"predict-{os.getpid()}"), problem_settings(model.problem).TUNING)
+    function = "trainshed.predicting.answering:answer"
+    try:
+        yield stream(inputs, lambda rows: workers.any().call(function, folder=model.folder, rows=rows))
+    finally:
+        workers.close()
+        if not isinstance(sys.exception(), RunError):  # Else its message may point at the log.
+            workers.log.unlink(missing_ok=True)
+
+
+def _write(batches: Iterator[list[dict[str, Any]]], inputs: Inputs, writer: Writer, file: BinaryIO) -> None:
+    failed, first = 0, ""
+    file.write(writer.header())
+    for rows in batches:
+        file.write(writer.lines(rows))
+        file.flush()
+        for row in filter(lambda row: "error" in row, rows):
+            failed += 1
+            first = first or ": ".join(filter(None, [row.get("input"), row["error"]]))
+    if failed == inputs.total:
+        raise InputError(f"None of the {failed:,} inputs could be read. {first}" if failed > 1 else first)
+    if failed:
+        emit(Caution(f"{failed:,} of {inputs.total:,} inputs got an error row. The first is {first}"))
+
+
+@contextmanager
+def _showing_progress(to_a_terminal: bool) -> Iterator[None]:
     display = Display()
 
     def show(event: Event) -> None:
-        if output and isinstance(event, Progress) and (line := display.progress(event)):
+        if isinstance(event, Caution):
+            display.line(f"warning: {event.text}")
+        # A bar would be drawn over the rows.
+        elif isinstance(event, Progress) and not to_a_terminal and (line := display.progress(event)):
             display.line(line)
 
-    with listening(show), replacing(output) if output else nullcontext(sys.stdout.buffer) as lines:
-        for row in Step(problem, "predict").load()(registered.load, file, typed):
-            lines.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode(errors="backslashreplace"))
-    display.clear()
-
-
-def _check_places(file: Path | None, typed: dict[str, str], output: Path | None) -> None:
-    if bool(file) == bool(typed):
-        raise InputError("Give either a file of questions, or --question and --context.")
-    if file and not file.is_file():
-        raise InputError(f"{file} is not a file.")
-    if output and (output.is_dir() or (file and output.exists() and output.samefile(file))):
-        raise InputError(
-            f"--output {output} is {'a folder' if output.is_dir() else 'the input'}. Name another file."
-        )
-    if output and output.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
-        raise InputError(f"The answers are JSON Lines. Use --output {output.with_suffix('.jsonl')}.")
+    try:
+        with listening(show):
+            yield
+    finally:
+        display.clear()

@@ -1,10 +1,12 @@
 """What the commands print for people, on standard output."""
 
+import shlex
 import textwrap
 from collections.abc import Sequence
 
 from trainshed.benchmarking.tables import notes, tables
 from trainshed.durations import duration
+from trainshed.gate.wording import explain
 from trainshed.searching.tables import leaderboard
 from trainshed.searching.trials import Trial
 from trainshed.summary import BestTrial, Summary
@@ -46,14 +48,22 @@ def print_summary(summary: Summary) -> None:
         print(f"Warning: {warning}")
     if model := summary.model:
         print(f"Model:  {model.name} version {model.version} ({model.verdict})")
+        _print_wrapped(explain(model.gate), " " * 8)
+        if model.verdict.startswith("challenger"):
+            command = shlex.join(["trainshed", "promote", model.name, str(model.version)])
+            print(f"        To make it champion: {command}")
     if summary.hub_url:
         print(f"Hub:    {summary.hub_url}")
     if summary.mlflow_url:
         print(f"MLflow: {'' if live_ui() else 'start `trainshed up`, then open '}{summary.mlflow_url}")
     if summary.verdict:
         print("\nVerdict")
-        for line in summary.verdict.splitlines():
-            print(textwrap.fill(line, VERDICT_WIDTH, initial_indent="  ", subsequent_indent="    "))
+        _print_wrapped(summary.verdict.splitlines(), "  ")
+
+
+def _print_wrapped(lines: list[str], indent: str) -> None:
+    for line in lines:
+        print(textwrap.fill(line, VERDICT_WIDTH, initial_indent=indent, subsequent_indent=f"{indent}  "))
 
 
 def _print_points(summary: Summary) -> None:

@@ -1,15 +1,21 @@
 """The far end of shipping: what a worker on another host does with the files that it is sent."""
 
+import functools
 import importlib
 import os
 import shutil
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
+from trainshed.store.claims import claiming
 from trainshed.store.code import fingerprint
 from trainshed.store.entries import Entry
 from trainshed.store.home import cache_folder
 from trainshed.store.locks import lock
+
+_for_life = ExitStack()
 
 
 def scratch_folder(worker: int) -> Path:
@@ -18,7 +24,9 @@ def scratch_folder(worker: int) -> Path:
 
 
 def new_folder(name: str) -> Path:
-    folder = scratch_folder(os.getpid()) / name
+    scratch = scratch_folder(os.getpid())
+    _claimer()(f"{scratch.parent.name}/{scratch.stem}")
+    folder = scratch / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     return folder
@@ -54,4 +62,12 @@ def adopt_code(folder: Path, modules: list[str]) -> dict[str, str]:
 
 
 def _entry(digest: str) -> Entry:
-    return Entry("received", {"input files": digest})
+    entry = Entry("received", {"input files": digest})
+    _claimer()(entry.name)
+    return entry
+
+
+@functools.cache
+def _claimer() -> Callable[[str], None]:
+    """This process serves one run, so its claims end with it."""
+    return _for_life.enter_context(claiming())

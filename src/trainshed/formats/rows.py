@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import json
 import re
 from collections import Counter
@@ -21,6 +20,7 @@ SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 DELIMITERS = ",;\t|"
 MOST_ROWS_ABOVE_HEADER = 20
 SPACE = re.compile(r"\s*")
+REST_OF_LINE = re.compile(".*")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Columns:
     required: Sequence[str]
     optional: Sequence[str]
     also_called: Mapping[str, str]
+    one_of: Sequence[str] = ()  # Among the optional ones.
 
     def standard(self, name: str) -> str:
         plain = re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
@@ -51,9 +52,17 @@ class Columns:
 class Row:
     value: Any  # From a table, a dictionary. From JSON, whatever stands there.
     where: str
+    fault: str = ""  # Why it has no value.
 
 
-def read_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
+def read_rows(path: Path, name: str, columns: Columns, keep_faulty: bool = False) -> Iterator[Row]:
+    for row in _rows(path, name, columns):
+        if row.fault and not keep_faulty:
+            raise InputError(row.fault)
+        yield row
+
+
+def _rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     if is_parquet:
@@ -62,7 +71,8 @@ def read_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
     if not text.strip():
         raise InputError(f"{name} is empty.")
     is_json = "json" in path.suffix.lower() or re.match(r'\s*(\[\s*)?\{\s*"', text)
-    return _json_rows(text, name) if is_json else _csv_rows(text, name, columns)
+    is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
+    return _json_rows(text, name, is_lines) if is_json else _csv_rows(text, name, columns)
 
 
 def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
@@ -73,52 +83,63 @@ def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
     return (Row(row, f"{name}, row {number:,}") for number, row in enumerate(rows, 1))
 
 
-def _json_rows(text: str, name: str) -> Iterator[Row]:
+def _json_rows(text: str, name: str, is_lines: bool) -> Iterator[Row]:
     """One value after another, so a file of one document and a file of lines are read alike."""
     decoder, end, line = json.JSONDecoder(strict=False), 0, 1
     while (start := SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", end, start)
+        where = f"{name}, line {line:,}"
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise InputError(
-                f"{name} is not valid JSON at line {error.lineno:,}, column {error.colno:,}: "
-                f"{error.msg.removesuffix(' at')}."
-            ) from None
-        is_alone = line == 1 and SPACE.fullmatch(text, end)
-        yield Row(value, name if is_alone else f"{name}, line {line:,}")
-        line += text.count("\n", start, end)
+            cause = error.msg.removesuffix(" at")
+            fault = f"{name} is not valid JSON at line {error.lineno:,}, column {error.colno:,}: {cause}."
+            if not is_lines:
+                raise InputError(fault) from None
+            end = REST_OF_LINE.match(text, start).end()  # type: ignore[union-attr]
+            yield Row(
+                None, where, fault if error.lineno == line else f"{where} is not valid JSON: it ends early."
+            )
+            continue
+        yield Row(value, name if line == 1 and SPACE.fullmatch(text, end) else where)
+        is_lines = not (breaks := text.count("\n", start, end))
+        line += breaks
 
 
 def _csv_rows(text: str, name: str, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
-    delimiter, lines_above = _find_header(text, name, columns)
-    lines = itertools.islice(io.StringIO(text), lines_above, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    header = next(reader)
-    columns.known_among(header, name)
-    while True:
-        where = f"{name}, line {lines_above + reader.line_num + 1:,}"
+    lines = io.StringIO(text).readlines()
+    delimiter, at = _find_header(lines[: MOST_ROWS_ABOVE_HEADER + 1], name, columns)
+    header: list[str] = []
+    while at < len(lines):
+        where = f"{name}, line {at + 1:,}"
+        # A reader for each row, so that the lines which an open quotation swallowed are read again.
+        rest = map(lines.__getitem__, range(at, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            cells = next(reader, None)
+            cells = next(reader)
         except csv.Error as error:
-            raise InputError(
+            fault = (
                 f'{where} has a quotation mark out of place ({error}). Inside a quoted cell, write " twice.'
-            ) from None
-        if cells is None:
-            return
-        if "".join(cells[len(header) :]).strip():
-            raise InputError(
-                f"{where} has {len(cells)} cells and the header has {len(header)}. "
-                f"Put quotation marks around text that holds {delimiter!r}."
             )
-        if "".join(cells).strip() and cells != header:  # Joined files repeat their header.
+            if not header:
+                raise InputError(fault) from None
+            yield Row(None, where, fault)
+            at += 1
+            continue
+        at += reader.line_num
+        if not header:
+            header = cells
+            columns.known_among(header, name)
+        elif "".join(cells[len(header) :]).strip():
+            counts = f"{where} has {len(cells)} cells and the header has {len(header)}."
+            yield Row(None, where, f"{counts} Put quotation marks around text that holds {delimiter!r}.")
+        elif "".join(cells).strip() and cells != header:  # Joined files repeat their header.
             yield Row(dict(zip(header, cells, strict=False)), where)
 
 
-def _find_header(text: str, name: str, columns: Columns) -> tuple[str, int]:
+def _find_header(lines: list[str], name: str, columns: Columns) -> tuple[str, int]:
     """The first line that names the required columns, and the delimiter with which it does."""
-    lines = list(itertools.islice(io.StringIO(text), MOST_ROWS_ABOVE_HEADER + 1))
     tries = [
         (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)), delimiter, number)
         for number, line in enumerate(lines)
@@ -126,7 +147,9 @@ def _find_header(text: str, name: str, columns: Columns) -> tuple[str, int]:
     ]
 
     def missing(cells: list[str]) -> list[str]:
-        return [column for column in columns.required if column not in map(columns.standard, cells)]
+        found = set(map(columns.standard, cells))
+        needed = [*columns.required, *(columns.one_of[:1] if found.isdisjoint(columns.one_of) else ())]
+        return [column for column in needed if column not in found]
 
     cells, delimiter, number = min(tries, key=lambda each: (len(missing(each[0])), each[2], -len(each[0])))
     if missing(cells):

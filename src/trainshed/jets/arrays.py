@@ -15,6 +15,11 @@ def features_file(folder: Path, split: Split) -> Path:
     return folder / f"{split}.features"
 
 
+def raw_test_file(folder: Path) -> Path:
+    """The same for the test jets, but with the source's columns: a champion makes its own features."""
+    return folder / "test.particles"
+
+
 class Jets:
     def __init__(self, dataset: Dataset, split: Split) -> None:
         index = read_json(index_file(dataset.folder, split))

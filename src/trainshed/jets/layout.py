@@ -72,6 +72,18 @@ def find_blocks(files: Files, scratch: Path) -> list[Block]:
     ]
 
 
+def role_of(key: str) -> str | None:
+    return ROLES.get("_".join(word for word in key.lower().split("_") if word not in SPLIT_NAMES))
+
+
+def check_particles(particles: NDArray[Any], name: str) -> None:
+    if particles.ndim != 3 or particles.dtype.kind not in NUMBERS or not particles.shape[2]:
+        raise InputError(
+            f"{name} should be numbers in the shape (jets, particles, features), "
+            f"but is {particles.dtype} in the shape {particles.shape}."
+        )
+
+
 def _split_of_file(name: str) -> Split | None:
     words = reversed(re.findall("[a-z]+", name.lower()))
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
@@ -81,9 +93,8 @@ def _read_file(file: Npz, split_of_file: Split | None) -> Iterator[Block]:
     found: dict[Split | None, dict[str, str]] = {}
     unread = []
     for key in file.keys:
-        words = key.lower().split("_")
-        split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
-        role = ROLES.get("_".join(word for word in words if word not in SPLIT_NAMES))
+        split = next((SPLIT_NAMES[word] for word in key.lower().split("_") if word in SPLIT_NAMES), None)
+        role = role_of(key)
         if role is None:
             unread.append(key)
         elif (other := found.setdefault(split, {}).setdefault(role, key)) != key:
@@ -108,11 +119,7 @@ def _read_block(file: Npz, keys: dict[str, str], split: Split | None) -> Block:
     names = {role: f"{key} in {file.name}" for role, key in keys.items()}
     arrays = {role: file.read(key) for role, key in keys.items()}
     particles = arrays["particles"]
-    if particles.ndim != 3 or particles.dtype.kind not in NUMBERS or not particles.shape[2]:
-        raise InputError(
-            f"{names['particles']} should be numbers in the shape (jets, particles, features), "
-            f"but is {particles.dtype} in the shape {particles.shape}."
-        )
+    check_particles(particles, names["particles"])
     for role, array in arrays.items():
         if array.shape[:1] != particles.shape[:1]:
             raise InputError(

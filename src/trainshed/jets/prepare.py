@@ -11,7 +11,7 @@ from trainshed.classification.files import READER_FILE, index_file
 from trainshed.classification.labels import list_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
-from trainshed.jets.arrays import features_file
+from trainshed.jets.arrays import features_file, raw_test_file
 from trainshed.jets.checks import check_jets
 from trainshed.jets.layout import Block, Jet, find_blocks
 from trainshed.jets.settings import Data
@@ -44,6 +44,8 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
         splits = split_examples(jets["source"], jets.get("test_source", []), data)
         check_jets(splits, classes, reader, data)
         width = {split: _write_features(splits[split], reader, features_file(out, split)) for split in SPLITS}
+        with raw_test_file(out).open("wb") as file:
+            file.writelines(_particles(jet, reader).astype(np.float32).tobytes() for jet in splits["test"])
 
     write_json(out / READER_FILE, asdict(reader))
     number = {name: index for index, name in enumerate(classes)}
@@ -114,13 +116,17 @@ def _in_order(particles: Floats) -> Floats:
     return particles[np.lexsort(particles.T[::-1])] + 0.0  # The sum turns -0.0 into 0.0.
 
 
+def _particles(jet: Jet, reader: Reader) -> Floats:
+    return _in_order(reader.real_particles(jet.block.particles[jet.row]))
+
+
 def _write_features(jets: list[Jet], reader: Reader, path: Path) -> int:
     """Returns the number of features that a particle has."""
     width = 0
     with path.open("wb") as file:
         for start in range(0, len(jets), JETS_AT_ONCE):
             some = jets[start : start + JETS_AT_ONCE]
-            particles = [_in_order(reader.real_particles(jet.block.particles[jet.row])) for jet in some]
+            particles = [_particles(jet, reader) for jet in some]
             features = reader.encode(
                 np.concatenate(particles), np.array([jet.count for jet in some], np.int32)
             )

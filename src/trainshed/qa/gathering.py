@@ -20,11 +20,7 @@ NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "sta
 def gather_questions(files: Files) -> list[Question]:
     names = list(files.digests)
     if len(names) != 1:
-        names = [
-            name
-            for name in names
-            if name.lower().endswith(SUFFIXES) and PurePosixPath(name).name not in NOT_DATA
-        ]
+        names = list(filter(could_hold_questions, names))
     if not names:
         raise InputError(
             f"{files.origin} holds no file of questions. Give JSON, JSON Lines, Parquet or CSV; "
@@ -36,6 +32,10 @@ def gather_questions(files: Files) -> list[Question]:
         split = _split_of(name) if len(names) > 1 else None
         questions += [replace(question, split=split) for question in read_questions(files.root / name, name)]
     return _with_ids(_merged(questions))
+
+
+def could_hold_questions(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and PurePosixPath(name).name not in NOT_DATA
 
 
 def with_distinct_ids(questions: list[Question]) -> list[Question]:

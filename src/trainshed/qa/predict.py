@@ -1,35 +1,49 @@
 """`trainshed predict` for questions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from trainshed.errors import InputError
-from trainshed.events import Progress, emit
+from trainshed.predicting.files import files_in
+from trainshed.predicting.inputs import Inputs, Item, Request, unreadable
+from trainshed.qa.gathering import could_hold_questions
 from trainshed.qa.questions import ASKED, Question, read_questions
 
 QUESTIONS_AT_ONCE = 256
+ANSWERED = ("id", "answer", "score", "start", "end")
 
 
-def predict(
-    load_model: Callable[[], Any], file: Path | None, typed: dict[str, str]
-) -> Iterator[dict[str, Any]]:
-    questions = read_questions(file, file.name, ASKED) if file else [_typed(typed)]
-    for question in questions:
-        if not question.text or not question.context.strip():
-            raise InputError(f"{question.where} has no {'context' if question.text else 'question'}.")
-    model = load_model()
-    for start in range(0, len(questions), QUESTIONS_AT_ONCE):
-        some = questions[start : start + QUESTIONS_AT_ONCE]
-        asked = pd.DataFrame(
-            [(each.text, each.context) for each in some], columns=["question", "context"], dtype=object
-        )
-        answers = model.predict(asked).to_dict("records")
-        for number, (question, answer) in enumerate(zip(some, answers, strict=True), start + 1):
-            yield {"id": question.id or str(number), **answer}
-        emit(Progress("answering", start + len(some), len(questions)))
+def predict(request: Request) -> Inputs:
+    path, fields = request.path, tuple[str, ...](ANSWERED)
+    if path is None:
+        items = list(_items([_typed(request.typed)], {}))
+    elif path.is_dir():
+        names = files_in(path, lambda file: could_hold_questions(file.name), "files of questions")
+        items, fields = [item for name in names for item in _of_file(path / name)], ("input", *ANSWERED)
+    else:
+        items = list(_items(read_questions(path, path.name, ASKED, keep_faulty=True), {}))
+    return Inputs(items, len(items), QUESTIONS_AT_ONCE, fields)
+
+
+def _of_file(file: Path) -> Iterator[Item]:
+    naming = {"input": str(file)}
+    try:
+        yield from _items(read_questions(file, file.name, ASKED, keep_faulty=True), naming)
+    except (InputError, OSError) as error:
+        yield unreadable(naming, error)
+
+
+def _items(questions: list[Question], of_file: dict[str, Any]) -> Iterator[Item]:
+    has_ids = any(question.id for question in questions)
+    for number, question in enumerate(questions, 1):
+        # A number in place of an id that could not be read might be another row's id.
+        naming = of_file | {"id": question.id or (None if question.fault and has_ids else str(number))}
+        if question.text and question.context.strip():
+            yield Item(naming, {"question": question.text, "context": question.context}.copy)
+        else:
+            lack = f"{question.where} has no {'context' if question.text else 'question'}."
+            yield unreadable(naming, InputError(question.fault or lack))
 
 
 def _typed(typed: dict[str, str]) -> Question:

@@ -47,6 +47,7 @@ class Question:
     answers: tuple[Answer, ...] = ()  # None at all: the passage does not answer it.
     is_blank: bool = False  # It has no answer, and the file does not say that this is meant.
     split: Split | None = None
+    fault: str = ""  # Why it could not be read.
 
     @functools.cached_property
     def passage(self) -> str:
@@ -61,12 +62,16 @@ class Question:
         return f"{self.title}/{self.id}" if self.title else self.id
 
 
-def read_questions(path: Path, name: str, columns: Columns = ANSWERED) -> list[Question]:
-    questions = [
-        question
-        for row in read_rows(path, name, columns)
-        for question in _unnest(row.value, {}, row.where, columns)
-    ]
+def read_questions(
+    path: Path, name: str, columns: Columns = ANSWERED, keep_faulty: bool = False
+) -> list[Question]:
+    questions: list[Question] = []
+    for row in read_rows(path, name, columns, keep_faulty):
+        faulty = [Question("", row.where, "", "", fault=row.fault)]
+        for question in faulty if row.fault else _unnest(row.value, {}, row.where, columns):
+            if question.fault and not keep_faulty:
+                raise InputError(question.fault)
+            questions.append(question)
     if not questions:
         raise InputError(f"{name} holds no questions.")
     return questions
@@ -79,24 +84,35 @@ def _unnest(
         for number, item in enumerate(value, 1):
             yield from _unnest(item, inherited, f"{where}, {item_of} {number:,}", columns)
         return
-    if not isinstance(value, dict):
-        raise InputError(f"{where} should be an object with a question and a context, but is {value!r:.40}.")
-    fields = inherited | columns.pick(value, where)
-    for nesting, item_of in NESTINGS.items():
-        if isinstance(inner := fields.pop(nesting, None), list):
-            passed_on = {name: each for name, each in fields.items() if name in ("title", "context")}
-            yield from _unnest(inner, passed_on, where, columns, item_of)
-            return
-    if isinstance(fields.get("question"), dict | list):
-        raise InputError(f'{where} holds columns and not rows. In pandas, save it with orient="records".')
+    name = ""
+    try:
+        if not isinstance(value, dict):
+            raise InputError(
+                f"{where} should be an object with a question and a context, but is {value!r:.40}."
+            )
+        fields = inherited | columns.pick(value, where)
+        for nesting, item_of in NESTINGS.items():
+            if isinstance(inner := fields.pop(nesting, None), list):
+                passed_on = {name: each for name, each in fields.items() if name in ("title", "context")}
+                yield from _unnest(inner, passed_on, where, columns, item_of)
+                return
+        if isinstance(fields.get("question"), dict | list):
+            raise InputError(f'{where} holds columns and not rows. In pandas, save it with orient="records".')
+        name = _text(fields.get("id"), "id", where).strip()
+        yield _question(name, fields, list(value), where, columns)
+    except InputError as error:
+        yield Question(name, where, "", "", fault=str(error))
+
+
+def _question(name: str, fields: dict[str, Any], keys: list[str], where: str, columns: Columns) -> Question:
     is_impossible = str(fields.get("is_impossible")).strip().lower() in ("true", "1", "1.0", "yes")
     excused = {"answer"} if is_impossible else set()
-    if missing := [name for name in columns.required if name not in fields.keys() | excused]:
-        raise InputError(f"{where} has no {' or '.join(missing)}. It has: {some_of(value, 8) or 'nothing'}.")
+    if missing := [each for each in columns.required if each not in fields.keys() | excused]:
+        raise InputError(f"{where} has no {' or '.join(missing)}. It has: {some_of(keys, 8) or 'nothing'}.")
     given = fields.get("answer")
     answers = () if is_impossible else tuple(_answers(given, fields.get("answer_start"), where))
-    yield Question(
-        id=_text(fields.get("id"), "id", where).strip(),
+    return Question(
+        id=name,
         where=where,
         text=_text(fields["question"], "question", where).strip(),
         context=_text(fields["context"], "context", where),

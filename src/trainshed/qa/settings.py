@@ -8,6 +8,7 @@ from trainshed.engines.parallel import FinetuneSettings
 from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
 
+GATE_METRICS = ("test_f1", "test_exact_match")
 TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 

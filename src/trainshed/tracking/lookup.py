@@ -1,51 +1,51 @@
-"""Finds a registered model by the name that a user types, and loads it."""
+"""Finds a registered model by the name that a user types."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
 
-import mlflow
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 
 from trainshed.errors import InputError, some_of, suggest
 from trainshed.tracking.client import open_client
-from trainshed.tracking.location import tracking_uri
+from trainshed.tracking.registry import Registry, all_pages
+
+NAME = r"[\w .-]+"
 
 
-@dataclass(frozen=True)
-class Registered:
-    uri: str
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return dict(Model.load(self.uri).metadata or {})
-
-    def load(self) -> Any:
-        return mlflow.pyfunc.load_model(self.uri)
-
-
-def find_registered(typed: str) -> Registered:
-    """NAME is its champion. NAME/VERSION and NAME@ALIAS are as in MLflow."""
-    parts = re.fullmatch(r"(?:models:/)?([\w .-]+)(?:/(\d+)|@([\w-]+))?", typed)
-    if parts is None:
-        raise InputError(f"{typed} does not name a model. Write NAME, NAME/VERSION or NAME@ALIAS.")
-    name, alias = parts[1], parts[3] or "champion"
+def all_registries() -> list[Registry]:
     client = open_client()
+    names = sorted(model.name for model in all_pages(client.search_registered_models))
+    return [Registry(client, name) for name in names if re.fullmatch(NAME, name)]
+
+
+def find_registry(name: str) -> Registry:
+    registry = Registry(open_client(), name)
     try:
-        aliases = client.get_registered_model(name).aliases
+        if re.fullmatch(NAME, name):
+            registry.aliases()
+            return registry
     except MlflowException as error:
         if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
-        names = [model.name for model in client.search_registered_models()]
-        raise InputError(f"There is no registered model {name}. {suggest(name, names)}") from None
-    versions = sorted(
-        (int(each.version) for each in client.search_model_versions(f"name = '{name}'")), reverse=True
-    )
-    version = int(parts[2] or aliases.get(alias, 0))
+    names = [each.name for each in all_registries()]
+    raise InputError(f"There is no registered model {name}. {suggest(name, names)}")
+
+
+def find_version(registry: Registry, wanted: str) -> int:
+    """By its number, or by an alias."""
+    aliases, versions = registry.aliases(), [version.number for version in reversed(registry.versions())]
+    version = int(wanted) if wanted.isdecimal() else aliases.get(wanted, 0)
     if version not in versions:
+        name = registry.name
         others = [*(f"{name}@{each}" for each in aliases), *(f"{name}/{each}" for each in versions)]
-        lacking = f"version {parts[2]}" if parts[2] else alias
+        lacking = f"version {wanted}" if wanted.isdecimal() else wanted
         raise InputError(f"{name} has no {lacking}. There is: {some_of(others, 5) or 'nothing'}.")
-    mlflow.set_tracking_uri(tracking_uri())  # Loading knows no client.
-    return Registered(f"models:/{name}/{version}")
+    return version
+
+
+def find_registered(typed: str) -> tuple[Registry, int]:
+    """NAME is its champion. NAME/VERSION and NAME@ALIAS are as in MLflow."""
+    parts = re.fullmatch(rf"(?:models:/)?({NAME})(?:/(\d+)|@([\w-]+))?", typed)
+    if parts is None:
+        raise InputError(f"{typed} does not name a model. Write NAME, NAME/VERSION or NAME@ALIAS.")
+    registry = find_registry(parts[1])
+    return registry, find_version(registry, parts[2] or parts[3] or "champion")

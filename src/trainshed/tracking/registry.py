@@ -1,77 +1,123 @@
-"""The versions of one registered model."""
+"""The versions and the aliases of one registered model."""
 
+import json
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities.model_registry import ModelVersion
+from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 
-from trainshed.problems import Packaging
-from trainshed.records import Scores
-from trainshed.tracking.model_folder import FORMAT, save_model_folder
-
-DIGEST_TAG = "trainshed.model_digest"
-MODEL_ID_TAG = "trainshed.model_id"
-VERDICT_TAG = "trainshed.verdict"
-
-
-@dataclass(frozen=True)
-class Version:
-    number: int
-    model_id: str | None
-    judged: bool
-
-    @classmethod
-    def of(cls, version: ModelVersion) -> "Version":
-        # MLflow gives the number as text or as an integer, by call.
-        return cls(int(version.version), version.tags.get(MODEL_ID_TAG), VERDICT_TAG in version.tags)
+from trainshed.errors import RunError
+from trainshed.gate.records import Verdict
+from trainshed.gate.wording import as_markdown
+from trainshed.served import Served
+from trainshed.sources.locations import redact
+from trainshed.store.digests import digest_of
+from trainshed.store.locks import waiting_for
+from trainshed.tracking.turns import taking_a_turn
+from trainshed.tracking.versions import (
+    BY_HAND_TAG,
+    CONTEST_TAG,
+    DATA_TAG,
+    DIGEST_TAG,
+    SOURCE_TAG,
+    VERDICT_TAG,
+    Version,
+)
 
 
 @dataclass(frozen=True)
 class Registry:
     client: MlflowClient
-    experiment_id: str
-    run_id: str
-    name: str
+    name: str  # `register.name` allows no quotes.
+
+    def versions(self, condition: str = "") -> list[Version]:
+        """The oldest first."""
+        found = all_pages(self.client.search_model_versions, f"name = '{self.name}'{condition}")
+        return sorted(map(Version.of, found), key=lambda version: version.number)
+
+    def version(self, number: int) -> Version:
+        return Version.of(self.client.get_model_version(self.name, str(number)))
 
     def find(self, digest: str) -> Version | None:
-        # `register.name` allows no quotes.
-        found = self.client.search_model_versions(f"name = '{self.name}' and tag.`{DIGEST_TAG}` = '{digest}'")
-        return min(map(Version.of, found), key=lambda version: version.number, default=None)
+        return next(iter(self.versions(f" and tag.`{DIGEST_TAG}` = '{digest}'")), None)
+
+    def aliases(self) -> dict[str, int]:
+        found = self.client.get_registered_model(self.name).aliases
+        return {alias: int(version) for alias, version in found.items()}
 
     def champion(self) -> int | None:
-        version = self.client.get_registered_model(self.name).aliases.get("champion")
-        return None if version is None else int(version)
+        return self.aliases().get("champion")
 
-    def add(self, packaging: Packaging, digest: str, scores: Scores, scratch: Path) -> Version:
-        logged = self.client.create_logged_model(self.experiment_id, "model", self.run_id)
-        description = Model(
-            artifact_path=logged.artifact_location, run_id=self.run_id, model_id=logged.model_id
-        )
-        save_model_folder(packaging, scores.serving, description, scratch / "model")
-        self.client.log_model_artifacts(logged.model_id, str(scratch / "model"))
-        self.client.finalize_logged_model(logged.model_id, "READY")
+    def origin(self, version: Version) -> tuple[str | None, str | None]:
+        """Its data.source, and its data's digest. Of the earliest versions, only the run knows them."""
+        if SOURCE_TAG in version.tags or not version.run_id:
+            return version.tags.get(SOURCE_TAG), version.tags.get(DATA_TAG)
+        with suppress(MlflowException):  # It has been deleted.
+            run = self.client.get_run(version.run_id)
+            digests = [given.dataset.digest for given in run.inputs.dataset_inputs] if run.inputs else []
+            return run.data.params.get("data.source"), next(iter(digests), None)
+        return None, None
+
+    def fetch(self, version: int, scratch: Path) -> Served:
+        uri = self.client.get_model_version_download_uri(self.name, str(version))
         try:
-            self.client.create_registered_model(self.name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        tags = {
-            DIGEST_TAG: digest,
-            MODEL_ID_TAG: logged.model_id,
-            "trainshed.format": FORMAT,
-            **{key: f"{value:.4f}" for key, value in scores.metrics.items()},
-        }
-        # The folder itself and not models:/ID, so that the version outlives a tidying of the experiment.
-        version = self.client.create_model_version(
-            self.name, logged.artifact_location, self.run_id, tags=tags, model_id=logged.model_id
-        )
-        return Version.of(version)
+            folder = download_artifacts(
+                uri, dst_path=str(scratch / "download"), tracking_uri=self.client.tracking_uri
+            )
+            return Served(Path(folder).rename(scratch / str(version)))
+        except (MlflowException, FileNotFoundError) as error:
+            raise RunError(redact(f"The files of {self.name}/{version} cannot be fetched: {error}")) from None
 
-    def judge(self, version: int, alias: str | None, verdict: str) -> None:
-        if alias:
-            self.client.set_registered_model_alias(self.name, alias, str(version))
-        # Last, so that a version whose run was killed before here is judged by the next.
-        self.client.set_model_version_tag(self.name, str(version), VERDICT_TAG, verdict)
+    def alone_in_this_home(self) -> AbstractContextManager[None]:
+        return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")
+
+    def settle(self, version: int, verdict: Verdict, champion: int | None) -> bool:
+        """Carry out a verdict, unless the champion that it was reached against has been replaced since."""
+        with taking_a_turn(self.client, self.name):
+            if self.champion() != champion or self.version(version).verdict:
+                return False
+            if verdict.alias:
+                self._set_alias(verdict.alias, version)
+            description = as_markdown(self.name, version, verdict.text, verdict.contest)
+            self.client.update_model_version(self.name, str(version), description)
+            if verdict.contest:
+                self._tag(version, CONTEST_TAG, json.dumps(verdict.contest.model_dump()))
+            # Last, so that a version whose run was killed before here is judged by the next.
+            self._tag(version, VERDICT_TAG, verdict.text)
+        return True
+
+    def promote(self, version: int) -> int | None:
+        """Returns the champion before it."""
+        with taking_a_turn(self.client, self.name):
+            previous = self.champion()
+            if previous != version:
+                self._set_alias("champion", version)
+                self._tag(version, BY_HAND_TAG, datetime.now(UTC).isoformat(timespec="seconds"))
+                for overruled in filter(None, (version, previous)):  # Else a later run would judge it.
+                    if not self.version(overruled).verdict:
+                        self._tag(
+                            overruled, VERDICT_TAG, f"not judged: version {version} was promoted by hand"
+                        )
+        return previous
+
+    def _set_alias(self, alias: str, version: int) -> None:
+        self.client.set_registered_model_alias(self.name, alias, str(version))
+        if alias == "champion" and self.aliases().get("challenger") == version:
+            self.client.delete_registered_model_alias(self.name, "challenger")
+
+    def _tag(self, version: int, key: str, value: str) -> None:
+        self.client.set_model_version_tag(self.name, str(version), key, value)
+
+
+def all_pages(search: Callable[..., Any], condition: str | None = None) -> Iterator[Any]:
+    page = search(condition)
+    yield from page
+    while page.token:
+        page = search(condition, page_token=page.token)
+        yield from page

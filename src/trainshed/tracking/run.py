@@ -17,10 +17,10 @@ from trainshed.settings import flatten
 from trainshed.tracking.client import experiment_id, open_client
 from trainshed.tracking.location import model_path, run_path, run_url
 from trainshed.tracking.registry import Registry
+from trainshed.tracking.versions import LONGEST_DATASET_DIGEST
 
 LONGEST_NAME = 250
 LONGEST_PARAM = 6000
-LONGEST_DATASET_DIGEST = 32
 _stdout_is_global = threading.Lock()
 
 
@@ -98,7 +98,7 @@ class TrackedRun:
             self.client.log_outputs(self.id, [LoggedModelOutput(model_id, step=0)])
 
     def registry(self, name: str) -> Registry:
-        return Registry(self.client, self.experiment_id, self.id, name)
+        return Registry(self.client, name)
 
     def end(self, status: str) -> None:
         # MLflow prints links, where `--json` must stand alone.

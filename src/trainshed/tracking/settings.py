@@ -1,23 +1,10 @@
-"""The `register` and `hub` settings."""
+"""The `hub` settings."""
 
 import re
-from typing import Literal
 
 from pydantic import field_validator
 
 from trainshed.settings import Settings
-
-
-class RegisterSettings(Settings):
-    name: str
-    policy: Literal["better", "not_worse", "manual"] = "better"
-
-    @field_validator("name")
-    @classmethod
-    def _fits_in_a_model_uri(cls, name: str) -> str:
-        if not re.fullmatch(r"\w([\w .-]{0,198}\w)?", name):
-            raise ValueError("should be letters, digits and _, with spaces, dots or dashes between them")
-        return name
 
 
 class HubSettings(Settings):

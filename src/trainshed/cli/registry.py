@@ -1,0 +1,104 @@
+"""`trainshed models` and `trainshed promote`."""
+
+import json
+import shlex
+import sys
+from argparse import Namespace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from trainshed.cli.tables import print_rows
+from trainshed.deployments.environment import settle_environment
+from trainshed.errors import InputError
+from trainshed.store.addresses import running_services
+
+if TYPE_CHECKING:
+    from trainshed.tracking.registry import Registry
+
+DIGEST_SHOWN = 12
+
+
+def models_command(options: Namespace) -> None:
+    settle_environment()
+    from trainshed.tracking.lookup import all_registries, find_registry  # MLflow reads the environment.
+
+    registries = [find_registry(options.name)] if options.name else all_registries()
+    versions = [version for registry in registries for version in _describe(registry)]
+    if options.json:
+        print(json.dumps({"versions": versions}))
+    elif versions:
+        headings = ["name", "version", "alias", "score", "data", "created", "verdict when it was registered"]
+        print_rows([row[: None if options.name else -1] for row in [headings, *map(_as_row, versions)]])
+        print("\nEach score is on the test examples of its own day, so only equal data digests compare.")
+    else:
+        print("No version is registered yet. Start with: trainshed run train/digits")
+
+
+def promote_command(options: Namespace) -> None:
+    settle_environment()
+    from trainshed.tracking.lookup import find_registry, find_version
+
+    registry = find_registry(options.name)
+    version = find_version(registry, options.version)
+    previous = registry.promote(version)
+    if previous == version:
+        print(f"{registry.name} version {version} is the champion already.")
+        return
+    print(f"{registry.name} version {version} is now the champion.")
+    if previous:
+        print(f"To go back: {shlex.join(['trainshed', 'promote', registry.name, str(previous)])}")
+    _announce(registry.name, version, previous)
+
+
+def _announce(name: str, version: int, previous: int | None) -> None:
+    """With no server running there is no automation to hear it. A rollback must not need Prefect."""
+    from prefect.settings import get_current_settings
+
+    if get_current_settings().api.url or running_services():
+        from trainshed.deployments.connection import prefect_api
+        from trainshed.tasks.announcing import announce_promotion
+
+        try:
+            with prefect_api(meanwhile=lambda: None):
+                announce_promotion(name, version, previous, "promoted by hand")
+        except InputError as error:
+            print(f"warning: No event was sent. {error}", file=sys.stderr)
+
+
+def _describe(registry: "Registry") -> list[dict[str, Any]]:
+    aliases, described = registry.aliases(), []
+    for version in reversed(registry.versions()):
+        source, data_digest = registry.origin(version)
+        described.append(
+            {
+                "name": registry.name,
+                "version": version.number,
+                "aliases": sorted(alias for alias, number in aliases.items() if number == version.number),
+                "metric": version.metric,
+                "score": version.score,
+                "data_digest": data_digest,
+                "source": source,
+                "created": version.created.isoformat(timespec="seconds"),
+                "verdict": version.verdict,
+                "gate": version.contest and version.contest.model_dump(),
+                "promoted_by_hand": version.promoted_by_hand,
+                "mlflow_run_id": version.run_id,
+            }
+        )
+    return described
+
+
+def _as_row(version: dict[str, Any]) -> list[str]:
+    def local(moment: str) -> str:
+        return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+
+    by_hand = version["promoted_by_hand"] and f"promoted by hand on {local(version['promoted_by_hand'])}"
+    return [
+        version["name"],
+        str(version["version"]),
+        ", ".join(version["aliases"]),
+        f"{version['metric']} {version['score']:.4f}" if version["score"] is not None else "",
+        (version["data_digest"] or "")[:DIGEST_SHOWN],
+        local(version["created"]),
+        "; ".join(filter(None, [version["verdict"], by_hand])),
+    ]

@@ -1,0 +1,1 @@
+"""Decides whether a new version takes the place of the champion."""

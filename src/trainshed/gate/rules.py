@@ -1,0 +1,61 @@
+"""From the scores to the verdict."""
+
+from trainshed.gate.records import Contest, NoContest, Verdict
+from trainshed.gate.settings import GateSettings
+from trainshed.records import Scores
+
+
+def judge_first(scores: Scores, settings: GateSettings) -> Verdict:
+    """For a name that has no champion."""
+    if flaw := _flaw(scores, settings):
+        return Verdict(None, f"not promoted: {flaw}")
+    if settings.policy == "manual":
+        return Verdict("challenger", "challenger: register.policy=manual promotes nothing")
+    return Verdict("champion", "champion: the first version that beats the baseline")
+
+
+def judge_against(
+    champion: int, contest: Contest | NoContest, has_newer_data: bool, scores: Scores, settings: GateSettings
+) -> Verdict:
+    if isinstance(contest, NoContest):
+        return Verdict("challenger", f"challenger: version {champion} stays champion, since {contest.reason}")
+    if flaw := _flaw(scores, settings):
+        wins, reason = False, flaw
+    elif settings.policy == "manual":
+        wins, reason = False, "register.policy=manual promotes nothing"
+    else:
+        wins, reason = _is_better(contest, settings)
+        if settings.policy == "not_worse" and not wins:
+            wins = has_newer_data and contest.gain >= 0
+            if has_newer_data:
+                reason = "it has newer data, and does not score lower" if wins else "it scores lower"
+            else:
+                reason = f"its data is no newer, and {reason}"
+    if wins:
+        return Verdict("champion", f"champion in place of version {champion}: {reason}", contest)
+    return Verdict("challenger", f"challenger to version {champion}, which stays champion: {reason}", contest)
+
+
+def _flaw(scores: Scores, settings: GateSettings) -> str | None:
+    if not scores.beats_baseline:
+        return "it does not beat the baseline"
+    if settings.floor is not None:
+        score = scores.metrics[str(settings.metric)]
+        if settings.sign * (score - settings.floor) < 0:
+            return f"its {settings.metric} of {score:.4f} misses register.floor={settings.floor:g}"
+    return None
+
+
+def _is_better(contest: Contest, settings: GateSettings) -> tuple[bool, str]:
+    low, high = contest.interval
+    if contest.groups < settings.min_examples:
+        counted = "test examples" if contest.groups == contest.examples else "groups of test examples"
+        return False, (
+            f"{contest.groups} {counted} are too few to tell which is better "
+            f"(register.min_examples={settings.min_examples})"
+        )
+    if low > settings.min_gain:
+        return True, "it is better"
+    if low > 0:
+        return False, f"it is better, but not surely by more than register.min_gain={settings.min_gain:g}"
+    return False, "it is worse" if high < 0 else "the two tie, within chance"

@@ -1,0 +1,52 @@
+"""The `register` settings."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, field_validator
+
+from trainshed.errors import InputError, suggest
+from trainshed.settings import Settings
+
+SHARES = ("accuracy", "balanced_accuracy", "auc")
+
+
+class GateSettings(Settings):
+    policy: Literal["better", "not_worse", "manual"] = "better"
+    metric: str | None = None  # The config fills in the problem's own.
+    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    min_gain: float = Field(0, ge=0)
+    floor: float | None = None
+    min_examples: PositiveInt = 30  # With fewer, a bootstrap's interval is too narrow to be trusted.
+
+    @property
+    def sign(self) -> int:
+        return -1 if str(self.metric).endswith("loss") else 1
+
+
+class RegisterSettings(GateSettings):
+    name: str
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_a_model_uri(cls, name: str) -> str:
+        if not re.fullmatch(r"\w([\w .-]{0,198}\w)?", name):
+            raise ValueError("should be letters, digits and _, with spaces, dots or dashes between them")
+        return name
+
+    def among(self, problem: Any) -> Self:
+        """With one of the metrics in a problem's settings module, typed with or without test_."""
+        offered = getattr(problem, "GATE_METRICS", ("test_accuracy",))
+        bare = (self.metric or offered[0]).lower().removeprefix("test_")
+        if f"test_{bare}" not in offered:
+            hint = suggest(bare, [name.removeprefix("test_") for name in offered], "test_")
+            raise InputError(
+                f"register.metric={self.metric} is not a score that the gate compares here. {hint}"
+            )
+        for name in ("floor", "min_gain") if bare in SHARES else ():
+            if (given := getattr(self, name) or 0) > 1:
+                raise InputError(
+                    f"register.{name}={given:g} is out of reach, since test_{bare} goes from 0 to 1. "
+                    f"Did you mean {given / 100:g}?"
+                )
+        return self.model_copy(update={"metric": f"test_{bare}"})

@@ -1,0 +1,50 @@
+"""Today's test pictures as the files that a registered model takes, for the gate."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from trainshed.classification.marking import ask, unknown_classes
+from trainshed.classification.metrics import Answers
+from trainshed.engines.keras.devices import activate
+from trainshed.gate.exam import Exam, Marks, Rows
+from trainshed.images.arrays import open_split
+from trainshed.images.decoding import read_unchanged
+from trainshed.images.layout import Example, find_examples
+from trainshed.images.png import as_png
+from trainshed.images.settings import Data
+from trainshed.records import Dataset, Devices
+from trainshed.served import Served
+from trainshed.sources.fetch import Files
+from trainshed.sources.settings import Role
+from trainshed.splits import group_of
+
+PICTURES_AT_ONCE = 64
+
+
+def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> Exam:
+    activate(devices)  # Else TensorFlow would take every GPU in sight.
+    test = open_split(dataset, "test")
+    found = {example.digest: example for some in files.values() for example in find_examples(some, data)}
+
+    def as_files(rows: Rows) -> pd.DataFrame:
+        return pd.DataFrame({"image": [_as_file(found[test.digests[row]]) for row in rows]})
+
+    def mark(model: Served, rows: Rows) -> Marks:
+        answers = Answers(test.labels[rows], ask(model, rows, as_files, PICTURES_AT_ONCE, dataset.classes))
+        return Marks(
+            lambda metric, counts: answers.scores("test", counts).metrics[metric],
+            unknown_classes(model, answers, dataset.classes),
+        )
+
+    groups = [
+        (data.group_by and group_of(name, data.group_by)) or digest
+        for name, digest in zip(test.names, test.digests, strict=True)
+    ]
+    return Exam(test.digests, groups, mark)
+
+
+def _as_file(example: Example) -> bytes:
+    if isinstance(example.content, Path):
+        return read_unchanged(example.content, example.digest)
+    return as_png(example.content)

@@ -1,0 +1,32 @@
+"""Today's test questions as the text that a registered model takes, for the gate."""
+
+import numpy as np
+import pandas as pd
+
+from trainshed.engines.pytorch.devices import activate
+from trainshed.engines.shares import in_batches
+from trainshed.events import Progress, emit
+from trainshed.gate.exam import Exam, Marks, Rows
+from trainshed.qa.arrays import PreparedSplit
+from trainshed.qa.metrics import mark_answers
+from trainshed.records import Dataset, Devices
+from trainshed.served import Served
+
+QUESTIONS_AT_ONCE = 256
+
+
+def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exam:
+    device = str(activate(devices).device)
+    texts = PreparedSplit(dataset.folder, "test").texts()
+    asked = pd.DataFrame({"question": texts["questions"], "context": texts["contexts"]}, dtype=object)
+
+    def mark(model: Served, rows: Rows) -> Marks:
+        predictor, given = model.load(device=device), list[str]()
+        for some in in_batches(rows, QUESTIONS_AT_ONCE):
+            given += predictor.predict(asked.iloc[some])["answer"].tolist()
+            emit(Progress(f"scoring version {model.folder.name}", len(given), len(rows)))
+        exact_match, f1 = mark_answers(given, [texts["answers"][row] for row in rows]).T
+        marks = {"test_exact_match": exact_match, "test_f1": f1}
+        return Marks(lambda metric, counts: float(np.average(marks[metric], weights=counts)))
+
+    return Exam(texts["digests"], list(map(str, texts["context_numbers"])), mark)

@@ -1,0 +1,45 @@
+"""A registered model's folder, opened with no MLflow: workers do not import it, and choose the device."""
+
+import importlib
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainshed.store.atomic import read_json
+
+
+class Served:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        description = yaml.safe_load((folder / "MLmodel").read_bytes())
+        self.metadata: dict[str, Any] = description.get("metadata") or {}
+        self._flavor: dict[str, Any] = description["flavors"].get("python_function", {})
+
+    @property
+    def problem(self) -> str | None:
+        """None for a model that trainshed did not make."""
+        if "trainshed_format" not in self.metadata:
+            return None
+        # The earliest classifiers do not name theirs.
+        earliest = "trainshed.jets" if "columns" in self.metadata else "trainshed.images"
+        return str(self.metadata.get("problem", earliest))
+
+    @cached_property
+    def examples(self) -> set[str]:
+        """The digests of those that it was trained or chosen on."""
+        by_split = read_json(self.folder / self._flavor["data"] / "examples.json")
+        return {*by_split["train"], *by_split["val"]}
+
+    def load(self, **options: Any) -> Any:
+        """Its own predictor, as `mlflow.pyfunc.load_model` would call it."""
+        code = str(self.folder / self._flavor["code"])
+        sys.path.append(code)
+        try:
+            loader = importlib.import_module(self._flavor["loader_module"])
+        finally:
+            sys.path.remove(code)
+        config = self._flavor.get("config", {}) | options
+        return loader._load_pyfunc(str(self.folder / self._flavor["data"]), *([config] if config else []))

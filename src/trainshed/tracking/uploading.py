@@ -1,0 +1,40 @@
+"""Adds a version to the registry."""
+
+from pathlib import Path
+
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+
+from trainshed.problems import Packaging
+from trainshed.records import Scores
+from trainshed.tracking.model_folder import FORMAT, save_model_folder
+from trainshed.tracking.run import TrackedRun
+from trainshed.tracking.versions import MODEL_ID_TAG, Version
+
+
+def add_version(
+    run: TrackedRun, name: str, packaging: Packaging, scores: Scores, tags: dict[str, str], scratch: Path
+) -> Version:
+    client = run.client
+    logged = client.create_logged_model(run.experiment_id, "model", run.id)
+    description = Model(artifact_path=logged.artifact_location, run_id=run.id, model_id=logged.model_id)
+    save_model_folder(packaging, scores.serving, description, scratch / "model")
+    client.log_model_artifacts(logged.model_id, str(scratch / "model"))
+    client.finalize_logged_model(logged.model_id, "READY")
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    tags = {
+        **tags,
+        MODEL_ID_TAG: logged.model_id,
+        "trainshed.format": str(FORMAT),
+        **{key: f"{value:.4f}" for key, value in scores.metrics.items()},
+    }
+    # The folder itself and not models:/ID, so that the version outlives a tidying of the experiment.
+    return Version.of(
+        client.create_model_version(
+            name, logged.artifact_location, run.id, tags=tags, model_id=logged.model_id
+        )
+    )
