@@ -17,7 +17,7 @@ from trainshed.sources.settings import DataSettings
 from trainshed.store.code import find_module
 from trainshed.tasks.announcing import announce_promotion
 from trainshed.tasks.definition import Job
-from trainshed.tracking.versions import SOURCE_DIGEST_TAG
+from trainshed.tracking.versions import JOB_TAG, SOURCE_DIGEST_TAG
 
 if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
@@ -50,6 +50,9 @@ class Gate:
             return judge_first(self.scores, self.settings)
         if champion == version:  # A run was killed between the alias and the verdict.
             return Verdict(None, "champion: it held the alias before it had a verdict")
+        if overruled := self._overruled_twin(version, champion):
+            reason = f"it was promoted by hand, and this one repeats the training of version {overruled}"
+            return judge_against(champion, NoContest(reason), False, self.scores, self.settings)
         emit(Note(f"comparing version {version} with the champion, version {champion}"))
         try:
             contest, has_newer_data = self._compare(version, champion)
@@ -63,6 +66,12 @@ class Gate:
         if isinstance(contest, NoContest):
             emit(Caution(f"Version {version} was not compared with the champion, since {contest.reason}."))
         return judge_against(champion, contest, has_newer_data, self.scores, self.settings)
+
+    def _overruled_twin(self, version: int, champion: int) -> int | None:
+        """With the cache gone, an unchanged run may give other weights, as on a GPU. A rollback must hold."""
+        job = self.registry.version(version).tags.get(JOB_TAG)
+        twin = job and self.registry.version(champion).promoted_by_hand and self.registry.find(job, JOB_TAG)
+        return twin.number if twin and twin.number not in (version, champion) else None
 
     def _compare(self, version: int, champion: int) -> tuple[Contest | NoContest, bool]:
         with tempfile.TemporaryDirectory(dir=self.job.out) as scratch:

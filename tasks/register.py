@@ -20,6 +20,7 @@ from trainshed.tracking.location import tracking_uri
 from trainshed.tracking.versions import (
     DATA_TAG,
     DIGEST_TAG,
+    JOB_TAG,
     LONGEST_DATASET_DIGEST,
     METRIC_TAG,
     SOURCE_DIGEST_TAG,
@@ -103,6 +104,7 @@ def register(
             _check_same_source(registry, named)
             tags = {
                 DIGEST_TAG: digest,
+                JOB_TAG: digest_of([model.entry, scores.serving]),
                 METRIC_TAG: str(settings.metric),
                 DATA_TAG: dataset.digest[:LONGEST_DATASET_DIGEST],
                 SOURCE_TAG: named,

@@ -2,23 +2,28 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
+import requests
 from PIL import Image
 
 import trainshed
+from trainshed.cli.main import main
 from trainshed.events import Caution
 from trainshed.images.prepare import prepare
 from trainshed.images.settings import Data
 from trainshed.records import REPORT
 from trainshed.sources.fetch import fetch, open_source
+from trainshed.tracking.location import tracking_uri
 
 REPOSITORY = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -147,6 +152,49 @@ def finish(process):
     finally:
         process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def command(capsys, *arguments):
+    """In this process, which saves the imports."""
+    capsys.readouterr()
+    status = main(list(map(str, arguments)))
+    return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
+
+
+@contextmanager
+def serving(name, scratch):
+    """`mlflow models serve`, where trainshed cannot be imported. Yields a function that posts a body."""
+    write_files(scratch, {"without/trainshed.py": "raise ImportError('trainshed is not installed')"})
+    port = free_port()
+    arguments = [
+        "models",
+        "serve",
+        "-m",
+        f"models:/{name}@champion",
+        "--env-manager",
+        "local",
+        "-p",
+        str(port),
+    ]
+    environment = {
+        "MLFLOW_TRACKING_URI": tracking_uri(),
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(scratch / "without"),
+        "HF_HUB_OFFLINE": "1",
+    }
+
+    def post(body):
+        assert server.poll() is None
+        with suppress(requests.ConnectionError):
+            return requests.post(f"http://127.0.0.1:{port}/invocations", json=body).json()
+
+    with subprocess.Popen(
+        [BIN / "mlflow", *arguments], env=os.environ | environment, cwd=scratch, start_new_session=True
+    ) as server:
+        try:
+            yield lambda body: eventually(lambda: post(body))["predictions"]
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
 
 
 def summary_of(process):

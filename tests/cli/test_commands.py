@@ -25,7 +25,8 @@ def test_list_shows_the_packaged_recipes_and_the_users(tmp_path, capsys):
     assert main(["list", "--config-dir", str(tmp_path / "conf")]) == 0
     listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert listed.keys() == {
-        f"train/{name}" for name in ("colours", "digits", "imagenette", "imagenette-mlp", "jets", "mnist")
+        f"train/{name}"
+        for name in ("colours", "digits", "imagenette", "imagenette-mlp", "images", "jets", "mnist")
     } | {"benchmark/towers", "benchmark/strategies", "search/images", "search/pfn"} | {
         f"finetune/{name}" for name in ("qa", "squad", "squad-large")
     }
@@ -41,7 +42,7 @@ def test_config_prints_every_setting_with_overrides_on_both_sides_of_a_flag(tmp_
     ]
     assert main(["config", "train/digits", *arguments]) == 0
     config = yaml.safe_load(capsys.readouterr().out)
-    assert (config["seed"], config["register"], config["train"]["patience"]) == (3, {"name": "digits"}, 5)
+    assert (config["seed"], config["register"]["name"], config["train"]["patience"]) == (3, "digits", 5)
     assert config["data"]["source"] == "https://***@example.org/a.zip?***"
 
 

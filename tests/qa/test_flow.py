@@ -1,11 +1,8 @@
 import json
-import os
 import shutil
-import signal
 import sqlite3
-import subprocess
 import traceback
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 import requests
@@ -14,10 +11,20 @@ import yaml
 import trainshed
 from hub import stand_in_hub
 from made_questions import made_questions, write_lines, write_table
-from support import BIN, TASKS, Project, eventually, finish, free_port, ran, start, summary_of, write_files
+from support import (
+    TASKS,
+    Project,
+    command,
+    finish,
+    free_port,
+    ran,
+    serving,
+    start,
+    summary_of,
+    write_files,
+)
 from trainshed.errors import InputError, RunError
 from trainshed.qa.metrics import mark_answers
-from trainshed.tracking.location import tracking_uri
 from trainshed.tracking.lookup import find_registered
 
 SMALL = ["data.window=40", "data.stride=12", "model.dropout=0", "train.lr=0.01", "train.epochs=3"]
@@ -83,6 +90,11 @@ def test_only_what_changed_runs_again(project):
     assert ran(project.run("train.recompute=true", "train.checkpoint_seconds=5")) == ["register"]
     shorter = project.run("evaluate.max_answer_tokens=1")
     assert (ran(shorter), shorter["model"]["version"]) == (["evaluate", "register"], 2)
+    gate = shorter["model"]["gate"]
+    assert ("it is worse" in shorter["model"]["verdict"], project.aliases("qa")["champion"]) == (True, 1)
+    assert [gate["champion_score"], gate["challenger_score"]] == pytest.approx(
+        [project.first["metrics"]["test_f1"], shorter["metrics"]["test_f1"]]
+    )
     assert "longer than evaluate.max_answer_tokens=1" in " ".join(shorter["warnings"])
     mistakes = json.loads(project.artifact(shorter["mlflow_run_id"], "evaluate/mistakes.table.json"))
     worst = [dict(zip(mistakes["columns"], row, strict=True)) for row in mistakes["data"]]
@@ -121,6 +133,7 @@ def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project):
         assert min(summary["metrics"][f"test_{kind}answerable_exact_match"] for kind in ("", "un")) > 70
     assert thresholds[0] == thresholds[1] != 0
     assert "train" not in ran(summary)
+    assert project.aliases("qa") == {"champion": 2}  # The first never declines.
     assert len(json.loads(project.artifact(summary["mlflow_run_id"], "evaluate/null_odds.json"))) == 40
 
     done = finish(start("predict", "qa/2", "--output", "out.jsonl", "test.jsonl", cwd=project.root))
@@ -131,25 +144,29 @@ def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project):
     assert "" in evaluated.values()
 
 
-def test_predict_answers_a_question_about_a_passage_of_any_length(project):
-    done = finish(start("predict", "qa", "--question", "What colour is the kite?", "--context", LONG_PASSAGE))
+def test_predict_answers_a_question_about_a_passage_of_any_length(project, capsys):
+    done = command(
+        capsys, "predict", "qa", "--question", "What colour is the kite?", "--context", LONG_PASSAGE
+    )
     answer = json.loads(done.stdout)
     assert list(answer) == ["id", "answer", "score", "start", "end"]
     assert answer["answer"] == LONG_PASSAGE[answer["start"] : answer["end"]] == "PALE  yellow"
     assert 0 < answer["score"] <= 1
 
 
-def test_predict_refuses_what_it_cannot_answer(project):
-    table = write_table(project.root / "q.csv", [["question", "context"], ["What?", "A kite."], ["Why?", ""]])
+def test_predict_answers_around_a_faulty_row_and_refuses_what_it_cannot_answer(project, capsys):
+    rows = [["question", "context"], ["Why?", ""], ["What colour is the kite?", "The kite is red."]]
+    table = write_table(project.root / "q.csv", rows)
+    header, faulty, answered = command(capsys, "predict", "qa", table, "--format", "csv").stdout.splitlines()
+    assert (header, faulty) == ("id,answer,score,start,end,error", '1,,,,,"q.csv, line 2 has no context."')
+    assert answered.startswith("2,red,")
     for arguments, message in [
-        (["qa"], "Give either a file"),
-        (["qa", table, "--output", "answers.csv"], "Use --output answers.jsonl"),
-        (["qa", table, "--output", table], "is the input"),
-        (["qa", table, "--output", project.root / "out.jsonl"], "q.csv, line 3 has no context"),
+        ([], "Give either a file"),
+        ([table, "--output", "answers.xlsx"], "Use --output answers.csv"),
+        ([table, "--probabilities"], "has no classes"),
     ]:
-        done = finish(start("predict", *arguments))
+        done = command(capsys, "predict", "qa", *arguments)
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
-    assert not (project.root / "out.jsonl").exists()
     for name, message in {
         "qaa": "Did you mean qa",
         "qa/7": "no version 7. There is: qa@champion, qa/1",
@@ -161,41 +178,9 @@ def test_predict_refuses_what_it_cannot_answer(project):
 
 def test_the_model_is_served_with_no_trainshed_and_no_cache(project, home, tmp_path):
     shutil.rmtree(home / "cache")
-    write_files(tmp_path, {"without/trainshed.py": "raise ImportError('trainshed is not installed')"})
-    port = free_port()
-    command = [
-        BIN / "mlflow",
-        "models",
-        "serve",
-        "-m",
-        "models:/qa@champion",
-        "--env-manager",
-        "local",
-        "-p",
-        str(port),
-    ]
-    environment = {
-        "MLFLOW_TRACKING_URI": tracking_uri(),
-        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(tmp_path / "without"),
-        "HF_HUB_OFFLINE": "1",
-    }
-
-    def answer():
-        assert server.poll() is None
-        with suppress(requests.ConnectionError):
-            rows = [{"question": "What colour is the kite?", "context": each} for each in (LONG_PASSAGE, "")]
-            return requests.post(
-                f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": rows}
-            ).json()
-
-    with subprocess.Popen(
-        command, env=os.environ | environment, cwd=tmp_path, start_new_session=True
-    ) as server:
-        try:
-            assert [row["answer"] for row in eventually(answer)["predictions"]] == ["PALE  yellow", ""]
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
+    rows = [{"question": "What colour is the kite?", "context": each} for each in (LONG_PASSAGE, "")]
+    with serving("qa", tmp_path) as ask:
+        assert [row["answer"] for row in ask({"dataframe_records": rows})] == ["PALE  yellow", ""]
 
 
 @pytest.fixture

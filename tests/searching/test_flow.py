@@ -70,7 +70,7 @@ def test_a_grid_of_pfns_runs_once_widens_and_gives_a_winner_that_stands_alone(pr
     best = min(first["trials"], key=lambda trial: trial["metrics"]["val_loss"])
     assert (first["best"]["overrides"], best["rank"]) == (best["overrides"], 1)
     assert first["metrics"]["test_auc"] > first["metrics"]["baseline_auc"] + 0.2
-    assert first["model"] | {"verdict": ""} == {"name": "jets", "version": 1, "promoted": True, "verdict": ""}
+    assert first["model"].items() >= {"name": "jets", "version": 1, "promoted": True}.items()
 
     parent = first["mlflow_run_id"]
     for trial, sizes in zip(first["trials"], ("[8, 8]", "[12, 4]"), strict=True):

@@ -1,3 +1,4 @@
+import base64
 import importlib.metadata
 import json
 import shutil
@@ -5,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import finish, ran, start, summary_of
+from support import ran, serving, start, summary_of
 from trainshed.store.digests import file_digest
 from trainshed.tracking.location import tracking_uri
 
@@ -25,13 +26,6 @@ print(json.dumps({
     "example": list(model.predict(model.input_example).columns),
 }))
 """
-
-
-def test_the_first_good_version_is_champion_and_a_later_one_does_not_replace_it(project):
-    assert project.first["model"]["promoted"]
-    second = project.run("seed=1")["model"]
-    assert (second["version"], second["promoted"]) == (2, False)
-    assert project.aliases() == {"champion": 1, "challenger": 2}
 
 
 def test_a_model_that_does_not_beat_the_baseline_is_registered_with_a_warning_and_no_alias(project):
@@ -84,7 +78,11 @@ def test_the_model_has_a_signature_pinned_requirements_and_the_digests_of_its_ex
     folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
     model = Model.load(folder)
     assert model.signature.inputs.input_names() == ["image"]
-    assert model.metadata == {"trainshed_format": 1, "classes": ["blue", "green", "red"]}
+    assert model.metadata == {
+        "trainshed_format": 1,
+        "problem": "trainshed.images",
+        "classes": ["blue", "green", "red"],
+    }
     libraries = ["mlflow", "numpy", "pandas", "pillow", "tensorflow"]
     pins = [f"{name}=={importlib.metadata.version(name)}" for name in libraries]
     assert (folder / "requirements.txt").read_text().split() == pins
@@ -92,18 +90,8 @@ def test_the_model_has_a_signature_pinned_requirements_and_the_digests_of_its_ex
     assert {*seen["train"], *seen["val"]} == set(map(file_digest, project.photos.glob("train/*/*")))
 
 
-def test_mlflows_scoring_server_takes_base64(project, home):
-    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
-    arguments = ["models", "predict", "-m", folder, "-i", folder / "serving_input_example.json"]
-    done = finish(
-        start(
-            *arguments,
-            "--env-manager",
-            "local",
-            program="mlflow",
-            cwd=home,
-            MLFLOW_TRACKING_URI=tracking_uri(),
-        )
-    )
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["predictions"][0]["label"] in {"blue", "green", "red"}
+def test_mlflow_serves_it_and_takes_base64(project, home, tmp_path):
+    shutil.rmtree(home / "cache")
+    picture = base64.b64encode((project.photos / "val/green/100.png").read_bytes()).decode()
+    with serving("colours", tmp_path) as ask:
+        assert ask({"dataframe_records": [{"image": picture}]})[0]["label"] == "green"

@@ -44,8 +44,8 @@ class Registry:
     def version(self, number: int) -> Version:
         return Version.of(self.client.get_model_version(self.name, str(number)))
 
-    def find(self, digest: str) -> Version | None:
-        return next(iter(self.versions(f" and tag.`{DIGEST_TAG}` = '{digest}'")), None)
+    def find(self, digest: str, tag: str = DIGEST_TAG) -> Version | None:
+        return next(iter(self.versions(f" and tag.`{tag}` = '{digest}'")), None)
 
     def aliases(self) -> dict[str, int]:
         found = self.client.get_registered_model(self.name).aliases

@@ -15,6 +15,7 @@ VERDICT_TAG = "trainshed.verdict"
 CONTEST_TAG = "trainshed.gate"
 BY_HAND_TAG = "trainshed.promoted_by_hand"
 # The earliest versions have none of these.
+JOB_TAG = "trainshed.job"
 METRIC_TAG = "trainshed.metric"
 DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"

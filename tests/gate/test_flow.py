@@ -1,0 +1,163 @@
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from made_jets import make_jets, write_jets
+from support import command, ran, serving, write_classes
+from trainshed.gate.records import Verdict
+from trainshed.tracking import turns, versions
+from trainshed.tracking.lookup import find_registry
+
+UNTRAINED = ["train.epochs=0", "seed=1"]
+
+
+def listed(capsys, name="colours"):
+    rows = json.loads(command(capsys, "models", name, "--json").stdout)["versions"]
+    return {row["version"]: row for row in rows}
+
+
+def test_both_answer_todays_pictures_each_in_its_own_way(project, capsys):
+    from prefect.client.orchestration import get_client
+    from prefect.client.schemas.filters import ArtifactFilter
+
+    # The champion knows no blue, reads pictures at another size, and has a perfect stored score.
+    shutil.copytree(project.photos, project.root / "early", ignore=shutil.ignore_patterns("blue"))
+    early = project.run("register.name=pets", f"data.source={project.root / 'early'}", "data.image_size=6")
+    assert (early["metrics"]["test_accuracy"], early["model"]["gate"]) == (1, None)
+    write_classes(project.photos / "val", 12, first_seed=100)
+    for seed in range(3):
+        (project.photos / f"train/red/{seed}.png").rename(project.photos / f"val/red/{seed}.png")
+
+    summary = project.run("register.name=pets")
+    gate = summary["model"]["gate"]
+    assert (gate["examples"], gate["seen_by_champion"], gate["unknown_classes"]) == (36, 3, {"blue": 12})
+    assert (gate["champion_score"], gate["challenger_score"]) == (pytest.approx(2 / 3), 1)
+    assert 0 < gate["interval"][0] < 1 / 3 < gate["interval"][1]
+    assert (summary["model"]["promoted"], project.aliases("pets")) == (True, {"champion": 2})
+    assert f"was trained from {project.root / 'early'}" in " ".join(summary["warnings"])
+
+    assert listed(capsys, "pets")[2]["gate"] == gate
+    description = project.mlflow.get_model_version("pets", "2").description
+    assert all(text in description for text in ("it is better", "0.6667", "95% interval", "blue"))
+    with project.connected(), get_client(sync_client=True) as client:
+        artifacts = client.read_artifacts(artifact_filter=ArtifactFilter(key={"any_": ["gate"]}))
+    assert description in [artifact.data for artifact in artifacts]
+
+
+def test_a_version_is_judged_once_and_a_rollback_holds(project, home, capsys):
+    tie = project.run("seed=1")["model"]
+    assert "12 test examples are too few to tell" in tie["verdict"]
+    assert project.aliases() == {"champion": 1, "challenger": 2}
+    assert not project.run("seed=1", "register.policy=not_worse")["model"]["promoted"]
+
+    write_classes(project.photos / "train", 2, first_seed=50)
+    assert project.run("register.policy=not_worse")["model"]["promoted"]
+    assert "To go back: trainshed promote colours 3" in command(capsys, "promote", "colours", 1).stdout
+    assert ran(project.run("register.policy=not_worse")) == []
+    assert command(capsys, "gc", "--max-size", 0).returncode == 0
+    again = project.run("register.policy=not_worse")
+    assert "train" in ran(again)
+    assert (again["model"]["version"], again["model"]["promoted"]) == (3, False)
+    assert project.aliases() == {"champion": 1, "challenger": 2}
+
+    # As on a GPU, where the same job gives other weights each time.
+    project.mlflow.set_model_version_tag("colours", "3", versions.DIGEST_TAG, "other weights")
+    assert "repeats the training of version 3" in project.run("register.policy=not_worse")["model"]["verdict"]
+    assert project.aliases() == {"champion": 1, "challenger": 4}
+
+    rows = listed(capsys)
+    assert [rows[version]["aliases"] for version in (1, 3, 4)] == [["champion"], [], ["challenger"]]
+    assert rows[1]["data_digest"] == rows[2]["data_digest"] != rows[3]["data_digest"]
+    assert rows[1]["score"] == round(project.first["metrics"]["test_accuracy"], 4)
+    assert rows[1]["data_digest"][:12] in command(capsys, "models").stdout
+    command(capsys, "promote", "colours", "challenger")
+    assert project.aliases() == {"champion": 4}
+    for arguments, message in [(["colour", 1], "Did you mean colours"), (["colours", 9], "no version 9")]:
+        done = command(capsys, "promote", *arguments)
+        assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_of_two_runs_that_finish_together_the_better_is_left_in_place(project):
+    # By loss, the longer a model has trained the better it is, and both beat the champion.
+    given = ["register.metric=loss", "register.min_examples=10"]
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda epochs: project.run(*given, f"train.epochs={epochs}"), (12, 5)))
+    losses = [summary["metrics"]["test_loss"] for summary in (*runs, project.first)]
+    assert losses == sorted(losses)
+    assert project.aliases()["champion"] == runs[0]["model"]["version"]
+
+
+def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
+    registry = find_registry("colours")
+    source = project.mlflow.get_model_version("colours", "1").source
+    rivals = [int(project.mlflow.create_model_version("colours", source).version) for _ in range(4)]
+    together = threading.Barrier(len(rivals))
+
+    def beat_the_first(version):
+        together.wait()
+        return registry.settle(version, Verdict("champion", "better"), champion=1)
+
+    with ThreadPoolExecutor(len(rivals)) as pool:
+        settled = list(pool.map(beat_the_first, rivals))
+    assert [version for version, won in zip(rivals, settled, strict=True) if won] == [registry.champion()]
+
+    project.mlflow.set_registered_model_tag("colours", f"{turns.PREFIX}killed", "")
+    monkeypatch.setattr(turns, "ABANDONED_SECONDS", 0)
+    registry.promote(1)
+    assert (registry.champion(), project.mlflow.get_registered_model("colours").tags) == (1, {})
+
+
+def test_the_earliest_versions_are_listed_used_and_compared(project, tmp_path, capsys):
+    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
+    earliest = shutil.copytree(folder, tmp_path / "earliest")
+    description = yaml.safe_load((earliest / "MLmodel").read_text())
+    del description["metadata"]["problem"]
+    (earliest / "MLmodel").write_text(yaml.safe_dump(description))
+    tags = {versions.VERDICT_TAG: "champion", "test_accuracy": "1.0000"}
+    project.mlflow.create_model_version("colours", earliest.as_uri(), project.first["mlflow_run_id"], tags)
+    project.mlflow.set_registered_model_alias("colours", "champion", "2")
+
+    rows = listed(capsys)
+    assert (rows[2]["score"], rows[2]["data_digest"]) == (1, rows[1]["data_digest"])
+    assert command(capsys, "predict", "colours", project.photos / "val/red").stdout.count('"label"') == 4
+    worse = project.run(*UNTRAINED)["model"]
+    assert worse["gate"]["champion_version"] == 2
+    assert worse["gate"]["champion_score"] == project.first["metrics"]["test_accuracy"]  # Not its tag's.
+    assert project.aliases() == {"champion": 2, "challenger": 3}
+
+
+def test_jets_pass_the_gate_and_are_served_with_no_trainshed(project, home, tmp_path, capsys):
+    jets, labels = make_jets(60, seed=1)
+    given = [
+        f"data.source={write_jets(tmp_path / 'jets.npz')}",
+        f"data.test_source={write_jets(tmp_path / 'test.npz', X=jets, y=labels)}",
+        *("model.phi_sizes=[8,8]", "model.f_sizes=[8]", "train.batch_size=16", "train.lr=0.02"),
+    ]
+    untrained = project.run(*given, *UNTRAINED, "data.features=generic", recipe="train/jets")
+    command(capsys, "promote", "jets", 1)
+    trained = project.run(*given, "train.epochs=8", recipe="train/jets")
+    gate = trained["model"]["gate"]
+    assert (trained["model"]["promoted"], gate["metric"]) == (True, "test_auc")
+    assert [gate["champion_score"], gate["challenger_score"]] == pytest.approx(
+        [untrained["metrics"]["test_auc"], trained["metrics"]["test_auc"]], abs=1e-3
+    )
+
+    other = project.run("register.name=jets")
+    assert "it is for trainshed.jets" in other["model"]["verdict"]
+    assert project.aliases("jets") == {"champion": 2, "challenger": 3}
+
+    shutil.rmtree(home / "cache")
+    spoilt = np.concatenate([jets, jets[:1] * np.nan])
+    done = command(capsys, "predict", "jets", write_jets(tmp_path / "new.npz", X=spoilt), "--probabilities")
+    *rows, last = map(json.loads, done.stdout.splitlines())
+    assert (last["input"], "NaN" in last["error"]) == (f"{tmp_path / 'new.npz'}#60", True)
+    of_truth = [row["probabilities"][str(label)] for row, label in zip(rows, labels, strict=True)]
+    assert -np.log(of_truth).mean() == pytest.approx(trained["metrics"]["test_loss"], abs=1e-4)
+    with serving("jets", tmp_path) as ask:
+        assert [row["label"] for row in ask({"inputs": jets.tolist()})] == [row["label"] for row in rows]
