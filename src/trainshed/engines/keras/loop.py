@@ -115,7 +115,7 @@ class _Job:
         metrics = {
             **{f"train_{name}": total / sizes["train"] for name, total in position.sums.items()},
             **{f"val_{name}": total / sizes["val"] for name, total in val_sums.items()},
-            "lr": float(self.optimizer.learning_rate),
+            "lr": float(self.optimizer.learning_rate.numpy()),  # float() refuses a mirrored variable.
             "epoch_seconds": position.seconds,
         }
         position.history.append(metrics)
