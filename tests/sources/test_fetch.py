@@ -1,4 +1,5 @@
 import io
+import os
 import shutil
 import tarfile
 import tempfile
@@ -11,7 +12,7 @@ from support import write_files
 from trainshed import InputError
 from trainshed.events import Progress
 from trainshed.sources.fetch import fetch, open_source
-from trainshed.sources.identity import check_paths_exist, identify
+from trainshed.sources.identity import check_paths_exist, identify, urls_are_unchanged
 from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import file_digest
 
@@ -89,6 +90,22 @@ def test_with_no_network_the_error_names_the_address_and_the_setting(fetched, we
         InputError, match=f"{web.url}/pets.tgz.*was not reached.*set data.source to a local copy"
     ):
         fetched(f"{web.url}/pets.tgz")
+
+
+def test_a_url_without_a_checksum_is_checked_again_for_changes(archive, web, tmp_path):
+    data = DataSettings(source=f"{web.url}/{archive.name}")
+    source = fetch(data, tmp_path)
+    assert (urls_are_unchanged(source, data), web.downloads) == (True, 1)
+    date = archive.stat().st_mtime
+    archive.write_bytes(archive.read_bytes() + b"\0")
+    os.utime(archive, (date, date))
+    assert not urls_are_unchanged(source, data)
+    assert urls_are_unchanged(source, data.model_copy(update={"sha256": "0" * 64}))
+
+
+def test_a_url_whose_server_tells_no_version_counts_as_changed(web, tmp_path):
+    data = DataSettings(source=f"{web.url}/")  # A folder's listing has neither a date nor an ETag.
+    assert not urls_are_unchanged(fetch(data, tmp_path), data)
 
 
 def test_a_list_of_files_and_urls_lands_in_one_folder(fetched, web, tmp_path):
