@@ -200,7 +200,8 @@ def test_a_missing_config_folder_is_an_error(tmp_path):
 
 def test_the_reference_lists_every_setting():
     reference = (REPOSITORY / "docs" / "settings.md").read_text()
-    configs = [load_config("train/digits", [f"model={model}"]) for model in ("mlp", "convnet", "resnet")]
+    models = "mlp", "convnet", "resnet", "pretrained"
+    configs = [load_config("train/digits", [f"model={model}"]) for model in models]
     configs += map(load_config, ("benchmark/towers", "train/jets", "search/pfn", "finetune/squad"))
     keys = {key for config in configs for key in flatten(config.to_show()) if ".space." not in key}
     keys |= {"data.class_titles", "search.space"}

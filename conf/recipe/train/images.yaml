@@ -4,5 +4,5 @@
 defaults:
   - /model: pretrained
 data: {image_size: 224}
-train: {epochs: 20, batch_size: 16, lr: 2e-3}
+train: {epochs: 20, batch_size: 16, lr: 6e-3}
 register: {policy: not_worse}

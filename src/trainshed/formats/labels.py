@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError
 from trainshed.formats.rows import Columns, Row, read_rows
 
 # A table may have several of these, as in id,file_name,path. The first says the most.
@@ -30,6 +30,7 @@ COLUMNS = Columns(
     required=["label"],
     optional=[*PLACES, "split"],
     also_called={other: name for name, others in (PLACES | OTHERS).items() for other in others},
+    one_of=list(PLACES),
 )
 NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}  # As R, Excel and databases export it.
 
@@ -53,11 +54,9 @@ def _labelled(row: Row) -> Labelled:
     if not isinstance(row.value, dict):
         raise InputError(f'{row.where} should be one object, as in {{"path": "1.jpg", "label": "cat"}}.')
     cells = {name: _text(value, name, row) for name, value in COLUMNS.pick(row.value, row.where).items()}
-    place = next((cells[name] for name in PLACES if name in cells), None)
-    if place is None:
-        raise InputError(f"{row.where} has nothing in a column named path. It has: {some_of(row.value, 8)}.")
+    place = next((cells[name] for name in PLACES if name in cells), "")
     if not place:
-        raise InputError(f"{row.where} has an empty path. Fill it in, or remove the row.")
+        raise InputError(f"{row.where} has no path. Fill it in, or remove the row.")
     path = posixpath.normpath(posixpath.expanduser(place.replace("\\", "/")))
     # pandas writes whole numbers with a decimal point as soon as one of the column is missing.
     label = re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", cells.get("label", "")))

@@ -1,11 +1,12 @@
 """The settings of the packaged models, apart from them so that checking a config loads no framework."""
 
+from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from trainshed.engines.settings import Backbone
-from trainshed.images.models.resnet_config import read_plan
+from trainshed.images.models.resnet_config import PLANS, read_plan
 from trainshed.records import Pretrained
 from trainshed.settings import Settings
 
@@ -28,6 +29,13 @@ class ResNet(Settings):
 
 
 class PretrainedResNet(Backbone):
+    @field_validator("pretrained")
+    @classmethod
+    def _is_more_than_a_network(cls, name: str) -> str:
+        if (network := name.lower().replace("-", "")) in PLANS and not Path(name).is_dir():
+            raise ValueError(f"names a network but not its weights; try timm/{network}.a1_in1k")
+        return name
+
     def check(self, pretrained: Pretrained) -> None:
         read_plan(pretrained)
 
