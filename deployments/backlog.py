@@ -1,4 +1,4 @@
-"""Keeps the runs that wait for a deployment to one for each schedule. Manual runs are never touched.
+"""Keeps the runs that wait for a deployment to one for each schedule. Manual runs go first.
 
 Prefect's concurrency limit keeps runs from overlapping, but it would work off every missed one in turn,
 or else drop the manual ones too.
@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -23,6 +23,7 @@ from prefect.states import AwaitingConcurrencySlot, Cancelled
 from trainshed.deployments.queries import runs_of
 
 WATCH_SECONDS = 10
+HEAD_START = timedelta(minutes=1)  # Longer than a waiting run takes to ask for the slot again.
 
 
 def keep_one_for_each_schedule(
@@ -37,7 +38,7 @@ def keep_one_for_each_schedule(
     """
     active = {schedule.id: schedule for schedule in schedules if schedule.active}
     kept = {_schedule_of(starting): starting} if starting else {}
-    for run in runs_of(client, deployment_id, [StateType.SCHEDULED], due_by=datetime.now(UTC)):
+    for run in _due_runs(client, deployment_id):
         schedule_id = _schedule_of(run)
         if schedule_id is None or run.run_count:  # One that has run before is someone's retry.
             continue
@@ -50,8 +51,17 @@ def keep_one_for_each_schedule(
     return [(run, active[key]) for key, run in kept.items() if key and run is not starting]
 
 
-def mark_as_waiting(client: SyncPrefectClient, run: FlowRun) -> None:
-    client.set_flow_run_state(run.id, AwaitingConcurrencySlot(), force=True)
+def let_manual_runs_go_first(client: SyncPrefectClient, deployment_id: UUID) -> None:
+    """Prefect gives a free slot to whichever run asks first, so a busy schedule could keep them out."""
+    due = _due_runs(client, deployment_id)
+    if not all(map(_schedule_of, due)):
+        for run in filter(_schedule_of, due):
+            mark_as_waiting(client, run, HEAD_START)
+
+
+def mark_as_waiting(client: SyncPrefectClient, run: FlowRun, at_least: timedelta = timedelta()) -> None:
+    waiting: State[Any] = AwaitingConcurrencySlot(scheduled_time=datetime.now(UTC) + at_least)
+    client.set_flow_run_state(run.id, waiting, force=True)
 
 
 def watch_backlog(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -65,6 +75,7 @@ def watch_backlog(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) ->
         with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
             schedules = client.read_deployment_schedules(deployment_id)
             keep_one_for_each_schedule(client, deployment_id, schedules, starting)
+            let_manual_runs_go_first(client, deployment_id)
 
     def watch() -> None:
         while True:  # The process ends with its one run.
@@ -73,6 +84,10 @@ def watch_backlog(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) ->
 
     thin(starting=flow_run)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _due_runs(client: SyncPrefectClient, deployment_id: UUID) -> list[FlowRun]:
+    return runs_of(client, deployment_id, [StateType.SCHEDULED], due_by=datetime.now(UTC))
 
 
 def _schedule_of(run: FlowRun) -> UUID | None:

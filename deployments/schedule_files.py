@@ -14,6 +14,7 @@ from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
 from trainshed.config.validation import validate
 from trainshed.deployments.timetables import next_time
+from trainshed.durations import read_duration
 from trainshed.errors import InputError, nearest
 from trainshed.formats.text import read_text
 from trainshed.settings import Settings
@@ -21,7 +22,6 @@ from trainshed.sources.identity import check_paths_exist
 from trainshed.sources.locations import redact
 
 VERSION = 1
-UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 LONGEST_INTERVAL = timedelta(days=100)  # Prefect plans no further ahead.
 
 
@@ -51,7 +51,9 @@ class Schedule(Settings):
             timetable = None
         # Tools disagree on whether a sixth field, the seconds, comes first or last.
         if timetable is None or len(text.split()) > 5:
-            raise ValueError("should be five fields, minute hour day month weekday, such as '30 2 * * *'")
+            raise ValueError(
+                "should be minute (0-59), hour (0-23), day, month and weekday, as in '30 2 * * *'"
+            )
         if next_time(timetable) is None:
             raise ValueError("names a day that never comes")
         return text
@@ -59,16 +61,17 @@ class Schedule(Settings):
     @field_validator("interval", mode="before")
     @classmethod
     def _is_a_length_of_time(cls, given: Any) -> timedelta:
-        parts = re.fullmatch(r"(\d{1,9}(?:\.\d{1,2})?) ?([a-z]*)", str(given))
-        seconds = float(parts[1]) * UNITS.get(parts[2] or "s", 0) if parts else 0
-        if not 1 <= seconds <= LONGEST_INTERVAL.total_seconds():
-            raise ValueError("should be a number and s, m, h or d, such as 6h, from 1s to 100d")
-        return timedelta(seconds=seconds)
+        text = str(given)
+        length = read_duration(f"{text}s" if text.isdecimal() else text)  # Seconds, as in Prefect.
+        # An M may mean months.
+        if not length or text.endswith("M") or not timedelta(seconds=1) <= length <= LONGEST_INTERVAL:
+            raise ValueError("should be a number and a unit, such as 90m, 6h or 1 week, from 1s to 100d")
+        return length
 
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, text: str) -> str:
-        zones = {zone.lower(): zone for zone in available_timezones()}
+        zones = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
         if text.lower() not in zones:
             # The nearest to an offset such as UTC+2 would be another offset.
             meant = None if re.search(r"\d", text) else nearest(text, zones)
@@ -130,9 +133,9 @@ def _parse(text: str) -> dict[str, Any]:
         # Values stay text: YAML's own types would make `1:30` the number 90.
         given, tree = yaml.load(text, yaml.BaseLoader), yaml.compose(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = f"Line {mark.line + 1} is not YAML: {error.problem}" if mark else "It is not YAML"  # type: ignore[attr-defined]
-        raise InputError(f"{cause}. Indent with spaces, and put a cron line in quotes.") from None
+        raise InputError(
+            f"{_what_is_wrong(error)}. Indent with spaces, put one after each colon, and quote a cron line."
+        ) from None
     if not isinstance(given, dict):
         raise InputError("It should hold one schedule: recipe, cron or interval, and timezone, a line each.")
     keys = [key.value for key, _ in tree.value]
@@ -142,6 +145,14 @@ def _parse(text: str) -> dict[str, Any]:
     if "active" in given:  # Left empty, it must not mean the default, which is to train.
         given["active"] = given["active"] or "null"
     return {key: value for key, value in given.items() if key == "active" or value not in ("", "null", "~")}
+
+
+def _what_is_wrong(error: yaml.YAMLError) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+        return "It is not YAML"
+    # The scanner gives up only lines later, on a quote that is left open or a key with no colon.
+    mark = (isinstance(error, yaml.scanner.ScannerError) and error.context_mark) or error.problem_mark
+    return f"Line {mark.line + 1} is not YAML ({', '.join(filter(None, [error.context, error.problem]))})"
 
 
 def _check_version(given: Any) -> None:

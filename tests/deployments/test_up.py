@@ -2,34 +2,30 @@ import json
 import re
 import signal
 import socket
+import time
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
 import requests
+from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.schedules import IntervalSchedule
 
-from support import Project, are_gone, eventually, finish, free_port, ran, start, summary_of
+from support import are_gone, eventually, finish, free_port, ran, start, summary_of, write_picture
+from trainshed.classification.files import index_file
+from trainshed.config.folders import ConfigFolders
+from trainshed.deployments.orphans import UNFINISHED
+from trainshed.deployments.queries import client_of, runs_of, stored_deployments
+from trainshed.records import SPLITS
+
+NEVER_BLUE = """\
+import keras
 
 
-@pytest.fixture(scope="module")
-def up(tmp_path_factory):
-    """Shared, since it takes long to start. The last test that uses it stops it."""
-    root = tmp_path_factory.mktemp("up")
-    Project(root, "").create()
-    ports = free_port(), free_port()
-    options = ["--prefect-port", ports[0], "--mlflow-port", ports[1], "--config-dir", "conf"]
-    process = start("up", *options, cwd=root, TRAINSHED_HOME=root / "home")
-    process.root, process.home = root, root / "home"
-    process.api, process.mlflow = f"http://127.0.0.1:{ports[0]}/api", f"http://127.0.0.1:{ports[1]}"
-    process.banner = ""
-    try:
-        while "Ctrl-C" not in process.banner:
-            line = process.stdout.readline()
-            assert line, process.stderr.read()
-            process.banner += line
-        yield process
-    finally:
-        process.kill()
-        process.wait()
+def build(input_shape, num_classes, width):
+    never_blue = keras.layers.Rescaling(1, offset=[-1000, 0, 0])
+    return keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(num_classes), never_blue])
+"""
 
 
 def stops_everything(up, stop):
@@ -41,27 +37,55 @@ def stops_everything(up, stop):
     return done.returncode == 0 and "Traceback" not in done.stderr
 
 
+def one_night(up, mlflow):
+    """Moves the schedule's hour to now, in place of waiting for it. Returns its MLflow run's data."""
+    with client_of(up.api) as client:
+        deployment = client.read_deployment_by_name("train/colours")
+
+        def has_fired():  # Not if the hour passed before the scheduler's next round.
+            soon = datetime.now(UTC) + timedelta(seconds=2)
+            daily = IntervalSchedule(interval=timedelta(days=1), anchor_date=soon)
+            client.update_deployment_schedule(deployment.id, deployment.schedules[0].id, schedule=daily)
+            time.sleep(3)
+            return runs_of(client, deployment.id, [StateType.SCHEDULED, *UNFINISHED], due_by=soon)
+
+        def has_ended():
+            time.sleep(0.3)  # The server shares its cores with the run.
+            state = client.read_flow_run(run.id).state
+            return state.is_final() and state
+
+        (run,) = eventually(has_fired)
+        state = eventually(has_ended, seconds=300)
+        assert run.created_by.display_value == "nightly.yaml"
+        assert state.is_completed(), state.message
+    experiment = mlflow.get_experiment_by_name("train/colours").experiment_id
+    (tracked,) = mlflow.search_runs([experiment], f"tags.`prefect.flow_run_id` = '{run.id}'")
+    return tracked.data
+
+
+def tasks_run(night):
+    return {tag.removeprefix("task.") for tag, value in night.tags.items() if value == "ran"}
+
+
+def split_of_each_photo(up):
+    folder = max(
+        (up.home / "cache/prepare").glob("*/entry.json"), key=lambda file: file.stat().st_mtime
+    ).parent
+    return {
+        name: split for split in SPLITS for name in json.loads(index_file(folder, split).read_text())["names"]
+    }
+
+
 def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     from trainshed.tracking.run import TrackedRun
 
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     assert f"export PREFECT_API_URL={up.api}\n" in up.banner
-    served = {deployment["name"] for deployment in requests.post(f"{up.api}/deployments/filter").json()}
-    assert served == {
-        "colours",
-        "digits",
-        "imagenette",
-        "imagenette-mlp",
-        "mnist",
-        "towers",
-        "strategies",
-        "jets",
-        "pfn",
-        "images",
-        "squad",
-        "squad-large",
-        "qa",
-    }
+    assert re.search(r"Schedules:\n  nightly.yaml  train/colours  every 100 d  next .*\n\n", up.banner)
+    with client_of(up.api) as client:
+        served = set(stored_deployments(client))
+    assert served == {*ConfigFolders(None).recipes(), "train/colours"}
+    assert {"train/digits", "train/images", "benchmark/towers", "search/images", "finetune/qa"} < served
     processes = psutil.Process(up.pid).children(recursive=True)
     sockets = [connection for process in processes for connection in process.net_connections()]
     assert {connection.laddr.ip for connection in sockets if connection.status == "LISTEN"} == {"127.0.0.1"}
@@ -80,7 +104,8 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     summary = summary_of(start("run", "train/imagenette", *overrides, "--json", cwd=up.root))
     assert ran(summary) == []
     assert summary["mlflow_url"].startswith(up.mlflow)
-    assert requests.post(f"{up.api}/flow_runs/count").json() == 2
+    completed = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+    assert requests.post(f"{up.api}/flow_runs/count", json=completed).json() == 2
 
     # What was first logged through MLflow's server can be logged to without it.
     for store in (up.mlflow, ""):
@@ -93,15 +118,71 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     assert (second.returncode, "already running" in second.stderr) == (2, True)
 
 
-def test_up_says_why_a_run_failed_and_sigterm_stops_a_live_run_and_the_servers(up, monkeypatch):
+def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, notifications, monkeypatch):
+    from trainshed.tracking.client import open_client
+    from trainshed.tracking.registry import Registry
+
+    monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
+    mlflow = open_client()
+    registry = Registry(mlflow, "nightly")
+
+    def photos_arrive(*colours):
+        for colour in colours:
+            for seed in range(40):
+                write_picture(up.root / "growing" / colour / f"{seed}.png", colour, seed)
+
+    # A first run promotes.
+    photos_arrive("red", "green")
+    assert one_night(up, mlflow).metrics["decoded_pictures"] == 80
+    assert registry.aliases() == {"champion": 1}
+    before = split_of_each_photo(up)
+    assert (len(before), set(before.values())) == (80, set(SPLITS))
+
+    # An unchanged run trains nothing.
+    assert tasks_run(one_night(up, mlflow)) == set()
+    assert len(registry.versions()) == 1
+
+    # Added photos decode only themselves and move no old one. The model that knows them takes over.
+    photos_arrive("blue")
+    assert one_night(up, mlflow).metrics["decoded_pictures"] == 40
+    after = split_of_each_photo(up)
+    assert len(after) == 120 and before.items() < after.items()
+    assert registry.aliases() == {"champion": 2}
+    assert registry.version(2).verdict == "champion in place of version 1: it is better"
+
+    # A worse challenger stays out.
+    code = up.root / "own_model.py"
+    sound = code.read_text()
+    code.write_text(NEVER_BLUE)
+    assert tasks_run(one_night(up, mlflow)) == {"train", "evaluate", "register"}
+    assert registry.aliases() == {"champion": 2, "challenger": 3}
+    assert registry.version(3).verdict.endswith("stays champion: it is worse")
+    code.write_text(sound)
+
+    # A rollback holds, though the next run arrives at version 2 again, which is the better.
+    done = finish(start("promote", "nightly", 1))
+    assert done.returncode == 0, done.stderr
+    assert one_night(up, mlflow).tags["model"] == "nightly/2"
+    assert registry.aliases() == {"champion": 1, "challenger": 3}
+
+    eventually(lambda: len(notifications) >= 3)
+    first, better, rollback = notifications
+    assert first.startswith("nightly is now version 1: champion: the first")
+    assert better.startswith("nightly is now version 2: champion in place of version 1")
+    assert rollback == "nightly is now version 1: promoted by hand"
+
+
+def test_a_failure_is_told_and_sigterm_stops_a_live_run_and_the_servers(up, notifications, monkeypatch):
     from trainshed.tracking.client import open_client
 
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     deployment = requests.get(f"{up.api}/deployments/name/train/colours").json()["id"]
     typo = {"parameters": {"overrides": ["data.source=photos", "train.epoch=1"]}}
     requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=typo)
-    ended = next(line for line in up.stdout if not line.startswith("imagenette"))
+    ended = next(line for line in up.stdout if "Failed" in line)
     assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", ended)
+    (told,) = eventually(lambda: [text for text in notifications if text.startswith("train/colours failed")])
+    assert told.endswith("Did you mean train.epochs?")
 
     overrides = ["data.source=photos", "train.epochs=100000", "train.patience=null"]
     requests.post(
@@ -111,7 +192,7 @@ def test_up_says_why_a_run_failed_and_sigterm_stops_a_live_run_and_the_servers(u
     assert stops_everything(up, signal.SIGTERM)
     client = open_client()
     runs = client.search_runs([client.get_experiment_by_name("train/colours").experiment_id])
-    assert [run.info.status for run in runs] == ["KILLED"]
+    assert [run.info.status for run in runs if run.info.status != "FINISHED"] == ["KILLED"]
 
 
 @pytest.mark.parametrize(

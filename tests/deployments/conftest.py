@@ -1,0 +1,70 @@
+import http.server
+import json
+import re
+import threading
+
+import pytest
+
+from support import REPOSITORY, Project, free_port, start, write_files
+
+NIGHTLY = """\
+recipe: train/colours
+interval: 100d
+timezone: Europe/Berlin
+overrides: [data.source=growing, data.test_share=0.4, train.epochs=8, register.name=nightly]
+"""
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    """Shared, since it takes long to start. The last test that uses it stops it."""
+    root = tmp_path_factory.mktemp("up")
+    Project(root, "").create()
+    write_files(root, {"conf/schedule/nightly.yaml": NIGHTLY})
+    ports = free_port(), free_port()
+    options = ["--prefect-port", ports[0], "--mlflow-port", ports[1], "--config-dir", "conf"]
+    process = start(
+        "up",
+        *options,
+        cwd=root,
+        TRAINSHED_HOME=root / "home",
+        PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS=1,
+    )
+    process.root, process.home = root, root / "home"
+    process.api, process.mlflow = f"http://127.0.0.1:{ports[0]}/api", f"http://127.0.0.1:{ports[1]}"
+    process.banner = ""
+    try:
+        while "Ctrl-C" not in process.banner:
+            line = process.stdout.readline()
+            assert line, process.stderr.read()
+            process.banner += line
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+class _Webhook(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.texts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def notifications(up):
+    """What the automations in the manual have posted."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings  # After the suite has set its home.
+
+    manual = (REPOSITORY / "docs/schedules.md").read_text()
+    with http.server.HTTPServer(("127.0.0.1", 0), _Webhook) as server:
+        server.texts = []
+        with pytest.MonkeyPatch.context() as patch, temporary_settings({PREFECT_API_URL: up.api}):
+            patch.setenv("WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}")
+            exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.texts
+        server.shutdown()
