@@ -4,10 +4,12 @@ import unicodedata
 
 import pytest
 
-from support import COLOURS, cautions, prepared, write_files, write_picture
+from support import COLOURS, cautions, prepared, prepared_by, write_files, write_picture
 from trainshed import InputError
 from trainshed.config.loading import load_config
+from trainshed.errors import RunError
 from trainshed.images.arrays import open_split
+from trainshed.images.prepare import prepare
 from trainshed.images.settings import Data
 from trainshed.records import SPLITS
 from trainshed.tasks.download import download
@@ -28,11 +30,11 @@ def photos(tmp_path):
 def beside(photos, tmp_path):
     """Prepares the photos with a table that lies beside their folder."""
 
-    def prepare(text, source=photos, **settings):
+    def beside(text, source=photos, **settings):
         write_files(tmp_path, {"mine.csv": text})
         return prepared(source, tmp_path, labels=str(tmp_path / "mine.csv"), **settings)
 
-    return prepare
+    return beside
 
 
 def labels_of(dataset, splits=SPLITS):
@@ -121,6 +123,16 @@ def test_class_folders_win_over_a_table_that_nobody_named(photos, tmp_path, hear
     write_files(photos, {"labels.csv": PLAIN})
     assert prepared(photos, tmp_path).classes == ["others", "shots"]
     assert "labels.csv is not read. To use it, set data.labels." in cautions(heard)
+
+
+def test_a_table_that_changes_during_a_run_is_not_cached_under_its_old_digest(photos, tmp_path):
+    def edit_and_prepare(files, data, out):
+        write_files(photos, {"labels.csv": PLAIN.replace("red", "tan")})
+        return prepare(files, data, out)
+
+    write_files(photos, {"labels.csv": PLAIN})
+    with pytest.raises(RunError, match=r"labels\.csv changed while"):
+        prepared_by(edit_and_prepare, Data(source=str(photos), image_size=8), tmp_path)
 
 
 @pytest.mark.parametrize(

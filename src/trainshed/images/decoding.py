@@ -8,15 +8,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from trainshed.errors import RunError
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.images.arrays import pixels_file
 from trainshed.images.layout import Example
+from trainshed.images.layout import read_unchanged as read_unchanged
 from trainshed.images.reuse import RowMaker
 from trainshed.images.standalone.reader import Reader, UnreadablePicture
 from trainshed.records import SPLITS, Split
 from trainshed.store.code import fingerprint
-from trainshed.store.digests import bytes_digest, file_digest
+from trainshed.store.digests import file_digest
 
 CHUNK = 256
 
@@ -67,13 +67,6 @@ def _rows(
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for start in range(0, len(examples), CHUNK):
             yield from pool.map(row, examples[start : start + CHUNK])
-
-
-def read_unchanged(file: Path, digest: str) -> bytes:
-    content = file.read_bytes() if file.exists() else b""
-    if bytes_digest(content) != digest:  # Else new pixels would be cached under the old key.
-        raise RunError(f"{file} changed while the run was reading the data. Run again.")
-    return content
 
 
 def _decode(example: Example, reader: Reader) -> bytes | UnreadablePicture:

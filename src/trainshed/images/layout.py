@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, RunError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.idx import read_idx
 from trainshed.images.settings import Data
@@ -63,6 +63,13 @@ def find_examples(files: Files, data: Data) -> list[Example]:
     return examples
 
 
+def read_unchanged(file: Path, digest: str) -> bytes:
+    content = file.read_bytes() if file.exists() else b""
+    if bytes_digest(content) != digest:  # Else what is new would be cached under the old key.
+        raise RunError(f"{file} changed while the run was reading the data. Run again.")
+    return content
+
+
 def _from_idx(files: Files, matches: list[re.Match[str]]) -> Iterator[Example]:
     # Downloads often hold a file twice: zipped and unzipped, or again in a folder of its name.
     by_split: dict[Split, dict[str, list[Example]]] = defaultdict(dict)
@@ -105,6 +112,7 @@ def _own_table(files: Files, paths: dict[str, list[str]]) -> Path | None:
     depth, splits = _above_classes(paths)
     folders = {name.lower().rpartition("/")[2] for name in _folders(paths, depth + bool(splits))}
     if len(folders - SPLIT_NAMES.keys()) < 2:
+        read_unchanged(files.root / tables[0], files.digests[tables[0]])
         return files.root / tables[0]
     emit(Caution(f"The folders give the labels, and {tables[0]} is not read. To use it, set data.labels."))
     return None

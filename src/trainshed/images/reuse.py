@@ -83,7 +83,7 @@ class RowMaker:
 
 def _newest_first(folders: Sequence[Path]) -> list[Path]:
     """So that what `--refresh` has made again wins."""
-    written = {}
+    written: dict[Path, int] = {}
     for folder in folders:
         with suppress(FileNotFoundError):
             written |= {listed: listed.stat().st_mtime_ns for listed in folder.glob(f"*{LIST}")}
