@@ -3,4 +3,4 @@ _target_: trainshed.images.models.pretrained.backbone
 _schema_: trainshed.images.models.settings.PretrainedResNet
 pretrained: timm/resnet18.a1_in1k
 frozen: true
-backbone_lr_share: 0.03
+backbone_lr_share: 0.006

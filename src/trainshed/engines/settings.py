@@ -16,7 +16,7 @@ class Backbone(Settings):
 
     pretrained: str = Field(min_length=1)
     frozen: bool = True
-    backbone_lr_share: float = Field(0.03, gt=0, le=1)
+    backbone_lr_share: float = Field(0.006, gt=0, le=1)
 
     def check(self, pretrained: Pretrained) -> None:
         """Refuse what the checkpoint's config shows to be wrong, before its weights are fetched."""
