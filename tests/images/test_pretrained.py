@@ -138,6 +138,18 @@ def test_settings_that_a_frozen_backbone_does_not_read_are_warned_of():
     assert not load_config("train/images", [*changed, "model.frozen=false"]).warnings
 
 
+def test_backbones_can_be_an_axis_unless_a_folder_has_that_name(tmp_path, monkeypatch):
+    def backbones():
+        search = ["search.recipe=train/images", "search.space=null", "data.source=photos"]
+        config = load_config("search/images", [*search, "model.pretrained=a/x,b/y@v1"])
+        return [trial.model.backbone.pretrained for trial in config.search.checked]
+
+    monkeypatch.chdir(tmp_path)
+    assert backbones() == ["a/x", "b/y@v1"]
+    (tmp_path / "a/x,b/y@v1").mkdir(parents=True)
+    assert backbones() == ["a/x,b/y@v1"]
+
+
 def test_an_own_models_option_named_pretrained_is_passed_on(tmp_path):
     own = {"conf/model/own.yaml": "_target_: own_model.build\npretrained: imagenet\n"}
     write_files(tmp_path, PROJECT_FILES | own)

@@ -28,6 +28,7 @@ TEXT_KEYS = {
     "search.recipe",
 }
 LIST_KEYS = {"data.source", "data.test_source"}
+AXIS_KEYS = {"model.pretrained"}  # Here `a,b` is a sweep, unless a folder has that name.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def _spell_value(key: str, value: str) -> tuple[str, bool]:
         parsed = OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
         return quoted, False
-    if key in TEXT_KEYS:
+    is_axis = key in AXIS_KEYS and parsed.is_sweep_override() and not os.path.lexists(value)
+    if key in TEXT_KEYS and not is_axis:
         is_list = key in LIST_KEYS and isinstance(parsed.value(), list) and not os.path.lexists(value)
         is_quoted = value[0] in "'\"" and not parsed.is_sweep_override()
         return value if value == "null" or is_quoted or is_list else quoted, False
