@@ -10,8 +10,7 @@ from PIL import Image
 
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.images.arrays import pixels_file
-from trainshed.images.layout import Example
-from trainshed.images.layout import read_unchanged as read_unchanged
+from trainshed.images.layout import Example, read_unchanged
 from trainshed.images.reuse import RowMaker
 from trainshed.images.standalone.reader import Reader, UnreadablePicture
 from trainshed.records import SPLITS, Split

@@ -9,8 +9,7 @@ from trainshed.classification.metrics import Answers
 from trainshed.engines.keras.devices import activate
 from trainshed.gate.exam import Exam, Marks, Rows
 from trainshed.images.arrays import open_split
-from trainshed.images.decoding import read_unchanged
-from trainshed.images.layout import Example, find_examples
+from trainshed.images.layout import Example, find_examples, read_unchanged
 from trainshed.images.png import as_png
 from trainshed.images.settings import Data
 from trainshed.records import Dataset, Devices

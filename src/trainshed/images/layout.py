@@ -95,7 +95,7 @@ def _read_idx_pair(files: Files, name: str, split: Split) -> Iterator[Example]:
 
 
 def _from_files(files: Files, data: Data) -> Iterator[Example]:
-    paths = {name: name.split("/") for name in files.digests if _is_picture(files.root / name)}
+    paths = {name: name.split("/") for name in files.digests if is_picture(files.root / name)}
     table = files.table or _own_table(files, paths)
     if table is None:
         yield from _from_folders(files, paths)
@@ -183,7 +183,7 @@ def _wrapping_depth(paths: list[list[str]]) -> int:
         depth += 1
 
 
-def _is_picture(path: Path) -> bool:
+def is_picture(path: Path) -> bool:
     if path.suffix.lower() in PICTURE_SUFFIXES:
         return True
     try:

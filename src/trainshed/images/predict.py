@@ -7,8 +7,7 @@ from typing import Any
 
 from trainshed.errors import InputError
 from trainshed.formats.idx import read_idx
-from trainshed.images.layout import IDX_IMAGES
-from trainshed.images.layout import _is_picture as is_picture
+from trainshed.images.layout import IDX_IMAGES, is_picture
 from trainshed.images.png import as_png
 from trainshed.predicting.files import Named, named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
