@@ -136,7 +136,7 @@ def _parse(text: str) -> dict[str, Any]:
         raise InputError(
             f"{_what_is_wrong(error)}. Indent with spaces, put one after each colon, and quote a cron line."
         ) from None
-    if not isinstance(given, dict):
+    if not isinstance(tree, yaml.MappingNode):
         raise InputError("It should hold one schedule: recipe, cron or interval, and timezone, a line each.")
     keys = [key.value for key, _ in tree.value]
     for key in given:
