@@ -12,7 +12,7 @@ from trainshed.workers.network import DEFAULT_PORT, spell_address
 
 MODULES = {
     **dict.fromkeys(("run", "list", "config"), "commands"),
-    **dict.fromkeys(("up", "worker"), "serving"),
+    **dict.fromkeys(("up", "deploy", "worker"), "serving"),
     **dict.fromkeys(("models", "promote"), "registry"),
     "predict": "predicting",
     "gc": "collecting",
@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="OVERRIDE",
                 help="such as train.epochs=3 or model=mlp",
             )
-        if name in ("run", "list", "config", "up"):
+        if name in ("run", "list", "config", "up", "deploy"):
             added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
         return added
 
@@ -108,6 +108,8 @@ def _parser() -> argparse.ArgumentParser:
     up = command("up", "serve Prefect, MLflow and a deployment for each recipe")
     up.add_argument("--prefect-port", type=_port, metavar="N", help="default: 4200")
     up.add_argument("--mlflow-port", type=_port, metavar="N", help="default: 5000")
+    deploy = command("deploy", "put every recipe and schedule on a Prefect work pool")
+    deploy.add_argument("pool", metavar="POOL", help="the name of a process work pool")
     worker = command("worker", "lend this host to runs that list it in strategy.hosts")
     worker.add_argument(
         "address",
