@@ -44,7 +44,12 @@ def _send_what_is_queued() -> None:
     # On another thread, because inside a notebook's event loop these calls return without waiting.
     with ThreadPoolExecutor(1) as thread:
         for queue in (APILogWorker, EventsWorker):
+            logging.getLogger(queue.__name__).addFilter(_is_news)
             thread.submit(queue.drain_all, timeout=60).result()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("Still processing items")
 
 
 def check_api(url: str) -> None:

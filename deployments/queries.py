@@ -17,6 +17,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from trainshed.config.folders import FLOWS
 from trainshed.sources.locations import redact
+from trainshed.tasks.links import MODEL_LABEL
 
 OUR_FLOWS = FlowFilter(name=FlowFilterName(any_=list(FLOWS)))
 Record = TypeVar("Record", FlowRun, DeploymentResponse)
@@ -76,7 +77,7 @@ def runs_ended_after(client: SyncPrefectClient, moment: datetime) -> list[FlowRu
 
 
 def describe_run(run: FlowRun) -> str:
-    cause = run.state.message if run.state and not run.state.is_completed() else None
+    cause = run.state.message if run.state and not run.state.is_completed() else run.labels.get(MODEL_LABEL)
     return redact(f"{run.parameters.get('recipe')} ({run.name}): {run.state_name}. {cause or ''}".strip())
 
 

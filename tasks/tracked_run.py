@@ -8,6 +8,7 @@ from trainshed.config.schema import Config
 from trainshed.store.claims import claiming
 from trainshed.summary import Summary
 from trainshed.tasks.definition import using
+from trainshed.tasks.links import label_with_model
 
 
 @contextmanager
@@ -22,6 +23,9 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
             check_against_machine(config)
             with using(session):
                 yield session.summary
+            if model := session.summary.model:
+                model.champion = session.run.registry(model.name).champion()
+                label_with_model(model.describe())
         except BaseException as error:
             session.close(error)
             raise

@@ -25,6 +25,10 @@ class ModelSummary(BaseModel):
     promoted: bool  # Whether this run moved the champion alias.
     verdict: str
     gate: Contest | None = None  # Where this run compared the version with a champion.
+    champion: int | None = None  # The version that has the alias as the run ends.
+
+    def describe(self) -> str:
+        return f"{self.name} version {self.version} ({self.verdict})"
 
 
 class BestTrial(BaseModel):

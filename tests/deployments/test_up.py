@@ -135,6 +135,8 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     photos_arrive("red", "green")
     assert one_night(up, mlflow).metrics["decoded_pictures"] == 80
     assert registry.aliases() == {"champion": 1}
+    ended = next(line for line in up.stdout if line.startswith("colours"))
+    assert "Completed. nightly version 1 (champion: the first" in ended
     before = split_of_each_photo(up)
     assert (len(before), set(before.values())) == (80, set(SPLITS))
 

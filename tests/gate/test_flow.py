@@ -63,7 +63,11 @@ def test_a_version_is_judged_once_and_a_rollback_holds(project, home, capsys):
     assert command(capsys, "gc", "--max-size", 0).returncode == 0
     again = project.run("register.policy=not_worse")
     assert "train" in ran(again)
-    assert (again["model"]["version"], again["model"]["promoted"]) == (3, False)
+    assert (again["model"]["version"], again["model"]["promoted"], again["model"]["champion"]) == (
+        3,
+        False,
+        1,
+    )
     assert project.aliases() == {"champion": 1, "challenger": 2}
 
     # As on a GPU, where the same job gives other weights each time.

@@ -44,6 +44,8 @@ def predict_command(options: Namespace) -> None:
         )
         file = stack.enter_context(replacing(output)) if output else sys.stdout.buffer
         _write(stack.enter_context(_answers(model, inputs)), inputs, writer, file)
+    if output and sys.stderr.isatty():
+        print(f"Wrote {inputs.total:,} row(s) to {output}.", file=sys.stderr)
 
 
 def _check_input(path: Path | None, typed: dict[str, str]) -> None:
@@ -98,11 +100,12 @@ def _write(batches: Iterator[list[dict[str, Any]]], inputs: Inputs, writer: Writ
         file.flush()
         for row in filter(lambda row: "error" in row, rows):
             failed += 1
-            first = first or ": ".join(filter(None, [row.get("input"), row["error"]]))
+            name = row.get("input", "")
+            first = first or (row["error"] if name in row["error"] else f"{name}: {row['error']}")
     if failed == inputs.total:
         raise InputError(f"None of the {failed:,} inputs could be read. {first}" if failed > 1 else first)
     if failed:
-        emit(Caution(f"{failed:,} of {inputs.total:,} inputs got an error row. The first is {first}"))
+        emit(Caution(f"{failed:,} of {inputs.total:,} inputs got an error row. The first: {first}"))
 
 
 @contextmanager

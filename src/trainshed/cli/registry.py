@@ -27,7 +27,15 @@ def models_command(options: Namespace) -> None:
     if options.json:
         print(json.dumps({"versions": versions}))
     elif versions:
-        headings = ["name", "version", "alias", "score", "data", "created", "verdict when it was registered"]
+        headings = [
+            "name",
+            "version",
+            "alias",
+            "score",
+            "data",
+            "created",
+            "first verdict, and any promotion by hand",
+        ]
         print_rows([row[: None if options.name else -1] for row in [headings, *map(_as_row, versions)]])
         print("\nEach score is on the test examples of its own day, so only equal data digests compare.")
     else:

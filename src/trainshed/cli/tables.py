@@ -47,11 +47,14 @@ def print_summary(summary: Summary) -> None:
     for warning in summary.warnings:
         print(f"Warning: {warning}")
     if model := summary.model:
-        print(f"Model:  {model.name} version {model.version} ({model.verdict})")
+        print(f"Model:  {model.describe()}")
         _print_wrapped(explain(model.gate), " " * 8)
-        if model.verdict.startswith("challenger"):
+        if model.champion != model.version:
+            served = f"The champion is version {model.champion}" if model.champion else "There is no champion"
             command = shlex.join(["trainshed", "promote", model.name, str(model.version)])
-            print(f"        To make it champion: {command}")
+            print(f"        {served}. To use this one: {command}")
+        elif not model.promoted:
+            print("        It is the champion.")
     if summary.hub_url:
         print(f"Hub:    {summary.hub_url}")
     if summary.mlflow_url:

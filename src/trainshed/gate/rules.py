@@ -29,6 +29,7 @@ def judge_against(
             wins = has_newer_data and contest.gain >= 0
             if has_newer_data:
                 reason = "it has newer data, and does not score lower" if wins else "it scores lower"
+                reason += f"; {too_few}" if (too_few := _too_few(contest, settings)) else ""
             else:
                 reason = f"its data is no newer, and {reason}"
     if wins:
@@ -47,15 +48,21 @@ def _flaw(scores: Scores, settings: GateSettings) -> str | None:
 
 
 def _is_better(contest: Contest, settings: GateSettings) -> tuple[bool, str]:
+    if too_few := _too_few(contest, settings):
+        return False, too_few
     low, high = contest.interval
-    if contest.groups < settings.min_examples:
-        counted = "test examples" if contest.groups == contest.examples else "groups of test examples"
-        return False, (
-            f"{contest.groups} {counted} are too few to tell which is better "
-            f"(register.min_examples={settings.min_examples})"
-        )
     if low > settings.min_gain:
         return True, "it is better"
     if low > 0:
         return False, f"it is better, but not surely by more than register.min_gain={settings.min_gain:g}"
     return False, "it is worse" if high < 0 else "the two tie, within chance"
+
+
+def _too_few(contest: Contest, settings: GateSettings) -> str | None:
+    if contest.groups >= settings.min_examples:
+        return None
+    counted = "test examples" if contest.groups == contest.examples else "groups of test examples"
+    return (
+        f"{contest.groups} {counted} are too few to tell which is better "
+        f"(register.min_examples={settings.min_examples})"
+    )

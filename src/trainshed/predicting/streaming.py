@@ -19,8 +19,10 @@ def stream(inputs: Inputs, answer: Callable[[list[Fields]], list[Fields]]) -> It
         for row, item in zip(rows, batch, strict=True):
             try:
                 readable.append(item.read())
-            except (InputError, OSError) as error:
+            except InputError as error:
                 row["error"] = str(error)
+            except OSError as error:
+                row["error"] = f"It cannot be opened: {error.strerror or error}"
         answers = iter(answer(readable) if readable else [])
         yield [row if "error" in row else row | next(answers) for row in rows]
         emit(Progress("predicting", done := done + len(batch), inputs.total))

@@ -32,6 +32,7 @@ def find_registry(name: str) -> Registry:
 
 def find_version(registry: Registry, wanted: str) -> int:
     """By its number, or by an alias."""
+    wanted = re.sub(r"^v(?=\d+$)", "", wanted)  # MLflow allows no such alias.
     aliases, versions = registry.aliases(), [version.number for version in reversed(registry.versions())]
     version = int(wanted) if wanted.isdecimal() else aliases.get(wanted, 0)
     if version not in versions:

@@ -43,9 +43,7 @@ class Predictor:
         try:
             return self.reader.read(content)
         except UnreadablePicture as error:
-            raise UnreadablePicture(
-                f"Row {row} should hold the bytes of a picture file, but is: {error}"
-            ) from None
+            raise UnreadablePicture(f"Row {row} holds no readable picture: {error}") from None
 
 
 def _load_pyfunc(data_path: str) -> Predictor:
