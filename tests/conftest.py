@@ -2,6 +2,7 @@ import functools
 import http.server
 import os
 import shutil
+import signal
 import tempfile
 import threading
 from contextlib import ExitStack, nullcontext
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from forking import forked_workers
-from support import Project, free_port, start
+from support import STARTUP, Project, free_port, start
 from trainshed.deployments.environment import settle_environment
 from trainshed.deployments.servers import bind, prefect_server
 from trainshed.events import listening
@@ -27,6 +28,9 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
         del os.environ[name]
     os.environ.update(PREFECT_HOME=str(scratch), TRAINSHED_HOME=str(scratch / "home"), NO_PROXY="127.0.0.1")
+    os.environ["PYTHONPATH"] = str(STARTUP)
+    # Started in a script's background, all would inherit an ignored Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     settle_environment()
     if config.getoption("numprocesses"):
         os.environ[SHARED_SERVER], _ = stack.enter_context(start_prefect())

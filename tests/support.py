@@ -26,6 +26,7 @@ from trainshed.sources.fetch import fetch, open_source
 from trainshed.tracking.location import tracking_uri
 
 REPOSITORY = Path(__file__).parents[1]
+STARTUP = REPOSITORY / "tests" / "startup"
 BIN = Path(sys.executable).parent
 TASKS = ["download", "prepare", "context", "train", "evaluate", "register"]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
@@ -179,7 +180,7 @@ def serving(name, scratch):
     environment = {
         "MLFLOW_TRACKING_URI": tracking_uri(),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(scratch / "without"),
+        "PYTHONPATH": f"{scratch / 'without'}{os.pathsep}{STARTUP}",
         "HF_HUB_OFFLINE": "1",
     }
 

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -8,7 +9,7 @@ import zipfile
 
 import pytest
 
-from support import REPOSITORY, TASKS, finish, ran, start
+from support import REPOSITORY, STARTUP, TASKS, finish, ran, start
 
 # The dependencies come from this environment, so that nothing is downloaded.
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
@@ -34,7 +35,7 @@ def test_the_wheel_trains_digits_from_an_empty_folder_with_no_server(checkout, t
     empty = tmp_path / "empty"
     empty.mkdir()
     monkeypatch.delenv("PREFECT_HOME")
-    place = {"cwd": empty, "PYTHONPATH": site, "HOME": empty}
+    place = {"cwd": empty, "PYTHONPATH": f"{site}{os.pathsep}{STARTUP}", "HOME": empty}
 
     imported = finish(start("-c", "import trainshed; print(trainshed.__file__)", program="python", **place))
     assert imported.stdout.startswith(str(site))

@@ -62,7 +62,7 @@ def test_a_run_ends_with_a_table_and_the_way_to_mlflow(project, capsys, monkeypa
         f"test_accuracy {project.first['metrics']['test_accuracy']:.4f}",
         "baseline_accuracy 0.3333",
     } <= set(lines)
-    assert lines[-2].startswith("Model: colours version 1")
+    assert (lines[-3].startswith("Model: colours version 1"), lines[-2]) == (True, "It is the champion.")
     assert lines[-1].startswith(
         "MLflow: start `trainshed up`, then open http://127.0.0.1:5000/#/experiments/1/runs/"
     )

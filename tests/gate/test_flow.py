@@ -163,5 +163,8 @@ def test_jets_pass_the_gate_and_are_served_with_no_trainshed(project, home, tmp_
     assert (last["input"], "NaN" in last["error"]) == (f"{tmp_path / 'new.npz'}#60", True)
     of_truth = [row["probabilities"][str(label)] for row, label in zip(rows, labels, strict=True)]
     assert -np.log(of_truth).mean() == pytest.approx(trained["metrics"]["test_loss"], abs=1e-4)
+    wider = np.pad(jets[:, ::-1], [(0, 0), (0, 4), (0, 0)])
     with serving("jets", tmp_path) as ask:
-        assert [row["label"] for row in ask({"inputs": jets.tolist()})] == [row["label"] for row in rows]
+        for served in (ask({"inputs": each.tolist()}) for each in (jets, wider)):
+            chances = [row["probabilities"][label] for row, label in zip(served, labels, strict=True)]
+            assert chances == pytest.approx(of_truth, abs=1e-5)

@@ -66,7 +66,7 @@ def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):
         "context": set(),
         "train": {"prepare", "context"},
         "evaluate": {"train", "prepare", "context"},
-        "register": {"train", "evaluate"},
+        "register": {"download", "prepare", "context", "train", "evaluate"},
     }
     assert summary["mlflow_url"] in links[0]
 
@@ -109,7 +109,8 @@ NOTEBOOK = """
 import asyncio, sys, trainshed
 
 async def cell():
-    summary = trainshed.run("train/colours", ["data.source=photos", "train.epochs=8"], config_dir="conf")
+    overrides = ["data.source=photos", "train.epochs=8", "register.name=new"]
+    summary = trainshed.run("train/colours", overrides, config_dir="conf")
     print(summary["model"]["version"], {"tensorflow", "keras", "torch"} & set(sys.modules))
 
 asyncio.run(cell())
@@ -120,5 +121,5 @@ def test_a_run_inside_a_notebooks_event_loop_is_quiet_and_imports_no_framework(p
     done = finish(
         start("-c", NOTEBOOK, program="python", cwd=project.root, PREFECT_API_URL=project.prefect_url)
     )
-    assert done.stdout == "2 set()\n", done.stderr
+    assert done.stdout == "1 set()\n", done.stderr
     assert {line.partition(":")[0] for line in done.stderr.splitlines()} == set(TASKS)

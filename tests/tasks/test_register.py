@@ -4,28 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from support import ran, serving, start, summary_of
+from support import COLOURS, ran, serving
 from trainshed.store.digests import file_digest
-from trainshed.tracking.location import tracking_uri
-
-WITHOUT_TRAINSHED = """
-import json, math, pathlib, sys
-sys.modules["trainshed"] = sys.modules["own_model"] = None  # Importing either now fails.
-import mlflow, pandas
-
-files = sorted(pathlib.Path(sys.argv[1]).glob("*/*.png"))
-model = mlflow.pyfunc.load_model("models:/colours@champion")
-answers = model.predict(pandas.DataFrame({"image": [file.read_bytes() for file in files]}))
-classes = model.metadata.metadata["classes"]
-truth = [row[classes.index(file.parent.name)] for file, row in zip(files, answers["probabilities"])]
-print(json.dumps({
-    "test_accuracy": float((answers["label"] == [file.parent.name for file in files]).mean()),
-    "test_loss": -sum(map(math.log, truth)) / len(files),
-    "example": list(model.predict(model.input_example).columns),
-}))
-"""
 
 
 def test_a_model_that_does_not_beat_the_baseline_is_registered_with_a_warning_and_no_alias(project):
@@ -64,14 +47,6 @@ def test_an_alias_that_a_user_removed_stays_removed(project):
     assert project.aliases() == {}
 
 
-def test_the_model_loads_without_trainshed_or_the_cache_and_agrees_with_evaluate(project, home):
-    shutil.rmtree(home / "cache")
-    arguments = ["-c", WITHOUT_TRAINSHED, project.photos / "val"]
-    served = summary_of(start(*arguments, program="python", cwd=home, MLFLOW_TRACKING_URI=tracking_uri()))
-    assert served.pop("example") == ["label", "probability", "probabilities"]
-    assert served == pytest.approx({name: project.first["metrics"][name] for name in served}, abs=1e-6)
-
-
 def test_the_model_has_a_signature_pinned_requirements_and_the_digests_of_its_examples(project):
     from mlflow.models import Model
 
@@ -90,8 +65,21 @@ def test_the_model_has_a_signature_pinned_requirements_and_the_digests_of_its_ex
     assert {*seen["train"], *seen["val"]} == set(map(file_digest, project.photos.glob("train/*/*")))
 
 
-def test_mlflow_serves_it_and_takes_base64(project, home, tmp_path):
+def test_it_is_served_without_trainshed_or_the_cache_and_agrees_with_evaluate(project, home, tmp_path):
     shutil.rmtree(home / "cache")
-    picture = base64.b64encode((project.photos / "val/green/100.png").read_bytes()).decode()
+    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
+    files = sorted(project.photos.glob("val/*/*.png"))
+    pictures = [{"image": base64.b64encode(file.read_bytes()).decode()} for file in files]
     with serving("colours", tmp_path) as ask:
-        assert ask({"dataframe_records": [{"image": picture}]})[0]["label"] == "green"
+        answers = list(
+            zip([file.parent.name for file in files], ask({"dataframe_records": pictures}), strict=True)
+        )
+        (example,) = ask(json.loads((folder / "serving_input_example.json").read_text()))
+    assert list(example) == ["label", "probability", "probabilities"]
+    served = {
+        "test_accuracy": np.mean([row["label"] == truth for truth, row in answers]),
+        "test_loss": -np.log(
+            [row["probabilities"][sorted(COLOURS).index(truth)] for truth, row in answers]
+        ).mean(),
+    }
+    assert served == pytest.approx({name: project.first["metrics"][name] for name in served}, abs=1e-6)
