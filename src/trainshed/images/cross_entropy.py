@@ -7,9 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.engines.keras.classifying import Head
+from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.shares import Rows
-from trainshed.images.arrays import Prepared
+from trainshed.images.arrays import Prepared, open_split
+from trainshed.images.augment import Augmenter
 from trainshed.images.features import Embedded
 from trainshed.images.settings import Train
 from trainshed.records import Dataset
@@ -47,3 +49,19 @@ class CrossEntropy(ABC):
             "loss": loss,
             "accuracy": right,
         }
+
+
+class OnPixels(CrossEntropy):
+    train: Prepared
+    val: Prepared
+
+    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
+        super().__init__(dataset, model, settings, tuple(dataset.example_shape))
+        self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
+        self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
+
+    def train_batch(self, rows: Rows, epoch: int) -> Batch:
+        return self.augmenter.batch(rows, epoch), self.train.labels[rows]
+
+    def val_batch(self, rows: Rows) -> Batch:
+        return np.asarray(self.val.pixels[rows]), self.val.labels[rows]

@@ -5,13 +5,9 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.engines.building import build_model
-from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
-from trainshed.engines.shares import Rows
 from trainshed.events import Note, emit
-from trainshed.images.arrays import Prepared, open_split
-from trainshed.images.augment import Augmenter
-from trainshed.images.cross_entropy import CrossEntropy
+from trainshed.images.cross_entropy import OnPixels
 from trainshed.images.settings import Train
 from trainshed.images.transfer import FineTuned, Frozen
 from trainshed.records import Dataset
@@ -27,16 +23,11 @@ def objective(
     return (FineTuned if model.backbone else Classifier)(dataset, model, train, seed)
 
 
-class Classifier(CrossEntropy):
+class Classifier(OnPixels):
     """Its model is whatever `model._target_` builds."""
 
-    train: Prepared
-    val: Prepared
-
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
-        super().__init__(dataset, model, settings, tuple(dataset.example_shape))
-        self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
-        self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
+        super().__init__(dataset, model, settings, seed)
         self.pixels = settings.pixels
 
         sample = self.train.pixels[:STATISTICS_SAMPLE]
@@ -59,12 +50,6 @@ class Classifier(CrossEntropy):
                 )
         self.head.examine(lambda: model(self._scale(self.probe), training=False), len(self.probe))
         return model
-
-    def train_batch(self, rows: Rows, epoch: int) -> Batch:
-        return self.augmenter.batch(rows, epoch), self.train.labels[rows]
-
-    def val_batch(self, rows: Rows) -> Batch:
-        return np.asarray(self.val.pixels[rows]), self.val.labels[rows]
 
     def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
         return self.head.log_probabilities(model(self._scale(inputs), training=training))

@@ -11,10 +11,8 @@ from trainshed.engines.keras.objective import Batch
 from trainshed.engines.keras.optimizers import LR_SHARE
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.shares import Rows
-from trainshed.images.arrays import Prepared, open_split
-from trainshed.images.augment import Augmenter
 from trainshed.images.backbones import build_backbone, embedder
-from trainshed.images.cross_entropy import CrossEntropy
+from trainshed.images.cross_entropy import CrossEntropy, OnPixels
 from trainshed.images.features import Embedded, open_features
 from trainshed.images.settings import Train
 from trainshed.records import Dataset
@@ -52,15 +50,8 @@ class Frozen(CrossEntropy):
         return self.head.log_probabilities(model(tf.cast(inputs, tf.float32), training=training))
 
 
-class FineTuned(CrossEntropy):
-    train: Prepared
-    val: Prepared
-
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
-        super().__init__(dataset, model, settings, tuple(dataset.example_shape))
-        self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
-        self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
-        self.sample: NDArray[np.float32] | None = None
+class FineTuned(OnPixels):
+    sample: NDArray[np.float32] | None = None
 
     def build(self) -> keras.Model:
         assert self.model_settings.backbone
@@ -70,12 +61,6 @@ class FineTuned(CrossEntropy):
         if self.sample is None:  # The model that is exported must be centred as the one that was trained.
             self.sample = np.stack(list(map(embedder(backbone), self.train.pixels[:STATISTICS_SAMPLE])))
         return _joined(backbone, last_layer(self.sample, self.head.classes))
-
-    def train_batch(self, rows: Rows, epoch: int) -> Batch:
-        return self.augmenter.batch(rows, epoch), self.train.labels[rows]
-
-    def val_batch(self, rows: Rows) -> Batch:
-        return np.asarray(self.val.pixels[rows]), self.val.labels[rows]
 
     def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
         return self.head.log_probabilities(model(tf.cast(inputs, tf.float32), training=training))
