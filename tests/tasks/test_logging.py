@@ -55,7 +55,7 @@ def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):
             return len(runs) == 6 and all(run.state.is_final() for run in runs) and runs
 
         runs = eventually(finished_tasks)
-        links = [artifact.data for artifact in client.read_artifacts(flow_run_filter=this_run)]
+        shown = {artifact.key: artifact.data for artifact in client.read_artifacts(flow_run_filter=this_run)}
     names = {run.id: run.name for run in runs}
     assert {run.state.name for run in runs} == {"Cached"}
     assert {
@@ -68,7 +68,8 @@ def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):
         "evaluate": {"train", "prepare", "context"},
         "register": {"download", "prepare", "context", "train", "evaluate"},
     }
-    assert summary["mlflow_url"] in links[0]
+    assert summary["mlflow_url"] in shown["mlflow-run"]
+    assert "colours, version 1" in shown["gate"]
 
 
 def test_bad_data_fails_the_mlflow_run_with_its_cause(project):
