@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 from prefect.client.schemas.schedules import SCHEDULE_TYPES, CronSchedule, IntervalSchedule
 from prefect.server.schemas import schedules as on_server
 
+from trainshed.durations import UNITS
+
 
 def next_time(timetable: SCHEDULE_TYPES) -> datetime | None:
     """In its own time zone. Only the server's classes of the same names can tell."""
@@ -21,7 +23,7 @@ def next_time(timetable: SCHEDULE_TYPES) -> datetime | None:
 def describe_timetable(timetable: SCHEDULE_TYPES) -> str:
     if isinstance(timetable, IntervalSchedule):
         seconds = timetable.interval.total_seconds()
-        units = {"d": 86400, "h": 3600, "min": 60}
+        units = {unit: UNITS[unit] for unit in ("d", "h", "min")}
         whole = (f"{seconds / size:.0f} {unit}" for unit, size in units.items() if seconds % size == 0)
         return f"every {next(whole, f'{seconds:g} s')}"
     return f"cron {timetable.cron}" if isinstance(timetable, CronSchedule) else "by a recurrence rule"

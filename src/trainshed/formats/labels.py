@@ -50,6 +50,11 @@ def read_labels(table: Path, name: str) -> list[Labelled]:
     return rows
 
 
+def path_in(cell: str) -> str:
+    """The table may have been written on Windows."""
+    return posixpath.expanduser(cell.strip().replace("\\", "/"))
+
+
 def _labelled(row: Row) -> Labelled:
     if not isinstance(row.value, dict):
         raise InputError(f'{row.where} should be one object, as in {{"path": "1.jpg", "label": "cat"}}.')
@@ -57,7 +62,7 @@ def _labelled(row: Row) -> Labelled:
     place = next((cells[name] for name in PLACES if name in cells), "")
     if not place:
         raise InputError(f"{row.where} has no path. Fill it in, or remove the row.")
-    path = posixpath.normpath(posixpath.expanduser(place.replace("\\", "/")))
+    path = posixpath.normpath(path_in(place))
     # pandas writes whole numbers with a decimal point as soon as one of the column is missing.
     label = re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", cells.get("label", "")))
     return Labelled(path, label, cells.get("split", ""), row.where)

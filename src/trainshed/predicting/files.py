@@ -1,6 +1,5 @@
 """The files that a file, a folder or a table of paths stands for."""
 
-import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import SUFFIXES as ARCHIVES
-from trainshed.formats.labels import COLUMNS, PLACES
+from trainshed.formats.labels import COLUMNS, PLACES, path_in
 from trainshed.formats.rows import SUFFIXES as TABLES
 from trainshed.formats.rows import Columns, Row, read_rows
 from trainshed.predicting.inputs import Request
@@ -63,4 +62,4 @@ def _listed(row: Row, beside: Path) -> Iterator[Named]:
     if not isinstance(given, str) or not given.strip() or "\0" in given:
         yield Named(row.where, InputError(row.fault or f"{row.where} has no path."))
     else:
-        yield Named(given, beside / posixpath.expanduser(given.strip().replace("\\", "/")))
+        yield Named(given, beside / path_in(given))
