@@ -5,7 +5,7 @@ from trainshed.records import Dataset, Pretrained, Source
 from trainshed.sources.fetch import open_source
 from trainshed.sources.locations import redact
 from trainshed.sources.pretrained import fetch_pretrained
-from trainshed.sources.settings import WHEREABOUTS, DataSettings
+from trainshed.sources.settings import LIMITS, WHEREABOUTS, DataSettings
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
 from trainshed.tasks.earlier import earlier_results
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def _key(source: Source, data: DataSettings, pretrained: Pretrained | None = None) -> Key:
     return Key(
-        settings={"data": data.model_dump(mode="json", exclude=WHEREABOUTS)},
+        settings={"data": data.model_dump(mode="json", exclude=WHEREABOUTS | LIMITS)},
         inputs={"the source's files": source.digest}
         | ({"model.pretrained": pretrained.digest} if pretrained else {}),
         code=[Step(data.problem, "prepare").module],

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from trainshed.settings import Settings
 from trainshed.sources.locations import Location, normalize
@@ -24,6 +24,10 @@ class DataSettings(Settings):
     group_by: str | None = None
     train_limit: PositiveInt | None = None
     test_limit: PositiveInt | None = None
+    # All of ImageNet-21k is 1,300 GB in 14 million files. A GB is 10**9 bytes.
+    max_unpacked_gb: PositiveFloat = 2000
+    max_files: PositiveInt = 20_000_000
+    max_array_gb: PositiveFloat = 200
 
     @field_validator("sha256")
     @classmethod
@@ -63,3 +67,5 @@ class DataSettings(Settings):
 
 # Read by `download` alone. Later tasks see the files' content, and not where it came from.
 WHEREABOUTS = {*get_args(Role), "sha256"}
+# They refuse data and never change it, so they are in no cache key.
+LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb"}
