@@ -3,6 +3,7 @@
 from prefect.deployments.runner import RunnerDeployment
 from prefect.types.entrypoint import EntrypointType
 
+from trainshed.artifacts import markdown_text
 from trainshed.config.folders import ConfigFolders, describe_recipe
 from trainshed.deployments import entrypoints
 
@@ -15,7 +16,7 @@ def deployments(folders: ConfigFolders) -> dict[str, RunnerDeployment]:
         deployment = defined[recipe] = RunnerDeployment.from_flow(
             getattr(entrypoints, flow),
             name,
-            description=describe_recipe(file),
+            description=markdown_text(describe_recipe(file)),
             # Parameters of their own, because `-p overrides=...` replaces that list whole.
             parameters={"recipe": name, "config_dir": folders.own and str(folders.own)},
             concurrency_limit=1,

@@ -7,9 +7,11 @@ from prefect import Flow
 from trainshed.deployments.backlog import watch_backlog
 from trainshed.deployments.orphans import label_with_home
 from trainshed.flows.catalog import FLOWS
+from trainshed.tasks.secrets import hide_in_logs
 
 
 def _deployed(name: str) -> Flow[..., Any]:
+    hide_in_logs()  # Prefect logs a run's address before the flow begins.
     return FLOWS[name].with_options(on_running=[label_with_home, watch_backlog])
 
 

@@ -13,6 +13,7 @@ from trainshed.deployments.backlog import keep_one_for_each_schedule, mark_as_wa
 from trainshed.deployments.queries import stored_deployments
 from trainshed.deployments.schedule_files import Schedule, read_schedules
 from trainshed.deployments.timetables import describe_timetable, next_time
+from trainshed.tasks.secrets import overrides_to_store
 
 # Part of the slug. So a change of `active` in the file makes a new schedule, and
 # until then a pause or a resume in Prefect holds, with nothing else to remember.
@@ -49,7 +50,7 @@ def _stored_form(file: Path, schedule: Schedule) -> DeploymentScheduleCreate:
         slug=file.name + ("" if schedule.active else OFF),
         schedule=schedule.timetable,
         active=schedule.active,
-        parameters={"overrides": schedule.overrides},
+        parameters={"overrides": overrides_to_store(schedule.overrides)},
     )
 
 

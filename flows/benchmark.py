@@ -1,10 +1,8 @@
-from prefect import flow
-
 from trainshed.benchmarking.points import list_points
 from trainshed.config.loading import load_config
 from trainshed.config.schema import Config
+from trainshed.flows.definition import recipe_flow
 from trainshed.summary import Summary
-from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.context import context
 from trainshed.tasks.definition import Part, child_run
 from trainshed.tasks.download import download
@@ -31,7 +29,7 @@ def benchmark_steps(config: Config) -> None:
     report(points, timings)
 
 
-@flow(name="benchmark", persist_result=False, on_failure=[announce_failure], on_crashed=[announce_failure])
+@recipe_flow("benchmark")
 def benchmark_flow(
     recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
 ) -> Summary:

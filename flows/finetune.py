@@ -1,10 +1,8 @@
-from prefect import flow
-
 from trainshed.config.loading import load_config
 from trainshed.config.schema import Config
 from trainshed.engines.parallel_planning import fitted_to
+from trainshed.flows.definition import recipe_flow
 from trainshed.summary import Summary
-from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -30,7 +28,7 @@ def finetune_steps(config: Config) -> None:
         publish(model, scores, dataset, registration, config.finetune.hub)
 
 
-@flow(name="finetune", persist_result=False, on_failure=[announce_failure], on_crashed=[announce_failure])
+@recipe_flow("finetune")
 def finetune_flow(
     recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
 ) -> Summary:

@@ -1,9 +1,7 @@
-from prefect import flow
-
 from trainshed.config.loading import load_config
 from trainshed.config.schema import Config
+from trainshed.flows.definition import recipe_flow
 from trainshed.summary import Summary
-from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -26,7 +24,7 @@ def search_steps(config: Config) -> None:
     register(model, scores, dataset, source, devices, config.data, config.register)
 
 
-@flow(name="search", persist_result=False, on_failure=[announce_failure], on_crashed=[announce_failure])
+@recipe_flow("search")
 def search_flow(
     recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
 ) -> Summary:

@@ -7,6 +7,7 @@ from prefect.artifacts import create_link_artifact
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
+from trainshed.artifacts import markdown_text
 from trainshed.sources.locations import without_login
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ def prefect_run_name() -> str:
 def link_runs(run: "TrackedRun") -> None:
     page = f"{without_login(str(get_current_settings().ui_url))}/runs/flow-run/{flow_run.id}"
     run.set_tags({"prefect.flow_run_id": str(flow_run.id)})
-    run.describe(f"[{flow_run.name}]({page})", heading="Prefect flow run")
+    name = markdown_text(prefect_run_name()).replace("]", r"\]")  # Whoever starts a run may name it.
+    run.describe(f"[{name}]({page})", heading="Prefect flow run")
     create_link_artifact(
         run.url, "Open in MLflow", key="mlflow-run", description="Curves, pictures and model"
     )

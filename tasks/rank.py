@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from trainshed.artifacts import write_table
+from trainshed.artifacts import markdown_code, write_table
 from trainshed.events import Caution, Metrics, emit
 from trainshed.records import REPORT
 from trainshed.searching.ranking import Leaderboard, best_first, doubts
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
 PLOT = "trainshed.searching.plot"
+LONGEST_COMMAND = 2000  # MLflow cuts a description at 8,000 characters, and the model's link comes later.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def _log(run: "TrackedRun", board: Leaderboard, standings: Standings) -> None:
                 child.set_tags({"beats_baseline": str(trial.beats_baseline).lower()})
                 child.log_metrics([Metrics({"rank": trial.rank})])
     best = run.children[ranked[0].name]
-    run.describe(f"[{ranked[0].name}]({best.path})\n\n    {board.command}", heading="Best")
+    command = markdown_code(board.command)
+    how = command if len(command) <= LONGEST_COMMAND else "Its command is the artifact rank/best.txt."
+    run.describe(f"[{ranked[0].name}]({best.path})\n\n{how}", heading="Best")
 
 
 @cached_task(_key, log=_log)
@@ -79,7 +82,7 @@ def rank(job: Job, standings: Standings) -> Leaderboard:
         for trial in ranked
     ]
     write_table(folder, "leaderboard", rows)
-    (folder / "best.txt").write_text(f"{standings.command}\n", "utf-8")
+    (folder / "best.txt").write_text(f"{standings.command}\n", "utf-8", "surrogateescape")
     (folder / "best.yaml").write_text(
         yaml.safe_dump(standings.config, allow_unicode=True, sort_keys=False), "utf-8"
     )

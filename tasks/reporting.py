@@ -4,7 +4,7 @@ import logging
 
 from prefect import get_run_logger
 
-from trainshed.display import Display
+from trainshed.display import Display, shown
 from trainshed.events import Caution, Event, Listener, Metrics, Note, Progress
 from trainshed.tracking.run import TrackedRun
 
@@ -30,6 +30,7 @@ class Reporter:
             case Note(text):
                 self.say(text)
             case Caution(text):
+                text = shown(text)
                 self.cautions.append(text)
                 self.display.line(f"warning: {text}", style="yellow")
                 get_run_logger().log(logging.WARNING, "%s", text)
@@ -42,7 +43,7 @@ class Reporter:
 
     def say(self, text: str) -> None:
         self.display.line(f"{self.task}: {text}")
-        get_run_logger().info("%s: %s", self.task, text)
+        get_run_logger().info("%s: %s", self.task, shown(text))
 
 
 def _figure(value: float) -> str:

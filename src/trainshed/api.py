@@ -23,6 +23,7 @@ def run(
     """
     # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
     from trainshed.cluster.torchrun import follow, launch, leading
+    from trainshed.sources.credentials import hiding_credentials
     from trainshed.summary import Summary
 
     launched = launch()
@@ -30,7 +31,7 @@ def run(
         for line in follow(launched):
             print(f"rank {launched.rank}: {line}", file=sys.stderr)
         return Summary(recipe=recipe).model_dump(mode="json")
-    with leading(launched) if launched else nullcontext():
+    with hiding_credentials(), leading(launched) if launched else nullcontext():
         return _run(recipe, overrides, dry_run, refresh, config_dir)
 
 
@@ -53,8 +54,9 @@ def _run(
         return plan(STEPS[flow], config, refresh).model_dump(mode="json")
 
     from trainshed.deployments.connection import prefect_api
+    from trainshed.sources.locations import with_home
 
-    folder = str(Path(config_dir).expanduser().resolve()) if config_dir else None
+    folder = str(with_home(config_dir).resolve()) if config_dir else None
     with prefect_api(meanwhile=lambda: importlib.import_module("trainshed.tracking.client").open_client()):
         summary = FLOWS[flow](name, list(overrides or []), refresh, folder)
     return summary.model_dump(mode="json")

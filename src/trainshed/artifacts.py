@@ -1,11 +1,14 @@
-"""Tables that MLflow's and Prefect's UIs show as tables."""
+"""Tables and text for MLflow's and Prefect's UIs and the terminal, in which users' text stays text."""
 
+import html
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 TABLE_SUFFIX = ".table.json"
+# Controls, line separators, overrides of the writing direction, and the bytes of a name that is not UTF-8.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def write_table(report: Path, name: str, rows: list[dict[str, Any]]) -> None:
@@ -13,8 +16,19 @@ def write_table(report: Path, name: str, rows: list[dict[str, Any]]) -> None:
     (report / f"{name}{TABLE_SUFFIX}").write_text(json.dumps(table))
 
 
+def printable(text: str) -> str:
+    """One line, with nothing in it that a terminal would obey: such a character is spelled as in Python."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\|`*<\[]|(?<!\w)_)", r"\\\1", text)
+    # An underscore inside a word means nothing, and every metric's name has one.
+    marks = r"[\\|`*\[~]|(?<![^\W_])_|_(?![^\W_])|^#|^[+-](?= )"
+    return re.sub(marks, r"\\\g<0>", html.escape(printable(text), quote=False))
+
+
+def markdown_code(text: str) -> str:
+    return f"    {printable(text)}"
 
 
 def markdown_table(rows: list[list[str]]) -> str:

@@ -5,10 +5,17 @@ import time
 import rich.progress
 from rich.console import Console
 
+from trainshed.artifacts import printable
 from trainshed.durations import duration
 from trainshed.events import Progress
+from trainshed.sources.credentials import redact
 
 SECONDS_BETWEEN_LINES = 15
+
+
+def shown(text: str) -> str:
+    """As a terminal or a log may have it."""
+    return printable(redact(text))
 
 
 class Display:
@@ -31,7 +38,7 @@ class Display:
 
     def line(self, text: str, style: str | None = None) -> None:
         if not self.muted:
-            self.console.print(text, style=style)
+            self.console.print(shown(text), style=style)
 
     def progress(self, event: Progress) -> str | None:
         """Move the bar. Where there is none, return a line for the caller to log now and then."""
@@ -69,6 +76,6 @@ class Display:
                 redirect_stdout=False,
                 refresh_per_second=4,
             )
-            self._bar.add_task(event.label, completed=event.done)
+            self._bar.add_task(shown(event.label), completed=event.done)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=event.done, total=event.total)

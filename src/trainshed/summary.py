@@ -1,12 +1,13 @@
 """What a run returns, and what `--json` prints. Fields may be added and are never taken away."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer
 
 from trainshed.benchmarking.figures import Comparison, Figures
 from trainshed.gate.records import ALREADY_REGISTERED, Contest, Registration
 from trainshed.records import Devices, Model, Publication, Record, Scores
 from trainshed.searching.ranking import Leaderboard
 from trainshed.searching.trials import Trial
+from trainshed.sources.credentials import redact_setting
 
 
 class TaskSummary(BaseModel):
@@ -53,6 +54,10 @@ class Summary(BaseModel):
     trials: list[Trial] = []
     best: BestTrial | None = None
     warnings: list[str] = []
+
+    @field_serializer("trials")
+    def _without_credentials(self, trials: list[Trial]) -> list[Trial]:
+        return [trial.model_copy(update={"point": redact_setting("", trial.point)}) for trial in trials]
 
     def add(self, task: TaskSummary, record: Record, warnings: list[str]) -> None:
         self.tasks.append(task)

@@ -113,3 +113,21 @@ def test_elsewhere_progress_is_a_plain_line_now_and_then(monkeypatch):
 def test_a_wrong_argument_is_refused(arguments):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
+
+
+def test_only_a_closed_standard_output_is_passed_over_in_silence(capsys, monkeypatch):
+    closed, output = os.pipe()
+    os.close(closed)
+    with os.fdopen(output, "w") as stream, contextlib.redirect_stdout(stream):
+        assert main(["list"]) == 1
+    assert capsys.readouterr().err == ""
+
+    def write_to_a_dead_child(options):
+        closed, pipe = os.pipe()
+        os.close(closed)
+        with os.fdopen(pipe, "wb", buffering=0) as child:
+            child.write(b"job")
+
+    monkeypatch.setattr("trainshed.cli.commands.list_command", write_to_a_dead_child)
+    assert main(["list"]) == 1
+    assert "Broken pipe" in capsys.readouterr().err

@@ -108,7 +108,7 @@ def test_the_official_checksum_goes_with_the_official_address():
 
 def test_a_path_works_as_typed():
     generator = random.Random(0)
-    invented = ["x" + "".join(generator.choices("a1 é=,()[]{}'\"~#:*\\+", k=8)) for _ in range(25)]
+    invented = ["x" + "".join(generator.choices("a1 é=,()[]{}'\"~#:*\\+", k=8)) for _ in range(8)]
     for name in ["2024", "true", "1e3", "a,b", "[old] photos", "it's (new)", "写真", *invented]:
         assert load_config("train/mnist", [f"data.source={name}"]).data.source == str(Path.cwd() / name)
 

@@ -42,9 +42,12 @@ def test_a_table_of_paths_gives_a_table_whose_cells_stay_text(project, capsys):
         write_picture(project.root / "new" / name, colour)
     table = '\ufeffTo do\r\nNo;File Name\r\n1;=1+1.png\r\n2;\r\n3;"open\r\n4;é, ü\\a.png\r\n5;lost.png\r\n'
     write_files(project.root, {"new/list.csv": table})
-    output = project.root / "answers.csv"
+    output = project.root / "latest.csv"
+    write_files(project.root, {"answers/monday.csv": "old"})
+    output.symlink_to("answers/monday.csv")
     done = command(capsys, "predict", "colours/1", project.root / "new/list.csv", "--output", output)
     assert (done.returncode, done.stdout) == (0, "")
+    assert output.is_symlink()
     rows = list(csv.DictReader(io.StringIO(output.read_text())))
     assert list(rows[0]) == ["input", "label", "probability", "error"]
     assert [(row["input"], row["label"], bool(row["error"])) for row in rows] == [
@@ -84,3 +87,7 @@ def test_what_cannot_be_answered_is_refused_and_leaves_the_output_alone(project,
         done = command(capsys, "predict", "colours", *arguments, "--output", tmp_path / "out.csv")
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
     assert (tmp_path / "out.csv").read_text() == "kept"
+    for name, target in {"to-a-folder": "text", "to-itself": "to-itself", "to-a-device": "/dev/null"}.items():
+        (tmp_path / name).symlink_to(target)
+        done = command(capsys, "predict", "colours", tmp_path / "bad.png", "--output", tmp_path / name)
+        assert (done.returncode, "not a plain file" in done.stderr) == (2, True), done.stderr

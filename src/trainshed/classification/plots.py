@@ -1,19 +1,39 @@
 """Pictures of a classifier's training and of its confusions."""
 
+import functools
 import textwrap
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from trainshed.pictures import picture
+from trainshed.artifacts import printable
+from trainshed.pictures import FONTS, picture
 
 MOST_CLASSES_DRAWN = 30
 
 
 def shorten(name: str, width: int = 22) -> str:
-    return name if len(name) <= width else f"{name[: width - 1]}…"
+    """For a plot. A character that no font here has is spelled by its number: boxes all look alike."""
+    text = "".join(each if ord(each) in _drawable() else ascii(each)[1:-1] for each in printable(name))
+    tail = width // 3  # Long names tend to differ at their ends.
+    return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
+
+
+def tick_labels(names: list[str], width: int = 22) -> list[str]:
+    """Those that shortening makes alike get their place in `names` too."""
+    labels = [shorten(name, width) for name in names]
+    counts = Counter(labels)
+    return [f"{label} ({place})" if counts[label] > 1 else label for place, label in enumerate(labels, 1)]
+
+
+@functools.cache
+def _drawable() -> set[int]:
+    fonts = {font.name for font in fontManager.ttflist}.intersection(FONTS)
+    return {code for font in fonts for code in get_font(findfont(font)).get_charmap()}
 
 
 def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> None:
@@ -34,7 +54,8 @@ def plot_confusion(confusion: NDArray[np.int64], names: list[str], path: Path) -
     drawn = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES_DRAWN])
     counts = confusion[np.ix_(drawn, drawn)]
     shares = counts / np.maximum(confusion.sum(axis=1)[drawn, None], 1)
-    labels = [shorten(names[index]) for index in drawn]
+    of_all = tick_labels(names)
+    labels = [of_all[index] for index in drawn]
     title = "Test examples by true and predicted class"
     if len(drawn) < len(names):
         title += f" (the {len(drawn)} most confused of {len(names)} classes)"

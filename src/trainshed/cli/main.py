@@ -1,13 +1,18 @@
 """Arguments and exit status."""
 
 import argparse
+import io
 import os
+import select
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pkgutil import resolve_name
+from typing import NoReturn
 
+from trainshed.artifacts import printable
 from trainshed.errors import InputError, RunError
+from trainshed.sources.credentials import hiding_credentials, redact
 from trainshed.workers.network import DEFAULT_PORT, spell_address
 
 MODULES = {
@@ -30,14 +35,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         options.overrides += rest
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        # After parsing, so that `--help` waits for no import.
-        resolve_name(f"trainshed.cli.{MODULES[options.command]}:{options.command}_command")(options)
-    except BrokenPipeError:  # As under `| head`. Python would complain once more as it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        with hiding_credentials():
+            # After parsing, so that `--help` waits for no import.
+            resolve_name(f"trainshed.cli.{MODULES[options.command]}:{options.command}_command")(options)
+        print(end="", flush=True)
     except (InputError, RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        if isinstance(error, BrokenPipeError) and _output_is_closed():  # As under `| head`.
+            # Python would complain once more as it flushes.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         resuming = " The same command goes on from the last checkpoint." * (options.command == "run")
@@ -46,8 +56,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _output_is_closed() -> bool:
+    """The pipe that broke may as well be a worker's or a server's."""
+    watched = select.poll()
+    try:
+        watched.register(sys.stdout, select.POLLOUT)
+    except io.UnsupportedOperation:
+        return False
+    return any(state & (select.POLLERR | select.POLLHUP) for _, state in watched.poll(0))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(redact(message)))  # It repeats what was typed.
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="trainshed",
         description="Training jobs as cached, resumable pipelines.",
         epilog="Start with: trainshed run train/digits",

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from trainshed.cluster.pool import Workers
 from trainshed.config.schema import problem_settings
 from trainshed.deployments.environment import settle_environment
-from trainshed.display import Display
+from trainshed.display import Display, shown
 from trainshed.errors import InputError, RunError
 from trainshed.events import Caution, Event, Progress, emit, listening
 from trainshed.predicting.inputs import Inputs, Request
@@ -20,6 +20,7 @@ from trainshed.predicting.streaming import stream
 from trainshed.predicting.writing import DELIMITERS, Writer
 from trainshed.problems import Step
 from trainshed.served import Served
+from trainshed.sources.locations import with_home
 from trainshed.store.atomic import replacing
 from trainshed.store.code import find_module
 from trainshed.store.home import log_file
@@ -27,11 +28,12 @@ from trainshed.store.home import log_file
 
 def predict_command(options: Namespace) -> None:
     typed = {name: text for name in ("question", "context") if (text := getattr(options, name)) is not None}
-    path, output = (Path(given).expanduser() if given else None for given in (options.input, options.output))
+    path, output = (with_home(given) if given else None for given in (options.input, options.output))
     _check_input(path, typed)
     ending = _check_output(output, path) if output else ""
+    to_a_terminal = not output and sys.stdout.isatty()
     with ExitStack() as stack:
-        stack.enter_context(_showing_progress(to_a_terminal=not output and sys.stdout.isatty()))
+        stack.enter_context(_showing_progress(to_a_terminal))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-")))
         model = _fetch(options.model, scratch)
         if options.probabilities and "classes" not in model.metadata:
@@ -41,11 +43,12 @@ def predict_command(options: Namespace) -> None:
             options.format or (ending if ending in DELIMITERS else "jsonl"),
             inputs.fields,
             model.metadata["classes"] if options.probabilities else [],
+            to_a_terminal,
         )
-        file = stack.enter_context(replacing(output)) if output else sys.stdout.buffer
+        file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
         _write(stack.enter_context(_answers(model, inputs)), inputs, writer, file)
     if output and sys.stderr.isatty():
-        print(f"Wrote {inputs.total:,} row(s) to {output}.", file=sys.stderr)
+        print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
 
 
 def _check_input(path: Path | None, typed: dict[str, str]) -> None:
@@ -59,8 +62,13 @@ def _check_output(output: Path, path: Path | None) -> str:
     """Returns its ending."""
     if path and output.exists() and output.samefile(path):
         raise InputError(f"--output {output} is the input. Name another file.")
-    if output.is_symlink() or (output.exists() and not output.is_file()):
-        raise InputError(f"--output {output} is a folder, a link or a device. Name a file, or leave it out.")
+    target = Path(os.path.realpath(output))  # It is a link still if the links go round in a circle.
+    # /dev/stdout leads to a plain file under `>> FILE`, which must not be replaced.
+    is_stream = output.is_symlink() and output.absolute().parent in map(Path, ("/dev", "/dev/fd"))
+    if is_stream or target.is_symlink() or (output.exists() and not output.is_file()):
+        raise InputError(
+            f"--output {output} is not a plain file or a link to one. Name one, or leave it out."
+        )
     if output.suffix.lower() in (".parquet", ".xlsx", ".xls", ".npz", ".npy"):
         raise InputError(f"The answers are JSON Lines or CSV. Use --output {output.with_suffix('.csv')}.")
     return output.suffix.lower().removeprefix(".")

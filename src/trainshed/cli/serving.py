@@ -11,6 +11,7 @@ from trainshed.cli.tables import print_rows
 from trainshed.cluster.host import lend_host
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments.environment import settle_environment
+from trainshed.display import shown
 from trainshed.sources.locations import without_login
 from trainshed.tracking.location import TRAINING_VIEW
 
@@ -29,7 +30,7 @@ def up_command(options: Namespace) -> None:
         with services(options.prefect_port, options.mlflow_port, folders) as running:
             _print_services(running, folders)
             for line in running.ended_runs():
-                print(line, flush=True)
+                print(shown(line), flush=True)
 
 
 def deploy_command(options: Namespace) -> None:
@@ -46,14 +47,14 @@ def deploy_command(options: Namespace) -> None:
 def worker_command(options: Namespace) -> None:
     with _until_stopped(), closing(lend_host(options.address)) as lines:
         for line in lines:
-            print(line, flush=True)
+            print(shown(line), flush=True)
 
 
 def _check_schedules(folders: ConfigFolders) -> None:
     from trainshed.deployments.schedule_files import check_schedules
 
     for warning in check_schedules(folders):
-        print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {shown(warning)}", file=sys.stderr)
 
 
 def _print_schedules(schedules: list[tuple[str, ...]], folders: ConfigFolders) -> None:

@@ -4,6 +4,9 @@ import shlex
 import textwrap
 from collections.abc import Sequence
 
+from rich.cells import cell_len, set_cell_size
+
+from trainshed.artifacts import printable
 from trainshed.benchmarking.tables import notes, tables
 from trainshed.durations import duration
 from trainshed.gate.wording import explain
@@ -18,9 +21,8 @@ VERDICT_WIDTH = 110
 def print_summary(summary: Summary) -> None:
     if summary.dry_run:
         for trial in summary.trials:
-            print(
-                f"{trial.name}{' (pruned before)' * (trial.status == 'pruned')}: {' '.join(trial.overrides)}"
-            )
+            point = printable(" ".join(trial.overrides))
+            print(f"{trial.name}{' (pruned before)' * (trial.status == 'pruned')}: {point}")
         print_rows(
             [
                 (f"{task.name} {task.part}".rstrip(), "cached" if task.cached else "would run", task.reason)
@@ -45,7 +47,7 @@ def print_summary(summary: Summary) -> None:
         print_rows([(name, f"{value:.4f}") for name, value in summary.metrics.items()], "  ")
         print()
     for warning in summary.warnings:
-        print(f"Warning: {warning}")
+        print(f"Warning: {printable(warning)}")
     if model := summary.model:
         print(f"Model:  {model.describe()}")
         _print_wrapped(explain(model.gate), " " * 8)
@@ -66,7 +68,11 @@ def print_summary(summary: Summary) -> None:
 
 def _print_wrapped(lines: list[str], indent: str) -> None:
     for line in lines:
-        print(textwrap.fill(line, VERDICT_WIDTH, initial_indent=indent, subsequent_indent=f"{indent}  "))
+        print(
+            textwrap.fill(
+                printable(line), VERDICT_WIDTH, initial_indent=indent, subsequent_indent=f"{indent}  "
+            )
+        )
 
 
 def _print_points(summary: Summary) -> None:
@@ -83,9 +89,8 @@ def _print_trials(trials: list[Trial], best: BestTrial) -> None:
     print_rows(
         leaderboard(sorted(trials, key=lambda trial: trial.rank or len(trials) + 1), best.metric), "  "
     )
-    print(
-        f"\nTrial {best.number} is the best by {best.metric}. To train it, from the cache:\n  {best.command}"
-    )
+    print(f"\nTrial {best.number} is the best by {best.metric}. To train it, from the cache:")
+    print(f"  {printable(best.command)}")
     print("\nOnly that one has seen the test split:")
 
 
@@ -94,6 +99,7 @@ def print_recipes(descriptions: dict[str, str]) -> None:
 
 
 def print_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(set_cell_size, row, widths)).rstrip())

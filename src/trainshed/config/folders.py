@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainshed import conf
 from trainshed.errors import InputError, suggest
+from trainshed.sources.locations import with_home
 
 FLOWS = ("train", "benchmark", "search", "finetune")
 
@@ -15,7 +16,7 @@ class ConfigFolders:
 
     @classmethod
     def including(cls, config_dir: str | Path | None) -> "ConfigFolders":
-        own = Path(config_dir).expanduser().resolve() if config_dir else None
+        own = with_home(config_dir).resolve() if config_dir else None
         if own and not own.is_dir():  # Hydra would only warn.
             raise InputError(f"--config-dir {own} is not a folder.")
         return cls(own)

@@ -6,6 +6,7 @@ from typing import Any
 
 from trainshed.errors import InputError
 from trainshed.formats.text import read_text
+from trainshed.sources.locations import with_home
 
 SAME_AS = {
     "layers_per_ipu": "parallel.layers_per_stage",
@@ -19,7 +20,7 @@ STAGES, ACCUMULATION = "ipus_per_replica", "gradient_accumulation_steps"
 
 class IpuPlan:
     def __init__(self, given: str) -> None:
-        path = Path(given).expanduser()
+        path = with_home(given)
         self.name = f"parallel.ipu_config={given}"
         self.keys = self._read(path / "ipu_config.json" if path.is_dir() else path)
         self.ignored = sorted(self.keys.keys() - {*SAME_AS, STAGES, ACCUMULATION})

@@ -8,8 +8,10 @@ from trainshed.config.folders import ConfigFolders
 from trainshed.config.schema import Config, typed_config
 from trainshed.config.search import Search
 from trainshed.errors import InputError
+from trainshed.sources.credentials import hiding_credentials
 
 
+@hiding_credentials()
 def load_config(
     recipe: str, overrides: Sequence[str] | None = None, config_dir: str | Path | None = None
 ) -> Config:

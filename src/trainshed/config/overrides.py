@@ -10,25 +10,27 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from trainshed.errors import InputError
+from trainshed.sources.credentials import redact, redact_setting
+from trainshed.sources.locations import with_home
 
+PATH_KEYS = {"data.source", "data.test_source", "data.labels", "model.pretrained", "parallel.ipu_config"}
 # Taken as typed, whatever they look like: `data.source=2024` is a folder, and `a,b` is no sweep.
-TEXT_KEYS = {
+TEXT_KEYS = PATH_KEYS | {
     "benchmark.recipe",
-    "data.source",
-    "data.test_source",
-    "data.labels",
     "data.sha256",
     "data.signal",
     "data.group_by",
     "hub.repo",
-    "model.pretrained",
-    "parallel.ipu_config",
     "register.name",
     "search.dask",
     "search.recipe",
 }
 LIST_KEYS = {"data.source", "data.test_source"}
-AXIS_KEYS = {"model.pretrained"}  # Here `a,b` is a sweep, unless a folder has that name.
+AXIS_KEYS = {"model.pretrained"}  # In a search `a,b` is a sweep here, unless a folder has that name.
+INTERPOLATION = re.compile(r"(\\*)\$\{")
+# A `${` that is not escaped, and begins neither a resolver such as oc.env nor a setting's key.
+NO_INTERPOLATION = re.compile(r"(?<!\\)\$\{(?!\s*(\w*[.:]|seed\s*\}))")
+ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,\[\]]*[^,\[\]\s]))\s*(?:,|\Z)""")
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,11 @@ class Override:
 def read_override(text: str, may_sweep: bool = False) -> Override:
     match = re.fullmatch(r"\s*(\+{0,2}|~)([A-Za-z_][\w./-]*)\s*(?:=(.*))?", text, re.DOTALL | re.ASCII)
     if not match or (match[3] is None and match[1] != "~"):
-        raise InputError(f"{text!r} is not an override. Write KEY=VALUE, as in train.epochs=3.")
+        raise InputError(
+            f"{redact_override(text)!r} is not an override. Write KEY=VALUE, as in train.epochs=3."
+        )
     prefix, key, value = match.groups()
-    spelled, is_sweep = _spell_value(key, value) if value else (value, False)
+    spelled, is_sweep = _spell_value(key, value, may_sweep) if value else (value, False)
     if is_sweep and not may_sweep:
         raise InputError(
             f"{key}={value} names several values, and only a search takes more than one. "
@@ -62,15 +66,46 @@ def typed_keys(overrides: Sequence[str]) -> set[str]:
     return {read_override(text).key for text in overrides}
 
 
-def _spell_value(key: str, value: str) -> tuple[str, bool]:
-    quoted = QuotedString(value, Quote.single).with_quotes()
+def redact_override(text: str) -> str:
+    key, equals, value = text.partition("=")
+    if "://" in key:
+        return str(redact_setting("", text))
+    if items := _items(value):
+        shown = redact_setting(key, items)
+        return redact(text if shown == items else f"{key}=[{','.join(shown)}]")
+    bare = value.strip("'\"")
+    return key + equals + value.replace(bare, redact_setting(key.lstrip("+"), bare))
+
+
+def literal(text: str) -> str:
+    """Spelled so that neither Hydra nor OmegaConf reads anything into it."""
+    return quoted(INTERPOLATION.sub(r"\1\1\\${", text))
+
+
+def _spell_value(key: str, value: str, may_sweep: bool) -> tuple[str, bool]:
+    # What is there under that very name is meant. A user's model may have paths among its options too.
+    if value != "null" and (key in PATH_KEYS or "/" in value) and os.path.lexists(with_home(value)):
+        return literal("./???" if value == "???" else value), False  # OmegaConf's mark of a missing value.
+    if key in TEXT_KEYS:
+        value = NO_INTERPOLATION.sub(r"\\${", value)
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
-        return quoted, False
-    is_axis = key in AXIS_KEYS and parsed.is_sweep_override() and not os.path.lexists(value)
+        items = _items(value) if key in LIST_KEYS else []
+        return f"[{','.join(map(quoted, items))}]" if items else quoted(value), False
+    is_axis = may_sweep and key in AXIS_KEYS and parsed.is_sweep_override()
     if key in TEXT_KEYS and not is_axis:
-        is_list = key in LIST_KEYS and isinstance(parsed.value(), list) and not os.path.lexists(value)
+        is_list = key in LIST_KEYS and isinstance(parsed.value(), list)
         is_quoted = value[0] in "'\"" and not parsed.is_sweep_override()
-        return value if value == "null" or is_quoted or is_list else quoted, False
+        return value if value == "null" or is_quoted or is_list else quoted(value), False
     return value, parsed.is_sweep_override()
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _items(value: str) -> list[str]:
+    """Of a list of paths and URLs, in which Hydra would want quotes around a `~`, an accent or a query."""
+    inside = value[1:-1] if value.startswith("[") and value.endswith("]") else ""
+    return [] if ITEM.sub("", inside) else ["".join(groups) for groups in ITEM.findall(inside)]

@@ -21,7 +21,7 @@ from trainshed.engines.strategies import StrategySettings
 from trainshed.errors import InputError
 from trainshed.gate.settings import RegisterSettings
 from trainshed.settings import Settings
-from trainshed.sources.locations import redact
+from trainshed.sources.credentials import redact_setting
 from trainshed.sources.settings import DataSettings
 from trainshed.store.code import find_module
 
@@ -45,21 +45,18 @@ class Config:
 
     def to_show(self) -> dict[str, Any]:
         """Every setting under the name that users type, with credentials hidden."""
-        data = self.data.model_dump(mode="json")
-        for role in self.data.locations():
-            data[role] = redact(data[role]) if isinstance(data[role], str) else list(map(redact, data[role]))
         own = {"benchmark": self.benchmark} if self.benchmark else {"register": self.register}
         spread = vars(self.finetune) if self.finetune else {"strategy": self.strategy}
         shown = {
             "seed": self.seed,
-            "data": data,
+            "data": self.data.model_dump(mode="json"),
             "model": self.model.as_written(),
             **{
                 name: section.model_dump(mode="json")
                 for name, section in {"train": self.train, **spread, **own}.items()
             },
         }
-        return self.search.showing_axes(shown) if self.search else shown
+        return dict(redact_setting("", self.search.showing_axes(shown) if self.search else shown))
 
 
 class _Sections(Settings):

@@ -10,7 +10,7 @@ from typing import Any
 
 from trainshed.config.composition import compose, is_choice, with_values
 from trainshed.config.folders import ConfigFolders
-from trainshed.config.overrides import read_override
+from trainshed.config.overrides import literal, read_override, redact_override
 from trainshed.config.schema import Config, typed_config
 from trainshed.config.search_checks import (
     check_against_recipe,
@@ -74,6 +74,10 @@ class Search:
         return shared | {"search": self.settings.model_dump(mode="json") | {"space": self.axes}}
 
     def overrides_at(self, point: Point) -> list[str]:
+        """To show: they name a trial in the tables and in MLflow."""
+        return list(map(redact_override, self._spelled(point)))
+
+    def _spelled(self, point: Point) -> list[str]:
         return [f"{'+' * (key in self._added)}{key}={spell(value)}" for key, value in point.items()]
 
     def config_at(self, point: Point) -> Config:
@@ -83,7 +87,7 @@ class Search:
     def for_train_recipe(self, point: Point) -> list[str]:
         """The overrides with which the train recipe is this point: the search's own settings among them."""
         typed = [text for text in self._fixed if read_override(text).key.partition(".")[0] != "search"]
-        typed += self.overrides_at(point)
+        typed += self._spelled(point)
         wanted = flatten(self._composed_at(point))
         try:
             reached = flatten(compose(self.train_recipe, typed, self._folders))
@@ -91,20 +95,18 @@ class Search:
             typed = []
             reached = flatten(compose(self.train_recipe, [], self._folders))
         changed = [
-            f"{'+' * (key not in reached and key.startswith('model.'))}{key}={spell(value)}"
+            f"{'+' * (key not in reached and key.startswith('model.'))}{key}={spell(value, literal)}"
             for key, value in wanted.items()
             if key not in reached or reached[key] != value
         ]
-        return [*typed, *changed, *(f"~{key}" for key in reached if key not in wanted)]
+        return [*map(redact_override, typed + changed), *(f"~{key}" for key in reached if key not in wanted)]
 
     def _composed_at(self, point: Point) -> dict[str, Any]:
         """Hydra is slow, so it runs once for each choice of groups and not for each point."""
         groups = {key: value for key, value in point.items() if is_choice(key, self._folders)}
-        name = tuple(self.overrides_at(groups))
+        name = tuple(self._spelled(groups))
         if name not in self._bases:
-            compose(
-                self._recipe, [*self._fixed, *self.overrides_at(point)], self._folders
-            )  # Checks the keys.
+            compose(self._recipe, [*self._fixed, *self._spelled(point)], self._folders)  # Checks the keys.
             self._bases[name] = compose(self._recipe, [*self._fixed, *name], self._folders, resolve=False)
         composed = with_values(self._bases[name], {key: point[key] for key in point if key not in groups})
         del composed["search"]

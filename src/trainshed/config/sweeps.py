@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from trainshed.config.folders import ConfigFolders
+from trainshed.config.overrides import quoted
 from trainshed.errors import InputError
 from trainshed.searching.space import Axis, Choices, Interval, Range
 
@@ -30,15 +32,15 @@ def read_axis(key: str, given: Any, folders: ConfigFolders) -> Axis:
     return axis
 
 
-def spell(value: Any) -> str:
+def spell(value: Any, quote: Callable[[str], str] = quoted) -> str:
     match value:
         case list():
-            return f"[{','.join(map(spell, value))}]"
+            return f"[{','.join(spell(each, quote) for each in value)}]"
         case dict():
-            return f"{{{','.join(f'{name}:{spell(each)}' for name, each in value.items())}}}"
+            return f"{{{','.join(f'{name}:{spell(each, quote)}' for name, each in value.items())}}}"
         case str():
             is_word = re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z_/][\w./-]*", value, re.I | re.ASCII)
-            return value if is_word else types.QuotedString(value, types.Quote.single).with_quotes()
+            return value if is_word else quote(value)
     return json.dumps(value)
 
 

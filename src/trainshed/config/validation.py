@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from trainshed.errors import InputError, some_of, suggest
-from trainshed.sources.locations import redact
+from trainshed.sources.credentials import redact, redact_setting
 
 Section = TypeVar("Section", bound=BaseModel)
 WAYS_TO_SET = {"data.source": "Name your data: data.source=FOLDER, or a file, an archive or a URL."}
@@ -53,7 +53,7 @@ def _explain(detail: ErrorDetails, schema: type[BaseModel], section: str) -> str
     complaint = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if key == section:
         return f"{complaint}."
-    value = detail["input"]
+    value = redact_setting(key, detail["input"])
     shown = (
         value if isinstance(value, str) and value and not value.isdigit() else json.dumps(value, default=str)
     )

@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from trainshed.artifacts import printable
 from trainshed.events import Progress
 from trainshed.searching.ranking import best_first
 from trainshed.searching.settings import SearchSettings
@@ -61,7 +62,7 @@ class Board:
                 f"{trial.metrics[metric]:.4f}" if metric in trial.metrics else "",
                 " ".join(values_of(trial)),
             ]
-            table.add_row(*map(Text, cells))
+            table.add_row(*(Text(printable(cell)) for cell in cells))
         return table
 
     def _activity(self, trial: Trial) -> str:

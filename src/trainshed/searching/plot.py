@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from trainshed.classification.plots import tick_labels
 from trainshed.pictures import picture
 from trainshed.searching.tables import values_of
 from trainshed.searching.trials import Trial
@@ -64,7 +65,8 @@ def _positions(axes: Axes, trials: Sequence[Trial], key: str, index: int) -> Seq
     texts = [values_of(trial)[index] if trial.point else "1" for trial in trials]
     numbers = all(type(value) in (int, float) for value in values)
     names = sorted(set(texts), key=float) if numbers else list(dict.fromkeys(texts))
-    axes.set_xticks(range(len(names)), names, rotation=20 if len("".join(names)) > 36 else 0)
+    labels = tick_labels(names, 30)
+    axes.set_xticks(range(len(names)), labels, rotation=20 if len("".join(labels)) > 36 else 0)
     return [names.index(text) for text in texts]
 
 

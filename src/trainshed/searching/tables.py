@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trainshed.artifacts import markdown_table
+from trainshed.artifacts import markdown_code, markdown_table, printable
 from trainshed.searching.trials import Trial
 
 ALSO_SHOWN = ("val_loss", "val_accuracy", "val_auc")
@@ -31,7 +31,7 @@ def leaderboard(trials: Sequence[Trial], metric: str) -> list[list[str]]:
 
 
 def values_of(trial: Trial) -> list[str]:
-    return [override.partition("=")[2] for override in trial.overrides]
+    return [printable(override.partition("=")[2]) for override in trial.overrides]
 
 
 def status_of(trial: Trial) -> str:
@@ -45,6 +45,6 @@ def as_markdown(trials: Sequence[Trial], metric: str, command: str) -> str:
         f"### Trials, by {metric}",
         markdown_table(leaderboard(trials, metric)),
         "This trains the best one, from the cache:",
-        f"    {command}",
+        markdown_code(command),
     ]
     return "\n\n".join(blocks) + "\n"

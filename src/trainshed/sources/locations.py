@@ -5,11 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
+
+from trainshed.sources.credentials import HIDDEN, URL
+from trainshed.sources.credentials import redact as redact
+from trainshed.sources.credentials import without_login as without_login
 
 DIGITS = "sklearn:digits"
-URL = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
-LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def normalize(text: str) -> str:
@@ -18,23 +20,39 @@ def normalize(text: str) -> str:
         raise ValueError("should name a folder, a file or a URL")
     if text == DIGITS:
         return text
-    if url := URL.match(text):
+    if url := URL.match(text.strip()):
         if url[1].lower() in ("http", "https"):
-            return text
+            return _escaped(text.strip())
         if url[1].lower() != "file":
             raise ValueError(f"{url[0]} is not supported; give an http(s) URL or a local path")
         text = unquote(urlsplit(text).path)
-    return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 - pathlib's raise on `~name`
+    return os.path.abspath(with_home(text))  # noqa: PTH100 - pathlib's keeps `..`
 
 
-def redact(text: str) -> str:
-    """Hide the places in any URL where credentials travel: before the host, and in the query."""
-    text = LOGIN.sub("***@", text)
-    return re.sub(r"(https?://[^\s?#]*\?)[^\s#'\"]*", r"\1***", text, flags=re.IGNORECASE)
+def with_home(typed: str | Path) -> Path:
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 - pathlib's raises on `~name`, if that is no user
 
 
-def without_login(url: str) -> str:
-    return LOGIN.sub("", url).rstrip("/")
+def _escaped(url: str) -> str:
+    """With no space in it, and a password as URLs spell one, so that it is known in any message."""
+    scheme, _, rest = url.partition("://")
+    if rest.startswith(HIDDEN) or f"?{HIDDEN}" in rest:
+        raise ValueError(f"has {HIDDEN} where its login or query was hidden; type that again")
+    if rest.count("@") == 1 and not _has_a_host(url):
+        login, _, rest = rest.partition("@")
+        rest = f"{quote(login, safe=':%')}@{rest}"
+    url = re.sub(r"\s", lambda space: quote(space[0]), f"{scheme}://{rest}")
+    if not _has_a_host(url):
+        raise ValueError("has no valid host and port; in a password, write @ / ? # as %40 %2F %3F %23")
+    return url
+
+
+def _has_a_host(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0 and not re.search(r":$|\\", parts.netloc)
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Where MLflow's store and its UI are. Does not import MLflow, which takes seconds."""
 
 import os
+from pathlib import Path
 from urllib.parse import quote
 
 from trainshed.sources.locations import without_login
@@ -16,7 +17,15 @@ def tracking_uri() -> str:
 
 
 def home_tracking_uri() -> str:
-    return f"sqlite:///{home() / 'mlflow.db'}"
+    return database_url("sqlite", home() / "mlflow.db")
+
+
+def database_url(driver: str, file: Path) -> str:
+    if not {"%", "?"} & set(str(file)):
+        return f"{driver}:///{file}"
+    from sqlalchemy import URL  # Slow to import. How it reads those two depends on its version.
+
+    return URL.create(driver, database=str(file)).render_as_string()
 
 
 def is_server(uri: str) -> bool:
