@@ -40,3 +40,19 @@ def write_table(path, rows, **dialect):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, **dialect).writerows(rows)
     return path
+
+
+def ask_a_model(folder, batches):
+    """On a worker: a registered model's answers to each batch of rows, or its refusal."""
+    import pandas as pd
+
+    from trainshed.qa.standalone.predictor import Predictor
+
+    predictor, found = Predictor(folder), []
+    for rows in batches:
+        try:
+            asked = pd.DataFrame(rows, columns=["question", "context"], dtype=object)
+            found.append(predictor.predict(asked).to_dict("records"))
+        except ValueError as error:
+            found.append(str(error))
+    return found

@@ -160,3 +160,25 @@ def test_a_hub_model_is_known_by_its_commit(on_the_hub):
     pinned = on_the_hub(TOKENIZERS[0])
     assert len(pinned.digest) == 40
     assert pin(f"{TOKENIZERS[0]}@{pinned.digest}").digest == pinned.digest
+
+
+def test_a_long_passage_is_refused_and_a_limit_that_is_not_reached_changes_no_digest(prepare, tmp_path):
+    rows = made_questions(20)
+    source, longest = write_lines(tmp_path / "q.jsonl", rows), max(len(row["context"]) for row in rows)
+    usual, tight = prepare(source), prepare(source, max_passage_chars=longest)
+    assert (tight.digest, tight.fit_digest) == (usual.digest, usual.fit_digest)
+    with pytest.raises(InputError, match=rf"q\.jsonl, line \d+ has a passage of {longest} characters, past"):
+        prepare(source, max_passage_chars=longest - 1)
+
+
+def test_a_registered_model_reads_awkward_rows_and_keeps_its_limit(worker, tiny_bert, tmp_path):
+    shutil.copytree(tiny_bert.folder, tmp_path / "checkpoint")
+    (tmp_path / "model.json").write_text(json.dumps({"window": 40, "stride": 12, "max_passage_chars": 500}))
+    rows = [("What?", "\ud83d"), ("what " * 99, "  e\u0301  "), (" ", "red"), ("What?", " ")]
+    batches = [rows, [], [rows[0], ("What?", "a" * 501)]]
+    answers, nothing, refusal = worker.call("made_questions:ask_a_model", folder=tmp_path, batches=batches)
+    assert [(row["answer"], row["start"], row["score"] > 0) for row in answers] == [
+        *(("\ud83d", 0, True), ("e\u0301", 2, True), ("", 0, False), ("", 0, False))
+    ]
+    assert nothing == []
+    assert refusal.startswith("Row 1 has a passage of 501 characters, past data.max_passage_chars=500.")

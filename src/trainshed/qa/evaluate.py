@@ -55,7 +55,7 @@ def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path, settin
 
 
 def _threshold(dataset: Dataset, val: Reading | None, given: float | None) -> float | None:
-    if all(all(PreparedSplit(dataset.folder, split).texts()["answers"]) for split in SPLITS):
+    if all(PreparedSplit(dataset.folder, split).index()["all_answered"] for split in SPLITS):
         if given is not None:
             emit(Caution("evaluate.no_answer_threshold is not read, since every question has an answer."))
         return None

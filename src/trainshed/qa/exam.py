@@ -1,5 +1,7 @@
 """Today's test questions as the text that a registered model takes, for the gate."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -17,11 +19,13 @@ QUESTIONS_AT_ONCE = 256
 
 def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exam:
     device = str(activate(devices).device)
-    texts = PreparedSplit(dataset.folder, "test").texts()
+    test = PreparedSplit(dataset.folder, "test")
+    texts = test.texts()
     asked = pd.DataFrame({"question": texts["questions"], "context": texts["contexts"]}, dtype=object)
 
     def mark(model: Served, rows: Rows) -> Marks:
         predictor, given = model.load(device=device), list[str]()
+        predictor.max_passage_chars = math.inf  # These have passed today's limit, and its own may be lower.
         for some in in_batches(rows, QUESTIONS_AT_ONCE):
             given += predictor.predict(asked.iloc[some])["answer"].tolist()
             emit(Progress(f"scoring version {model.folder.name}", len(given), len(rows)))
@@ -29,4 +33,4 @@ def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exa
         marks = {"test_exact_match": exact_match, "test_f1": f1}
         return Marks(lambda metric, counts: float(np.average(marks[metric], weights=counts)))
 
-    return Exam(texts["digests"], list(map(str, texts["context_numbers"])), mark)
+    return Exam(test.index()["digests"], list(map(str, texts["context_numbers"])), mark)

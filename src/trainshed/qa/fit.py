@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainshed.engines.pytorch.loop import train_model
 from trainshed.engines.settings import ModelSettings
-from trainshed.qa.arrays import CUTTING, TOKENIZER
+from trainshed.qa.arrays import CUTTING, LIMITS, TOKENIZER
 from trainshed.qa.objective import Pointer
 from trainshed.qa.settings import Train
 from trainshed.qa.standalone.predictor import CHECKPOINT
@@ -33,10 +33,11 @@ def fit(
     shutil.copytree(dataset.folder / TOKENIZER, served / CHECKPOINT)
     trained.model.save_pretrained(served / CHECKPOINT)
     origin = model.pretrained.hub_id if model.pretrained else None
-    write_json(served / "model.json", {"format": FORMAT, "base_model": origin, **cutting})
+    limits = read_json(dataset.folder / LIMITS)  # They change no answer, so they are in no digest.
+    write_json(served / "model.json", {"format": FORMAT, "base_model": origin, **cutting, **limits})
     # With no epochs it has seen none of them.
     seen: dict[str, list[str]] = {
-        name: split.texts()["digests"] if train.epochs else [] for name, split in pointer.splits.items()
+        name: split.index()["digests"] if train.epochs else [] for name, split in pointer.splits.items()
     }
     write_json(served / "examples.json", seen)
     config = read_json(served / CHECKPOINT / "config.json") | {"transformers_version": None}

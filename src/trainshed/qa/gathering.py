@@ -17,7 +17,7 @@ SPLIT_WORDS: dict[str, Split] = {**SPLIT_NAMES, "dev": "val"}
 NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}  # Hugging Face's.
 
 
-def gather_questions(files: Files) -> list[Question]:
+def gather_questions(files: Files, longest: int) -> list[Question]:
     names = list(files.digests)
     if len(names) != 1:
         names = list(filter(could_hold_questions, names))
@@ -30,7 +30,8 @@ def gather_questions(files: Files) -> list[Question]:
     for name in names:
         # A lone file is all that there is to split, whatever it is called.
         split = _split_of(name) if len(names) > 1 else None
-        questions += [replace(question, split=split) for question in read_questions(files.root / name, name)]
+        read = read_questions(files.root / name, name, longest=longest)
+        questions += [replace(question, split=split) for question in read] if split else read
     return _with_ids(_merged(questions))
 
 
@@ -41,9 +42,11 @@ def could_hold_questions(name: str) -> bool:
 def with_distinct_ids(questions: list[Question]) -> list[Question]:
     """The official format holds one prediction for each id."""
     seen: Counter[str] = Counter()
-    distinct = []
+    given, distinct = {question.id for question in questions}, []
     for question in questions:
         seen[question.id] += 1
+        while seen[question.id] > 1 and f"{question.id}#{seen[question.id]}" in given:
+            seen[question.id] += 1
         count = seen[question.id]
         distinct.append(replace(question, id=f"{question.id}#{count}") if count > 1 else question)
     if shared := [name for name, count in seen.items() if count > 1]:

@@ -19,5 +19,5 @@ def package(model: Model) -> Packaging:
         outputs={"answer": "string", "score": "double", "start": "long", "end": "long"},
         example=EXAMPLE,
         libraries=["numpy", "pandas", "tokenizers", "torch", "transformers"],
-        metadata={key: description[key] for key in ("base_model", "window", "stride")},
+        metadata={key: description[key] for key in ("base_model", "window", "stride", "max_passage_chars")},
     )

@@ -1,5 +1,6 @@
 """From files of questions to labelled windows of tokens, worked out once."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from trainshed.artifacts import write_table
 from trainshed.errors import some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
-from trainshed.qa.arrays import CUTTING, TOKENIZER, write_split
+from trainshed.qa.arrays import CUTTING, LIMITS, TOKENIZER, PreparedSplit, write_split
 from trainshed.qa.encoder import load_tokenizer
 from trainshed.qa.gathering import gather_questions, with_distinct_ids
 from trainshed.qa.labels import label_windows
 from trainshed.qa.locating import locate_answers
 from trainshed.qa.questions import Question
 from trainshed.qa.settings import Data
+from trainshed.qa.standalone.lengths import at_once
 from trainshed.qa.standalone.windows import Cutter, Numbers, Windows
 from trainshed.records import REPORT, SPLITS, Dataset, Pretrained, Split
 from trainshed.sources.fetch import Files
@@ -22,7 +24,7 @@ from trainshed.splits import check_splits, split_examples
 from trainshed.store.atomic import write_json
 from trainshed.store.digests import digest_of, file_digest
 
-QUESTIONS_AT_ONCE = 4096
+TOKENS_AT_ONCE = 2**20
 FEW_TO_SCORE = 20
 MOST_UNKNOWN_SHARE = 0.1
 
@@ -35,11 +37,11 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
 
     content, figures, unknown, read = {}, {}, 0, 0
     for split, questions in splits.items():
-        parts = _tokenise(questions, cutter, split)
-        content[split] = write_split(out / split, questions, parts)
+        content[split] = write_split(out / split, questions, _tokenise(questions, cutter, split))
+        written = PreparedSplit(out, split)
         figures[f"{split}_examples"] = len(questions)
-        figures[f"{split}_windows"] = sum(len(windows.lengths) for windows, _ in parts)
-        for passages in (windows.ids[windows.in_passage] for windows, _ in parts):
+        figures[f"{split}_windows"] = len(written.labels)
+        for passages in (windows.ids[windows.in_passage] for windows, _ in written.parts(TOKENS_AT_ONCE)):
             unknown, read = unknown + np.sum(passages == tokenizer.unk_token_id), read + len(passages)
     emit(Metrics(dict(figures)))
     if unknown > MOST_UNKNOWN_SHARE * read:
@@ -51,6 +53,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
         )
     cutting = {"window": data.window, "stride": data.stride}
     write_json(out / CUTTING, cutting)
+    write_json(out / LIMITS, {"max_passage_chars": data.max_passage_chars})
 
     fit_digest = digest_of([content["train"], content["val"], cutting])
     scored = [file_digest(out / split / "texts.json") for split in SPLITS]
@@ -68,7 +71,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
 def _split(files: dict[Role, Files], data: Data, report: Path) -> dict[Split, list[Question]]:
     usable, left_out = {}, []
     for role, found in files.items():
-        usable[role], unusable = locate_answers(gather_questions(found))
+        usable[role], unusable = locate_answers(gather_questions(found, data.max_passage_chars))
         left_out += unusable
     emit(Metrics({"left_out_questions": len(left_out)}))
     if left_out:
@@ -95,19 +98,20 @@ def _split(files: dict[Role, Files], data: Data, report: Path) -> dict[Split, li
     return splits | {"val": val, "test": with_distinct_ids(splits["test"])}
 
 
-def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> list[tuple[Windows, Numbers]]:
-    parts, too_long, in_no_window = [], [], []
-    for start in range(0, len(questions) or 1, QUESTIONS_AT_ONCE):
-        some = questions[start : start + QUESTIONS_AT_ONCE]
+def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> Iterator[tuple[Windows, Numbers]]:
+    too_long, in_no_window = [], []
+    runs = list(at_once((each.text for each in questions), (each.context for each in questions)))
+    for run in runs or [slice(0, 0)]:  # An empty split has its arrays too.
+        some = questions[run]
         texts = [question.text for question in some]
         windows = cutter.cut(texts, [question.context for question in some])
         labels = label_windows(windows, some)
-        parts.append((windows, labels))
+        yield windows, labels
         is_held = np.add.reduceat(labels[:, 0], windows.firsts) > 0
         for question, asked, held in zip(some, cutter.encode(texts), is_held, strict=True):
             too_long += [question.id] * (len(asked) > cutter.longest_question)
             in_no_window += [question.id] * bool(question.answers and not held)
-        emit(Progress(f"tokenising {split}", start + len(some), len(questions)))
+        emit(Progress(f"tokenising {split}", run.stop, len(questions)))
     if too_long:
         emit(
             Caution(
@@ -122,4 +126,3 @@ def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> list[t
                 f"{some_of(in_no_window)}. Raise data.stride or data.window."
             )
         )
-    return parts

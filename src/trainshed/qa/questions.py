@@ -3,14 +3,17 @@
 import ast
 import functools
 import itertools
+import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from trainshed.errors import InputError, some_of
 from trainshed.formats.rows import Columns, read_rows
+from trainshed.qa.standalone.lengths import MAX_PASSAGE_CHARS, excess
 from trainshed.records import Split
 from trainshed.store.digests import digest_of
 
@@ -63,14 +66,23 @@ class Question:
 
 
 def read_questions(
-    path: Path, name: str, columns: Columns = ANSWERED, keep_faulty: bool = False
+    path: Path,
+    name: str,
+    columns: Columns = ANSWERED,
+    keep_faulty: bool = False,
+    longest: int = MAX_PASSAGE_CHARS,
 ) -> list[Question]:
     questions: list[Question] = []
+    passages: dict[str, str] = {}  # Flat rows repeat theirs, and one copy will do.
     for row in read_rows(path, name, columns, keep_faulty):
         faulty = [Question("", row.where, "", "", fault=row.fault)]
         for question in faulty if row.fault else _unnest(row.value, {}, row.where, columns):
+            if cause := excess(question.text, question.context, longest):
+                question = Question(question.id, question.where, "", "", fault=f"{question.where} {cause}")
             if question.fault and not keep_faulty:
                 raise InputError(question.fault)
+            if (first := passages.setdefault(question.context, question.context)) is not question.context:
+                question = replace(question, context=first)
             questions.append(question)
     if not questions:
         raise InputError(f"{name} holds no questions.")
@@ -82,6 +94,7 @@ def _unnest(
 ) -> Iterator[Question]:
     if isinstance(value, list):
         for number, item in enumerate(value, 1):
+            value[number - 1] = None  # Else the whole document would be held beside its questions.
             yield from _unnest(item, inherited, f"{where}, {item_of} {number:,}", columns)
         return
     name = ""
@@ -143,9 +156,11 @@ def _unquoted(cell: Any, where: str) -> Any:
     """A table that was made from Hugging Face's rows has their answers written out in one cell."""
     if not (isinstance(cell, str) and cell.startswith(("{", "[{")) and "answer_start" in cell):
         return cell
+    with suppress(ValueError, RecursionError):  # First, as Python reads JSON's escaped emoji as two halves.
+        return json.loads(cell)
     try:
         return ast.literal_eval(cell)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, RecursionError):
         raise InputError(
             f"{where} has answers that were printed and not saved: {cell:.40}... "
             "Export the data as JSON Lines or Parquet, or give answer and answer_start a column each."

@@ -7,8 +7,10 @@ from trainshed.events import Progress, emit
 from trainshed.qa.arrays import PreparedSplit
 from trainshed.qa.metrics import Marks, mark_answers
 from trainshed.qa.standalone.predictor import Predictor
-from trainshed.qa.standalone.spans import best_spans, log_sums
+from trainshed.qa.standalone.spans import Spans, best_spans, log_sums
 from trainshed.records import Dataset, Split
+
+TOKENS_AT_ONCE = 2**16
 
 
 class Reading:
@@ -16,19 +18,19 @@ class Reading:
         self.split = split
         prepared = PreparedSplit(dataset.folder, split)
         windows, self.texts = prepared.windows, prepared.texts()
-        logits = predictor.logits(
-            windows, lambda done: emit(Progress(f"scoring {split}", done, len(windows.ids)))
-        )
-        if not np.isfinite(logits).all():
-            raise RunError("The model's outputs are not finite numbers. Lower train.lr.")
-        self.spans = best_spans(windows, logits, predictor.max_answer_tokens)
+        spans, losses, done = [], [], 0
+        for some, labels in prepared.parts(TOKENS_AT_ONCE):
+            logits = predictor.logits(some)
+            if not np.isfinite(logits).all():
+                raise RunError("The model's outputs are not finite numbers. Lower train.lr.")
+            spans.append(best_spans(some, logits, predictor.max_answer_tokens))
+            for side, right in zip(logits, labels.T, strict=True):
+                losses.append(log_sums(side, some) - side[some.begins + right])
+            emit(Progress(f"scoring {split}", done := done + len(some.ids), len(windows.ids)))
+        self.spans = Spans.joined(spans)
         self.is_answerable = np.array([bool(answers) for answers in self.texts["answers"]])
         self.answer_tokens = np.maximum.reduceat(np.diff(prepared.labels)[:, 0] + 1, windows.firsts)
-        losses = [
-            log_sums(side, windows) - side[windows.begins + labels]
-            for side, labels in zip(logits, prepared.labels.T, strict=True)
-        ]
-        self.loss = float(np.mean(losses, dtype=np.float64))
+        self.loss = float(np.mean(np.concatenate(losses), dtype=np.float64))
 
     def answers(self, threshold: float | None) -> list[tuple[str, float, int, int]]:
         return self.spans.answers(self.texts["contexts"], threshold)

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from trainshed.engines.parallel import FinetuneSettings
+from trainshed.qa.standalone.lengths import MAX_PASSAGE_CHARS
 from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
 
@@ -16,6 +17,7 @@ class Data(DataSettings):
     test_share: float = Field(0.2, gt=0, le=1)  # 1 is for scoring a checkpoint as it is.
     window: int = Field(384, ge=16)
     stride: int = Field(128, ge=0)  # The tokens that one window shares with the next.
+    max_passage_chars: PositiveInt = MAX_PASSAGE_CHARS  # Of a question, too.
 
     @model_validator(mode="after")
     def _windows_advance(self) -> Self:

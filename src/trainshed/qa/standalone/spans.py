@@ -1,10 +1,11 @@
 """The best answer to each question, among all spans of all its windows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .characters import base_before, is_inside_a_character
 from .windows import Numbers, Windows
 
 Floats = NDArray[np.float32]
@@ -19,6 +20,10 @@ class Spans:
     scores: Floats  # The probability of the start times that of the end, in the span's window.
     doubts: Floats  # By how much "no answer" outscores the span, in logits. Infinite where there is no span.
     no_answer_scores: Floats
+
+    @classmethod
+    def joined(cls, parts: list["Spans"]) -> "Spans":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def answers(self, contexts: list[str], threshold: float | None) -> list[tuple[str, float, int, int]]:
         """Text, score, start and end. With no threshold, every passage that has a token gives an answer."""
@@ -92,5 +97,7 @@ def _whole_words(context: str, start: int, end: int) -> tuple[int, int]:
 
 def _is_inside_a_word(context: str, place: int) -> bool:
     """Only letters that have a case count: scripts without one often have no spaces either."""
-    pair = context[place - 1 : place + 1] if place else ""
+    if is_inside_a_character(context, place):
+        return True
+    pair = base_before(context, place) + context[place : place + 1]
     return len(pair) == 2 and (pair.isdecimal() or all(each.islower() or each.isupper() for each in pair))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 Numbers = NDArray[np.integer[Any]]
 
@@ -42,6 +42,9 @@ class Cutter:
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         self.tokenizer.encode_special_tokens = True  # A "[SEP]" in a passage is text.
+        # An accent that is saved apart from its letter would be a token of its own. Offsets hold.
+        own = [self.tokenizer.normalizer] if self.tokenizer.normalizer else []
+        self.tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), *own])
         self.stride = stride
         # One pair shows where this tokenizer puts its special tokens.
         pair = self.tokenizer.encode("a", "a")
