@@ -2,12 +2,15 @@
 
 import posixpath
 import re
+import sys
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.errors import InputError
 from trainshed.formats.rows import Columns, Row, read_rows
+from trainshed.formats.text import SURROGATE
 
 # A table may have several of these, as in id,file_name,path. The first says the most.
 PLACES = {
@@ -44,10 +47,19 @@ class Labelled:
 
 
 def read_labels(table: Path, name: str) -> list[Labelled]:
-    rows = [_labelled(row) for row in read_rows(table, name, COLUMNS)]
+    rows = [_labelled(each) for row in read_rows(table, name, COLUMNS) for each in items_of(row)]
     if not rows:
         raise InputError(f"{name} has no rows under its header.")
     return rows
+
+
+def items_of(row: Row) -> Iterator[Row]:
+    """A JSON file may hold its rows in one array."""
+    if not isinstance(row.value, list):
+        yield row
+        return
+    for number, value in enumerate(row.value, 1):
+        yield from items_of(Row(value, f"{row.where}, item {number:,}"))
 
 
 def path_in(cell: str) -> str:
@@ -63,13 +75,19 @@ def _labelled(row: Row) -> Labelled:
     if not place:
         raise InputError(f"{row.where} has no path. Fill it in, or remove the row.")
     path = posixpath.normpath(path_in(place))
-    # pandas writes whole numbers with a decimal point as soon as one of the column is missing.
-    label = re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", cells.get("label", "")))
-    return Labelled(path, label, cells.get("split", ""), row.where)
+    label = _plain(unicodedata.normalize("NFC", cells.get("label", "")))
+    return Labelled(path, sys.intern(label), sys.intern(cells.get("split", "")), row.where)
+
+
+def _plain(label: str) -> str:
+    """pandas writes 1 as 1.0 as soon as one of the column is missing, and NumPy as 1.000e+00."""
+    if re.fullmatch(r"-?\d\.\d+e\+0\d", label) and float(label).is_integer():
+        return str(int(float(label)))
+    return re.sub(r"^(-?\d+)\.0{1,2}$", r"\1", label)
 
 
 def _text(value: object, column: str, row: Row) -> str:
-    if not isinstance(value, str | int | float | None) or "\0" in str(value):
+    if not isinstance(value, str | int | float | None) or "\0" in str(value) or SURROGATE.search(str(value)):
         raise InputError(f"{row.where}: its {column} should be one text or number, not {value!r:.60}.")
     text = "" if value is None else str(value).strip()
     return "" if text in NO_VALUE else text

@@ -1,24 +1,25 @@
 """Reads CSV, JSON, JSON Lines and Parquet as rows of named values. The content tells which it is."""
 
 import csv
-import io
+import itertools
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow
 import pyarrow.parquet
 
 from trainshed.errors import InputError, some_of
-from trainshed.formats.text import read_text
+from trainshed.formats.text import open_text
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 DELIMITERS = ",;\t|"
 MOST_ROWS_ABOVE_HEADER = 20
+PARQUET_ROWS_AT_ONCE = 1024
 SPACE = re.compile(r"\s*")
 REST_OF_LINE = re.compile(".*")
 
@@ -66,24 +67,49 @@ def _rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     if is_parquet:
-        return _parquet_rows(path, name)
-    text = read_text(path, name)
-    if not text.strip():
-        raise InputError(f"{name} is empty.")
-    is_json = "json" in path.suffix.lower() or re.match(r'\s*(\[\s*)?\{\s*"', text)
-    is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
-    return _json_rows(text, name, is_lines) if is_json else _csv_rows(text, name, columns)
+        yield from _parquet_rows(path, name)
+        return
+    with open_text(path, name) as file:
+        start = "".join(line.strip()[:99] for line in itertools.islice(filter(str.strip, file), 3))
+        if not start:
+            raise InputError(f"{name} is empty.")
+        file.seek(0)
+        is_json = "json" in path.suffix.lower() or re.match(r'(\[\s*)?\{\s*"', start)
+        is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
+        try:
+            yield from _json_rows(file, name, is_lines) if is_json else _csv_rows(file, name, columns)
+        except (RecursionError, ValueError) as error:  # Python's own limits on depth and on digits.
+            raise InputError(f"{name} is nested too deeply, or holds too long a number: {error}") from None
 
 
 def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
     try:
-        rows = pyarrow.parquet.read_table(path).to_pylist()
-    except (pyarrow.ArrowException, OSError) as error:
+        with pyarrow.parquet.ParquetFile(path) as table:
+            rows = (row for batch in table.iter_batches(PARQUET_ROWS_AT_ONCE) for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                yield Row(row, f"{name}, row {number:,}")
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{name} is a damaged Parquet file: {error}") from None
-    return (Row(row, f"{name}, row {number:,}") for number, row in enumerate(rows, 1))
 
 
-def _json_rows(text: str, name: str, is_lines: bool) -> Iterator[Row]:
+def _json_rows(file: TextIO, name: str, is_lines: bool) -> Iterator[Row]:
+    """Line by line for as long as each holds one value, so that a long file is not held in memory."""
+    decoder = json.JSONDecoder(strict=False)
+    filled = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+    for this, following in itertools.pairwise(itertools.chain(filled, [(0, "")])):
+        number, line = this
+        try:
+            value = decoder.decode(line)
+        except json.JSONDecodeError:
+            file.seek(0)
+            deque(itertools.islice(file, number - 1), maxlen=0)
+            yield from _json_values("\n" * (number - 1) + file.read(), name, is_lines)
+            return
+        yield Row(value, name if number == 1 and not following[0] else f"{name}, line {number:,}")
+        is_lines = True
+
+
+def _json_values(text: str, name: str, is_lines: bool) -> Iterator[Row]:
     """One value after another, so a file of one document and a file of lines are read alike."""
     decoder, end, line = json.JSONDecoder(strict=False), 0, 1
     while (start := SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
@@ -106,16 +132,32 @@ def _json_rows(text: str, name: str, is_lines: bool) -> Iterator[Row]:
         line += breaks
 
 
-def _csv_rows(text: str, name: str, columns: Columns) -> Iterator[Row]:
+def _csv_rows(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
-    lines = io.StringIO(text).readlines()
-    delimiter, at = _find_header(lines[: MOST_ROWS_ABOVE_HEADER + 1], name, columns)
+    held = deque(itertools.islice(file, MOST_ROWS_ABOVE_HEADER + 1))  # From the row's first line on.
+    delimiter, above = _find_header(list(held), name, columns)
     header: list[str] = []
-    while at < len(lines):
+    at = 0
+
+    def rest() -> Iterator[str]:
+        yield from held
+        for line in file:
+            held.append(line)
+            yield line
+
+    def advance(lines: int) -> None:
+        nonlocal at
+        at += lines
+        for _ in range(lines):
+            held.popleft()
+        if not held:
+            held.extend(itertools.islice(file, 1))
+
+    advance(above)
+    while held:
         where = f"{name}, line {at + 1:,}"
         # A reader for each row, so that the lines which an open quotation swallowed are read again.
-        rest = map(lines.__getitem__, range(at, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        reader = csv.reader(rest(), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             cells = next(reader)
         except csv.Error as error:
@@ -125,9 +167,9 @@ def _csv_rows(text: str, name: str, columns: Columns) -> Iterator[Row]:
             if not header:
                 raise InputError(fault) from None
             yield Row(None, where, fault)
-            at += 1
+            advance(1)
             continue
-        at += reader.line_num
+        advance(reader.line_num)
         if not header:
             header = cells
             columns.known_among(header, name)

@@ -1,19 +1,37 @@
 """Users' text files."""
 
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from trainshed.errors import InputError
 
+SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 def read_text(path: Path, name: str) -> str:
-    """Without a byte-order mark, and with plain line ends."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{name} is not UTF-8 text (line {line:,}). Save it as UTF-8; Excel calls that CSV UTF-8."
-        ) from None
-    if "\0" in text[:4]:
-        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8; Excel calls that CSV UTF-8.")
-    return text
+    with open_text(path, name) as file:
+        return file.read()
+
+
+@contextmanager
+def open_text(path: Path, name: str) -> Iterator[TextIO]:
+    """Without a byte-order mark, and with plain line ends. All of it is checked before any is read."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            # UTF-16 with no byte-order mark decodes, to text that is half NULs.
+            if (not line.isascii() and SURROGATE.search(line)) or (number == 1 and "\0" in line[:4]):
+                raise InputError(
+                    f"{name} is not UTF-8 text (line {number:,}). "
+                    "Save it as UTF-8; Excel calls that CSV UTF-8."
+                )
+        file.seek(0)
+        yield file
+
+
+def printable(name: str) -> str:
+    """A file's name need not be Unicode, but a message and a stored record must be."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")

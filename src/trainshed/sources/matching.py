@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -13,14 +14,15 @@ def files_near(root: Path, paths: Iterable[str]) -> list[str]:
     """Those that `paths` could mean from `root`. Only the folders that they name are listed."""
     wanted = defaultdict(set)
     for folder, name in map(posixpath.split, paths):
-        wanted[folder].add(_loose(name))
+        wanted[folder].update({_loose(name), _as_number(name)})
     found = []
     for folder, names in wanted.items():
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(root / folder) as items:
             found += [
                 posixpath.join(folder, item.name)
                 for item in items
-                if item.is_file() and not names.isdisjoint(_spellings(item.name))
+                if item.is_file()
+                and not names.isdisjoint({*_spellings(item.name), _as_number(_stem(item.name)) or item.name})
             ]
     return sorted(found)
 
@@ -28,8 +30,10 @@ def files_near(root: Path, paths: Iterable[str]) -> list[str]:
 def match_files(paths: Collection[str], names: Collection[str]) -> dict[str, list[str]]:
     """The names that each path could mean. A path that means none is absent."""
     exact = set(paths) & set(names)
-    whole, ends = defaultdict(list), defaultdict(list)
+    whole, ends, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
     for name in sorted(set(names) - exact):
+        if number := _as_number(_stem(name)):
+            numbered[number].append(name)
         for spelling in _spellings(name):
             whole[spelling].append(name)
             for _, end in _cuts(spelling):
@@ -38,7 +42,7 @@ def match_files(paths: Collection[str], names: Collection[str]) -> dict[str, lis
     meant = {path: [path] for path in exact}
     longer = {}
     for path in sorted(set(paths) - exact):
-        if found := whole.get(_loose(path)) or ends.get(_loose(path)):
+        if found := whole.get(_loose(path)) or ends.get(_loose(path)) or numbered.get(_as_number(path)):
             meant[path] = found
         elif cut := next((cut for cut in _cuts(_loose(path)) if cut[1] in whole), None):
             longer[path] = cut
@@ -51,6 +55,16 @@ def match_files(paths: Collection[str], names: Collection[str]) -> dict[str, lis
 def _loose(path: str) -> str:
     """Windows and macOS ignore case, and macOS writes accents decomposed."""
     return unicodedata.normalize("NFC", path).casefold()
+
+
+def _as_number(name: str) -> str:
+    """A spreadsheet saves the id 007 as 7, and pandas as 7.0. Empty for what is no number."""
+    number = re.fullmatch(r"0*(\d+)(?:\.0+)?", name)
+    return number[1] if number else ""
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
 
 
 def _spellings(name: str) -> set[str]:
