@@ -6,6 +6,8 @@ from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
 
+CHANGED = "changed-meanwhile"
+
 
 def _key(data: DataSettings) -> Key:
     check_paths_exist(data)
@@ -21,10 +23,16 @@ def _key(data: DataSettings) -> Key:
 
 
 def _is_outdated(_: object, source: Source, data: DataSettings) -> str | None:
+    if (source.folder / CHANGED).exists():
+        return "the source changed while it was last read"
     return None if urls_are_unchanged(source, data) else "a URL with no checksum may have changed"
 
 
 @cached_task(_key, is_outdated=_is_outdated)
 def download(job: Job, data: DataSettings) -> Source:
     """Fetch and unpack the data, and note the digest of each file."""
-    return fetch(data, job.out)
+    source = fetch(data, job.out)
+    # A photo that arrives now need not fail the run. But this is then not what the key stands for.
+    if download.entry(data).folder != job.out.with_suffix(""):
+        (job.out / CHANGED).touch()
+    return source

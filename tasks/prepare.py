@@ -1,11 +1,13 @@
 from typing import TYPE_CHECKING, cast
 
+from trainshed.errors import InputError, RunError
 from trainshed.problems import Step
 from trainshed.records import Dataset, Pretrained, Source
-from trainshed.sources.fetch import open_source
+from trainshed.sources.fetch import Files, check_unchanged, empty_folders, open_source
 from trainshed.sources.locations import redact
 from trainshed.sources.pretrained import fetch_pretrained
-from trainshed.sources.settings import LIMITS, WHEREABOUTS, DataSettings
+from trainshed.sources.settings import LIMITS, WHEREABOUTS, DataSettings, Role
+from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
 from trainshed.tasks.earlier import earlier_results
@@ -17,7 +19,10 @@ if TYPE_CHECKING:
 def _key(source: Source, data: DataSettings, pretrained: Pretrained | None = None) -> Key:
     return Key(
         settings={"data": data.model_dump(mode="json", exclude=WHEREABOUTS | LIMITS)},
-        inputs={"the source's files": source.digest}
+        inputs={
+            "the source's files": source.digest,
+            "the source's empty folders": digest_of(empty_folders(source)),
+        }
         | ({"model.pretrained": pretrained.digest} if pretrained else {}),
         code=[Step(data.problem, "prepare").module],
     )
@@ -31,7 +36,20 @@ def _log(run: "TrackedRun", dataset: Dataset, data: DataSettings, **_: object) -
 @cached_task(_key, log=_log)
 def prepare(job: Job, source: Source, data: DataSettings, pretrained: Pretrained | None = None) -> Dataset:
     """Split the examples and decode them into memory-mapped arrays."""
-    step, files = Step(data.problem, "prepare"), open_source(source, data)
+    files = open_source(source, data)
+    try:
+        dataset = _prepare(job, files, data, pretrained)
+    except (InputError, RunError, OSError):
+        check_unchanged(files, data)  # A file that has gone, or is half written, is then the cause.
+        raise
+    check_unchanged(files, data)
+    return dataset
+
+
+def _prepare(
+    job: Job, files: dict[Role, Files], data: DataSettings, pretrained: Pretrained | None
+) -> Dataset:
+    step = Step(data.problem, "prepare")
     if pretrained is None:
         more = {"earlier": earlier_results(job)} if data.reuses_earlier_results else {}
         return cast(Dataset, step.load()(files, data, job.out, **more))

@@ -1,5 +1,7 @@
 import gzip
+import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -223,4 +225,46 @@ def test_idx_files_read_alike_however_they_were_saved(idx, photos, prepare, resa
 def test_a_faulty_idx_file_is_named(idx, photos, prepare, spoil, message):
     spoil(photos / "train-labels-idx1-ubyte")
     with pytest.raises(InputError, match=message):
+        prepare()
+
+
+@pytest.mark.parametrize("packing", [None, "zip", "tar"])
+def test_a_class_with_nothing_to_read_is_reported(photos, tmp_path, heard, packing):
+    write_classes(photos / "export/Train", 20)
+    (photos / "export/Train/pink").mkdir()
+    (photos / "export/Train/red/later").mkdir()
+    heic = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"
+    write_files(photos / "export/Train", {"tan/.DS_Store": "-", "grey/IMG_1": heic, "grey/2.JFIF": ""})
+    source = shutil.make_archive(tmp_path / "packed", packing, photos) if packing else photos
+    assert prepared(source, tmp_path).classes == ["blue", "green", "red"]
+    assert "class folders are empty: export/Train/pink, export/Train/tan." in cautions(heard)
+    assert "no readable picture, which are left out: grey." in cautions(heard)
+    assert "2.JFIF (empty), export/Train/grey/IMG_1 (HEIC is not read; export it as JPEG)" in cautions(heard)
+
+
+def test_a_class_is_one_whether_its_accents_are_composed_or_not(photos, prepare):
+    for first_seed, (split, name) in enumerate([("train", "caf\u00e9"), ("validation", "cafe\u0301")]):
+        (write_classes(photos / split, 3, 10 * first_seed) / "red").rename(photos / split / name)
+    assert prepare().classes == ["blue", "caf\u00e9", "green"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems take no such name.")
+@pytest.mark.parametrize("packing", [None, "tar"])
+def test_a_files_name_need_not_be_utf_8_but_a_classs_must(photos, tmp_path, heard, packing):
+    def prepare():
+        return prepared(
+            shutil.make_archive(tmp_path / "old", packing, photos) if packing else photos, tmp_path
+        )
+
+    latin = os.fsdecode(b"caf\xe9")
+    write_classes(photos)
+    clean = prepare()
+    (photos / "red/0.png").rename(photos / f"red/{latin}.png")
+    write_files(photos, {f"red/{latin}.jpg": "", f"{latin}.png": ""})
+    dataset = prepare()
+    assert dataset.fit_digest == clean.fit_digest
+    assert "red/caf\\xe9.png" in places(dataset)
+    assert cautions(heard).encode().count(b"caf\\xe9") == 2
+    (photos / "red").rename(photos / latin)
+    with pytest.raises(InputError, match=r"class folder caf\\xe9, whose name is not UTF-8"):
         prepare()

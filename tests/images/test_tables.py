@@ -191,3 +191,21 @@ def test_a_changed_label_or_picture_changes_the_key(photos, tmp_path, is_the_sou
     assert len(set(keys)) == len(changes)
     write_picture(tmp_path / "unrelated.png")
     assert download.entry(data).name == keys[-1]
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "{:03}"])
+def test_a_numeric_id_finds_its_picture_after_a_spreadsheet_or_pandas(photos, beside, tmp_path, spelling):
+    for number in range(24):
+        (photos / f"shots/{number}.png").rename(photos / f"{number:03}.png")
+    text = "id,label\n" + "".join(
+        f"{spelling.format(n)},{label}\n" for n, label in enumerate(LABELS.values())
+    )
+    expected = {name.zfill(7): label for name, label in LABELS.items()}
+    assert labels_of(beside(text)) == expected
+    write_files(photos, {"ids.csv": text})
+    assert labels_of(prepared(photos / "ids.csv", tmp_path)) == expected
+
+
+def test_labels_that_differ_only_in_leading_zeros_are_reported(beside, heard):
+    assert beside(PLAIN.replace("red", "01").replace("green", "1")).classes == ["01", "1", "blue"]
+    assert "differ only in leading zeros: 01, 1." in cautions(heard)

@@ -1,12 +1,15 @@
 import csv
 import io
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from made_jets import make_jets, write_jets
-from support import write_files
+from support import write_files, write_picture
+from trainshed.images.predict import predict as pictures_of
 from trainshed.jets.predict import predict as jets_of
 from trainshed.predicting.inputs import Inputs, Item, Request
 from trainshed.predicting.streaming import stream
@@ -77,3 +80,14 @@ def test_no_cell_becomes_a_formula_and_json_keeps_the_text_as_it_is():
     table = csv.reader(io.StringIO(Writer("csv", ["answer"], []).lines(rows).decode()))
     assert [cell for cell, _ in table] == [*(f"'{text}" for text in texts[:5]), *texts[5:]]
     assert list(map(json.loads, Writer("jsonl", ["answer"], []).lines(rows).splitlines())) == rows
+
+
+def test_pictures_are_found_as_training_finds_them_and_a_vast_file_is_not_read(tmp_path):
+    write_picture(tmp_path / "in/a.DAT")
+    write_files(tmp_path / "in", {"b": b"\0\0\0\x18ftypheic", "c.jpg": "", "._a.DAT": "-", "notes": "-"})
+    write_files(tmp_path / "in", {"t10k-images-idx3-ubyte": b"\0\0\x08\3" + b"\x7f" * 12})
+    os.truncate(tmp_path / "in/c.jpg", 10**10)
+    rows = {Path(row["input"]).name: row.get("error", "") for row in echoed(pictures_of, tmp_path / "in")}
+    assert list(rows) == ["a.DAT", "b", "c.jpg", "t10k-images-idx3-ubyte"]
+    assert rows["c.jpg"].startswith("It has 10,000,000,000 bytes")
+    assert "declares an array of" in rows["t10k-images-idx3-ubyte"]

@@ -10,9 +10,10 @@ from PIL import Image
 
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.images.arrays import pixels_file
-from trainshed.images.layout import Example, read_unchanged
+from trainshed.images.layout import Example, read_unchanged, too_large
 from trainshed.images.reuse import RowMaker
-from trainshed.images.standalone.reader import Reader, UnreadablePicture
+from trainshed.images.standalone.limit import most_bytes
+from trainshed.images.standalone.reader import Reader, TooLarge, UnreadablePicture
 from trainshed.records import SPLITS, Split
 from trainshed.store.code import fingerprint
 from trainshed.store.digests import file_digest
@@ -23,27 +24,28 @@ Splits = dict[Split, list[Example]]
 
 
 def write_pixels(
-    splits: Splits, reader: Reader, out: Path, earlier: Sequence[Path]
+    splits: Splits, reader: Reader, max_pixels: int, out: Path, earlier: Sequence[Path]
 ) -> tuple[Splits, dict[str, str]]:
     """Returns the examples that were readable, and why the others were not."""
     # This file without its imports, which reach all the code that finds and fetches pictures.
     code = fingerprint([Reader.__module__]) | {__name__: file_digest(Path(__file__))}
     maker = RowMaker(asdict(reader) | code, reader.image_size**2 * reader.channels)
-    keys = [_key(example) for examples in splits.values() for example in examples]
+    keys = (_key(example) for examples in splits.values() for example in examples)
+    total = sum(map(len, splits.values()))
     readable: Splits = {split: [] for split in SPLITS}
     unreadable = {}
     done = reused = 0
     with maker.reusing(earlier, keys) as find:
         for split, examples in splits.items():
             with maker.writing(pixels_file(out, split)) as write:
-                for example, pixels, is_reused in _rows(examples, reader, find):
+                for example, pixels, is_reused in _rows(examples, reader, max_pixels, find):
                     if isinstance(pixels, UnreadablePicture):
                         unreadable[example.name] = str(pixels)
                     else:
                         write(_key(example), pixels)
                         readable[split].append(example)
                     done, reused = done + 1, reused + is_reused
-                    emit(Progress("decoding pictures", done, len(keys)))
+                    emit(Progress("decoding pictures", done, total))
     decoded = done - reused - len(unreadable)
     emit(Note(f"decoded {decoded:,} picture(s), and took {reused:,} from earlier runs"))
     emit(Metrics({"decoded_pictures": decoded}))
@@ -52,15 +54,15 @@ def write_pixels(
 
 def _key(example: Example) -> str:
     # The digest of an IDX row is of its bytes alone, which another shape could share.
-    return example.digest + ("" if isinstance(example.content, Path) else f"x{len(example.content)}")
+    return example.digest + ("" if isinstance(example.among, Path) else f"x{example.among.shape[1]}")
 
 
 def _rows(
-    examples: Sequence[Example], reader: Reader, find: Callable[[str], bytes | None]
+    examples: Sequence[Example], reader: Reader, max_pixels: int, find: Callable[[str], bytes | None]
 ) -> Iterator[tuple[Example, bytes | UnreadablePicture, bool]]:
     def row(example: Example) -> tuple[Example, bytes | UnreadablePicture, bool]:
         found = find(_key(example))
-        return example, found or _decode(example, reader), bool(found)
+        return example, found or _decode(example, reader, max_pixels), bool(found)
 
     # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -68,11 +70,15 @@ def _rows(
             yield from pool.map(row, examples[start : start + CHUNK])
 
 
-def _decode(example: Example, reader: Reader) -> bytes | UnreadablePicture:
-    if not isinstance(example.content, Path):
-        return reader.fit(Image.fromarray(example.content)).tobytes()
-    content = read_unchanged(example.content, example.digest)
+def _decode(example: Example, reader: Reader, max_pixels: int) -> bytes | UnreadablePicture:
+    if not isinstance(content := example.content, Path):
+        return reader.fit(Image.fromarray(content)).tobytes()
+    if content.is_file() and (size := content.stat().st_size) > most_bytes(max_pixels):
+        raise too_large(example.name, f"{size:,} bytes", max_pixels)
+    file = read_unchanged(content, example.digest)
     try:
-        return reader.read(content).tobytes()
+        return reader.read(file, max_pixels).tobytes()
+    except TooLarge as error:  # Not skipped: the result would then depend on the limit.
+        raise too_large(example.name, str(error), max_pixels) from None
     except UnreadablePicture as error:
         return error

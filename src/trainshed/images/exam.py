@@ -1,5 +1,7 @@
 """Today's test pictures as the files that a registered model takes, for the gate."""
 
+import os
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +14,7 @@ from trainshed.images.arrays import open_split
 from trainshed.images.layout import Example, find_examples, read_unchanged
 from trainshed.images.png import as_png
 from trainshed.images.settings import Data
+from trainshed.images.standalone.limit import VARIABLE
 from trainshed.records import Dataset, Devices
 from trainshed.served import Served
 from trainshed.sources.fetch import Files
@@ -24,7 +27,15 @@ PICTURES_AT_ONCE = 64
 def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> Exam:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
     test = open_split(dataset, "test")
-    found = {example.digest: example for some in files.values() for example in find_examples(some, data)}
+    # Both models must take every picture that `prepare` took, today or under an earlier limit.
+    os.environ[VARIABLE] = str(sys.maxsize)
+    wanted = set(test.digests)
+    found = {
+        example.digest: example
+        for some in files.values()
+        for example in find_examples(some, data)
+        if example.digest in wanted
+    }
 
     def as_files(rows: Rows) -> pd.DataFrame:
         return pd.DataFrame({"image": [_as_file(found[test.digests[row]]) for row in rows]})

@@ -5,37 +5,58 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from trainshed.errors import InputError
 from trainshed.formats.idx import read_idx
+from trainshed.formats.limits import Limits
 from trainshed.images.layout import IDX_IMAGES, is_picture
 from trainshed.images.png import as_png
-from trainshed.predicting.files import Named, named_files
+from trainshed.images.standalone.limit import VARIABLE, limit_in_serving, most_bytes
+from trainshed.predicting.files import named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
 
 PICTURES_AT_ONCE = 32
 
 
 def predict(request: Request) -> Inputs:
-    files = named_files(request, lambda path: _is_idx(path) or is_picture(path), "pictures")
-    items = [item for file in files for item in _items(file)]
-    return Inputs(items, len(items), PICTURES_AT_ONCE, CLASSIFIED)
-
-
-def _items(file: Named) -> Iterator[Item]:
     try:
-        if isinstance(file.path, InputError):
-            raise file.path
-        if _is_idx(file.path):
-            for row, pixels in enumerate(read_idx(file.path, rank=3)):
-                yield Item({"input": f"{file.name}#{row}"}, functools.partial(_read, pixels))
-        else:
-            yield Item({"input": file.name}, functools.partial(_read, file.path))
+        longest = most_bytes(limit_in_serving())
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    files = named_files(request, lambda path: _is_idx(path) or is_picture(path), "pictures")
+    arrays = {
+        file.name: _rows(file.path) for file in files if isinstance(file.path, Path) and _is_idx(file.path)
+    }
+    total = sum(len(rows) if isinstance(rows := arrays.get(file.name), np.ndarray) else 1 for file in files)
+    items = (item for file in files for item in _items(file.name, arrays.get(file.name, file.path), longest))
+    return Inputs(items, total, PICTURES_AT_ONCE, CLASSIFIED)
+
+
+def _rows(idx: Path) -> NDArray[np.uint8] | Exception:
+    try:
+        return read_idx(idx, 3, Limits())
     except (InputError, OSError) as error:
-        yield unreadable({"input": file.name}, error)
+        return error
 
 
-def _read(picture: Any) -> dict[str, bytes]:
-    return {"image": picture.read_bytes() if isinstance(picture, Path) else as_png(picture)}
+def _items(name: str, content: Path | NDArray[np.uint8] | Exception, longest: int) -> Iterator[Item]:
+    if isinstance(content, Exception):
+        yield unreadable({"input": name}, content)
+    elif isinstance(content, Path):
+        yield Item({"input": name}, functools.partial(_read, content, longest))
+    else:
+        for row, pixels in enumerate(content):
+            yield Item({"input": f"{name}#{row}"}, functools.partial(_read, pixels, longest))
+
+
+def _read(picture: Any, longest: int) -> dict[str, bytes]:
+    if not isinstance(picture, Path):
+        return {"image": as_png(picture)}
+    if (size := picture.stat().st_size) > longest:
+        raise InputError(f"It has {size:,} bytes, too many for a picture unless {VARIABLE} is raised.")
+    return {"image": picture.read_bytes()}
 
 
 def _is_idx(path: Path) -> bool:

@@ -1,7 +1,8 @@
 """From files to memory-mapped arrays, decoded once."""
 
+import itertools
 import json
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +13,7 @@ from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, emit
 from trainshed.images.arrays import pixels_file
 from trainshed.images.decoding import Splits, write_pixels
-from trainshed.images.layout import find_examples
+from trainshed.images.layout import Example, find_examples
 from trainshed.images.settings import Data
 from trainshed.images.standalone.reader import Reader
 from trainshed.records import REPORT, SPLITS, Dataset
@@ -27,11 +28,14 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
     source = sorted(find_examples(files["source"], data), key=lambda example: example.label)
     test_source = find_examples(files["test_source"], data) if "test_source" in files else []
     reader = Reader(data.image_size, data.channels, data.resize)
-    splits, unreadable = write_pixels(split_examples(source, test_source, data), reader, out, earlier)
+    splits = split_examples(source, test_source, data)
+    splits, unreadable = write_pixels(splits, reader, data.max_pixels, out, earlier)
     _report_unreadable(unreadable, sum(map(len, splits.values())), data, out)
     classes = list_classes(
         example.label for example in source + test_source if example.name not in unreadable
     )
+    if lost := sorted({example.label for example in source + test_source}.difference(classes)):
+        emit(Caution(f"Classes with no readable picture, which are left out: {some_of(lost, 10)}."))
     titles = [data.class_titles.get(name, name) for name in classes]
     emit(Note(f"{len(classes):,} classes: {some_of(titles, 10)}"))
     check_splits(splits, data)
@@ -76,9 +80,14 @@ def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, ou
 
 def _check_labels(splits: Splits, classes: list[str]) -> None:
     check_classes(classes, {split: {each.label for each in examples} for split, examples in splits.items()})
-    names_by_label: dict[str, dict[str, str]] = defaultdict(dict)
-    for examples in splits.values():
-        for example in examples:
-            names_by_label[example.digest][example.label] = example.name
-    if torn := [" = ".join(names.values()) for names in names_by_label.values() if len(names) > 1]:
-        emit(Caution(f"{len(torn):,} picture(s) are filed under more than one class: {some_of(torn)}."))
+    numbers = Counter(name.lstrip("0") for name in classes if name.isdecimal())
+    if alike := [name for name in classes if name.isdecimal() and numbers[name.lstrip("0")] > 1]:
+        emit(Caution(f"These are separate classes that differ only in leading zeros: {some_of(alike, 10)}."))
+    first: dict[str, Example] = {}
+    torn: dict[str, dict[str, str]] = {}
+    for example in itertools.chain(*splits.values()):
+        if (other := first.setdefault(example.digest, example)).label != example.label:
+            torn.setdefault(example.digest, {other.label: other.name})[example.label] = example.name
+    if torn:
+        which = some_of(" = ".join(names.values()) for names in torn.values())
+        emit(Caution(f"{len(torn):,} picture(s) are filed under more than one class: {which}."))

@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from trainshed.engines.settings import ModelSettings, TrainSettings
+from trainshed.images.standalone.limit import MAX_PIXELS
 from trainshed.settings import Settings
 from trainshed.sources.locations import Location
 from trainshed.sources.settings import DataSettings, Named, Role
@@ -26,6 +27,7 @@ class Data(DataSettings):
     channels: Literal[1, 3] = 3
     resize: Literal["crop", "stretch"] = "crop"
     max_unreadable_share: float = Field(0.05, ge=0, le=1)
+    max_pixels: PositiveInt = MAX_PIXELS
     class_titles: dict[str, str] = {}
 
     @field_validator("source", "test_source", "labels")

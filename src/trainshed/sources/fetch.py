@@ -3,23 +3,28 @@
 import importlib
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import requests
 
-from trainshed.errors import InputError
+from trainshed.errors import InputError, RunError
+from trainshed.events import Caution, Progress, emit
 from trainshed.formats.archives import is_archive, unpack
+from trainshed.formats.limits import Limits, check_room
+from trainshed.formats.text import printable
 from trainshed.records import Source
-from trainshed.sources.folders import list_files
-from trainshed.sources.identity import folder_digests, named_digests, unpinned_urls
+from trainshed.sources.folders import list_tree
+from trainshed.sources.identity import folder_content, identify, named_digests, reading, unpinned_urls
 from trainshed.sources.locations import Location
 from trainshed.sources.settings import DataSettings, Role
 from trainshed.sources.urls import download_url, url_version
 from trainshed.store.atomic import read_json, write_json
-from trainshed.store.digests import digest_of, stamp_files
+from trainshed.store.digests import digest_of, file_digest, remembered_digests
 
 LISTING = "files.json"
+EMPTY_FOLDERS = "empty-folders.json"
 # Loaded by name, so that only the digits wait for scikit-learn and have it in their cache key.
 DIGITS_MODULE = "trainshed.sources.digits"
 
@@ -30,23 +35,36 @@ class Files:
     digests: dict[str, str]  # By relative name.
     origin: str  # For messages, as in "data.source=photos.zip".
     table: Path | None = None  # Gives their labels. A copy, which stays what its digest says.
+    empty_folders: Sequence[str] = ()
 
 
 def fetch(data: DataSettings, out: Path) -> Source:
     # Asked before the download, so that a change during it shows as a change next time.
     url_versions = {identity: _version_if_any(url) for identity, url in unpinned_urls(data).items()}
-    listing = {role: _gather(locations, out / role) for role, locations in data.locations().items()}
+    listing, empty = {}, {}
+    doubtful: list[Location] = []
+    for role, locations in data.locations().items():
+        listing[role], empty[role] = _gather(locations, out / role, data.limits, doubtful)
+    for url in doubtful:
+        url_versions[identify(url)] = None  # So that it is never taken from the cache.
+        emit(
+            Caution(
+                f"{url} came with no length, so a transfer that broke off would go unnoticed. "
+                "It is downloaded on every run, unless its URL ends with #sha256=CHECKSUM."
+            )
+        )
     write_json(out / LISTING, listing)
+    write_json(out / EMPTY_FOLDERS, empty)
     return Source(digest=digest_of(listing), files=sum(map(len, listing.values())), url_versions=url_versions)
 
 
 def open_source(source: Source, data: DataSettings) -> dict[Role, Files]:
-    listing = read_json(source.folder / LISTING)
+    listing, empty = read_json(source.folder / LISTING), empty_folders(source)
     opened = {}
     for role, (first, *_) in data.locations().items():
         copies = source.folder / role
         table = copies / first.file_name if first.names_files else None
-        opened[role] = Files(first.root or copies, listing[role], str(first), table)
+        opened[role] = Files(first.root or copies, listing[role], str(first), table, empty.get(role, ()))
     if labels := opened.pop("labels", None):
         if len(labels.digests) != 1:
             raise InputError(f"{labels.origin} should be one table, with the columns path and label.")
@@ -54,41 +72,87 @@ def open_source(source: Source, data: DataSettings) -> dict[Role, Files]:
     return opened
 
 
-def _gather(locations: list[Location], folder: Path) -> dict[str, str]:
+def empty_folders(source: Source) -> dict[str, list[str]]:
+    return read_json(source.folder / EMPTY_FOLDERS)
+
+
+def check_unchanged(opened: dict[Role, Files], data: DataSettings) -> None:
+    """For files that are read where they lie. Else what is new would be cached under the old key."""
+    for role, files in opened.items():
+        if (location := data.locations()[role][0]).root is None:
+            continue
+        names = [name for name in files.digests if not (location.names_files and name == location.file_name)]
+        try:
+            now = remembered_digests(files.root, names)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+            raise changed(error.filename) from None
+        for name in names:
+            if now[name] != files.digests[name]:
+                raise changed(files.root / name)
+
+
+def changed(file: Path) -> RunError:
+    return RunError(f"{printable(str(file))} changed while the run was reading the data. Run again.")
+
+
+def _gather(
+    locations: list[Location], folder: Path, limits: Limits, doubtful: list[Location]
+) -> tuple[dict[str, str], list[str]]:
+    """The digests, and the empty folders. Adds to `doubtful` the URLs that may have arrived in part."""
     if len(locations) == 1 and locations[0].is_folder:
-        return folder_digests(locations[0])
+        return folder_content(locations[0])
     folder.mkdir()
     for location in locations:
         if location.is_folder:
             raise InputError(f"{location} is a folder, and a list takes only files and URLs.")
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            _merge(_obtain(location, Path(scratch)), folder, location)
-    digests = {name: digest for name, (_, digest) in stamp_files(folder, list_files(folder), {}).items()}
+            (files := Path(scratch) / "files").mkdir()
+            if not _obtain(location, files, limits):
+                doubtful.append(location)
+            _merge(files, folder, location)
+    names, empty = list_tree(folder)
+    digests = {}
+    for done, name in enumerate(names, 1):
+        digests[name] = file_digest(folder / name)
+        emit(Progress("checking files", done, len(names)))
     if (first := locations[0]).names_files:
         digests |= named_digests(first, folder / first.file_name)
-    return digests
+    return digests, empty
 
 
-def _obtain(location: Location, scratch: Path) -> Path:
-    files = scratch / "files"
-    files.mkdir()
+def _obtain(location: Location, files: Path, limits: Limits) -> bool:
+    """Returns whether they are known to be whole."""
     if location.kind == "digits":
         importlib.import_module(DIGITS_MODULE).write_digits(files)
-        return files
-    path = download_url(location, scratch / "download") if location.kind == "url" else location.path
-    if is_archive(path):
-        unpack(path, files)
-    else:
+        return True
+    download = download_url(location, files.with_name("download"), limits) if location.kind == "url" else None
+    path = download.path if download else location.path
+    with reading(location):
+        if is_archive(path):
+            unpack(path, files, limits)  # Refuses one that is cut short.
+            return True
+        if download:
+            path.rename(files / location.file_name)
+            return download.is_whole
+        check_room(str(location), path.stat().st_size, files)
         shutil.copyfile(path, files / location.file_name)
-    return files
+        return True
 
 
 def _merge(files: Path, folder: Path, location: Location) -> None:
-    for name in list_files(files):
-        if (folder / name).exists():
-            raise InputError(f"{location} holds {name}, and so does an earlier item of the list.")
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (files / name).rename(folder / name)
+    names, empty = list_tree(files)
+    try:
+        for name in empty:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if (folder / name).exists():
+                raise FileExistsError
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (files / name).rename(folder / name)
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(
+            f"{location} holds {printable(name)}, and so does an earlier item of the list."
+        ) from None
 
 
 def _version_if_any(url: Location) -> str | None:

@@ -1,5 +1,6 @@
 """Tells, without fetching anything, whether a source is still what it was."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,9 @@ from trainshed.errors import InputError, nearest
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import is_archive
 from trainshed.formats.labels import read_labels
+from trainshed.formats.text import printable
 from trainshed.records import Source
-from trainshed.sources.folders import list_files
+from trainshed.sources.folders import list_tree
 from trainshed.sources.locations import Location
 from trainshed.sources.matching import files_near
 from trainshed.sources.settings import DataSettings
@@ -26,8 +28,8 @@ def identify(location: Location) -> str:
     if location.kind == "url":
         return digest_of([location.file_name, location.sha256] if location.sha256 else location.text)
     if location.is_folder:
-        return digest_of(folder_digests(location))
-    with _reading(location):
+        return digest_of(folder_content(location))
+    with reading(location):
         digest = remembered_digests(location.path.parent, [location.path.name])[location.path.name]
     if location.sha256 and digest != location.sha256:
         raise InputError(f"{location} has the checksum {digest}, but data.sha256 is {location.sha256}.")
@@ -39,16 +41,18 @@ def identify(location: Location) -> str:
 def named_digests(location: Location, table: Path) -> dict[str, str]:
     """Of the files that are named in `table`, which is the location's file or a copy of it."""
     root = location.path.parent
-    with _reading(location):
+    with reading(location):
         paths = [row.path for row in read_labels(table, table.name)]
         return remembered_digests(root, files_near(root, paths))
 
 
-def folder_digests(location: Location) -> dict[str, str]:
+def folder_content(location: Location) -> tuple[dict[str, str], list[str]]:
+    """The digests of its files, and its empty folders."""
     if location.sha256:
         raise InputError(f"data.sha256 is for a file, but {location} is a folder. Set data.sha256=null.")
-    with _reading(location):
-        return remembered_digests(location.path, list_files(location.path))
+    with reading(location):
+        files, empty = list_tree(location.path)
+        return remembered_digests(location.path, files), empty
 
 
 def unpinned_urls(data: DataSettings) -> dict[str, Location]:
@@ -81,8 +85,11 @@ def _everywhere(data: DataSettings) -> list[Location]:
 
 
 @contextmanager
-def _reading(location: Location) -> Iterator[None]:
+def reading(location: Location) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, PermissionError) as error:
-        raise InputError(f"{location}: {error.filename} cannot be read ({error.strerror}).") from error
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP):
+            raise
+        name = printable(str(error.filename))
+        raise InputError(f"{location}: {name} cannot be read ({error.strerror}).") from error

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from trainshed.formats.limits import Limits
 from trainshed.settings import Settings
 from trainshed.sources.locations import Location, normalize
 
@@ -24,10 +25,9 @@ class DataSettings(Settings):
     group_by: str | None = None
     train_limit: PositiveInt | None = None
     test_limit: PositiveInt | None = None
-    # All of ImageNet-21k is 1,300 GB in 14 million files. A GB is 10**9 bytes.
-    max_unpacked_gb: PositiveFloat = 2000
-    max_files: PositiveInt = 20_000_000
-    max_array_gb: PositiveFloat = 200
+    max_unpacked_gb: PositiveFloat = Limits.max_unpacked_gb
+    max_files: PositiveInt = Limits.max_files
+    max_array_gb: PositiveFloat = Limits.max_array_gb
 
     @field_validator("sha256")
     @classmethod
@@ -53,6 +53,10 @@ class DataSettings(Settings):
             raise ValueError("data.sha256 is for one file; in a list, end each URL with #sha256=CHECKSUM")
         return self
 
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_unpacked_gb, self.max_files, self.max_array_gb)
+
     def locations(self) -> dict[Role, list[Location]]:
         given = {role: getattr(self, role, None) for role in get_args(Role)}
         return {
@@ -68,4 +72,4 @@ class DataSettings(Settings):
 # Read by `download` alone. Later tasks see the files' content, and not where it came from.
 WHEREABOUTS = {*get_args(Role), "sha256"}
 # They refuse data and never change it, so they are in no cache key.
-LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb"}
+LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}

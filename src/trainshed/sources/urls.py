@@ -1,6 +1,7 @@
 """Downloads."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
@@ -8,34 +9,25 @@ import requests
 
 from trainshed.errors import InputError
 from trainshed.events import Progress, emit
+from trainshed.formats.limits import Limits, check_room
 from trainshed.sources.locations import Location
 
 RETRIES = 2
 TIMEOUT_SECONDS = 30
 
 
-class _ProgressBar:
-    """The part of tqdm that pooch calls."""
-
-    def __init__(self, label: str) -> None:
-        self.label = label
-        self.total = self.done = 0
-
-    def update(self, size: int) -> None:
-        self.done += size
-        emit(Progress(self.label, min(self.done, self.total or self.done), self.total or None))
-
-    def reset(self) -> None:
-        self.done = 0
-
-    def close(self) -> None:
-        pass
+@dataclass(frozen=True)
+class Download:
+    path: Path
+    is_whole: bool  # Else it may be: with no length, chunks or checksum, a cut looks like the end.
 
 
-def download_url(location: Location, folder: Path) -> Path:
-    def attempt(url: str, target: str, fetcher: pooch.Pooch) -> None:
-        bar = _ProgressBar(f"downloading {name}")
-        pooch.HTTPDownloader(progressbar=bar, chunk_size=2**18, timeout=TIMEOUT_SECONDS)(url, target, fetcher)
+def download_url(location: Location, folder: Path, limits: Limits) -> Download:
+    is_framed = False
+
+    def attempt(url: str, target: str, _: pooch.Pooch) -> None:
+        nonlocal is_framed
+        is_framed = _transfer(location, Path(target), limits)
 
     name = location.file_name
     pooch.get_logger().setLevel(logging.WARNING)  # It would print the URL with its credentials.
@@ -43,7 +35,7 @@ def download_url(location: Location, folder: Path) -> Path:
         folder, "", registry={name: location.sha256}, urls={name: location.text}, retry_if_failed=RETRIES
     )
     try:
-        return Path(fetcher.fetch(name, downloader=attempt))
+        path = Path(fetcher.fetch(name, downloader=attempt))
     except requests.RequestException as error:
         raise InputError(
             f"{location} could not be downloaded in {RETRIES + 1} tries: {_cause(error)}. "
@@ -54,6 +46,24 @@ def download_url(location: Location, folder: Path) -> Path:
             f"{location} does not have the checksum {location.sha256}. The file has changed or arrives "
             "damaged; if it is the right one, set data.sha256 to its checksum."
         ) from None
+    return Download(path, is_framed or bool(location.sha256))
+
+
+def _transfer(location: Location, target: Path, limits: Limits) -> bool:
+    """Returns whether the server marked the end."""
+    with requests.get(location.text, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
+        total, done = response.raw.length_remaining, 0
+        limits.check_unpacked(str(location), total or 0)
+        check_room(str(location), total or 0, target.parent)
+        with target.open("wb") as file:
+            for chunk in response.iter_content(2**18):
+                # What is declared may be nothing, or the size before the server's own gzip is undone.
+                limits.check_unpacked(str(location), done := done + len(chunk))
+                check_room(str(location), len(chunk), target.parent)
+                file.write(chunk)
+                emit(Progress(f"downloading {location.file_name}", min(done, total or done), total))
+        return total is not None or response.raw.chunked
 
 
 def url_version(location: Location) -> str | None:

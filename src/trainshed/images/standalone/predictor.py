@@ -8,7 +8,8 @@ import pandas as pd
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from .reader import Reader, UnreadablePicture
+from .limit import VARIABLE, limit_in_serving
+from .reader import Reader, TooLarge, UnreadablePicture
 
 BATCH_SIZE = 64
 
@@ -40,8 +41,14 @@ class Predictor:
         )
 
     def _read(self, content: bytes, row: int) -> NDArray[np.uint8]:
+        limit = limit_in_serving()
         try:
-            return self.reader.read(content)
+            return self.reader.read(content, limit)
+        except TooLarge as error:
+            raise TooLarge(
+                f"Row {row} holds a picture of {error}, past the limit of {limit:,}. "
+                f"Scale it down, or set {VARIABLE} in the environment."
+            ) from None
         except UnreadablePicture as error:
             raise UnreadablePicture(f"Row {row} holds no readable picture: {error}") from None
 

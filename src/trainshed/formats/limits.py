@@ -1,0 +1,48 @@
+"""How much a file may grow to when it is opened. Past a limit it is refused, before the disk is filled."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainshed.errors import InputError
+
+GB = 10**9
+SPARE_BYTES = 10**8  # So that the run can still log why it stopped.
+
+
+@dataclass(frozen=True)
+class Limits:
+    # All of ImageNet-21k is 1,300 GB in 14 million files.
+    max_unpacked_gb: float = 2000
+    max_files: int = 20_000_000
+    max_array_gb: float = 200
+
+    def check_unpacked(self, name: str, size: int) -> None:
+        if size > self.max_unpacked_gb * GB:
+            raise _past(f"{name} holds at least {in_gb(size)}", "max_unpacked_gb", self.max_unpacked_gb)
+
+    def check_count(self, name: str, count: int, things: str = "files and folders") -> None:
+        if count > self.max_files:
+            raise _past(f"{name} holds at least {count:,} {things}", "max_files", self.max_files)
+
+    def check_array(self, name: str, size: int) -> None:
+        if size > self.max_array_gb * GB:
+            raise _past(f"{name} declares an array of {in_gb(size)}", "max_array_gb", self.max_array_gb)
+
+
+def check_room(name: str, size: int, folder: Path) -> None:
+    disk = shutil.disk_usage(folder)
+    # Some network file systems give no figures at all.
+    if disk.total and size > (free := max(disk.free - min(SPARE_BYTES, disk.total // 100), 0)):
+        raise InputError(
+            f"{name} needs another {in_gb(size)} of disk, and TRAINSHED_HOME has {in_gb(free)} to spare. "
+            "Free some with `trainshed gc`, or put TRAINSHED_HOME on a larger disk."
+        )
+
+
+def in_gb(size: int) -> str:
+    return f"{size / GB:,.1f} GB" if size >= GB else f"{size:,} bytes"
+
+
+def _past(finding: str, setting: str, limit: float) -> InputError:
+    return InputError(f"{finding}, past data.{setting}={limit:.12g}. If the file is sound, raise that limit.")
