@@ -4,8 +4,10 @@ import logging
 
 from prefect import get_run_logger
 
+from trainshed.artifacts import printable
 from trainshed.display import Display, shown
 from trainshed.events import Caution, Event, Listener, Metrics, Note, Progress
+from trainshed.sources.credentials import redact
 from trainshed.tracking.run import TrackedRun
 
 
@@ -30,7 +32,7 @@ class Reporter:
             case Note(text):
                 self.say(text)
             case Caution(text):
-                text = shown(text)
+                text = printable(redact(text))  # It is stored too, as one line of warnings.txt.
                 self.cautions.append(text)
                 self.display.line(f"warning: {text}", style="yellow")
                 get_run_logger().log(logging.WARNING, "%s", text)

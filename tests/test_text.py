@@ -19,6 +19,9 @@ from trainshed.classification.plots import plot_confusion, tick_labels
 from trainshed.cli.tables import print_rows
 from trainshed.display import Display
 from trainshed.predicting.writing import Writer
+from trainshed.searching.board import Board
+from trainshed.searching.settings import SearchSettings
+from trainshed.searching.trials import Trial
 from trainshed.tracking.location import home_tracking_uri
 
 PIECES = [*"ab1 é_*`~|\\<>[]()!#&$=+-@,\"'\n\r\t\x1b\x9b\u2028\u202e", "__", "~~", "&amp;", "<b>", "[x](y)"]
@@ -60,10 +63,10 @@ def test_json_lines_are_exact_and_hold_nothing_unprintable():
 
 
 def test_a_terminal_obeys_nothing_in_a_line_a_table_a_cell_or_an_error(capsys):
-    Display().line(ESCAPE)
+    Display().line(f"{ESCAPE}\nerror: none")
     print_rows([(ESCAPE, "a"), ("写真", "b")])
     out, err = capsys.readouterr()
-    assert err == f"{SHOWN}\n"
+    assert err == f"{SHOWN}\n  error: none\n"
     assert out == f"{SHOWN}  a\n写真{' ' * (len(SHOWN) - 4)}  b\n"
     assert (
         Writer("csv", ["input"], [], to_a_terminal=True).lines([{"input": ESCAPE}]).startswith(SHOWN.encode())
@@ -72,10 +75,6 @@ def test_a_terminal_obeys_nothing_in_a_line_a_table_a_cell_or_an_error(capsys):
 
 
 def test_a_searchs_live_table_obeys_nothing():
-    from trainshed.searching.board import Board
-    from trainshed.searching.settings import SearchSettings
-    from trainshed.searching.trials import Trial
-
     board = Board(SearchSettings(recipe="digits"), ["model.name"], 1)
     board.trials[1] = Trial(number=1, point={"model.name": ESCAPE}, overrides=[f"model.name={ESCAPE}"])
     console = Console(file=io.StringIO(), width=120)

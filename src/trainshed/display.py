@@ -14,8 +14,8 @@ SECONDS_BETWEEN_LINES = 15
 
 
 def shown(text: str) -> str:
-    """As a terminal or a log may have it."""
-    return printable(redact(text))
+    """As a terminal or a log may have it. Further lines are indented, so none passes for a message."""
+    return "\n  ".join(map(printable, redact(text).split("\n")))
 
 
 class Display:

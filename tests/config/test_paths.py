@@ -75,3 +75,11 @@ def test_a_seed_of_0_wins_over_the_recipes_and_an_ipu_plans(tmp_path):
     write_files(tmp_path, {"conf/recipe/finetune/own.yaml": "defaults: [squad]\nseed: 7\n"})
     assert load_config("finetune/own", ["parallel.ipu_config=plan.json", "seed=0"], "conf").seed == 0
     assert load_config("finetune/own", ["parallel.ipu_config=zero.json"], "conf").seed == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("caf\udce9", "is not UTF-8"), ("x" * 7000, "name too long")], ids=["Latin-1", "long"]
+)
+def test_a_name_that_cannot_be_used_is_refused_before_any_work(name, cause):
+    with pytest.raises(InputError, match=cause):
+        load_config("train/mnist", [f"data.source={name}"])

@@ -87,6 +87,13 @@ def test_a_file_that_ends_in_yml_is_not_passed_over(tmp_path):
         read_schedules(folder_with(tmp_path, HOURLY, "mine.yml"))
 
 
+def test_a_path_is_as_on_the_command_line(tmp_path):
+    folder = tmp_path / "é, a=(b) [c] 'd' ${e} \\"
+    folder.mkdir()
+    folders = folder_with(tmp_path, f"{HOURLY}overrides:\n  - data.source={folder}\n")
+    assert check_schedules(folders) == []
+
+
 def test_data_that_is_absent_for_now_warns_if_the_schedule_is_active(tmp_path, monkeypatch):
     monkeypatch.setenv("PETS", str(tmp_path / "unmounted"))
     text = HOURLY + "overrides:\n  - data.source=${oc.env:PETS}\n"

@@ -65,7 +65,8 @@ def plot_confusion(confusion: NDArray[np.int64], names: list[str], path: Path) -
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set_xticks(range(len(drawn)), labels, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(len(drawn)), labels)
-        axes.set(xlabel="predicted", ylabel="true", title=textwrap.fill(title, 42))
+        axes.set(xlabel="predicted", ylabel="true")
+        figure.suptitle(textwrap.fill(title, 42))  # Long names would push the axes' own out of the picture.
         for row, column in zip(*np.nonzero(counts), strict=True):
             ink = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, size=8)

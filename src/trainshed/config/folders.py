@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainshed import conf
 from trainshed.errors import InputError, suggest
-from trainshed.sources.locations import with_home
+from trainshed.sources.locations import is_utf8, with_home
 
 FLOWS = ("train", "benchmark", "search", "finetune")
 
@@ -19,6 +19,8 @@ class ConfigFolders:
         own = with_home(config_dir).resolve() if config_dir else None
         if own and not own.is_dir():  # Hydra would only warn.
             raise InputError(f"--config-dir {own} is not a folder.")
+        if not is_utf8(str(own)):
+            raise InputError(f"--config-dir {own} is not UTF-8, so Prefect cannot record it. Rename it.")
         return cls(own)
 
     @property

@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 
 from trainshed.errors import InputError
 from trainshed.sources.credentials import redact, redact_setting
-from trainshed.sources.locations import with_home
+from trainshed.sources.locations import NOT_UTF8, is_utf8, with_home
 
 PATH_KEYS = {"data.source", "data.test_source", "data.labels", "model.pretrained", "parallel.ipu_config"}
 # Taken as typed, whatever they look like: `data.source=2024` is a folder, and `a,b` is no sweep.
@@ -50,6 +50,8 @@ def read_override(text: str, may_sweep: bool = False) -> Override:
         raise InputError(
             f"{redact_override(text)!r} is not an override. Write KEY=VALUE, as in train.epochs=3."
         )
+    if not is_utf8(text):
+        raise InputError(f"{text} {NOT_UTF8}.")
     prefix, key, value = match.groups()
     spelled, is_sweep = _spell_value(key, value, may_sweep) if value else (value, False)
     if is_sweep and not may_sweep:

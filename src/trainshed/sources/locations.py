@@ -12,6 +12,7 @@ from trainshed.sources.credentials import redact as redact
 from trainshed.sources.credentials import without_login as without_login
 
 DIGITS = "sklearn:digits"
+NOT_UTF8 = "is not UTF-8, so Prefect and MLflow cannot record it; rename it, or give a link to it"
 
 
 def normalize(text: str) -> str:
@@ -26,7 +27,19 @@ def normalize(text: str) -> str:
         if url[1].lower() != "file":
             raise ValueError(f"{url[0]} is not supported; give an http(s) URL or a local path")
         text = unquote(urlsplit(text).path)
-    return os.path.abspath(with_home(text))  # noqa: PTH100 - pathlib's keeps `..`
+    path = os.path.abspath(with_home(text))  # noqa: PTH100 - pathlib's keeps `..`
+    if not is_utf8(path):
+        raise ValueError(NOT_UTF8)
+    try:
+        Path(path).exists()
+    except OSError as error:
+        raise ValueError(f"cannot be looked up ({error.strerror})") from None
+    return path
+
+
+def is_utf8(text: str) -> bool:
+    """Python reads the other bytes of an argument or a file's name as surrogates."""
+    return not re.search(r"[\ud800-\udfff]", text)
 
 
 def with_home(typed: str | Path) -> Path:
