@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from unicodedata import normalize
 
 import numpy as np
@@ -214,6 +215,22 @@ def test_questions_about_a_book_are_taken_one_at_a_time():
     assert list(at_once("?????", ["a", "b", book, book, ""])) == [*map(slice, (0, 2, 3, 4), (2, 3, 4, 5))]
 
 
+def test_a_document_is_read_in_a_few_times_its_size(tmp_path):
+    asked = [
+        {"id": name, "question": "Who?", "answers": [{"text": "A", "answer_start": 0}]} for name in "abcd"
+    ]
+    path = tmp_path / "q.json"
+    path.write_text(json.dumps({"data": [{"paragraphs": [{"context": "A.", "qas": asked}] * 200}]}))
+    tracemalloc.start()
+    try:
+        count = sum(1 for _ in predict(Request(path, {}, {}, tmp_path)).items)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert count == 800
+    assert peak < 4 * path.stat().st_size
+
+
 def test_an_emoji_in_a_cell_of_json_is_one_character(tmp_path):
     cell = json.dumps({"text": ["😀"], "answer_start": [None]})
     path = write_table(tmp_path / "q.csv", [["question", "context", "answers"], ["What?", "A 😀.", cell]])
@@ -252,7 +269,8 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 import psutil
-from trainshed.qa.predict import Request, predict, read_questions
+from trainshed.qa.predict import Request, predict
+from trainshed.qa.questions import read_questions
 
 resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 100_000_000] * 2)
 path = Path(sys.argv[1])

@@ -1,5 +1,6 @@
 """`trainshed predict` for questions."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from trainshed.errors import InputError
 from trainshed.predicting.files import files_in
 from trainshed.predicting.inputs import Inputs, Item, Request, unreadable
 from trainshed.qa.gathering import could_hold_questions
-from trainshed.qa.questions import ASKED, Question, read_questions
+from trainshed.qa.questions import ASKED, Question, each_question
 from trainshed.qa.standalone.lengths import MAX_PASSAGE_CHARS, excess, limit_for_answering
 
 QUESTIONS_AT_ONCE = 256
@@ -22,39 +23,47 @@ def predict(request: Request) -> Inputs:
         longest = limit_for_answering(request.metadata.get("max_passage_chars", MAX_PASSAGE_CHARS))
     except ValueError as error:
         raise InputError(str(error)) from None
-    path = request.path
-    if path and path.is_dir():
-        names = files_in(path, lambda file: could_hold_questions(file.name), "files of questions")
-        counts, items = zip(*(_of_file(path / name, longest) for name in names), strict=True)
-        return Inputs(itertools.chain(*items), sum(counts), QUESTIONS_AT_ONCE, ("input", *ANSWERED))
-    questions = _read(path, longest) if path else [_typed(request.typed, longest)]
-    return Inputs(_items(questions, {}), len(questions), QUESTIONS_AT_ONCE, ANSWERED)
+    if (path := request.path) is None:
+        return Inputs([_item(_typed(request.typed, longest), {"id": "1"})], 1, QUESTIONS_AT_ONCE, ANSWERED)
+    if not path.is_dir():
+        count, items = _of_file(path, longest, {})
+        return Inputs(items, count, QUESTIONS_AT_ONCE, ANSWERED)
+    names = files_in(path, lambda file: could_hold_questions(file.name), "files of questions")
+    counts, of_files = zip(*(_of_one_among_many(path / name, longest) for name in names), strict=True)
+    return Inputs(itertools.chain(*of_files), sum(counts), QUESTIONS_AT_ONCE, ("input", *ANSWERED))
 
 
-def _read(file: Path, longest: int) -> list[Question]:
-    return read_questions(file, file.name, ASKED, keep_faulty=True, longest=longest)
-
-
-def _of_file(file: Path, longest: int) -> tuple[int, Iterator[Item]]:
+def _of_one_among_many(file: Path, longest: int) -> tuple[int, Iterator[Item]]:
     naming = {"input": str(file)}
     try:
-        questions = _read(file, longest)
+        return _of_file(file, longest, naming)
     except (InputError, OSError) as error:
         return 1, iter([unreadable(naming, error)])
-    return len(questions), _items(questions, naming)
 
 
-def _items(questions: list[Question], of_file: dict[str, Any]) -> Iterator[Item]:
-    ids = {question.id for question in questions} - {""}
-    for number, question in enumerate(questions, 1):
-        # A number in place of an id must not be taken for another row's id.
-        is_misleading = str(number) in ids or (question.fault and ids)
-        naming = of_file | {"id": question.id or (None if is_misleading else str(number))}
-        if question.text and question.context.strip():
-            yield Item(naming, {"question": question.text, "context": question.context}.copy)
-        else:
-            lack = f"{question.where} has no {'context' if question.text else 'question'}."
-            yield unreadable(naming, InputError(question.fault or lack))
+def _of_file(file: Path, longest: int, naming: dict[str, Any]) -> tuple[int, Iterator[Item]]:
+    """It is read twice, to count and to answer, so that its questions are never all in memory."""
+    read = functools.partial(each_question, file, file.name, ASKED, keep_faulty=True, longest=longest)
+    count, has_ids, numeric_ids = 0, False, set()
+    for question in read():
+        count, has_ids = count + 1, has_ids or bool(question.id)
+        if question.id.isdecimal():
+            numeric_ids.add(question.id)
+
+    def items() -> Iterator[Item]:
+        for number, question in enumerate(read(), 1):
+            # A number in place of an id must not be taken for another row's id.
+            is_misleading = str(number) in numeric_ids or (question.fault and has_ids)
+            yield _item(question, naming | {"id": question.id or (None if is_misleading else str(number))})
+
+    return count, items()
+
+
+def _item(question: Question, naming: dict[str, Any]) -> Item:
+    if question.text and question.context.strip():
+        return Item(naming, {"question": question.text, "context": question.context}.copy)
+    lack = f"{question.where} has no {'context' if question.text else 'question'}."
+    return unreadable(naming, InputError(question.fault or lack))
 
 
 def _typed(typed: dict[str, str], longest: int) -> Question:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.errors import InputError, some_of
-from trainshed.formats.rows import Columns, read_rows
+from trainshed.formats.rows import Columns
+from trainshed.qa.documents import rows_of, unpacked
 from trainshed.qa.standalone.lengths import MAX_PASSAGE_CHARS, excess
 from trainshed.records import Split
 from trainshed.store.digests import digest_of
@@ -69,29 +70,36 @@ def read_questions(
     path: Path,
     name: str,
     columns: Columns = ANSWERED,
-    keep_faulty: bool = False,
     longest: int = MAX_PASSAGE_CHARS,
 ) -> list[Question]:
     questions: list[Question] = []
     passages: dict[str, str] = {}  # Flat rows repeat theirs, and one copy will do.
-    for row in read_rows(path, name, columns, keep_faulty):
+    for question in each_question(path, name, columns, keep_faulty=False, longest=longest):
+        first = passages.setdefault(question.context, question.context)
+        questions.append(question if first is question.context else replace(question, context=first))
+    return questions
+
+
+def each_question(
+    path: Path, name: str, columns: Columns, keep_faulty: bool, longest: int
+) -> Iterator[Question]:
+    question = None
+    for row in rows_of(path, name, columns, keep_faulty):
         faulty = [Question("", row.where, "", "", fault=row.fault)]
         for question in faulty if row.fault else _unnest(row.value, {}, row.where, columns):
             if cause := excess(question.text, question.context, longest):
                 question = Question(question.id, question.where, "", "", fault=f"{question.where} {cause}")
             if question.fault and not keep_faulty:
                 raise InputError(question.fault)
-            if (first := passages.setdefault(question.context, question.context)) is not question.context:
-                question = replace(question, context=first)
-            questions.append(question)
-    if not questions:
+            yield question
+    if question is None:
         raise InputError(f"{name} holds no questions.")
-    return questions
 
 
 def _unnest(
     value: Any, inherited: dict[str, Any], where: str, columns: Columns, item_of: str = "item"
 ) -> Iterator[Question]:
+    value = unpacked(value)
     if isinstance(value, list):
         for number, item in enumerate(value, 1):
             value[number - 1] = None  # Else the whole document would be held beside its questions.
@@ -136,7 +144,7 @@ def _question(name: str, fields: dict[str, Any], keys: list[str], where: str, co
 
 
 def _answers(given: Any, start: Any, where: str) -> Iterator[Answer]:
-    given, start = _unquoted(given, where), _unquoted(start, where)
+    given, start = _unquoted(unpacked(given), where), _unquoted(start, where)
     if isinstance(given, dict):
         fields = ANSWER.pick(given, where)
         if "text" not in fields:
