@@ -201,8 +201,3 @@ def test_a_damaged_file_is_named(tmp_path, spoil):
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(InputError, match=r"jets\.npz is cut short"):
         prepared_jets(path, tmp_path)
-
-
-def test_a_jet_with_no_particles_is_kept_and_reported(read, heard):
-    assert sum(read(X=changed(X, 9, 0), y=Y).sizes.values()) == len(Y)
-    assert "1 jet(s) have no particles, and all get one answer: row 9 of X in jets.npz" in cautions(heard)

@@ -1,18 +1,67 @@
 """What is wrong with a set of jets as a whole, or looks wrong."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from trainshed.classification.labels import check_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.jets.layout import Jet
 from trainshed.jets.settings import Data
-from trainshed.jets.standalone.particles import SPECIES, Floats, Reader
+from trainshed.jets.standalone.particles import SPECIES, Floats, Reader, jets_at_once
 from trainshed.records import Split
 from trainshed.splits import check_splits
 
 SAMPLE = 1000  # Jets.
 NEARLY_A_TURN = (6.1, 6.3)
+
+
+def with_particles(jets: list[Jet], data: Data) -> list[Jet]:
+    """A model gives no answer to a jet without any, so it is neither trained nor scored on one."""
+    empty = [jet.name for jet in jets if not jet.count]
+    if empty and len(empty) == len(jets):
+        raise InputError(
+            f"No jet of {jets[0].block.name} has a particle: "
+            f"all are NaN or equal data.pad_value={data.pad_value:g}."
+        )
+    if empty:
+        emit(Caution(f"{len(empty):,} jet(s) have no particles, and are left out: {some_of(empty)}."))
+    return [jet for jet in jets if jet.count]
+
+
+def doubt_padding(jets: NDArray[Any], name: str, reader: Reader) -> None:
+    """Jets of one length need none. But it may have another value, or lie along another axis."""
+    sample = jets[:: max(1, len(jets) // jets_at_once(jets.shape[1], reader.columns, SAMPLE))]
+    if not len(sample) or not reader.is_real(sample).all():
+        return
+    lasts, counts = np.unique(sample[:, -1], axis=0, return_counts=True)
+    filler = lasts[counts.argmax()]
+    if _looks_like_padding(~reader.is_real(sample.swapaxes(1, 2))):
+        emit(
+            Caution(
+                f"{name} has the shape {jets.shape} and seems padded along its last axis, which is read as "
+                "the features. If that holds the particles, save it with .swapaxes(1, 2)."
+            )
+        )
+    elif _looks_like_padding((sample == filler).all(axis=-1)):
+        values = [f"{value:g}" for value in filler.tolist()]
+        other_way = f", or train with data.pad_value={values[0]}" * (len(set(values)) == 1)
+        emit(
+            Caution(
+                f"Many jets of {name} end in runs of the particle ({', '.join(values)}), which are read as "
+                f"real, since data.pad_value is {reader.pad_value:g}. If they are padding, "
+                f"set all of their features to {reader.pad_value:g}{other_way}."
+            )
+        )
+
+
+def _looks_like_padding(is_filler: NDArray[np.bool_]) -> bool:
+    """Many jets have it, only at their ends, and in runs of several lengths."""
+    runs = is_filler.sum(axis=1)
+    is_common = np.count_nonzero(runs) > max(1, len(runs) / 10)
+    return bool(is_common and len(set(runs) - {0}) > 1 and (is_filler[:, 1:] >= is_filler[:, :-1]).all())
 
 
 def check_jets(splits: dict[Split, list[Jet]], classes: list[str], reader: Reader, data: Data) -> None:
@@ -25,12 +74,10 @@ def check_jets(splits: dict[Split, list[Jet]], classes: list[str], reader: Reade
                 "and an AUC needs two classes. Add jets, or raise that split's share or limit."
             )
     check_classes(classes, present)
-    sample = [jet for jet in splits["train"] if jet.count][:SAMPLE]
-    if not sample:
-        raise InputError(f"No training jet has a particle: all equal data.pad_value={data.pad_value:g}.")
-    if empty := [jet.name for jets in splits.values() for jet in jets if not jet.count]:
-        emit(Caution(f"{len(empty):,} jet(s) have no particles, and all get one answer: {some_of(empty)}."))
     if reader.features == "jet":
+        sample = splits["train"][
+            : jets_at_once(max(jet.count for jet in splits["train"]), reader.columns, SAMPLE)
+        ]
         _doubt_columns(
             np.concatenate([reader.real_particles(jet.block.particles[jet.row]) for jet in sample])
         )

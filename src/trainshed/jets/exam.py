@@ -18,7 +18,7 @@ from trainshed.served import Served
 def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exam:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
     test = Jets(dataset, "test")
-    particles = np.fromfile(raw_test_file(dataset.folder), np.float32)
+    particles = np.asarray(np.memmap(raw_test_file(dataset.folder), np.float32, "r"))
     jets = np.split(particles.reshape(-1, reader_settings(dataset)["columns"]), test.counts.cumsum()[:-1])
 
     def mark(model: Served, rows: Rows) -> Marks:

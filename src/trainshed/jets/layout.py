@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
+from trainshed.formats.limits import Limits
 from trainshed.formats.npz import Npz
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
@@ -57,7 +58,7 @@ class Jet:
         return 1.0 if self.block.weights is None else float(self.block.weights[self.row])
 
 
-def find_blocks(files: Files, scratch: Path) -> list[Block]:
+def find_blocks(files: Files, scratch: Path, limits: Limits) -> list[Block]:
     # A lone file may have any name: a URL need not end in one.
     names = [name for name in files.digests if name.lower().endswith(".npz") or len(files.digests) == 1]
     if not names:
@@ -68,7 +69,7 @@ def find_blocks(files: Files, scratch: Path) -> list[Block]:
     return [
         block
         for name, split in zip(names, splits, strict=True)
-        for block in _read_file(Npz(files.root / name, name, scratch), split)
+        for block in _read_file(Npz(files.root / name, name, scratch, limits), split)
     ]
 
 
@@ -82,6 +83,8 @@ def check_particles(particles: NDArray[Any], name: str) -> None:
             f"{name} should be numbers in the shape (jets, particles, features), "
             f"but is {particles.dtype} in the shape {particles.shape}."
         )
+    if len(particles) and not particles.shape[1]:
+        raise InputError(f"{name} has the shape {particles.shape}, so none of its jets has a particle.")
 
 
 def _split_of_file(name: str) -> Split | None:
@@ -136,7 +139,7 @@ def _read_labels(labels: NDArray[Any], name: str) -> list[str]:
     if labels.shape[1:] == (1,):
         labels = labels[:, 0]
     if labels.ndim == 1 and labels.dtype.kind in "SU":
-        return [str(label) for label in (np.char.decode(labels) if labels.dtype.kind == "S" else labels)]
+        return _read_names(labels, name)
     if labels.ndim > 2 or labels.dtype.kind not in NUMBERS:
         raise InputError(f"{name} should be a class number or a one-hot row for each jet.")
     if labels.ndim == 2:
@@ -146,10 +149,27 @@ def _read_labels(labels: NDArray[Any], name: str) -> list[str]:
     return [str(int(label)) for label in labels]
 
 
+def _read_names(labels: NDArray[Any], name: str) -> list[str]:
+    distinct, numbers = np.unique(labels, return_inverse=True)
+    try:
+        names = (np.char.decode(distinct, "utf-8") if labels.dtype.kind == "S" else distinct).tolist()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} holds {error.object!r}, which is not UTF-8 text.") from None
+    if len(blank := np.flatnonzero(np.array([not each.strip() for each in names], bool)[numbers])):
+        emit(
+            Caution(
+                f"{len(blank):,} label(s) of {name} are empty, first in row {blank[0]}, "
+                "and count as a class. Remove any jets that are merely unlabelled."
+            )
+        )
+    return [names[number] for number in numbers]
+
+
 def _read_weights(weights: NDArray[Any], name: str) -> NDArray[np.float64]:
     if weights.shape[1:] not in ((), (1,)) or weights.dtype.kind not in NUMBERS:
         raise InputError(f"{name} should be one number for each jet.")
-    weights = weights.reshape(-1).astype(np.float32).astype(np.float64)
+    with np.errstate(over="ignore"):
+        weights = weights.reshape(-1).astype(np.float32).astype(np.float64)
     _refuse(~np.isfinite(weights) | (weights < 0), weights, name, "a weight of 0 or more")
     return weights
 

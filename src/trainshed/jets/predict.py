@@ -1,49 +1,84 @@
 """`trainshed predict` for jets."""
 
 import functools
+import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from trainshed.errors import InputError, some_of
-from trainshed.formats.npz import Npz
+from trainshed.formats.limits import Limits
+from trainshed.formats.npz import Npz, read_npy
+from trainshed.jets.checks import doubt_padding
 from trainshed.jets.layout import check_particles, role_of
+from trainshed.jets.standalone.particles import NO_PARTICLES, Reader, jets_at_once
 from trainshed.predicting.files import Named, named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
 
 JETS_AT_ONCE = 1024
+VARIABLE = "TRAINSHED_MAX_ARRAY_GB"
+
+
+class _Limits(Limits):
+    """`predict` takes no overrides, so the environment stands in for them."""
+
+    @classmethod
+    def in_force(cls) -> Limits:
+        given = os.environ.get(VARIABLE) or cls.max_array_gb
+        try:
+            return cls(max_array_gb=TypeAdapter(PositiveFloat).validate_python(given))
+        except ValidationError:
+            raise InputError(f"{VARIABLE}={given} should be a number above 0.") from None
+
+    def check_array(self, name: str, size: int) -> None:
+        try:
+            super().check_array(name, size)
+        except InputError as error:
+            raise InputError(f"{error} For predict, set {VARIABLE}.") from None
 
 
 def predict(request: Request) -> Inputs:
     files = named_files(request, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
+    model, limits = request.metadata, _Limits.in_force()
+    reader = Reader(model.get("features", "jet"), model.get("pad_value", 0), model["columns"])
     arrays: list[tuple[str, NDArray[Any] | Exception]] = []
     for file in files:
         try:
-            arrays += list(_arrays(file, request))
+            arrays += list(_arrays(file, request, reader, limits))
         except (InputError, OSError) as error:
             arrays.append((file.name, error))
     total = sum(1 if isinstance(jets, Exception) else len(jets) for _, jets in arrays)
-    return Inputs((item for each in arrays for item in _items(*each)), total, JETS_AT_ONCE, CLASSIFIED)
+    longest = max((jets.shape[1] for _, jets in arrays if not isinstance(jets, Exception)), default=0)
+    items = (item for name, jets in arrays for item in _items(name, jets, reader))
+    return Inputs(items, total, jets_at_once(longest, reader.columns, JETS_AT_ONCE), CLASSIFIED)
 
 
-def _items(name: str, jets: NDArray[Any] | Exception) -> Iterator[Item]:
+def _items(name: str, jets: NDArray[Any] | Exception, reader: Reader) -> Iterator[Item]:
     if isinstance(jets, Exception):
         yield unreadable({"input": name}, jets)
         return
-    for row, jet in enumerate(jets):
-        yield Item({"input": f"{name}#{row}"}, functools.partial(dict, particles=jet))
+    at_once = jets_at_once(jets.shape[1], reader.columns, JETS_AT_ONCE)
+    for start in range(0, len(jets), at_once):
+        # Here as well as in the model, since those of earlier releases would answer.
+        for row, count in enumerate(reader.is_real(jets[start : start + at_once]).sum(axis=1), start):
+            naming = {"input": f"{name}#{row}"}
+            if count:
+                yield Item(naming, functools.partial(dict, particles=jets[row]))
+            else:
+                yield unreadable(naming, InputError(f"It {NO_PARTICLES}"))
 
 
-def _arrays(file: Named, request: Request) -> Iterator[tuple[str, NDArray[Any]]]:
+def _arrays(
+    file: Named, request: Request, reader: Reader, limits: Limits
+) -> Iterator[tuple[str, NDArray[Any]]]:
     if isinstance(file.path, InputError):
         raise file.path
     if file.path.suffix.lower() == ".npy":
-        arrays = {file.name: _read_npy(file.path)}
+        arrays = {file.name: read_npy(file.path, file.name, limits)}
     else:
-        npz = Npz(file.path, file.name, request.scratch)
+        npz = Npz(file.path, file.name, request.scratch, limits)
         keys = [key for key in npz.keys if role_of(key) == "particles" or len(npz.keys) == 1]
         if not keys:
             raise InputError(f"{file.name} should hold X. It holds: {some_of(npz.keys, 10) or 'no arrays'}.")
@@ -52,15 +87,9 @@ def _arrays(file: Named, request: Request) -> Iterator[tuple[str, NDArray[Any]]]
         check_particles(jets, name)
         if not len(jets):
             raise InputError(f"{name} holds no jets.")
-        if jets.shape[2] != (columns := request.metadata["columns"]):
+        if jets.shape[2] != reader.columns:
             raise InputError(
-                f"{name} has {jets.shape[2]} features a particle, and the model takes {columns}."
+                f"{name} has {jets.shape[2]} features a particle, and the model takes {reader.columns}."
             )
+        doubt_padding(jets, name, reader)
         yield name, jets
-
-
-def _read_npy(path: Path) -> NDArray[Any]:
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, "r"))
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is cut short, damaged or not an array of numbers ({error}).") from None

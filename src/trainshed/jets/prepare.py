@@ -1,5 +1,6 @@
 """From padded arrays to the features of the real particles, worked out once."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -12,10 +13,10 @@ from trainshed.classification.labels import list_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.jets.arrays import features_file, raw_test_file
-from trainshed.jets.checks import check_jets
+from trainshed.jets.checks import check_jets, doubt_padding, with_particles
 from trainshed.jets.layout import Block, Jet, find_blocks
 from trainshed.jets.settings import Data
-from trainshed.jets.standalone.particles import BadJet, Floats, Reader
+from trainshed.jets.standalone.particles import BadJet, Floats, Reader, jets_at_once
 from trainshed.records import SPLITS, Dataset
 from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
@@ -28,10 +29,11 @@ JETS_AT_ONCE = 2048
 
 def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
     with tempfile.TemporaryDirectory(dir=out) as scratch:
-        blocks = {role: find_blocks(found, Path(scratch)) for role, found in files.items()}
+        blocks = {role: find_blocks(found, Path(scratch), data.limits) for role, found in files.items()}
         reader = _reader_for([block for found in blocks.values() for block in found], data)
         jets = {
-            role: [jet for block in found for jet in _jets(block, reader)] for role, found in blocks.items()
+            role: with_particles([jet for block in found for jet in _jets(block, reader)], data)
+            for role, found in blocks.items()
         }
         classes = _signal_last(list_classes(jet.label for found in jets.values() for jet in found), data)
         titles = [data.class_titles.get(name, name) for name in classes]
@@ -74,6 +76,8 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
 
 
 def _signal_last(classes: list[str], data: Data) -> list[str]:
+    if all(re.fullmatch(r"-?\d+", name) for name in classes):
+        classes = sorted(classes, key=int)  # Of -1 and 1, it is 1 that means the signal.
     if data.signal is None:
         return classes
     if len(classes) != 2 or data.signal not in classes:
@@ -89,6 +93,8 @@ def _reader_for(blocks: list[Block], data: Data) -> Reader:
         each = ", ".join(f"{name} has {width}" for width, name in widths.items())
         raise InputError(f"All particles need the same features, but {each}.")
     [(width, name)] = widths.items()
+    if not any(len(block.particles) for block in blocks):
+        raise InputError(f"{name} holds no jets.")
     if data.features == "jet" and width < 3:
         raise InputError(
             f"data.features=jet needs pT, rapidity and azimuth, but {name} has {width} feature(s). "
@@ -101,9 +107,11 @@ def _reader_for(blocks: list[Block], data: Data) -> Reader:
 
 
 def _jets(block: Block, reader: Reader) -> Iterator[Jet]:
-    for start in range(0, len(block.particles), JETS_AT_ONCE):
+    doubt_padding(block.particles, block.name, reader)
+    at_once = jets_at_once(block.particles.shape[1], reader.columns, JETS_AT_ONCE)
+    for start in range(0, len(block.particles), at_once):
         try:
-            particles, counts = reader.strip(block.particles[start : start + JETS_AT_ONCE])
+            particles, counts = reader.strip(block.particles[start : start + at_once])
         except BadJet as error:
             raise InputError(f"Row {start + error.row} of {block.name} {error.cause}") from None
         for row, own in enumerate(np.split(particles, counts.cumsum()[:-1]), start):
@@ -122,10 +130,11 @@ def _particles(jet: Jet, reader: Reader) -> Floats:
 
 def _write_features(jets: list[Jet], reader: Reader, path: Path) -> int:
     """Returns the number of features that a particle has."""
-    width = 0
+    width, longest = 0, max((jet.count for jet in jets), default=0)
+    at_once = jets_at_once(longest, reader.columns, JETS_AT_ONCE)
     with path.open("wb") as file:
-        for start in range(0, len(jets), JETS_AT_ONCE):
-            some = jets[start : start + JETS_AT_ONCE]
+        for start in range(0, len(jets), at_once):
+            some = jets[start : start + at_once]
             particles = [_particles(jet, reader) for jet in some]
             features = reader.encode(
                 np.concatenate(particles), np.array([jet.count for jet in some], np.int32)

@@ -12,12 +12,19 @@ Counts = NDArray[np.int32]
 # By PDG id: photon, electron, muon, charged pion, charged kaon, neutral kaon, proton, neutron.
 SPECIES = ((22,), (11,), (13,), (211,), (321,), (130, 310, 311), (2212,), (2112,))
 COMMON_PADDING = (0, -1, -9, -99, -999, -9999)
+NO_PARTICLES = "has no particles, only padding or NaN."
+NUMBERS_AT_ONCE = 2**20  # Of a padded array. Working on them takes some fifty bytes each.
 
 
 class BadJet(ValueError):
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(f"Jet {row} {cause}")
         self.row, self.cause = row, cause
+
+
+def jets_at_once(particles: int, columns: int, most: int) -> int:
+    """Fewer where jets are long, as clouds of points are."""
+    return max(1, min(most, NUMBERS_AT_ONCE // max(1, particles * columns)))
 
 
 @dataclass(frozen=True)
@@ -37,8 +44,8 @@ class Reader:
         arrays = []
         for row, jet in enumerate(jets):
             try:
-                arrays.append(np.array(list(jet) or np.empty((0, self.columns)), np.float32))
-            except (TypeError, ValueError):
+                arrays.append(_as_float32(list(jet) or np.empty((0, self.columns))))
+            except (TypeError, ValueError, OverflowError):
                 raise BadJet(row, f"should be a list of particles, each of {self.columns} numbers.") from None
             if (shape := arrays[-1].shape)[1:] != (self.columns,):
                 raise BadJet(row, f"should have the shape (particles, {self.columns}), but has {shape}.")
@@ -47,15 +54,27 @@ class Reader:
             room[: len(array)] = array
         return padded
 
+    def for_answering(self, jets: list[Any]) -> tuple[NDArray[np.float32], Counts]:
+        particles, counts = self.strip(self.pad(jets))
+        if not counts.all():
+            raise BadJet(int(counts.argmin()), NO_PARTICLES)
+        return self.encode(particles, counts).astype(np.float32), counts
+
     def strip(self, padded: NDArray[Any]) -> tuple[Floats, Counts]:
         """The real particles of all jets, one after another, and how many each jet has."""
-        particles, counts = self.real_particles(padded), self._is_real(padded).sum(axis=1, dtype=np.int32)
+        particles, counts = self.real_particles(padded), self.is_real(padded).sum(axis=1, dtype=np.int32)
         self._check(particles, counts)
         return particles, counts
 
     def real_particles(self, padded: NDArray[Any]) -> Floats:
-        # Through float32, so that the same jets are the same in a file of either precision.
-        return np.asarray(padded[self._is_real(padded)].astype(np.float32), np.float64)
+        return _as_float32(padded[self.is_real(padded)]).astype(np.float64)
+
+    def is_real(self, padded: NDArray[Any]) -> NDArray[np.bool_]:
+        """A particle that is NaN throughout is padding too: pandas and Awkward Array fill gaps so."""
+        values = _as_float32(padded)
+        return np.asarray(
+            (values != np.float32(self.pad_value)).any(axis=-1) & ~np.isnan(values).all(axis=-1)
+        )
 
     def encode(self, particles: Floats, counts: Counts) -> Floats:
         if self.features == "generic":
@@ -76,9 +95,6 @@ class Reader:
             columns += [*kinds, ~np.any(kinds, axis=0), particles[:, 3] < 0, *particles.T[4:]]
         return np.stack(columns, axis=1)
 
-    def _is_real(self, padded: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.asarray((padded.astype(np.float32) != np.float32(self.pad_value)).any(axis=-1))
-
     def _check(self, particles: Floats, counts: Counts) -> None:
         def refuse(wrong: Any, cause: str) -> None:
             if wrong.any():
@@ -86,13 +102,17 @@ class Reader:
 
         refuse(
             ~np.isfinite(particles).all(axis=1),
-            f"holds NaN or infinity. If that is padding, replace it by {self.pad_value:g}.",
+            "holds NaN, infinity or a number too large for float32. "
+            f"If that is padding, set all of the particle's features to {self.pad_value:g}.",
         )
-        for value in COMMON_PADDING if self.columns > 1 else ():
-            constant = (particles == value).all(axis=1)
+        first, is_constant = particles[:, 0], (particles == particles[:, :1]).all(axis=1)
+        # No azimuth is beyond a turn.
+        beyond = first[is_constant & (np.abs(first) > 2 * np.pi)][:1] if self.features == "jet" else ()
+        for value in (*COMMON_PADDING, *beyond) if self.columns > 1 else ():
+            constant = is_constant & (first == value)
             # One such particle can be real, where features are small whole numbers. Long runs are not.
-            if self.features == "jet" or constant.sum() > len(particles) / 10:
-                refuse(constant, f"is padded with {value}, but data.pad_value is {self.pad_value:g}.")
+            if self.features == "jet" or constant.sum() > max(1, len(particles) / 10):
+                refuse(constant, f"is padded with {value:g}, but data.pad_value is {self.pad_value:g}.")
         if self.features == "jet":
             other = "If the columns are not pT, rapidity, azimuth and PDG id, use data.features=generic."
             refuse(particles[:, 0] <= 0, f"has a particle whose pT is not above 0. {other}")
@@ -101,3 +121,9 @@ class Reader:
                     particles[:, 3] % 1 != 0,
                     f"has a particle whose id is not a whole number, as a raw PDG id is. {other}",
                 )
+
+
+def _as_float32(values: Any) -> NDArray[np.float32]:
+    """So that the same jets are the same in a file of either precision."""
+    with np.errstate(over="ignore"):  # What becomes infinite is refused, with its row.
+        return np.asarray(values, np.float32)

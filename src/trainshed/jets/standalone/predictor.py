@@ -30,10 +30,9 @@ class Predictor:
         rows: list[NDArray[np.float64]] = []
         for start in range(0, len(jets), BATCH_SIZE):
             try:
-                particles, counts = self.reader.strip(self.reader.pad(jets[start : start + BATCH_SIZE]))
+                features, counts = self.reader.for_answering(jets[start : start + BATCH_SIZE])
             except BadJet as error:
                 raise BadJet(start + error.row, error.cause) from None
-            features = self.reader.encode(particles, counts).astype(np.float32)
             rows.extend(np.exp(self.log_probabilities(features, counts), dtype=np.float64))
         return pd.DataFrame(
             {
