@@ -10,20 +10,35 @@ from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.logging.configuration import ensure_logging_setup
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
-from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_REQUEST_TIMEOUT,
+    PREFECT_API_URL,
+    PREFECT_CLIENT_MAX_RETRIES,
+    PREFECT_UI_URL,
+    get_current_settings,
+    temporary_settings,
+)
 
 from trainshed.deployments.servers import bind, prefect_server
-from trainshed.errors import InputError
-from trainshed.sources.locations import redact
+from trainshed.errors import InputError, RunError
+from trainshed.sources.credentials import redact
 from trainshed.store.addresses import PREFECT_PORT, loopback_url, running_services
+from trainshed.store.home import home
+from trainshed.store.space import explaining_a_full_disk
+from trainshed.tasks.cancelling import CancelledInPrefect
+from trainshed.tasks.orphans import OWN_SERVER, marking_new_runs, place_of
+
+SECONDS_TO_ANSWER = 10
 
 
 @contextmanager
 def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
-    with ExitStack() as stack:
+    with explaining_a_full_disk(home()), ExitStack() as stack:
         stack.enter_context(_console_silenced())
+        place = OWN_SERVER
         if own := get_current_settings().api.url:
             check_api(own)
+            place = place_of(own)
         elif services := running_services():
             api = services.prefect_api
             stack.enter_context(
@@ -35,8 +50,14 @@ def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
             stack.enter_context(
                 temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: loopback_url(PREFECT_PORT)})
             )
+        stack.enter_context(marking_new_runs(place))
         stack.callback(_send_what_is_queued)
-        yield
+        try:
+            yield
+        except CancelledInPrefect:
+            raise RunError(
+                "Cancelled in Prefect. The same command goes on from the last checkpoint."
+            ) from None
 
 
 def _send_what_is_queued() -> None:
@@ -53,7 +74,8 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 def check_api(url: str) -> None:
-    with get_client(sync_client=True) as client:
+    once = temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0, PREFECT_API_REQUEST_TIMEOUT: SECONDS_TO_ANSWER})
+    with once, get_client(sync_client=True) as client:  # Prefect's own tries take six minutes.
         try:
             client.hello()  # Unlike the health check, it needs the login.
         except httpx.HTTPError as error:

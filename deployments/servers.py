@@ -13,6 +13,7 @@ from trainshed.errors import InputError, RunError
 from trainshed.store.addresses import LOOPBACK, loopback_url
 from trainshed.store.home import home, log_file
 from trainshed.store.locks import lock
+from trainshed.tracking.location import database_url
 from trainshed.workers.child import Child
 
 START_SECONDS = 180  # The first start migrates a database, and may have to compile Prefect's bytecode.
@@ -31,6 +32,8 @@ def prefect_server(
     listener: socket.socket, mode: Literal["embedded", "full"], meanwhile: Callable[[], object]
 ) -> Iterator[tuple[str, Child]]:
     """Yields the API's URL and the process. `meanwhile` is called while the server starts."""
+    from prefect.settings import get_current_settings  # Only once the environment is settled.
+
     port = listener.getsockname()[1]
     api = f"{loopback_url(port)}/api"
     prefect_home().mkdir(parents=True, exist_ok=True)
@@ -47,6 +50,14 @@ def prefect_server(
         # Whoever can start a run can run code, so other sites' pages in a browser may not call the API.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": loopback_url(port),
     }
+    database = database_url("sqlite+aiosqlite", prefect_home() / "prefect.db")
+    chosen = get_current_settings().server.database.connection_url
+    # Prefect's default puts its home into a URL unescaped.
+    if (
+        chosen
+        and chosen.get_secret_value() == f"sqlite+aiosqlite:///{get_current_settings().home}/prefect.db"
+    ):
+        environment["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = database
     with ExitStack() as stack:
         with lock("prefect-start"), listener:  # Two starts on one home race in the migrations.
             server = Child(

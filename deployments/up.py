@@ -14,11 +14,12 @@ from trainshed.deployments.queries import are_served, client_of, describe_run, o
 from trainshed.deployments.schedules import active_schedules
 from trainshed.deployments.servers import answers, bind, prefect_server, start_mlflow, wait_until
 from trainshed.errors import InputError, RunError
-from trainshed.sources.locations import without_login
+from trainshed.sources.credentials import without_login
 from trainshed.store.addresses import MLFLOW_PORT, PREFECT_PORT, Addresses, loopback_url, publish, sole_owner
 from trainshed.store.home import log_file
 from trainshed.tracking.client import open_client
 from trainshed.tracking.location import home_tracking_uri, is_server, tracking_uri
+from trainshed.tracking.orphans import end_killed_runs
 from trainshed.workers.child import Child
 
 
@@ -57,7 +58,8 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
     children: dict[str, Child] = {}
 
     def begin_mlflow() -> None:
-        open_client(store)  # Creates the database under our lock, which MLflow's server would not take.
+        # Creates the database under our lock, which MLflow's server would not take.
+        end_killed_runs(open_client(store))
         if not their_mlflow:
             children["MLflow's server"] = start_mlflow(mlflow_port, store)
             stack.callback(children["MLflow's server"].stop)
@@ -89,7 +91,7 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
             environment={"PREFECT_API_URL": api, "PREFECT_UI_URL": ui, "MLFLOW_TRACKING_URI": store},
         )
         stack.callback(runner.stop)
-        publish(Addresses(api, mlflow))
+        publish(Addresses(without_login(api), mlflow))
         if not their_mlflow:
             wait_until(
                 "MLflow's server", children["MLflow's server"], lambda: answers(mlflow_port, "/health")

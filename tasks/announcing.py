@@ -4,6 +4,7 @@ from typing import Any
 
 from prefect import Flow, State
 from prefect.client.schemas import FlowRun
+from prefect.client.schemas.objects import Flow as StoredFlow
 from prefect.events import emit_event
 
 from trainshed.sources.locations import redact
@@ -20,7 +21,7 @@ def announce_promotion(name: str, version: int, previous: int | None, verdict: s
     )
 
 
-def announce_failure(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+def announce_failure(flow: Flow[Any, Any] | StoredFlow, flow_run: FlowRun, state: State[Any]) -> None:
     """A flow's hook, so that a config which never gets as far as a task counts too."""
     recipe = f"{flow.name}/{flow_run.parameters.get('recipe')}"
     emit_event(

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
@@ -12,6 +12,7 @@ from trainshed.cluster.pool import Workers
 from trainshed.display import Display
 from trainshed.events import Listener
 from trainshed.records import Record
+from trainshed.sources.credentials import for_a_key
 from trainshed.store.digests import file_digest
 from trainshed.store.entries import Entry
 from trainshed.store.keys import Key
@@ -120,7 +121,8 @@ class Task(Generic[P, R]):
     def entry(self, *args: P.args, **kwargs: P.kwargs) -> Entry:
         # The task's own file counts, but not its imports: they reach all of the plumbing.
         own_code = {f"code {self.function.__module__}": file_digest(Path(inspect.getfile(self.function)))}
-        return Entry(self.name, self.key(*args, **kwargs).parts() | own_code)
+        key = self.key(*args, **kwargs)
+        return Entry(self.name, replace(key, settings=for_a_key(key.settings)).parts() | own_code)
 
 
 def cached_task(

@@ -63,7 +63,7 @@ def _why_absent(entry: Entry, recipe: str) -> str:
     last = read_json(_last_key_file(entry, recipe))
     if entry.folder.exists() or last == entry.parts:
         return "its stored output is missing or damaged"
-    if any(entry.checkpoints.glob("*")):
+    if any(entry.checkpoints.glob("[!.]*")):
         return "an unfinished run left a checkpoint"
     return explain_change(last, entry.parts) if last else "not run before"
 

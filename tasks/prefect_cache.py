@@ -14,6 +14,7 @@ from trainshed.records import Record
 from trainshed.store.entries import Entry
 from trainshed.store.home import cache_folder
 from trainshed.tasks.definition import Task
+from trainshed.workers.calls import LostWorker
 
 RESULT_FILE = "prefect-result.json"
 
@@ -38,6 +39,7 @@ def run_in_prefect(
     arguments: dict[str, Any],
     stored: Record | None,
     work: Callable[[], Record],
+    retries: int,
 ) -> Record:
     def function(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -57,6 +59,8 @@ def run_in_prefect(
         persist_result=True,
         result_storage=cache_folder(),
         result_serializer="json",
+        retries=retries,
+        retry_condition_fn=lambda task, run, state: isinstance(state.data, LostWorker),
     )(**arguments)
     if isinstance(result, prefect.State):
         raise Pruned(result.message)

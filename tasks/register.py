@@ -8,9 +8,9 @@ from trainshed.events import Caution, emit
 from trainshed.gate.records import Registration
 from trainshed.gate.settings import RegisterSettings
 from trainshed.gate.wording import as_markdown
-from trainshed.problems import Step
+from trainshed.problems import Packaging, Step
 from trainshed.records import Dataset, Devices, Model, Scores, Source
-from trainshed.sources.locations import redact
+from trainshed.sources.credentials import redact
 from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
@@ -65,9 +65,12 @@ def _is_outdated(
 ) -> str | None:
     if run is None:
         return None
-    live = run.registry(settings.name).find(served_digest(model, scores))
+    registry = run.registry(settings.name)
+    live = registry.find(served_digest(model, scores))
     if not live or (live.number, live.model_id) != (stored.version, stored.model_id):
         return "the registry has lost this model"
+    if not registry.has_files(live.number):
+        return "the registry has lost this model's files"
     return None if live.verdict else "its version has no verdict"
 
 
@@ -94,10 +97,11 @@ def register(
     settings: RegisterSettings,
 ) -> Registration:
     """Add the model to MLflow's registry, once, and make it champion if it earns that."""
-    from trainshed.tracking.uploading import add_version  # A dry run does not wait for MLflow's import.
+    # A dry run does not wait for MLflow's import.
+    from trainshed.tracking.uploading import add_version, restore_files
 
     registry, digest = job.run.registry(settings.name), served_digest(model, scores)
-    with registry.alone_in_this_home():
+    with registry.alone_in_this_home(), tempfile.TemporaryDirectory(dir=job.out) as scratch:
         version = registry.find(digest)
         if version is None:
             named = _as_logged(data)
@@ -110,10 +114,9 @@ def register(
                 SOURCE_TAG: named,
                 SOURCE_DIGEST_TAG: source.digest,
             }
-            packaging = Step(model.problem, "package").load()(model)
-            packaging = replace(packaging, metadata={"problem": model.problem, **packaging.metadata})
-            with tempfile.TemporaryDirectory(dir=job.out) as scratch:
-                version = add_version(job.run, settings.name, packaging, scores, tags, Path(scratch))
+            version = add_version(job.run, settings.name, _packaging(model), scores, tags, Path(scratch))
+        elif not registry.has_files(version.number):
+            restore_files(registry, version, _packaging(model), scores, Path(scratch))
         verdict = Gate(job, registry, scores, dataset, source, devices, data, settings).judge(version.number)
     version = registry.version(version.number)
     return Registration(
@@ -125,6 +128,11 @@ def register(
         verdict=str(version.verdict),
         contest=version.contest,
     )
+
+
+def _packaging(model: Model) -> Packaging:
+    packaging: Packaging = Step(model.problem, "package").load()(model)
+    return replace(packaging, metadata={"problem": model.problem, **packaging.metadata})
 
 
 def _as_logged(data: DataSettings) -> str:

@@ -1,40 +1,42 @@
 """The session of a real run: every task is cached, locked and logged here, and nowhere else."""
 
 import copy
+import functools
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from trainshed.cluster.pool import Workers
 from trainshed.config.schema import Config, problem_settings
-from trainshed.display import Display
-from trainshed.errors import Pruned
+from trainshed.display import Display, shown
+from trainshed.errors import Outage, Pruned
 from trainshed.events import Caution, listening
 from trainshed.records import REPORT, Record
-from trainshed.sources.locations import redact
+from trainshed.sources.credentials import hiding_credentials, redact
 from trainshed.store.entries import Entry
 from trainshed.store.home import log_file
 from trainshed.store.locks import waiting_for
+from trainshed.store.space import explaining_a_full_disk
 from trainshed.summary import Summary, TaskSummary
 from trainshed.tasks.definition import Job, Part, Task, using
-from trainshed.tasks.links import link_runs, prefect_run_name
+from trainshed.tasks.faults import Attempts, explaining_memory
+from trainshed.tasks.links import link_runs
 from trainshed.tasks.lookup import Hit, Miss, Stored, look_up, remember_key
 from trainshed.tasks.prefect_cache import run_in_prefect
 from trainshed.tasks.reporting import Reporter
-from trainshed.tracking.provenance import provenance_tags
 from trainshed.tracking.run import TrackedRun
 
 
 class RunSession:
-    def __init__(self, config: Config, refresh: bool, claim: Callable[[str], None]) -> None:
-        self.refresh, self.claim = refresh, claim
-        self.run = TrackedRun(config.recipe, prefect_run_name(), provenance_tags(config.recipe))
+    def __init__(self, config: Config, refresh: bool, claim: Callable[[str], None], run: TrackedRun) -> None:
+        self.refresh, self.claim, self.run = refresh, claim, run
+        self.retries = config.train.retries
+        problem = problem_settings(config.data.problem)
+        self.example_size: str = getattr(problem, "EXAMPLE_SIZE", "")
         self.part = Part("")
-        self.workers = Workers(
-            log_file(f"worker-{self.run.id}"), problem_settings(config.data.problem).TUNING
-        )
+        self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING)
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
 
@@ -57,7 +59,8 @@ class RunSession:
             with using(child):
                 yield child.run.id
         except BaseException as error:
-            child._end(error)
+            with child._leaving(error):
+                child._end(error)
             raise
         child._end(None)
 
@@ -77,14 +80,11 @@ class RunSession:
                 found = self._look_up(task, entry, arguments)
                 reporter.say("cached" if isinstance(found, Hit) else f"running ({found.reason})")
                 stored = found.record if isinstance(found, Hit) else None
-                record = run_in_prefect(
-                    task,
-                    label,
-                    entry,
-                    arguments,
-                    stored,
-                    lambda: self._work(task, entry, arguments, reporter),
-                )
+                attempts = Attempts(reporter, self.retries)
+                # The look-up's warnings are about today, not about the result.
+                work = functools.partial(self._work, task, entry, arguments, attempts, len(reporter.cautions))
+                with listening(attempts), explaining_memory(task.name, self.example_size):
+                    record = run_in_prefect(task, label, entry, arguments, stored, work, self.retries)
                 self.display.clear()
                 self._log(task, entry, found, reporter)
         remember_key(entry, self.summary.recipe + self.part.identity)
@@ -107,11 +107,12 @@ class RunSession:
             return Miss("--refresh")
         return look_up(task, entry, arguments, self.summary.recipe + self.part.identity, self.run)
 
+    @hiding_credentials()
     def _work(
-        self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], reporter: Reporter
+        self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], attempts: Attempts, earlier: int
     ) -> Record:
-        earlier = len(reporter.cautions)  # Those of the look-up are about today, not about the result.
-        with entry.staging() as out:
+        reporter = attempts.reporter
+        with attempts.one(), entry.staging() as out, explaining_a_full_disk(out):
             (out / REPORT).mkdir()
             result: Record = task.function(Job(out, entry.checkpoints, self.workers, self.run), **arguments)
             record = result.model_copy(update={"entry": entry.name})
@@ -144,18 +145,31 @@ class RunSession:
     def close(self, error: BaseException | None) -> None:
         self.display.clear()
         self.workers.close()
+        with self._leaving(error):
+            self._log_the_rest(error)
+        with self._leaving(error):
+            self._end(error)
+
+    def _leaving(self, error: BaseException | None) -> AbstractContextManager[object]:
+        """A stop does not wait for MLflow, and no failure to record an error hides it."""
+        if isinstance(error, Outage) or not isinstance(error, Exception | None):
+            self.run.hurry()
+        return nullcontext() if isinstance(error, Pruned | None) else suppress(Exception)
+
+    def _log_the_rest(self, error: BaseException | None) -> None:
         for log in self.workers.logs:
-            self.run.log_text(log.read_text(errors="replace"), log.name.replace(f"-{self.run.id}", ""))
+            text = redact(log.read_text(errors="replace"))
+            log.write_text(text)  # After a failure it stays, and a traceback in it may quote a secret.
+            self.run.log_text(text, log.name.replace(f"-{self.run.id}", ""))
             # Else an error message points at it.
             if error is None and all(trial.status != "failed" for trial in self.summary.trials):
                 log.unlink()
         if self.summary.warnings:
             self.run.log_text("\n".join(self.summary.warnings), "warnings.txt")
             self.run.describe("see warnings.txt among the artifacts", heading="Warnings")
-        self._end(error)
 
     def _end(self, error: BaseException | None) -> None:
         is_failure = isinstance(error, Exception) and not isinstance(error, Pruned)
         if isinstance(error, Exception):
-            self.run.set_tags({"error" if is_failure else "pruned": redact(str(error))[:4000]})
+            self.run.set_tags({"error" if is_failure else "pruned": shown(str(error))[:4000]})
         self.run.end("FINISHED" if error is None else "FAILED" if is_failure else "KILLED")

@@ -2,22 +2,39 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
+
+from prefect.client.schemas import FlowRun
+from prefect.context import FlowRunContext, get_run_context
 
 from trainshed.config.preflight import check_against_machine
 from trainshed.config.schema import Config
 from trainshed.store.claims import claiming
+from trainshed.store.home import home
+from trainshed.store.space import explaining_a_full_disk
 from trainshed.summary import Summary
+from trainshed.tasks.cancelling import obeying_a_cancel
 from trainshed.tasks.definition import using
-from trainshed.tasks.links import label_with_model
+from trainshed.tasks.links import label_with_model, prefect_run_name
+from trainshed.tasks.orphans import marking_this_run
 
 
 @contextmanager
 def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
     """One MLflow run and one pool of workers for the tasks inside, which fill in the summary."""
-    from trainshed.tasks.session import RunSession  # A dry run does not wait for MLflow's import.
+    # A dry run does not wait for MLflow's import.
+    from trainshed.tasks.session import RunSession
+    from trainshed.tracking.run import starting_run
 
-    with claiming() as claim:
-        session = RunSession(config, refresh, claim)
+    flow_run = cast(FlowRun, cast(FlowRunContext, get_run_context()).flow_run)
+    with (
+        explaining_a_full_disk(home()),
+        marking_this_run(flow_run),
+        obeying_a_cancel(flow_run),
+        claiming() as claim,
+        starting_run(config.recipe, prefect_run_name()) as run,
+    ):
+        session = RunSession(config, refresh, claim, run)
         try:
             session.begin(config)
             check_against_machine(config)

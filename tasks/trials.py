@@ -12,7 +12,7 @@ from trainshed.config.search import Search
 from trainshed.engines.checkpoints import load_checkpoint
 from trainshed.engines.planning import check_batch_splits
 from trainshed.engines.settings import ModelSettings
-from trainshed.errors import InputError, Pruned, RunError
+from trainshed.errors import InputError, Outage, Pruned, RunError
 from trainshed.events import Event, Listener, Metrics, Note, Progress, emit
 from trainshed.records import Dataset, Devices, Model, Source
 from trainshed.searching.board import Board
@@ -21,7 +21,7 @@ from trainshed.searching.ranking import best_first
 from trainshed.searching.scheduling import run_side_by_side
 from trainshed.searching.space import Point
 from trainshed.searching.trials import Trial
-from trainshed.sources.locations import redact
+from trainshed.sources.credentials import redact
 from trainshed.sources.settings import DataSettings
 from trainshed.tasks.definition import Part, Unknown, child_run, current_session
 from trainshed.tasks.embed import embed
@@ -131,6 +131,8 @@ class Trials:
             self._train(trial, self.search.config_at(point), lane, judge)
         except Pruned as reason:
             trial.status, trial.reason = "pruned", str(reason)
+        except Outage:  # Not the trial's fault, so it must not lose for it.
+            raise
         except (InputError, RunError) as error:
             trial.status, trial.reason = "failed", redact(" ".join(str(error).split()))
             self._errors.append(error)

@@ -1,20 +1,24 @@
-"""Starts the tests' workers as forks of a process that has imported their framework, which is slow.
+"""Starts the tests' workers and flows as forks of a process that has made their imports, which are slow.
 
-Each is still a new process with the real framework. Runs through the command line start theirs as users' do.
+Each is still a new process with the real libraries. `support.start` starts one as users do.
 """
 
-import multiprocessing
-import multiprocessing.forkserver
+import atexit
 import os
-import runpy
+import shutil
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
+
+from trainshed.workers.worker import TUNING
 
 PRELOADED = {
     "keras": ["keras"],
@@ -26,66 +30,115 @@ PRELOADED = {
         "transformers.models.bert.modeling_bert",
         "pandas",
     ],
+    "flow": [
+        "forking",
+        "mlflow.server.handlers",
+        "mlflow.store.model_registry.sqlalchemy_store",
+        "mlflow.store.tracking.sqlalchemy_store",
+        "trainshed.deployments.connection",
+        "trainshed.flows.catalog",
+        "trainshed.tasks.session",
+        "trainshed.tracking.uploading",
+    ],
 }
-SERVERS = {framework: multiprocessing.forkserver.ForkServer() for framework in PRELOADED}
-_one_at_a_time = threading.Lock()  # A search starts workers from several threads, and patches are global.
+ADDRESSES = {}
+KERAS_ADDRESS = "TRAINSHED_TEST_KERAS_FORKS"  # A forked flow's workers come from the test's own server.
+_one_at_a_time = threading.Lock()  # A search starts workers from several threads.
 
 
 def forked_workers(framework="keras"):
-    server = SERVERS[framework]
-    server.set_forkserver_preload(["forking", *PRELOADED[framework]])
-
     def popen(command, **options):
         if "trainshed.workers.serve" not in command:
             return subprocess.Popen(command, **options)
-        return Fork(server, command, **options)
+        module_and_arguments = command[command.index("-m") + 1 : -1]
+        output, environment = options["stdout"], options["env"]
+        address = _address(framework, environment)
+        return Fork(
+            address, module_and_arguments, environment, Path.cwd(), [output, output], options["pass_fds"]
+        )
 
     return mock.patch(
         "trainshed.workers.child.subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": popen})
     )
 
 
-class Fork:
-    """The part of Popen that a `Child` uses."""
+def forked_command(*arguments, cwd, program="trainshed", **environment):
+    """Like `support.start`. A recipe must be one that runs on Keras."""
+    workers = os.environ | TUNING | {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": str(cwd / ".keras")}
+    given = {name: str(value) for name, value in environment.items()} | {
+        KERAS_ADDRESS: _address("keras", workers)
+    }
+    outputs = [tempfile.TemporaryFile("w+") for _ in ("out", "err")]  # noqa: SIM115 - they go with the fork
+    return Fork(
+        _address("flow", os.environ), [program, *map(str, arguments)], os.environ | given, cwd, outputs
+    )
 
-    def __init__(self, server, command, stdout, env, pass_fds, **_):
-        self._tether, theirs = multiprocessing.Pipe()
-        # The server starts with the first worker, and so imports the framework in a worker's environment.
-        with (
-            _one_at_a_time,
-            theirs,
-            Connection(os.dup(pass_fds[0])) as calls,
-            mock.patch.dict(os.environ, env),
-            mock.patch("multiprocessing.forkserver.connect_to_new_process", server.connect_to_new_process),
-        ):
-            self._process = multiprocessing.get_context("forkserver").Process(
-                target=_become, args=(command, env, stdout.name, theirs, calls)
-            )
-            self._process.start()
-        self._tether.recv()
-        self.pid, self.terminate = self._process.pid, self._process.terminate
+
+def _address(kind, environment):
+    """A server starts with its first fork, and so makes its imports in that one's environment."""
+    with _one_at_a_time:
+        if kind not in ADDRESSES:
+            ADDRESSES[kind] = os.environ.get(KERAS_ADDRESS) or _start_server(kind, environment)
+        return ADDRESSES[kind]
+
+
+def _start_server(kind, environment):
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    with socket.create_server(f"{folder}/forks", family=socket.AF_UNIX) as listener:
+        script = Path(__file__).with_name("fork_server.py")
+        server = subprocess.Popen(
+            [sys.executable, "-u", script, str(listener.fileno()), *PRELOADED[kind]],
+            stdin=subprocess.PIPE,
+            env=environment,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+        atexit.register(server.communicate)
+        return listener.getsockname()
+
+
+class Fork:
+    """The part of Popen that a `Child` and the tests use."""
+
+    def __init__(self, address, command, environment, cwd, outputs, pass_fds=()):
+        self.args, self.returncode, self._outputs = command, None, outputs
+        self._tether, theirs = socket.socketpair()
+        with socket.socket(socket.AF_UNIX) as server, theirs:
+            server.connect(address)
+            socket.send_fds(server, [b"."], [*(file.fileno() for file in [theirs, *outputs]), *pass_fds])
+            self._link = Connection(server.detach())
+        self._link.send((command, dict(environment), str(cwd)))
+        self.pid = self._link.recv()
 
     def poll(self):
-        return self._process.exitcode
+        return self.wait(0)
 
     def wait(self, timeout=None):
-        self._process.join(timeout)
-        return self._process.exitcode
+        if self.returncode is None and self._link.poll(timeout):
+            self.returncode = self._link.recv()
+        return self.returncode
 
-    def communicate(self):
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def communicate(self, timeout=None):
         self._tether.close()
-        self.wait()
+        assert self.wait(timeout) is not None, "it did not end"
+        return [self._text_of(file) for file in self._outputs if not file.closed]
 
+    @property
+    def said(self):
+        """Its standard error so far."""
+        return self._text_of(self._outputs[1])
 
-def _become(command, environment, log, tether, calls):
-    os.setsid()
-    os.environ.clear()
-    os.environ.update(environment)
-    tempfile.tempdir = None
-    with Path(log).open("ab") as output:
-        for descriptor, file in enumerate([tether, output, output]):
-            os.dup2(file.fileno(), descriptor)
-    sys.stdout.reconfigure(write_through=True)
-    tether.send("ready")
-    sys.argv = [*command[command.index("-m") + 1 : -1], str(calls.fileno())]
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    def _text_of(self, file):
+        return os.pread(file.fileno(), 2**24, 0).decode()

@@ -17,6 +17,7 @@ import requests
 from PIL import Image
 
 import trainshed
+from forking import forked_command
 from trainshed.cli.main import main
 from trainshed.events import Caution
 from trainshed.images.prepare import prepare
@@ -241,9 +242,12 @@ class Project:
             "search.recipe=colours", "search.space=null", *overrides, recipe="search/images", **options
         )
 
-    def start(self, *arguments, **environment):
-        command = ["run", "train/colours", "data.source=photos", "--config-dir", "conf", "--json", *arguments]
-        return start(*command, cwd=self.root, **{"PREFECT_API_URL": self.prefect_url, **environment})
+    def start(self, *arguments, recipe="train/colours", by=start, **environment):
+        command = ["run", recipe, "data.source=photos", "--config-dir", "conf", "--json", *arguments]
+        return by(*command, cwd=self.root, **{"PREFECT_API_URL": self.prefect_url, **environment})
+
+    def fork(self, *arguments, **options):
+        return self.start(*arguments, by=forked_command, **options)
 
     def artifact(self, run_id, name):
         return Path(self.mlflow.download_artifacts(run_id, name, self.root)).read_bytes()

@@ -152,12 +152,20 @@ def held_by_prefect(client, flow_run):
 
 
 def test_a_run_from_a_private_url_and_a_failed_one_leave_the_secret_nowhere(
-    project, private_url, home, capsys
+    project, private_url, home, capsys, monkeypatch
 ):
     from prefect import get_client
 
+    home = home.rename(home.with_name("home é?#%41 [a]"))  # Neither a URL nor a pattern.
+    monkeypatch.setenv("TRAINSHED_HOME", str(home))
+    monkeypatch.setenv("WEIGHTS_TOKEN", TOKEN)
+    model = (project.root / "own_model.py").read_text()
+    write_files(
+        project.root, {"own_model.py": model.replace("width):", "width, header):\n    print(header)")}
+    )
     long = f"data.group_by={'x' * 7000}|(.*)"
     run = ["run", "train/colours", "--config-dir", project.root / "conf", "--json", "seed=0", long]
+    run += ["+model.header=${oc.env:WEIGHTS_TOKEN}"]
     with project.connected(), get_client(sync_client=True) as client:
         good = command(capsys, *run, f"data.source={private_url}", "register.name=private")
         bad = command(

@@ -12,6 +12,10 @@ class RunError(Exception):
     """The run failed for a known reason that is not its input. Exit status 1."""
 
 
+class Outage(RunError):
+    """A service is away or a disk is full, which any other task or trial would meet too."""
+
+
 class Pruned(Exception):
     """Raised by a listener, to give up the work that it hears of. The worker stays warm."""
 

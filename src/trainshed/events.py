@@ -60,7 +60,13 @@ def check_in() -> None:
 
 @contextmanager
 def interruptible(raise_if_told_to_stop: Callable[[], None]) -> Iterator[None]:
-    token = _interrupt.set(raise_if_told_to_stop)
+    outer = _interrupt.get()
+
+    def both() -> None:
+        outer()
+        raise_if_told_to_stop()
+
+    token = _interrupt.set(both)
     try:
         yield
     finally:

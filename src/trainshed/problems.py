@@ -3,7 +3,8 @@
 A problem is a package, named by `data.problem`, with these modules:
 
     settings   the classes `Data` and `Train`, the `VALIDATION_METRICS` that a search can rank by, the
-               `GATE_METRICS`, and `TUNING`: environment variables that make its workers quicker
+               `GATE_METRICS`, and `TUNING`: environment variables that make its workers quicker. It may name
+               the `EXAMPLE_SIZE`: the setting to lower when memory runs out
     prepare    prepare(files, data, out) -> Dataset                       in the flow's process
     embed      embed(dataset, devices, model, ...) -> Dataset             on a worker, for a frozen backbone
     objective  objective(dataset, model, train, seed) -> Objective        on each worker, for a benchmark

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from support import PROJECT_FILES, free_port, ran, task
-from trainshed import RunError
 
-# The same model, but worker 1 dies in its eighth step while the marker is there.
+# The same model, but worker 1 dies in its eighth step, once.
 MORTAL = """
 import itertools, os, pathlib
 import tensorflow as tf
@@ -17,6 +16,7 @@ steps = itertools.count(1)
 
 def step():
     if place.rank == 1 and next(steps) == 8 and pathlib.Path({marker!r}).exists():
+        pathlib.Path({marker!r}).unlink()
         os._exit(3)
 
 def call(self, features, training=False):
@@ -28,19 +28,15 @@ Doubled.call = call
 """
 
 
-def test_a_hosts_death_is_named_and_the_resumed_run_gives_one_devices_model(project, host, home, tmp_path):
+def test_a_hosts_death_is_named_and_the_retry_gives_one_devices_model(project, host, tmp_path, capfd):
     marker = tmp_path / "marker"
     marker.touch()
     (project.root / "own_model.py").write_text(
         PROJECT_FILES["own_model.py"] + MORTAL.format(marker=str(marker))
     )
     job = [f"strategy.hosts=[127.0.0.1:{free_port()},{host.address}]", "train.checkpoint_seconds=0"]
-    with pytest.raises(RunError, match=rf"^Worker 1 \({host.address}\) died with exit status 3"):
-        project.run(*job)
-    assert list(home.glob("cache/train/*.checkpoints/*.npz"))
-
-    marker.unlink()
     summary = project.run(*job)
+    assert f"Worker 1 ({host.address}) died with exit status 3" in capfd.readouterr().err
     assert task(summary, "train")["resumed_from_step"] in (6, 7)
     assert summary["devices"] == "multi_worker on 2 simulated CPUs of 2 hosts, float32"
     assert summary["metrics"] == pytest.approx(project.first["metrics"], abs=1e-5)

@@ -174,7 +174,7 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     assert rollback == "nightly is now version 1: promoted by hand"
 
 
-def test_a_failure_is_told_and_sigterm_stops_a_live_run_and_the_servers(up, notifications, monkeypatch):
+def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifications, monkeypatch):
     from trainshed.tracking.client import open_client
 
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
@@ -187,14 +187,22 @@ def test_a_failure_is_told_and_sigterm_stops_a_live_run_and_the_servers(up, noti
     assert told.endswith("Did you mean train.epochs?")
 
     overrides = ["data.source=photos", "train.epochs=100000", "train.patience=null"]
-    requests.post(
-        f"{up.api}/deployments/{deployment}/create_flow_run", json={"parameters": {"overrides": overrides}}
-    )
-    eventually(lambda: any(up.home.glob("cache/train/*.checkpoints/step-*.npz")))
+
+    def start_training():
+        before = set(up.home.glob("cache/train/*.checkpoints/step-*.npz"))
+        body = {"parameters": {"overrides": overrides}}
+        run = requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=body).json()
+        eventually(lambda: set(up.home.glob("cache/train/*.checkpoints/step-*.npz")) - before)
+        return f"{up.api}/flow_runs/{run['id']}"
+
+    cancelled = start_training()
+    requests.post(f"{cancelled}/set_state", json={"state": {"type": "CANCELLING"}})
+    eventually(lambda: requests.get(cancelled).json()["state_type"] == "CANCELLED")
+    start_training()
     assert stops_everything(up, signal.SIGTERM)
     client = open_client()
     runs = client.search_runs([client.get_experiment_by_name("train/colours").experiment_id])
-    assert [run.info.status for run in runs if run.info.status != "FINISHED"] == ["KILLED"]
+    assert [run.info.status for run in runs if run.info.status != "FINISHED"] == ["KILLED"] * 2
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,10 @@ def test_early_stopping_keeps_the_best_epoch(train):
     assert furthest(stopped["model"], shorter["model"]) == 0
 
 
-def test_failures_name_the_setting_to_change(train, tiny_bert):
+def test_failures_name_the_setting_to_change(train, tiny_bert, prepare, questions):
+    one_update = {"lr": 1e30, "epochs": 1, "schedule": "constant"}
+    with pytest.raises(RunError, match="loss became"):  # And no validation rows to show it.
+        train({}, one_update, dataset=prepare(questions, train_limit=1, val_share=0))
     with pytest.raises(RunError, match=r"loss became nan at step \d+. Lower train.lr"):
         train({}, {"lr": 1e30})
     with pytest.raises(RunError, match=r"out of memory on 4 windows at once. Set train.micro_batch_size=2"):

@@ -54,7 +54,7 @@ def cluster(tmp_path):
 def test_trials_run_on_both_workers_report_back_and_outlive_one(project, cluster):
     address, workers = cluster
     (project.root / "own_model.py").write_text(PROJECT_FILES["own_model.py"] + TELLING)
-    summary = project.search("model.width=8,9,5,7,6,4", f"search.dask={address}")
+    summary = project.search("model.width=8,9,5,7,6,4", f"search.dask={address}", "train.retries=0")
     statuses = [trial["status"] for trial in summary["trials"]]
     assert statuses == ["completed"] * 2 + ["failed"] + ["completed"] * 3
     assert re.match(r"The worker on tcp://127.0.0.1:\d+ was lost", summary["trials"][2]["reason"])

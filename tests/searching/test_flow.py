@@ -6,9 +6,10 @@ import threading
 import psutil
 import pytest
 
+import steering
 import trainshed
 from made_jets import make_jets, write_jets
-from support import PROJECT_FILES, are_gone, eventually, finish, ran, start, task
+from support import PROJECT_FILES, are_gone, eventually, ran, task
 from trainshed import InputError, RunError
 from trainshed.cli.main import main
 
@@ -80,7 +81,11 @@ def test_a_grid_of_pfns_runs_once_widens_and_gives_a_winner(project, capsys):
 def test_failures_end_one_trial_each_and_leave_no_trace_in_the_others(project):
     (project.root / "own_model.py").write_text(PROJECT_FILES["own_model.py"] + MOODY)
     summary = project.search(
-        "model.width=5,6,8", "train.lr=1e30,0.01", "train.optimizer=sgd", "search.parallel=1"
+        "model.width=5,6,8",
+        "train.lr=1e30,0.01",
+        "train.optimizer=sgd",
+        "search.parallel=1",
+        "train.retries=0",
     )
     assert statuses(summary) == ["failed"] * 5 + ["completed"]
     for trial, cause in zip(
@@ -90,7 +95,7 @@ def test_failures_end_one_trial_each_and_leave_no_trace_in_the_others(project):
         assert project.mlflow.get_run(trial["mlflow_run_id"]).info.status == "FAILED"
     assert "Trials 1, 2, 3, 4, 5 failed." in " ".join(summary["warnings"])
     with pytest.raises(RunError, match=r"All 2 trial\(s\) failed. model.width=5: The worker was killed"):
-        project.search("model.width=5,6")
+        project.search("model.width=5,6", "train.retries=1")
     with pytest.raises(InputError, match="validation examples, and there are none"):
         project.search("seed=1,2", "data.val_share=0")
 
@@ -134,24 +139,21 @@ def is_training(home):
     return any(home.glob("cache/train/*.checkpoints/step-*.npz"))
 
 
-def test_a_killed_search_leaves_no_worker_and_goes_on(project, home):
-    command = [
-        "run",
-        "search/images",
-        "search.recipe=colours",
-        "search.space=null",
-        "data.source=photos",
-        *AXES,
-    ]
-    process = start(*command, "--config-dir=conf", cwd=project.root, PREFECT_API_URL=project.prefect_url)
+def writes_a_log(process, home):
+    return any(file.path.startswith(str(home / "logs")) for file in process.info["open_files"] or ())
+
+
+def test_a_killed_search_leaves_no_worker_and_no_running_trial_and_goes_on(project, home):
+    process = project.fork("search.recipe=colours", "search.space=null", *AXES, recipe="search/images")
     eventually(lambda: is_training(home) or process.poll() is not None)
-    workers = psutil.Process(process.pid).children(recursive=True)
+    workers = [each for each in psutil.process_iter(["open_files"]) if writes_a_log(each, home)]
     process.kill()
-    finish(process)
+    assert workers
     eventually(lambda: are_gone(workers), seconds=20)
     resumed = project.search(*AXES)
     assert statuses(resumed) == ["cached", "completed"]
     assert max(each["resumed_from_step"] for each in resumed["tasks"]) > 0
+    assert set(steering.statuses(project.mlflow, "search/images")) == {"FINISHED", "KILLED"}
 
 
 def test_ctrl_c_stops_the_trials_and_marks_their_runs(project, home):

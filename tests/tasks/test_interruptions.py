@@ -4,59 +4,173 @@ import threading
 import psutil
 import pytest
 import sqlalchemy
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.states import Cancelling
 
-from support import TASKS, are_gone, eventually, finish, ran, summary_of, task
-from trainshed.events import Metrics
+from forking import forked_command
+from steering import EVERY_STEP, Steering, statuses, steps_of
+from support import are_gone, eventually, finish, summary_of, task, write_files
+from trainshed import InputError, RunError
+from trainshed.tracking.client import open_client
+from trainshed.tracking.turns import taking_a_turn
 
-LONG = ["train.epochs=40", "train.patience=null", "train.lr=0.001"]
+FAULTY = """
+import os
+
+def build(input_shape, num_classes, width):
+    with open({tally!r}, "a") as tally:
+        tally.write("x")
+    {fault}
+"""
+HOLDER = """
+import os
+from trainshed.tracking import client, turns
+
+with turns.taking_a_turn(client.open_client(), "colours"):
+    os._exit(0)
+"""
+# Dies in the middle of MLflow's migrations.
+CREATOR = """
+import os, sqlalchemy
+from trainshed.tracking.client import open_client
+
+@sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
+def die(connection, cursor, statement, *_):
+    if "CREATE TABLE _alembic_tmp" in statement:
+        os._exit(3)
+
+open_client()
+"""
 
 
-def start_training(project, home, **environment):
-    process = project.start(*LONG, **environment)
-    eventually(lambda: any(home.glob("cache/train/*.checkpoints/step-*.npz")) or process.poll() is not None)
-    return process, psutil.Process(process.pid).children(recursive=True)
+@pytest.fixture
+def prefect(project):
+    with project.connected(), get_client(sync_client=True) as client:
+        yield client
 
 
-def test_after_a_kill_nothing_lives_on_and_the_same_command_resumes(project, home):
-    process, children = start_training(project, home, PREFECT_API_URL="")
-    process.kill()
-    finish(process)
-    assert len(children) == 2  # The worker and the embedded Prefect server.
-    eventually(lambda: are_gone(children), seconds=20)
-
-    resumed = project.run(*LONG)
-    assert task(resumed, "train")["resumed_from_step"] > 0
-    curve = project.mlflow.get_metric_history(resumed["mlflow_run_id"], "val_loss")
-    assert sorted(point.step for point in curve) == list(range(1, 41))
-    assert not list(home.glob("cache/train/*.checkpoints"))
-
-    unbroken = project.run(*LONG, refresh=True)
-    assert ran(unbroken) == TASKS
-    assert unbroken["model"]["version"] == resumed["model"]["version"] == 2  # The very same weights.
+def latest_flow_run(project):
+    experiment = project.mlflow.get_experiment_by_name("train/colours").experiment_id
+    return project.mlflow.search_runs([experiment])[0].data.tags["prefect.flow_run_id"]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_run_is_marked_so_and_keeps_its_checkpoint(project, home, stop):
-    process, children = start_training(project, home)
-    process.send_signal(stop)
-    done = finish(process)
+def training_in(prefect, flow_run):
+    """Prefect's server hears of it a little later."""
+    runs = prefect.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [flow_run]}))
+    return next((run for run in runs if run.name == "train" and not run.state.is_pending()), None)
+
+
+def assert_like_the_unbroken_run(project, summary):
+    assert task(summary, "train")["resumed_from_step"] == 7
+    assert summary["model"]["version"] == 1  # The very same weights.
+    assert summary["metrics"] == project.first["metrics"]
+    assert steps_of(project.mlflow, summary["mlflow_run_id"]) == [1, 2, 3]
+
+
+def test_after_a_kill_of_everything_the_same_command_resumes_and_ends_the_orphans(project, prefect, home):
+    steering, flow = Steering(project), project.fork(EVERY_STEP)
+    worker, killed = steering.waiting_worker(flow), latest_flow_run(project)
+    eventually(lambda: training_in(prefect, killed))
+    with pytest.raises(InputError):  # It looks, and leaves a live run alone.
+        project.run(f"data.source={project.root / 'conf'}")
+    assert statuses(project.mlflow) == ["FAILED", "RUNNING", "FINISHED"]
+    assert prefect.read_flow_run(killed).state.is_running()
+    flow.kill()
+    worker.kill()
+    finish(flow)
+
+    steering.go_on()
+    assert_like_the_unbroken_run(project, project.run(EVERY_STEP))
+    assert statuses(project.mlflow) == ["FINISHED", "FAILED", "KILLED", "FINISHED"]
+    assert prefect.read_flow_run(killed).state.is_crashed()
+    assert training_in(prefect, killed).state.is_crashed()
+    assert not [*home.glob("cache/train/*.*"), *home.glob("unfinished/*/*/*")]
+
+
+def test_the_worker_and_the_embedded_server_die_with_the_flow_and_more_epochs_are_a_new_job(project):
+    steering, flow = Steering(project), project.fork(EVERY_STEP, PREFECT_API_URL="")
+    worker, (server,) = steering.waiting_worker(flow), psutil.Process(flow.pid).children()
+    flow.kill()
+    eventually(lambda: are_gone([worker, server]), seconds=20)
+
+    steering.go_on()
+    longer = project.run(EVERY_STEP, "train.epochs=4", "register.name=longer")
+    assert task(longer, "train")["resumed_from_step"] == 0
+    assert steps_of(project.mlflow, longer["mlflow_run_id"]) == [1, 2, 3, 4]
+    assert_like_the_unbroken_run(project, project.run(EVERY_STEP))
+
+
+def test_a_killed_worker_is_retried_from_its_checkpoint_and_no_point_is_logged_twice(project, prefect):
+    steering, flow = Steering(project), project.fork(EVERY_STEP)
+    worker = steering.waiting_worker(flow)
+    worker.suspend()
+    steering.go_on()
+    worker.kill()
+    summary = summary_of(flow)
+    assert "Trying again (1 of train.retries=2)" in flow.said
+    assert_like_the_unbroken_run(project, summary)
+    assert len(summary["warnings"]) == len(project.first["warnings"])
+    eventually(lambda: training_in(prefect, latest_flow_run(project)).run_count == 2)
+    assert steps_of(project.mlflow, project.run()["mlflow_run_id"]) == [1, 2, 3]  # Nor is one stored twice.
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message", "tries"),
+    [
+        (
+            "os.kill(os.getpid(), 9)",
+            RunError,
+            "(?s)killed.*lower train.micro_batch_size or data.image_size",
+            2,
+        ),
+        ("bytearray(2**62)", InputError, "(?s)MemoryError.*lower .* the model's size", 1),
+        ("1 / 0", InputError, "ZeroDivisionError", 1),
+    ],
+)
+def test_only_a_workers_death_is_retried_and_not_for_ever(project, fault, error, message, tries):
+    tally = project.root / "tries"
+    write_files(project.root, {"own_model.py": FAULTY.format(tally=str(tally), fault=fault)})
+    with pytest.raises(error, match=message):
+        project.run("train.retries=1")
+    assert len(tally.read_text()) == tries
+
+
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "cancel"])
+def test_a_stopped_run_is_marked_so_and_keeps_its_checkpoint(project, prefect, stop):
+    steering, flow = Steering(project), project.fork(EVERY_STEP)
+    worker, flow_run = steering.waiting_worker(flow), latest_flow_run(project)
+    if stop == "cancel":
+        prefect.set_flow_run_state(flow_run, Cancelling())
+    else:
+        flow.send_signal(signal.Signals[stop])
+    done = finish(flow)  # The worker is in the middle of a step that never ends.
     assert done.returncode != 0
     assert "Traceback" not in done.stderr
-    assert are_gone(children)
-    experiment = project.mlflow.get_experiment_by_name("train/colours").experiment_id
-    assert project.mlflow.search_runs([experiment])[0].info.status == "KILLED"
-    assert task(project.run(*LONG, dry_run=True), "train")["reason"] == "an unfinished run left a checkpoint"
+    assert are_gone([worker])
+    assert statuses(project.mlflow)[0] == "KILLED"
+    assert prefect.read_flow_run(flow_run).state_name == ("Cancelled" if stop == "cancel" else "Crashed")
+    assert task(project.run(dry_run=True), "train")["reason"] == "an unfinished run left a checkpoint"
 
-    if stop == signal.SIGINT:
-        assert task(project.run(*LONG, refresh=True), "train")["resumed_from_step"] == 0
+    if stop == "SIGINT":
+        steering.go_on()
+        assert task(project.run(refresh=True), "train")["resumed_from_step"] == 0
 
 
-def test_equal_runs_on_an_empty_home_train_once_and_register_once(project, monkeypatch):
-    monkeypatch.setenv("TRAINSHED_HOME", str(project.root / "empty"))
-    summaries = list(map(summary_of, [project.start() for _ in range(3)]))
-    assert sorted(name for summary in summaries for name in ran(summary)) == sorted(TASKS)
-    assert sum(summary["model"]["promoted"] for summary in summaries) == 1
-    assert project.versions() == [1]
+def test_the_registrys_lock_does_not_outlive_its_holder(project, monkeypatch):
+    write_files(project.root, {"holder.py": HOLDER})
+    assert finish(forked_command(program="holder", cwd=project.root)).returncode == 0
+    assert project.mlflow.get_registered_model("colours").tags
+    monkeypatch.setattr("trainshed.tracking.turns.ABANDONED_SECONDS", float("inf"))
+    with taking_a_turn(project.mlflow, "colours"):
+        assert len(project.mlflow.get_registered_model("colours").tags) == 1
+
+
+def test_a_kill_while_the_home_is_made_leaves_one_that_opens(tmp_path, home):
+    write_files(tmp_path, {"creator.py": CREATOR})
+    assert finish(forked_command(program="creator", cwd=tmp_path)).returncode == 3
+    assert open_client().search_registered_models() == []
+    assert [file.name for file in home.glob("*mlflow.db*")] == ["mlflow.db"]
 
 
 def test_a_stop_that_lands_in_a_write_leaves_mlflow_able_to_record_it():
@@ -65,17 +179,17 @@ def test_a_stop_that_lands_in_a_write_leaves_mlflow_able_to_record_it():
     run = TrackedRun("stopped", "a run", {})
 
     def stop_after_the_insert(connection, cursor, statement, *_):
-        if statement.startswith("INSERT INTO metrics"):
+        if statement.startswith("INSERT INTO params"):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
 
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     sqlalchemy.event.listen(sqlalchemy.Engine, "after_cursor_execute", stop_after_the_insert)
     try:
         with pytest.raises(KeyboardInterrupt):
-            run.log_metrics([Metrics({"loss": 0.5}, 1)])
+            run.log_params({"seed": 1})
     finally:
         sqlalchemy.event.remove(sqlalchemy.Engine, "after_cursor_execute", stop_after_the_insert)
         signal.signal(signal.SIGALRM, before)
     run.end("KILLED")
     assert run.client.get_run(run.id).info.status == "KILLED"
-    assert eventually(lambda: run.client.get_run(run.id).data.metrics, seconds=10) == {"loss": 0.5}
+    assert eventually(lambda: run.client.get_run(run.id).data.params, seconds=10) == {"seed": "1"}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support import COLOURS, ran, serving
+from trainshed import RunError
 from trainshed.store.digests import file_digest
 
 
@@ -83,3 +84,30 @@ def test_it_is_served_without_trainshed_or_the_cache_and_agrees_with_evaluate(pr
         ).mean(),
     }
     assert served == pytest.approx({name: project.first["metrics"][name] for name in served}, abs=1e-6)
+
+
+def test_a_deleted_run_experiment_or_version_heals_from_the_cache(project):
+    mlflow = project.mlflow
+    mlflow.delete_run(project.first["mlflow_run_id"])
+    mlflow.delete_experiment(mlflow.get_experiment_by_name("train/colours").experiment_id)
+    mlflow.delete_model_version("colours", "1")
+    summary = project.run()
+    assert ran(summary) == ["register"]
+    assert project.aliases() == {"champion": summary["model"]["version"]}
+    assert len(mlflow.get_metric_history(summary["mlflow_run_id"], "val_loss")) == 3
+
+
+def test_a_version_whose_files_are_gone_gets_them_back(project):
+    project.run("register.name=tidied")
+    folder = Path(project.mlflow.get_model_version("tidied", "1").source.removeprefix("file://"))
+    files = sorted(folder.rglob("*"))
+    shutil.rmtree(folder)  # As `mlflow gc` does, once the run's model is deleted.
+    assert ran(project.run("register.name=tidied")) == ["register"]
+    assert sorted(folder.rglob("*")) == files
+    assert (project.versions("tidied"), project.aliases("tidied")) == ([1], {"champion": 1})
+
+
+def test_a_loss_that_is_not_finite_registers_nothing(project):
+    with pytest.raises(RunError, match="The loss became"):
+        project.run("train.lr=1e30", "train.optimizer=sgd")
+    assert project.versions() == [1]

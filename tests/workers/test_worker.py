@@ -1,10 +1,14 @@
 import os
+import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
 
+from support import eventually
 from trainshed.cluster.pool import Workers
 from trainshed.errors import RunError
+from trainshed.workers.child import Child
 
 
 @pytest.fixture
@@ -37,3 +41,17 @@ def test_a_file_in_the_current_folder_does_not_shadow_a_library(worker, tmp_path
     (tmp_path / "json.py").write_text("raise SystemExit(1)")
     monkeypatch.chdir(tmp_path)
     assert worker.call("json:loads", s="2") == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread of the worker watches its parent")
+def test_a_worker_that_holds_the_interpreter_still_dies_with_its_parent(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import re, time\ntime.sleep(0.2)\nprint(1)\nre.match('(a+)+b', 'a' * 99)"
+    )
+    child = Child("stuck", log=tmp_path / "log", environment={"PYTHONPATH": str(tmp_path)})
+    try:
+        eventually(child.log.read_text)
+        child.process.stdin.close()  # As the system does when the parent dies.
+        assert child.process.wait(20) == -signal.SIGKILL
+    finally:
+        child.process.kill()

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -17,7 +18,7 @@ from trainshed.store.atomic import replacing
 
 FORMAT = 1
 KEPT = 2
-DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, FileNotFoundError)
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 Arrays = list[NDArray[Any]]
 
@@ -41,32 +42,49 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(folder: Path) -> Checkpoint | None:
-    """The newest one that is whole. A zip's own checksums tell."""
-    for path in newest_first(folder):
-        try:
-            with path.open("rb") as file, np.load(file) as stored:
-                header = json.loads(stored["header"].item())
-                arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
-        except DAMAGE:
-            pass_over(path)
-            continue
-        count = header["variables"]
-        return Checkpoint(Position(**header["position"]), arrays[:count], arrays[count:])
-    return None
+    if not (step := newest_whole(folder)):
+        return None
+    with np.load(checkpoint_file(folder, step)) as stored:
+        header = json.loads(stored["header"].item())
+        arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
+    count = header["variables"]
+    return Checkpoint(Position(**header["position"]), arrays[:count], arrays[count:])
 
 
 @contextmanager
 def new_checkpoint(folder: Path, step: int) -> Iterator[BinaryIO]:
-    with replacing(folder / f"step-{step:012d}.npz") as file:
+    for half_written in folder.glob(".*.partial"):  # By a killed run, and as large as a whole one.
+        half_written.unlink(missing_ok=True)
+    with replacing(checkpoint_file(folder, step)) as file:
         yield file
-    for old in newest_first(folder)[KEPT:]:
+    for old in _newest_first(folder)[KEPT:]:
         old.unlink()
 
 
-def pass_over(damaged: Path) -> None:
-    emit(Note(f"checkpoint {damaged.name} is damaged and is passed over"))
-    damaged.unlink(missing_ok=True)  # Another worker of the job may have been here first.
+def checkpoint_file(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:012d}.npz"
 
 
-def newest_first(folder: Path) -> list[Path]:
+def newest_whole(folder: Path) -> int:
+    """Its step, or 0."""
+    for path in _newest_first(folder):
+        if _is_whole(path):
+            return int(path.stem.removeprefix("step-"))
+        emit(Note(f"checkpoint {path.name} is damaged and is passed over"))
+        path.unlink(missing_ok=True)  # Another worker of the job may have been here first.
+    return 0
+
+
+def _is_whole(path: Path) -> bool:
+    """A zip's own checksums tell. They do not cover its list of members, where a comment can swallow some."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            is_listed = members and not any(member.comment for member in members)
+            return bool(is_listed) and archive.testzip() is None
+    except DAMAGE:
+        return False
+
+
+def _newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("step-*.npz"), reverse=True)

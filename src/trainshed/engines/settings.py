@@ -57,6 +57,7 @@ class TrainSettings(Settings):
     patience: PositiveInt | None = 5
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     checkpoint_seconds: float = Field(60, ge=0)
+    retries: NonNegativeInt = 2  # Of each task, after the death of a worker.
 
     @field_validator("precision", mode="before")
     @classmethod
@@ -74,7 +75,7 @@ class TrainSettings(Settings):
 
     def that_shape_the_model(self) -> dict[str, Any]:
         # The precision that `auto` came to is in the record of the devices.
-        unread = {"checkpoint_seconds", "precision"}
+        unread = {"checkpoint_seconds", "retries", "precision"}
         unread |= set() if self.optimizer == "adamw" else {"weight_decay"}
         unread |= set() if self.optimizer == "sgd" else {"momentum"}
         unread |= {"warmup_share"} if self.schedule == "constant" else set()

@@ -2,39 +2,74 @@
 
 import functools
 import logging
+import os
+import uuid
 from collections.abc import Callable
+from concurrent.futures import wait
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, cast
 
 import requests
+import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from trainshed.errors import InputError
-from trainshed.sources.locations import redact
+from trainshed.errors import InputError, Outage
+from trainshed.sources.credentials import redact, without_login
 from trainshed.store.home import home
 from trainshed.store.locks import lock
-from trainshed.tracking.location import is_server, tracking_uri
-from trainshed.tracking.uninterrupted import Uninterrupted
+from trainshed.tracking.location import database_url, home_tracking_uri, is_server, tracking_uri
+from trainshed.tracking.patience import Patient, call_aside
 
-DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
+DATABASES = ("sqlite", *DATABASE_SERVERS)
+SECONDS_TO_ANSWER = 10
+# The last two print a traceback or a URL for each try that fails.
+LOG_LEVELS = {
+    "mlflow": logging.WARNING,
+    "alembic": logging.WARNING,
+    "mlflow.store.db.utils": logging.CRITICAL,
+    "urllib3.connectionpool": logging.ERROR,
+}
 
 
 def open_client(uri: str | None = None) -> MlflowClient:
     uri = uri or tracking_uri()
-    for chatty in ("mlflow", "alembic"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
-    if is_server(uri):
+    for name, level in LOG_LEVELS.items():
+        logging.getLogger(name).setLevel(level)
+    # MLflow's own pauses double, up to two minutes, and so would sleep through the end of an outage.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    if is_server(uri) or uri.startswith(DATABASE_SERVERS):
         _check_reachable(uri)
-    # Two processes that create one SQLite store at once crash.
-    with lock("mlflow"):
-        try:
-            client = cast(MlflowClient, Uninterrupted(_RefusalsExplained(MlflowClient(uri))))
-        except MlflowException as error:
-            raise InputError(redact(f"MLflow cannot open {uri}: {error.message}")) from error
-    if is_server(uri):
-        client.search_experiments(max_results=1)  # Unlike the health check, it needs the login.
-    return client
+    try:
+        with lock("mlflow"):  # Two processes that create one SQLite store at once crash.
+            if uri == home_tracking_uri():
+                _create_aside(home() / "mlflow.db")
+            client = _RefusalsExplained(MlflowClient(uri))
+        if is_server(uri):
+            client.search_experiments(max_results=1)  # Unlike the health check, it needs the login.
+    except (MlflowException, sqlalchemy.exc.DatabaseError) as error:
+        cause = str(error).splitlines()[0].partition(". Response body")[0]
+        raise InputError(redact(f"MLflow cannot open {uri}: {cause}")) from error
+    return cast(MlflowClient, Patient(client, f"MLflow at {redact(uri)}"))
+
+
+def _create_aside(database: Path) -> None:
+    """MLflow's migrations are not atomic: a kill among them leaves a database that never opens."""
+    if os.path.lexists(database):
+        return
+    for left_by_a_kill in database.parent.glob(f".{database.name}.*"):
+        left_by_a_kill.unlink()
+    aside = database.with_name(f".{database.name}.{uuid.uuid4().hex}")  # MLflow remembers each name.
+    MlflowClient(database_url("sqlite", aside))
+    aside.rename(database)
+
+
+def place_of(client: MlflowClient) -> str:
+    """What its store is called among the home's marks."""
+    uri = client.tracking_uri
+    return "MLflow of this home" if uri == home_tracking_uri() else f"MLflow at {without_login(uri)}"
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
@@ -54,7 +89,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
 
 
 class _RefusalsExplained:
-    """A server's 401 or 403 can meet any call, and is the user's to mend."""
+    """A server's 401 or 403, or a deletion, can meet any call, and is the user's to mend."""
 
     def __init__(self, client: MlflowClient) -> None:
         self._client = client
@@ -78,16 +113,31 @@ class _RefusalsExplained:
                     f"{server} does not allow this user to {method.__name__.replace('_', ' ')}. "
                     "Ask its admin for permission on the experiment or the model."
                 ) from None
+            if "must be in the 'active' state" in error.message:
+                raise Outage(
+                    f"This run or its experiment has been deleted in {server}. Finished tasks are in "
+                    "the cache, and the same command logs and registers them in a new run."
+                ) from None
             raise
 
 
 def _check_reachable(uri: str) -> None:
     """MLflow's own client would retry for minutes."""
+    greeting = call_aside(functools.partial(_answers, uri))
+    if not wait([greeting], SECONDS_TO_ANSWER).done or not greeting.result():
+        raise InputError(f"MLflow does not answer at {redact(uri)}. Start it, or unset MLFLOW_TRACKING_URI.")
+
+
+def _answers(uri: str) -> bool:
     try:
-        requests.get(f"{uri.rstrip('/')}/health", timeout=10)
+        if is_server(uri):
+            health = requests.get(f"{uri.rstrip('/')}/health", timeout=SECONDS_TO_ANSWER)
+            return health.status_code < HTTPStatus.INTERNAL_SERVER_ERROR
+        sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
     except requests.exceptions.SSLError:
         pass  # Something answers, and MLflow has certificate settings of its own.
     except requests.RequestException:
-        raise InputError(
-            f"MLflow does not answer at {redact(uri)}. Start it, or unset MLFLOW_TRACKING_URI."
-        ) from None
+        return False
+    except (sqlalchemy.exc.SQLAlchemyError, ImportError) as error:
+        raise InputError(redact(f"MLflow cannot open {uri}: {str(error).splitlines()[0]}")) from None
+    return True

@@ -6,19 +6,22 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from trainshed.errors import RunError
 from trainshed.gate.records import Verdict
 from trainshed.gate.wording import as_markdown
 from trainshed.served import Served
-from trainshed.sources.locations import redact
+from trainshed.sources.credentials import redact
 from trainshed.store.digests import digest_of
 from trainshed.store.locks import waiting_for
+from trainshed.tracking.patience import Patient
 from trainshed.tracking.turns import taking_a_turn
 from trainshed.tracking.versions import (
     BY_HAND_TAG,
@@ -29,6 +32,9 @@ from trainshed.tracking.versions import (
     VERDICT_TAG,
     Version,
 )
+
+DESCRIPTION = "MLmodel"
+GONE = "are gone from MLflow. The command that trained it puts them back."
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,15 @@ class Registry:
             return run.data.params.get("data.source"), next(iter(digests), None)
         return None, None
 
+    def files(self, version: int) -> ArtifactRepository:
+        uri = self.client.get_model_version_download_uri(self.name, str(version))
+        store = get_artifact_repository(uri, tracking_uri=self.client.tracking_uri)
+        return cast(ArtifactRepository, Patient(store, "MLflow's artifact store"))
+
+    def has_files(self, version: int) -> bool:
+        """`mlflow gc` removes those of a deleted model, and leaves its version in the registry."""
+        return any(file.path == DESCRIPTION for file in self.files(version).list_artifacts())
+
     def fetch(self, version: int, scratch: Path) -> Served:
         uri = self.client.get_model_version_download_uri(self.name, str(version))
         try:
@@ -72,7 +87,8 @@ class Registry:
             )
             return Served(Path(folder).rename(scratch / str(version)))
         except (MlflowException, FileNotFoundError) as error:
-            raise RunError(redact(f"The files of {self.name}/{version} cannot be fetched: {error}")) from None
+            cause = f"cannot be fetched: {error}" if self.has_files(version) else GONE
+            raise RunError(redact(f"The files of {self.name}/{version} {cause}")) from None
 
     def alone_in_this_home(self) -> AbstractContextManager[None]:
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")
@@ -116,8 +132,8 @@ class Registry:
 
 
 def all_pages(search: Callable[..., Any], condition: str | None = None) -> Iterator[Any]:
-    page = search(condition)
+    page = search(filter_string=condition)
     yield from page
     while page.token:
-        page = search(condition, page_token=page.token)
+        page = search(filter_string=condition, page_token=page.token)
         yield from page

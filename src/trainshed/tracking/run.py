@@ -1,44 +1,50 @@
 """One MLflow run. Only a flow's process writes to it, and always by its id."""
 
-import io
 import json
-import threading
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
 
 from trainshed.artifacts import TABLE_SUFFIX
 from trainshed.events import Metrics
 from trainshed.settings import flatten
-from trainshed.tracking.client import experiment_id, open_client
+from trainshed.store.marks import marked
+from trainshed.tracking.client import experiment_id, open_client, place_of
 from trainshed.tracking.location import model_path, run_path, run_url
+from trainshed.tracking.orphans import MARK_TAG, end_killed_runs, terminate
+from trainshed.tracking.outbox import Outbox
+from trainshed.tracking.patience import Patient
+from trainshed.tracking.provenance import provenance_tags
 from trainshed.tracking.registry import Registry
 from trainshed.tracking.versions import LONGEST_DATASET_DIGEST
 
 LONGEST_NAME = 250
 LONGEST_PARAM = 6000
-_stdout_is_global = threading.Lock()
 
 
 class TrackedRun:
-    def __init__(self, experiment: str, name: str, tags: Mapping[str, str]) -> None:
-        self.client = open_client()
+    def __init__(
+        self, experiment: str, name: str, tags: Mapping[str, str], client: MlflowClient | None = None
+    ) -> None:
+        self.client = client or open_client()
         self.experiment_id = experiment_id(self.client, experiment)
         self.id: str = self.client.create_run(self.experiment_id, run_name=name, tags=dict(tags)).info.run_id
         self.url = run_url(self.experiment_id, self.id)
         self.path = run_path(self.experiment_id, self.id)
         self.children: dict[str, TrackedRun] = {}
+        self._outbox = Outbox(self.client, self.id)
         self._experiment, self._tags = experiment, tags
         self._tables: list[dict[str, str]] = []
         self._description: dict[str, list[str]] = {}
 
     def start_child(self, name: str, title: str) -> "TrackedRun":
         self.children[name] = TrackedRun(
-            self._experiment, title[:LONGEST_NAME], {**self._tags, "mlflow.parentRunId": self.id}
+            self._experiment, title[:LONGEST_NAME], {**self._tags, "mlflow.parentRunId": self.id}, self.client
         )
         return self.children[name]
 
@@ -55,11 +61,12 @@ class TrackedRun:
         self.client.log_batch(self.id, params=params, synchronous=True)
 
     def log_metrics(self, events: Iterable[Metrics]) -> None:
+        """Returns at once. All have arrived by the run's end."""
         now = int(time.time() * 1000)
         metrics = [
             Metric(key, value, now, event.step) for event in events for key, value in event.values.items()
         ]
-        self.client.log_batch(self.id, metrics=metrics, synchronous=True)
+        self._outbox.add(metrics)
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(
@@ -100,7 +107,21 @@ class TrackedRun:
     def registry(self, name: str) -> Registry:
         return Registry(self.client, name)
 
+    def hurry(self) -> None:
+        """From here on, the run and its children do not wait for an MLflow that is away."""
+        cast(Patient, self.client).hurry()
+
     def end(self, status: str) -> None:
-        # MLflow prints links, where `--json` must stand alone.
-        with _stdout_is_global, redirect_stdout(io.StringIO()):
-            self.client.set_terminated(self.id, status)
+        for run in (*self.children.values(), self):  # A child gets its rank after its own end.
+            run._outbox.send()
+        terminate(self.client, self.id, status)
+
+
+@contextmanager
+def starting_run(recipe: str, name: str) -> Iterator[TrackedRun]:
+    """If the caller does not get to end it, the home's next run does."""
+    client = open_client()
+    experiment_id(client, recipe)  # A deleted one comes back first, since its runs come with it.
+    end_killed_runs(client)
+    with marked(place_of(client)) as mark:
+        yield TrackedRun(recipe, name, provenance_tags(recipe) | {MARK_TAG: mark}, client)

@@ -2,33 +2,38 @@
 
 import random
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mlflow import MlflowClient
 
 from trainshed.events import check_in
+from trainshed.store.marks import abandoned, marked
+from trainshed.tracking.client import place_of
 
 PREFIX = "trainshed.turn."
-ABANDONED_SECONDS = 60  # A turn takes a few calls, so one that is seen for this long has lost its process.
+# A turn takes a few calls, so one of another home that is seen for this long has lost its process.
+ABANDONED_SECONDS = 60
 
 
 @contextmanager
 def taking_a_turn(client: MlflowClient, name: str) -> Iterator[None]:
     """MLflow has no compare-and-set. Each sets a tag and then looks: of two at once, one sees the other."""
+    place = f"{name} in {place_of(client)}"
     first_seen: dict[str, float] = {}
     while True:
-        ours = PREFIX + uuid.uuid4().hex
-        client.set_registered_model_tag(name, ours, "moving an alias")
-        try:
-            others = [tag for tag in client.get_registered_model(name).tags if tag.startswith(PREFIX)]
-            others.remove(ours)
-            if not others:
-                yield
-                return
-        finally:
-            client.delete_registered_model_tag(name, ours)
+        for killed in abandoned(place):
+            client.delete_registered_model_tag(name, PREFIX + killed)
+        with marked(place) as mark:
+            ours = PREFIX + mark
+            client.set_registered_model_tag(name, ours, "moving an alias")
+            try:
+                others = {tag for tag in client.get_registered_model(name).tags if tag.startswith(PREFIX)}
+                if not (others := others - {ours}):
+                    yield
+                    return
+            finally:
+                client.delete_registered_model_tag(name, ours)
         for tag in others:
             if time.monotonic() - first_seen.setdefault(tag, time.monotonic()) > ABANDONED_SECONDS:
                 client.delete_registered_model_tag(name, tag)

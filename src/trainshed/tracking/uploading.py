@@ -1,4 +1,4 @@
-"""Adds a version to the registry."""
+"""Puts a version's files into the registry."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from mlflow.models import Model
 from trainshed.problems import Packaging
 from trainshed.records import Scores
 from trainshed.tracking.model_folder import FORMAT, save_model_folder
+from trainshed.tracking.registry import DESCRIPTION, Registry
 from trainshed.tracking.run import TrackedRun
 from trainshed.tracking.versions import MODEL_ID_TAG, Version
 
@@ -17,9 +18,8 @@ def add_version(
 ) -> Version:
     client = run.client
     logged = client.create_logged_model(run.experiment_id, "model", run.id)
-    description = Model(artifact_path=logged.artifact_location, run_id=run.id, model_id=logged.model_id)
-    save_model_folder(packaging, scores.serving, description, scratch / "model")
-    client.log_model_artifacts(logged.model_id, str(scratch / "model"))
+    folder = _packed(packaging, scores, logged.artifact_location, run.id, logged.model_id, scratch)
+    client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     try:
         client.create_registered_model(name)
@@ -38,3 +38,22 @@ def add_version(
             name, logged.artifact_location, run.id, tags=tags, model_id=logged.model_id
         )
     )
+
+
+def restore_files(
+    registry: Registry, version: Version, packaging: Packaging, scores: Scores, scratch: Path
+) -> None:
+    """In their old place, so that the version keeps its number, its verdict and its aliases."""
+    files = registry.files(version.number)
+    folder = _packed(packaging, scores, files.artifact_uri, version.run_id, version.model_id, scratch)
+    last = (folder / DESCRIPTION).rename(scratch / DESCRIPTION)  # It stands for all, so it goes last.
+    files.log_artifacts(str(folder))
+    files.log_artifact(str(last))
+
+
+def _packed(
+    packaging: Packaging, scores: Scores, place: str, run_id: str | None, model_id: str | None, scratch: Path
+) -> Path:
+    description = Model(artifact_path=place, run_id=run_id, model_id=model_id)
+    save_model_folder(packaging, scores.serving, description, scratch / "model")
+    return scratch / "model"

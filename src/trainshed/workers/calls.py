@@ -77,7 +77,7 @@ def describe_death(status: int | None) -> str:
     if status is None:
         return "was lost: its connection broke."
     if status == -signal.SIGKILL:
-        return "was killed, perhaps for lack of memory (a lower train.micro_batch_size needs less)."
+        return "was killed, perhaps for lack of memory."
     return f"died with {signal.Signals(-status).name if status < 0 else f'exit status {status}'}."
 
 

@@ -3,6 +3,7 @@
 The parent holds the other end of standard input, which the system closes even on SIGKILL.
 """
 
+import fcntl
 import os
 import runpy
 import signal
@@ -11,6 +12,10 @@ import threading
 
 
 def _die_at_end_of(tether: int) -> None:
+    if sys.platform == "linux":  # The kernel does it, since a library's long call can starve this thread.
+        fcntl.fcntl(tether, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(tether, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(tether, fcntl.F_SETFL, os.O_ASYNC)
     os.read(tether, 1)
     os.killpg(0, signal.SIGKILL)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from trainshed.engines.checkpoints import DAMAGE, new_checkpoint, newest_first, pass_over
+from trainshed.engines.checkpoints import checkpoint_file, new_checkpoint, newest_whole
 from trainshed.engines.pytorch.devices import Rank
 from trainshed.workers.place import place
 
@@ -57,25 +57,9 @@ def load_checkpoint(
     folder: Path, wanted: Callable[[str], bool], rank: Rank
 ) -> tuple[dict[str, Any], Named] | None:
     """The newest one that is whole, which the chief settles for all."""
-    step = _newest_whole(folder) if place.is_chief else 0
+    step = newest_whole(folder) if place.is_chief else 0
     if not (step := int(rank.sum_over_job(step)[0])):
         return None
-    with np.load(next(path for path in newest_first(folder) if _step_of(path) == step)) as stored:
+    with np.load(checkpoint_file(folder, step)) as stored:
         own = {name: torch.from_numpy(stored[name]) for name in stored if name != HEADER and wanted(name)}
         return json.loads(stored[HEADER]), own
-
-
-def _newest_whole(folder: Path) -> int:
-    for path in newest_first(folder):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if archive.testzip() is None:
-                    return _step_of(path)
-        except DAMAGE:
-            pass
-        pass_over(path)
-    return 0
-
-
-def _step_of(path: Path) -> int:
-    return int(path.stem.removeprefix("step-"))

@@ -61,8 +61,8 @@ class Learner:
         self.optimizer.step(learning_rate(self.settings, step, self.total_steps))
         return loss
 
-    def validate(self, rows: Rows) -> float:
-        return self.rank.sum_over_job(self._run("val", rows, None))[0]
+    def validate(self, rows: Rows, split: Split = "val") -> float:
+        return self.rank.sum_over_job(self._run(split, rows, None))[0]
 
     def _gradients(self, rows: Rows, step: int) -> list[float]:
         """Leaves the global batch's gradient on the weights. Returns the loss and the gradient's norm."""

@@ -132,7 +132,9 @@ class _Job:
         losses = list(
             map(self.learner.validate, by_length(np.arange(len(val)), val, self.settings.batch_size))
         )
-        check_finite(sum(losses), position, self.settings)
+        # With no validation rows, nothing else would show that the last update broke the model.
+        some = np.arange(len(train))[: self.settings.batch_size]
+        check_finite(sum(losses) if losses else self.learner.validate(some, "train"), position, self.settings)
         metrics = {
             "train_loss": position.sums["loss"] / len(train),
             **({"val_loss": sum(losses) / len(val)} if losses else {}),

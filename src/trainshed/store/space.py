@@ -1,0 +1,29 @@
+"""Tells a full disk from other failures. Each library reports it in its own way, and some only crash."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trainshed.errors import InputError, Outage, Pruned
+
+FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full")
+NEXT_TO_NOTHING = 2**16
+
+
+@contextmanager
+def explaining_a_full_disk(folder: Path) -> Iterator[None]:
+    """Use it inside any block that removes half-written files, since that frees space again."""
+    try:
+        yield
+    except (Outage, Pruned):
+        raise
+    except Exception as error:
+        free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+        if not FULL.search(str(error)) and (free > NEXT_TO_NOTHING or isinstance(error, InputError)):
+            raise
+        raise Outage(
+            f"A disk is full, and {free / 1e6:,.0f} MB are free under {folder}. Make room there, as with "
+            "`trainshed gc --max-size SIZE`, or else under TMPDIR, and repeat the command."
+        ) from error

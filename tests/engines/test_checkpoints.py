@@ -1,0 +1,32 @@
+import numpy as np
+
+from trainshed.engines.checkpoints import Checkpoint, checkpoint_file, load_checkpoint, save_checkpoint
+from trainshed.engines.position import Position
+
+
+def checkpoint_at(step):
+    arrays = [np.full((3, 2), step + index, np.float32) for index in range(3)]
+    return Checkpoint(Position(step=step, history=[{"val_loss": 1 / step}]), arrays[:2], arrays[2:])
+
+
+def test_whatever_byte_of_the_newest_is_damaged_a_whole_checkpoint_is_loaded(tmp_path):
+    for step in (1, 2):
+        save_checkpoint(tmp_path, checkpoint_at(step))
+    newest, random = checkpoint_file(tmp_path, 2), np.random.default_rng(0)
+    whole, steps = newest.read_bytes(), []
+    for place in range(len(whole)):
+        changed = bytes([whole[place] ^ random.integers(1, 256)])
+        for damaged in (whole[:place], whole[:place] + changed + whole[place + 1 :]):
+            newest.write_bytes(damaged)
+            loaded = load_checkpoint(tmp_path)
+            steps.append(loaded.position.step)
+            np.testing.assert_equal(vars(loaded), vars(checkpoint_at(steps[-1])))
+    assert steps.count(1) > 0.8 * len(steps)  # The others hit a time stamp or the like.
+
+
+def test_what_a_kill_left_half_written_goes_with_the_next_checkpoint(tmp_path):
+    (tmp_path / ".0123.partial").write_bytes(b"PK")
+    assert load_checkpoint(tmp_path) is None
+    for step in (1, 2, 3):
+        save_checkpoint(tmp_path, checkpoint_at(step))
+    assert sorted(tmp_path.iterdir()) == [checkpoint_file(tmp_path, 2), checkpoint_file(tmp_path, 3)]
