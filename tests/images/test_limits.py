@@ -14,7 +14,7 @@ import zlib
 
 import pytest
 
-from support import write_classes, write_files
+from support import command, write_classes, write_files, write_picture
 from trainshed.images.settings import Data
 from trainshed.records import Source
 from trainshed.tasks.download import download
@@ -164,3 +164,13 @@ def test_a_limit_is_in_no_cache_key(tmp_path):
     source = Source(digest="", files=3, url_versions={})
     assert download.entry(usual).name == download.entry(raised).name
     assert prepare.entry(source, usual).name == prepare.entry(source, raised).name
+
+
+def test_a_registered_model_has_the_limit_and_gives_the_causes_that_training_gives(project, tmp_path, capsys):
+    write_picture(tmp_path / "new/a.png")
+    write_files(tmp_path, {"new/b.png": png_of(20_000), "new/c.HEIC": b"\0\0\0\x18ftypheic"})
+    done = command(capsys, "predict", "colours", tmp_path / "new")
+    good, huge, heic = map(json.loads, done.stdout.splitlines())
+    assert good["label"] == "red"
+    assert "400,000,000 pixels, past the limit of 300,000,000" in huge["error"]
+    assert "HEIC is not read" in heic["error"]

@@ -1,6 +1,5 @@
 """Users' text files."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,4 +33,4 @@ def open_text(path: Path, name: str) -> Iterator[TextIO]:
 
 def printable(name: str) -> str:
     """A file's name need not be Unicode, but a message and a stored record must be."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")
