@@ -18,8 +18,8 @@ from trainshed.durations import read_duration
 from trainshed.errors import InputError, nearest
 from trainshed.formats.text import read_text
 from trainshed.settings import Settings
+from trainshed.sources.credentials import redact
 from trainshed.sources.identity import check_paths_exist
-from trainshed.sources.locations import redact
 
 VERSION = 1
 LONGEST_INTERVAL = timedelta(days=100)  # Prefect plans no further ahead.

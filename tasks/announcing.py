@@ -7,7 +7,7 @@ from prefect.client.schemas import FlowRun
 from prefect.client.schemas.objects import Flow as StoredFlow
 from prefect.events import emit_event
 
-from trainshed.sources.locations import redact
+from trainshed.sources.credentials import redact
 
 PROMOTED = "trainshed.model.promoted"
 FAILED = "trainshed.run.failed"

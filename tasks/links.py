@@ -8,7 +8,7 @@ from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
 from trainshed.artifacts import markdown_text
-from trainshed.sources.locations import without_login
+from trainshed.sources.credentials import without_login
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, cast
 from trainshed.errors import InputError, RunError
 from trainshed.problems import Step
 from trainshed.records import Dataset, Pretrained, Source
+from trainshed.sources.credentials import redact
 from trainshed.sources.fetch import Files, check_unchanged, empty_folders, open_source
-from trainshed.sources.locations import redact
 from trainshed.sources.pretrained import fetch_pretrained
 from trainshed.sources.settings import LIMITS, WHEREABOUTS, DataSettings, Role
 from trainshed.store.digests import digest_of

@@ -290,3 +290,17 @@ def test_a_passage_past_the_limit_is_refused_in_less_memory_than_its_tokens_woul
     done = subprocess.run([sys.executable, "-c", CAPPED, path], capture_output=True, text=True)
     said = "InputError('q.jsonl has a passage of 10,000,000 characters, past data.max_passage_chars=5000000."
     assert [line[: len(said)] for line in done.stdout.splitlines()] == [said] * 2, done.stderr
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "question,context,answer,answer_start\nWho?,  Ann met Ann.,Ann,10\n",
+        'question,context,answer,answer_start\nWho?, "  Ann met Ann.", Ann, 10\n',
+        "question, context, answer, answer_start\nWho?, Ann met Ann., Ann, 8\n",
+    ],
+)
+def test_a_cells_own_leading_spaces_count_and_those_typed_for_looks_do_not(tmp_path, table):
+    (tmp_path / "questions.csv").write_text(table)
+    [question], _ = locate_answers(read_questions(tmp_path / "questions.csv", "questions.csv"))
+    assert question.context[question.answers[0].start :] == "Ann."

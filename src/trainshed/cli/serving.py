@@ -12,7 +12,7 @@ from trainshed.cluster.host import lend_host
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments.environment import settle_environment
 from trainshed.display import shown
-from trainshed.sources.locations import without_login
+from trainshed.sources.credentials import without_login
 from trainshed.tracking.location import TRAINING_VIEW
 
 if TYPE_CHECKING:

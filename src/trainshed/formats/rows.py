@@ -154,10 +154,13 @@ def _csv_rows(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
             held.extend(itertools.islice(file, 1))
 
     advance(above)
+    is_spaced = f"{delimiter} " in held[0]
     while held:
         where = f"{name}, line {at + 1:,}"
+        # Spaces after a delimiter are the cell's own, which offsets count, unless they were typed for looks.
+        for_looks = is_spaced or bool(re.search(rf'(^|{re.escape(delimiter)}) +"', held[0]))
         # A reader for each row, so that the lines which an open quotation swallowed are read again.
-        reader = csv.reader(rest(), delimiter=delimiter, skipinitialspace=True, strict=True)
+        reader = csv.reader(rest(), delimiter=delimiter, skipinitialspace=for_looks, strict=True)
         try:
             cells = next(reader)
         except csv.Error as error:

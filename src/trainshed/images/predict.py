@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from trainshed.errors import InputError
 from trainshed.formats.idx import read_idx
-from trainshed.formats.limits import Limits
 from trainshed.images.layout import IDX_IMAGES, is_picture
 from trainshed.images.png import as_png
 from trainshed.images.standalone.limit import VARIABLE, limit_in_serving, most_bytes
 from trainshed.predicting.files import named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
+from trainshed.predicting.limits import limits_in_force
 
 PICTURES_AT_ONCE = 32
 
@@ -36,7 +36,7 @@ def predict(request: Request) -> Inputs:
 
 def _rows(idx: Path) -> NDArray[np.uint8] | Exception:
     try:
-        return read_idx(idx, 3, Limits())
+        return read_idx(idx, 3, limits_in_force())
     except (InputError, OSError) as error:
         return error
 

@@ -14,6 +14,7 @@ from trainshed.sources.settings import DataSettings, Named, Role
 
 VALIDATION_METRICS = ("val_loss", "val_accuracy", "val_balanced_accuracy")
 GATE_METRICS = ("test_accuracy", "test_balanced_accuracy", "test_loss")
+EXAMPLE_SIZE = "data.image_size"
 TUNING: dict[str, str] = {}
 TABLES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")

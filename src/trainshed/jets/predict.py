@@ -1,12 +1,10 @@
 """`trainshed predict` for jets."""
 
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import NDArray
-from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from trainshed.errors import InputError, some_of
 from trainshed.formats.limits import Limits
@@ -16,32 +14,14 @@ from trainshed.jets.layout import check_particles, role_of
 from trainshed.jets.standalone.particles import NO_PARTICLES, Reader, jets_at_once
 from trainshed.predicting.files import Named, named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
+from trainshed.predicting.limits import limits_in_force
 
 JETS_AT_ONCE = 1024
-VARIABLE = "TRAINSHED_MAX_ARRAY_GB"
-
-
-class _Limits(Limits):
-    """`predict` takes no overrides, so the environment stands in for them."""
-
-    @classmethod
-    def in_force(cls) -> Limits:
-        given = os.environ.get(VARIABLE) or cls.max_array_gb
-        try:
-            return cls(max_array_gb=TypeAdapter(PositiveFloat).validate_python(given))
-        except ValidationError:
-            raise InputError(f"{VARIABLE}={given} should be a number above 0.") from None
-
-    def check_array(self, name: str, size: int) -> None:
-        try:
-            super().check_array(name, size)
-        except InputError as error:
-            raise InputError(f"{error} For predict, set {VARIABLE}.") from None
 
 
 def predict(request: Request) -> Inputs:
     files = named_files(request, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
-    model, limits = request.metadata, _Limits.in_force()
+    model, limits = request.metadata, limits_in_force()
     reader = Reader(model.get("features", "jet"), model.get("pad_value", 0), model["columns"])
     arrays: list[tuple[str, NDArray[Any] | Exception]] = []
     for file in files:

@@ -10,6 +10,7 @@ from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
 
 GATE_METRICS = ("test_f1", "test_exact_match")
+EXAMPLE_SIZE = "data.window"
 TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 

@@ -7,9 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 from urllib.parse import quote, unquote, urlsplit
 
-from trainshed.sources.credentials import HIDDEN, URL
-from trainshed.sources.credentials import redact as redact
-from trainshed.sources.credentials import without_login as without_login
+from trainshed.sources.credentials import HIDDEN, URL, redact
 
 DIGITS = "sklearn:digits"
 NOT_UTF8 = "is not UTF-8, so Prefect and MLflow cannot record it; rename it, or give a link to it"

@@ -8,7 +8,7 @@ from typing import Any
 
 from trainshed.errors import InputError, RunError
 from trainshed.records import Publication
-from trainshed.sources.locations import redact, without_login
+from trainshed.sources.credentials import redact, without_login
 from trainshed.tracking.settings import HubSettings
 
 

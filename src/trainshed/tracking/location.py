@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from trainshed.sources.locations import without_login
+from trainshed.sources.credentials import without_login
 from trainshed.store.addresses import MLFLOW_PORT, loopback_url, running_services
 from trainshed.store.home import home
 

@@ -1,6 +1,7 @@
 """The registered model: picture files in, labels out."""
 
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,12 @@ class Predictor:
         description = json.loads((folder / "model.json").read_bytes())
         self.classes: list[str] = description["classes"]
         self.reader = Reader(**description["reader"])
-        self.graph = tf.saved_model.load(str(folder / "graph"))
+        with tempfile.TemporaryDirectory() as scratch:
+            graph = folder.absolute() / "graph"
+            if {"[", "\\"} & set(graph.as_posix()):  # TensorFlow would read the path as a pattern.
+                (link := Path(scratch) / "graph").symlink_to(graph)
+                graph = link
+            self.graph = tf.saved_model.load(str(graph))
 
     def log_probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         return np.asarray(self.graph.serve(pixels))
