@@ -1,8 +1,11 @@
 """Models and references that the tests run on a worker, so that pytest itself never loads PyTorch."""
 
 import functools
+import itertools
 import os
+import signal
 from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -145,6 +148,20 @@ def cramped(pretrained, dropout):
 
     model = encoder(pretrained, dropout)
     model.register_forward_pre_hook(refuse)
+    return model
+
+
+def mortal(pretrained, dropout):
+    """Is killed in its fifth step, once."""
+    steps, marker = itertools.count(1), Path(os.environ["TRAINSHED_HOME"]) / "has died"
+
+    def step(model, _):
+        if model.training and next(steps) == 5 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    model = encoder(pretrained, dropout)
+    model.register_forward_pre_hook(step)
     return model
 
 

@@ -75,7 +75,7 @@ def test_a_terminal_gets_a_progress_bar(project):
         "run",
         "train/colours",
         "data.source=photos",
-        "data.test_limit=11",
+        "data.max_unreadable_share=0.1",  # Only `prepare` runs again.
         "--config-dir=conf",
     ]
     environment = os.environ | {"PREFECT_API_URL": project.prefect_url, "TERM": "xterm", "PYTHONUTF8": "1"}

@@ -2,6 +2,7 @@ import http.server
 import json
 import re
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -15,12 +16,23 @@ overrides: [data.source=growing, data.test_share=0.4, train.epochs=8, register.n
 """
 
 
+def abandon_a_run(home):
+    from trainshed.tracking.run import starting_run
+
+    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setenv("TRAINSHED_HOME", str(home))
+        with starting_run("train/earlier", "never ended") as run:
+            raise KeyboardInterrupt
+    return run
+
+
 @pytest.fixture(scope="module")
 def up(tmp_path_factory):
     """Shared, since it takes long to start. The last test that uses it stops it."""
     root = tmp_path_factory.mktemp("up")
     Project(root, "").create()
     write_files(root, {"conf/schedule/nightly.yaml": NIGHTLY})
+    abandoned = abandon_a_run(root / "home")
     ports = free_port(), free_port()
     options = ["--prefect-port", ports[0], "--mlflow-port", ports[1], "--config-dir", "conf"]
     process = start(
@@ -32,7 +44,7 @@ def up(tmp_path_factory):
     )
     process.root, process.home = root, root / "home"
     process.api, process.mlflow = f"http://127.0.0.1:{ports[0]}/api", f"http://127.0.0.1:{ports[1]}"
-    process.banner = ""
+    process.banner, process.abandoned = "", abandoned
     try:
         while "Ctrl-C" not in process.banner:
             line = process.stdout.readline()

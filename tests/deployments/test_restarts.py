@@ -1,5 +1,6 @@
 """What a start of `up` does to the schedules and runs that Prefect has. No runner takes these runs."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -16,6 +17,8 @@ from trainshed.deployments.backlog import keep_one_for_each_schedule, let_manual
 from trainshed.deployments.orphans import end_orphans, label_with_home
 from trainshed.deployments.queries import runs_of, stored_deployments
 from trainshed.deployments.served import ready_runner
+from trainshed.store.marks import marked
+from trainshed.tasks.orphans import end_killed_runs, place_of
 
 HOURLY = "recipe: train/mine\ninterval: 1h\ntimezone: UTC\n"
 
@@ -141,3 +144,13 @@ def test_runs_never_overlap_and_one_that_died_with_up_frees_its_deployment(serve
     served.start()  # It was killed before this one began.
     assert served.state_of(second).is_scheduled()
     assert served.client.set_flow_run_state(second.id, Pending()).state.is_pending()
+
+
+def test_a_pools_killed_run_is_ended_by_its_home_unless_it_has_been_retried_since(served):
+    served.start()
+    run, place = served.by_hand(Pending(), Running()), place_of(served.client.api_url)
+    for attempt, state in ((0, "Running"), (1, "Crashed")):
+        with suppress(KeyboardInterrupt), marked(place, f"{run.id}_{attempt}"):
+            raise KeyboardInterrupt
+        end_killed_runs(served.client, place)
+        assert served.state_of(run).name == state

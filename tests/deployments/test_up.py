@@ -82,6 +82,7 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     assert f"export PREFECT_API_URL={up.api}\n" in up.banner
     assert re.search(r"Schedules:\n  nightly.yaml  train/colours  every 100 d  next .*\n\n", up.banner)
+    assert up.abandoned.client.get_run(up.abandoned.id).info.status == "KILLED"
     with client_of(up.api) as client:
         served = set(stored_deployments(client))
     assert served == {*ConfigFolders(None).recipes(), "train/colours"}

@@ -5,8 +5,8 @@ from trainshed.engines.position import Position
 
 
 def checkpoint_at(step):
-    arrays = [np.full((3, 2), step + index, np.float32) for index in range(3)]
-    return Checkpoint(Position(step=step, history=[{"val_loss": 1 / step}]), arrays[:2], arrays[2:])
+    arrays = [np.full((3, 2), step + index, np.float32) for index in range(2)]
+    return Checkpoint(Position(step=step, history=[{"val_loss": 1 / step}]), arrays[:1], arrays[1:])
 
 
 def test_whatever_byte_of_the_newest_is_damaged_a_whole_checkpoint_is_loaded(tmp_path):

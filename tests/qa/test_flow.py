@@ -11,6 +11,7 @@ import yaml
 import trainshed
 from hub import stand_in_hub
 from made_questions import made_questions, write_lines, write_table
+from steering import steps_of
 from support import (
     TASKS,
     Project,
@@ -21,6 +22,7 @@ from support import (
     serving,
     start,
     summary_of,
+    task,
     write_files,
 )
 from trainshed.errors import InputError, RunError
@@ -83,6 +85,13 @@ def test_a_run_learns_logs_its_answers_and_registers(project, first):
         [metrics["test_exact_match"], metrics["test_f1"]],
         {},
     )
+
+
+def test_a_killed_worker_is_retried_and_ends_with_the_unbroken_runs_weights(project):
+    summary = project.run("model._target_=on_torch.mortal", "train.checkpoint_seconds=0")
+    assert task(summary, "train")["resumed_from_step"] == 4
+    assert (summary["model"]["version"], summary["metrics"]) == (1, project.first["metrics"])
+    assert steps_of(project.mlflow, summary["mlflow_run_id"]) == [1, 2, 3]
 
 
 def test_only_what_changed_runs_again(project):

@@ -100,7 +100,7 @@ def test_a_users_own_store_wins_and_gets_the_cached_model(project, monkeypatch):
 def test_a_server_that_does_not_answer_is_named(project, web, variable):
     web.shutdown()
     web.server_close()
-    done = finish(project.start(**{variable: web.url}))
+    done = finish(project.fork(**{variable: web.url}))
     assert done.returncode == 2
     assert f"does not answer at {web.url}" in done.stderr
     assert "Traceback" not in done.stderr

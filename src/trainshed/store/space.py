@@ -20,8 +20,9 @@ def explaining_a_full_disk(folder: Path) -> Iterator[None]:
     except (Outage, Pruned):
         raise
     except Exception as error:
-        free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
-        if not FULL.search(str(error)) and (free > NEXT_TO_NOTHING or isinstance(error, InputError)):
+        size, _, free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists()))
+        is_full = size and free < NEXT_TO_NOTHING  # Some network file systems give no figures at all.
+        if not FULL.search(str(error)) and (not is_full or isinstance(error, InputError)):
             raise
         raise Outage(
             f"A disk is full, and {free / 1e6:,.0f} MB are free under {folder}. Make room there, as with "
