@@ -9,7 +9,6 @@ Prefect, and a sound store. A home that fails is kept.
 """
 
 import argparse
-import itertools
 import json
 import os
 import random
@@ -55,7 +54,7 @@ def commands_of(flow: str, folder: Path) -> list[list[str]]:
 
 class Home:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.said_before = folder, 0
         folder.mkdir()
 
     def start(self, command: list[str]) -> subprocess.Popen[bytes]:
@@ -63,6 +62,7 @@ class Home:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW", "PREFECT"))}
         own = {name: str(self.folder) for name in ("TRAINSHED_HOME", "PREFECT_HOME", "TMPDIR")}
         with (self.folder / "summary").open("wb") as summary, (self.folder / "said").open("ab") as said:
+            self.said_before = len((self.folder / "said").read_text())
             line = [sys.executable, "-m", "trainshed", "run", *command, "--json"]
             return subprocess.Popen(line, stdout=summary, stderr=said, env=inherited | own)
 
@@ -141,8 +141,8 @@ def seconds_until_gone(flow: subprocess.Popen[bytes], home: Home) -> float:
 
 
 class Soak:
-    def __init__(self, kills: int, seed: int) -> None:
-        self.kills, self.chance = kills, random.Random(seed)
+    def __init__(self, seed: int) -> None:
+        self.kills, self.chance = 0, random.Random(seed)  # The kills that are due so far.
         self.struck: Counter[tuple[str, str]] = Counter()
         self.slowest_end, self.resumed = 0.0, 0
 
@@ -157,7 +157,7 @@ class Soak:
             if not strike(blow, flow, home, self.chance):
                 continue
             self.struck[command[0].partition("/")[0], blow] += 1
-            last = (home.folder / "said").read_text().strip().rpartition("\n")[2]
+            last = (home.folder / "said").read_text()[home.said_before :].strip().rpartition("\n")[2]
             print(f"{self.struck.total():3} {command[0]}, {blow} at {moment:.1f} s, after: {last[:60]}")
             deaths += 1
             if blow != "SIGKILL of a worker":
@@ -192,17 +192,17 @@ def main() -> None:
     options = parser.parse_args()
     # In a script's background, the runs would inherit an ignored Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    scratch, soak, plans = Path(tempfile.mkdtemp(prefix="soak-")), Soak(options.kills, options.seed), []
-    for flow in options.flows:
+    scratch, soak, rounds = Path(tempfile.mkdtemp(prefix="soak-")), Soak(options.seed), 0
+    for number, flow in enumerate(options.flows, 1):
         commands, home = commands_of(flow, scratch / flow), Home(scratch / f"unbroken-{flow}")
-        plans.append((commands, [run_unbroken(command, home) for command in commands]))
-    for number, (commands, unbroken) in enumerate(itertools.cycle(plans)):
-        if soak.struck.total() >= options.kills:
-            break
-        soak.round(commands, unbroken, Home(scratch / f"round-{number}"))
+        unbroken = [run_unbroken(command, home) for command in commands]
+        soak.kills = options.kills * number // len(options.flows)
+        while soak.struck.total() < soak.kills:
+            rounds += 1
+            soak.round(commands, unbroken, Home(scratch / f"round-{rounds}"))
     for (flow, blow), count in sorted(soak.struck.items()):
         print(f"{flow:10} {blow:22} {count}")
-    print(f"No fault in {number} rounds. Training resumed from a checkpoint {soak.resumed} times.")
+    print(f"No fault in {rounds} rounds. Training resumed from a checkpoint {soak.resumed} times.")
     print(f"All processes were gone within {soak.slowest_end:.1f} s of a blow.")
     shutil.rmtree(scratch)
 

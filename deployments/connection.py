@@ -20,7 +20,7 @@ from prefect.settings import (
 )
 
 from trainshed.deployments.servers import bind, prefect_server
-from trainshed.errors import InputError, RunError
+from trainshed.errors import InputError, Outage, RunError
 from trainshed.sources.credentials import redact
 from trainshed.store.addresses import PREFECT_PORT, loopback_url, running_services
 from trainshed.store.home import home
@@ -35,42 +35,58 @@ SECONDS_TO_ANSWER = 10
 def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
     with explaining_a_full_disk(home()), ExitStack() as stack:
         stack.enter_context(_console_silenced())
-        place = OWN_SERVER
         if own := get_current_settings().api.url:
             check_api(own)
             place = place_of(own)
         elif services := running_services():
-            api = services.prefect_api
+            api, place = services.prefect_api, place_of(services.prefect_api)
             stack.enter_context(
                 temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: api.removesuffix("/api")})
             )
         else:
             api, _ = stack.enter_context(prefect_server(bind(0), "embedded", meanwhile))
+            place = OWN_SERVER
             # It shares its database with `trainshed up`, so that is where links to this run will work.
             stack.enter_context(
                 temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: loopback_url(PREFECT_PORT)})
             )
+        stack.enter_context(_ends_explained(str(get_current_settings().api.url)))
         stack.enter_context(marking_new_runs(place))
         stack.callback(_send_what_is_queued)
-        try:
-            yield
-        except CancelledInPrefect:
-            raise RunError(
-                "Cancelled in Prefect. The same command goes on from the last checkpoint."
-            ) from None
+        yield
+
+
+@contextmanager
+def _ends_explained(api: str) -> Iterator[None]:
+    try:
+        yield
+    except CancelledInPrefect:
+        raise RunError("Cancelled in Prefect. The same command goes on from the last checkpoint.") from None
+    except httpx.TransportError:
+        if _answers(api):
+            raise
+        raise Outage(
+            f"Prefect at {redact(api)} has stopped answering, so this run's end is not recorded there. "
+            "Finished tasks are in the cache, and the same command goes on from them."
+        ) from None
 
 
 def _send_what_is_queued() -> None:
     """Task runs and logs wait in queues, which would outlast an embedded server."""
+    if not _answers(str(get_current_settings().api.url)):
+        return
     # On another thread, because inside a notebook's event loop these calls return without waiting.
     with ThreadPoolExecutor(1) as thread:
         for queue in (APILogWorker, EventsWorker):
-            logging.getLogger(queue.__name__).addFilter(_is_news)
             thread.submit(queue.drain_all, timeout=60).result()
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    return not record.getMessage().startswith("Still processing items")
+def _answers(api: str) -> bool:
+    try:
+        check_api(api)
+    except InputError:
+        return False
+    return True
 
 
 def check_api(url: str) -> None:
@@ -98,6 +114,8 @@ def _console_silenced() -> Iterator[None]:
         return not record.name.startswith("prefect")
 
     ensure_logging_setup()
+    for queues in ("APILogWorker", "EventsWorker", "prefect._internal.concurrency"):  # A line for each item.
+        logging.getLogger(queues).setLevel(logging.CRITICAL)
     consoles = [
         handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)
     ]

@@ -17,7 +17,8 @@ from trainshed.errors import InputError, RunError
 from trainshed.sources.credentials import without_login
 from trainshed.store.addresses import MLFLOW_PORT, PREFECT_PORT, Addresses, loopback_url, publish, sole_owner
 from trainshed.store.home import log_file
-from trainshed.tracking.client import open_client
+from trainshed.tasks.orphans import OWN_SERVER
+from trainshed.tracking.client import open_client, place_of
 from trainshed.tracking.location import home_tracking_uri, is_server, tracking_uri
 from trainshed.tracking.orphans import end_killed_runs
 from trainshed.workers.child import Child
@@ -56,11 +57,13 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
     store = their_mlflow or (home_tracking_uri() if is_server(tracking_uri()) else tracking_uri())
     prefect_port, mlflow_port = prefect_port or PREFECT_PORT, mlflow_port or MLFLOW_PORT
     children: dict[str, Child] = {}
+    places: dict[str, str] = {}
 
     def begin_mlflow() -> None:
         # Creates the database under our lock, which MLflow's server would not take.
-        end_killed_runs(open_client(store))
+        end_killed_runs(client := open_client(store))
         if not their_mlflow:
+            places[loopback_url(mlflow_port)] = place_of(client)
             children["MLflow's server"] = start_mlflow(mlflow_port, store)
             stack.callback(children["MLflow's server"].stop)
 
@@ -78,7 +81,7 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
             api, children["Prefect's server"] = stack.enter_context(
                 prefect_server(listener, "full", begin_mlflow)
             )
-            ui = loopback_url(prefect_port)
+            ui, places[api] = loopback_url(prefect_port), OWN_SERVER
 
         mlflow = without_login(their_mlflow or loopback_url(mlflow_port))
         since = datetime.now(UTC)
@@ -91,7 +94,7 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
             environment={"PREFECT_API_URL": api, "PREFECT_UI_URL": ui, "MLFLOW_TRACKING_URI": store},
         )
         stack.callback(runner.stop)
-        publish(Addresses(without_login(api), mlflow))
+        publish(Addresses(without_login(api), mlflow, places))
         if not their_mlflow:
             wait_until(
                 "MLflow's server", children["MLflow's server"], lambda: answers(mlflow_port, "/health")

@@ -20,6 +20,10 @@ class CancelledInPrefect(Abort):
     """Prefect's engine lets an Abort out, and leaves the run's state as it is."""
 
 
+class _Stop(BaseException):
+    """Unlike an Abort, it ends the task that it passes through."""
+
+
 @contextmanager
 def obeying_a_cancel(run: FlowRun) -> Iterator[None]:
     cancelled, over = threading.Event(), threading.Event()
@@ -34,7 +38,7 @@ def obeying_a_cancel(run: FlowRun) -> Iterator[None]:
 
     def raise_if_cancelled() -> None:
         if cancelled.is_set():
-            raise CancelledInPrefect
+            raise _Stop
 
     if not run.deployment_id:
         own_client = get_client(sync_client=True, httpx_settings={})  # With no settings, it is the flow's.
@@ -42,5 +46,7 @@ def obeying_a_cancel(run: FlowRun) -> Iterator[None]:
     try:
         with interruptible(raise_if_cancelled):
             yield
+    except _Stop:
+        raise CancelledInPrefect from None
     finally:
         over.set()

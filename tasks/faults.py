@@ -12,7 +12,9 @@ from trainshed.workers.calls import LostWorker
 STEPPING = ("train", "measure")
 WITHOUT_A_MODEL = ("download", "prepare", "context")
 # How NumPy, TensorFlow and PyTorch say it, and what is said of a worker that the kernel may have killed.
-NO_MEMORY = re.compile(r"MemoryError|ResourceExhaustedError|can't allocate memory|bad_alloc|lack of memory")
+NO_MEMORY = re.compile(
+    r"MemoryError|ResourceExhaustedError|can't allocate memory|bad_alloc|can't start new thread|lack of memory"
+)
 
 
 class Attempts:
@@ -59,7 +61,7 @@ def explaining_memory(task: str, example_size: str) -> Iterator[None]:
         if not isinstance(error, MemoryError) and not NO_MEMORY.search(str(error)):
             raise
         sizes = ["train.micro_batch_size"] * (task in STEPPING) + [example_size] * bool(example_size)
-        sizes += ["the model's size"] * (task not in WITHOUT_A_MODEL)
+        sizes += ["a size under model.*"] * (task not in WITHOUT_A_MODEL)
         kind = InputError if isinstance(error, InputError) else RunError
         cause = f"{task} ran out of memory." if isinstance(error, MemoryError) else error
         advice = f"To need less, lower {' or '.join(sizes)}." if sizes else "Use less data, or more memory."

@@ -58,7 +58,7 @@ class Gate:
             contest, has_newer_data = self._compare(version, champion)
         except RunError as error:
             name = self.registry.name
-            raise RunError(
+            raise type(error)(  # A dead worker is still retried.
                 f"{name}/{version} is registered, but could not be compared with the champion, version "
                 f"{champion}, which stays. The next run tries again, and `trainshed promote` overrides.\n"
                 f"{error}"

@@ -16,7 +16,7 @@ from prefect.context import TagsContext
 from prefect.states import Cancelled, Crashed
 
 from trainshed.sources.credentials import without_login
-from trainshed.store.addresses import running_services
+from trainshed.store.addresses import place_behind
 from trainshed.store.marks import abandoned, marked
 from trainshed.tasks.announcing import announce_failure
 
@@ -26,8 +26,8 @@ TAG = "trainshed-"
 
 
 def place_of(api: object) -> str:
-    api, services = without_login(str(api)), running_services()
-    return OWN_SERVER if services and services.prefect_api == api else f"Prefect at {api}"
+    address = without_login(str(api))
+    return place_behind(address) or f"Prefect at {address}"
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Real processes and sockets on loopback, with no framework."""
 
+import os
 import re
 import signal
 import socket
@@ -19,6 +20,7 @@ from trainshed.engines.hardware import speed_digest
 from trainshed.events import Note, Progress, listening
 from trainshed.records import Dataset
 from trainshed.store.entries import Entry
+from trainshed.workers.calls import LostWorker
 from trainshed.workers.network import split_address
 
 
@@ -65,6 +67,13 @@ def test_a_frozen_worker_is_named_and_a_slow_one_is_waited_for(crew):
     silent = r"^Worker 1 has been silent for 2 s \(timeout_seconds of strategy or parallel\)"
     with pytest.raises(RunError, match=silent):
         workers.call("on_crew:wait_for_ever", rank=1, signal=signal.SIGSTOP)
+
+
+def test_a_lone_worker_that_freezes_is_given_up_too(tmp_path):
+    with closing(Crew(tmp_path / "worker.log", 1, (), timeout=0.3, meet=False)) as lone:
+        os.kill(lone.call("os:getpid"), signal.SIGSTOP)
+        with pytest.raises(LostWorker, match="silent for 3 s"):
+            lone.call("os:getpid")
 
 
 def test_a_cut_between_two_workers_that_the_run_still_hears_is_named(crew):

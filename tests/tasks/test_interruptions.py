@@ -10,7 +10,7 @@ from prefect.states import Cancelling
 
 from forking import forked_command
 from steering import EVERY_STEP, Steering, statuses, steps_of
-from support import are_gone, eventually, finish, summary_of, task, write_files
+from support import PROJECT_FILES, are_gone, eventually, finish, summary_of, task, write_files
 from trainshed import InputError, RunError
 from trainshed.tracking.client import open_client
 from trainshed.tracking.turns import taking_a_turn
@@ -22,6 +22,17 @@ def build(input_shape, num_classes, width):
     with open({tally!r}, "a") as tally:
         tally.write("x")
     {fault}
+"""
+# Only the worker that has built the model dies, and the gate needs no model code.
+DYING_IN_THE_GATE = """
+import os, pathlib
+import trainshed.gate.contest
+
+def die(**_):
+    pathlib.Path(__file__).with_name("died").touch()
+    os._exit(3)
+
+trainshed.gate.contest.hold_contest = die
 """
 HOLDER = """
 import os
@@ -115,6 +126,13 @@ def test_a_killed_worker_is_retried_from_its_checkpoint_and_no_point_is_logged_t
     assert steps_of(project.mlflow, project.run()["mlflow_run_id"]) == [1, 2, 3]  # Nor is one stored twice.
 
 
+def test_a_worker_that_dies_in_the_gate_is_retried(project):
+    write_files(project.root, {"own_model.py": PROJECT_FILES["own_model.py"] + DYING_IN_THE_GATE})
+    summary = project.run("seed=1")
+    assert (project.versions(), summary["model"]["gate"]["champion_version"]) == ([1, 2], 1)
+    assert (project.root / "died").exists()
+
+
 @pytest.mark.parametrize(
     ("fault", "error", "message", "tries"),
     [
@@ -124,7 +142,7 @@ def test_a_killed_worker_is_retried_from_its_checkpoint_and_no_point_is_logged_t
             "(?s)killed.*lower train.micro_batch_size or data.image_size",
             2,
         ),
-        ("bytearray(2**62)", InputError, "(?s)MemoryError.*lower .* the model's size", 1),
+        ("bytearray(2**62)", InputError, "(?s)MemoryError.*lower .* a size under model", 1),
         ("1 / 0", InputError, "ZeroDivisionError", 1),
     ],
 )
@@ -140,6 +158,7 @@ def test_only_a_workers_death_is_retried_and_not_for_ever(project, fault, error,
 def test_a_stopped_run_is_marked_so_and_keeps_its_checkpoint(project, prefect, stop):
     steering, flow = Steering(project), project.fork(EVERY_STEP)
     worker, flow_run = steering.waiting_worker(flow), latest_flow_run(project)
+    eventually(lambda: training_in(prefect, flow_run))
     if stop == "cancel":
         prefect.set_flow_run_state(flow_run, Cancelling())
     else:
@@ -150,6 +169,7 @@ def test_a_stopped_run_is_marked_so_and_keeps_its_checkpoint(project, prefect, s
     assert are_gone([worker])
     assert statuses(project.mlflow)[0] == "KILLED"
     assert prefect.read_flow_run(flow_run).state_name == ("Cancelled" if stop == "cancel" else "Crashed")
+    eventually(lambda: training_in(prefect, flow_run).state.is_crashed())
     assert task(project.run(dry_run=True), "train")["reason"] == "an unfinished run left a checkpoint"
 
     if stop == "SIGINT":

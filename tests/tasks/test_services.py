@@ -7,6 +7,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from forking import forked_command
@@ -94,6 +95,18 @@ def test_an_address_that_does_not_answer_is_a_clear_error(project, web, monkeypa
             open_client(url)
         with pytest.raises(InputError, match=f"Prefect does not answer at {url}"):
             project.run()
+
+
+def test_a_prefect_that_goes_away_is_named_and_costs_no_training(project):
+    steering, flow = Steering(project), project.fork(PREFECT_API_URL="", PREFECT_CLIENT_MAX_RETRIES=0)
+    steering.waiting_worker(flow)
+    psutil.Process(flow.pid).children()[0].kill()
+    steering.go_on()
+    done = finish(flow)
+    assert done.returncode == 1
+    assert "has stopped answering" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "train" not in ran(project.run())
 
 
 def test_a_stray_run_id_hijacks_nothing(project, monkeypatch):

@@ -17,6 +17,10 @@ from trainshed.workers.network import join_address
 from trainshed.workers.worker import Worker
 
 PLACE = "trainshed.workers.place"
+USUAL_TIMEOUT = 60
+LONGER_ALONE = (
+    10  # No other worker waits for a lone one, and a library's long call can hold its heartbeat up.
+)
 
 Spawn = Callable[[Path, str], Callee]  # Makes a worker, from its log and its name.
 
@@ -27,13 +31,14 @@ class Crew:
     ) -> None:
         """With `meet`, each worker gets a port and learns the others' addresses."""
         self.hosts = list(hosts)
-        self.timeout = timeout if size > 1 else None  # Nobody waits for a lone worker but its user.
+        self.size = size
+        self.allow_silence(timeout)
         self.closed = False
         self.environment: dict[str, str] = {}
         self.workers: list[Callee] = [
             spawn(log, f"Worker 0 ({hosts[0] if hosts else 'the chief'})" if size > 1 else "The worker")
         ]
-        self.size, self.launched = size, launch()
+        self.launched = launch()
         if not hosts and not self.launched:
             self.workers += [spawn(log.with_stem(f"{log.stem}-{n}"), f"Worker {n}") for n in range(1, size)]
         if meet:
@@ -41,6 +46,9 @@ class Crew:
                 on_failure.callback(self.close)
                 self._meet(timeout)
                 on_failure.pop_all()
+
+    def allow_silence(self, timeout: float) -> None:
+        self.timeout = timeout if self.size > 1 else LONGER_ALONE * (timeout or USUAL_TIMEOUT)
 
     def call(self, function: str, **arguments: Any) -> Any:
         """Run "module:name" on every worker, and return what the chief returns."""

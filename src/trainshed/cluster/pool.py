@@ -51,6 +51,7 @@ class Workers:
         if self._crew and not self._crew.closed and self._layout == layout:
             return self._crew
         crew = self._unset(layout.workers, layout.hosts, devices.timeout_seconds, bool(layout.collectives))
+        crew.allow_silence(devices.timeout_seconds)
         self._layout = layout
         return crew
 

@@ -20,6 +20,7 @@ MLFLOW_PORT = 5000
 class Addresses:
     prefect_api: str
     mlflow: str
+    places: dict[str, str]  # What each of its own servers holds, which runs also reach in other ways.
 
 
 def loopback_url(port: int) -> str:
@@ -35,7 +36,12 @@ def running_services() -> Addresses | None:
         with lock("up").acquire(timeout=0.2):
             return None
     except Timeout:
-        return Addresses(published["prefect_api"], published["mlflow"])
+        return Addresses(published["prefect_api"], published["mlflow"], published.get("places", {}))
+
+
+def place_behind(address: str) -> str | None:
+    services = running_services()
+    return services.places.get(address) if services else None
 
 
 @contextmanager

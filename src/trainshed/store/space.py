@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trainshed.errors import InputError, Outage, Pruned
+from trainshed.store.home import home
 
 FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full")
 NEXT_TO_NOTHING = 2**16
@@ -25,6 +26,6 @@ def explaining_a_full_disk(folder: Path) -> Iterator[None]:
         if not FULL.search(str(error)) and (not is_full or isinstance(error, InputError)):
             raise
         raise Outage(
-            f"A disk is full, and {free / 1e6:,.0f} MB are free under {folder}. Make room there, as with "
-            "`trainshed gc --max-size SIZE`, or else under TMPDIR, and repeat the command."
+            f"A disk is full, and {free / 1e6:,.0f} MB are free under {home()}. Make room there, or else "
+            "under TMPDIR, and repeat the command. `trainshed gc --older-than 7d` frees old results."
         ) from error

@@ -17,6 +17,7 @@ from mlflow.exceptions import MlflowException
 
 from trainshed.errors import InputError, Outage
 from trainshed.sources.credentials import redact, without_login
+from trainshed.store.addresses import place_behind
 from trainshed.store.home import home
 from trainshed.store.locks import lock
 from trainshed.tracking.location import database_url, home_tracking_uri, is_server, tracking_uri
@@ -68,8 +69,10 @@ def _create_aside(database: Path) -> None:
 
 def place_of(client: MlflowClient) -> str:
     """What its store is called among the home's marks."""
-    uri = client.tracking_uri
-    return "MLflow of this home" if uri == home_tracking_uri() else f"MLflow at {without_login(uri)}"
+    if client.tracking_uri == home_tracking_uri():
+        return "MLflow of this home"
+    address = without_login(client.tracking_uri)
+    return place_behind(address) or f"MLflow at {address}"
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
@@ -138,6 +141,8 @@ def _answers(uri: str) -> bool:
         pass  # Something answers, and MLflow has certificate settings of its own.
     except requests.RequestException:
         return False
-    except (sqlalchemy.exc.SQLAlchemyError, ImportError) as error:
+    except ModuleNotFoundError as error:
+        raise InputError(f"MLflow needs the driver {error.name} for {redact(uri)}. Install it.") from None
+    except sqlalchemy.exc.SQLAlchemyError as error:
         raise InputError(redact(f"MLflow cannot open {uri}: {str(error).splitlines()[0]}")) from None
     return True

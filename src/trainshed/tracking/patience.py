@@ -24,6 +24,7 @@ from trainshed.events import Note, check_in, emit
 WAIT_VARIABLE = "TRAINSHED_MLFLOW_WAIT_SECONDS"
 SECONDS_BETWEEN_TRIES = 2
 SECONDS_IN_A_HURRY = 4
+SECONDS_IN_SILENCE = 20
 NO_ANSWER = (
     requests.ConnectionError,
     requests.Timeout,
@@ -54,7 +55,10 @@ class Patient:
             if self._has_given_up:
                 break
             outcome = call_aside(functools.partial(method, *arguments, **options))
-            if self._wait_for(outcome, math.inf) and not _is_outage(outcome.exception()):
+            if not self._wait_for(outcome, SECONDS_IN_SILENCE) and not self._is_hurried:
+                emit(Note(f"waiting for {self._name}"))  # A frozen server, or a long upload.
+                self._wait_for(outcome, math.inf)
+            if outcome.done() and not _is_outage(outcome.exception()):
                 return outcome.result()
             self._has_given_up = self._is_hurried
             if self._is_hurried or time.monotonic() - started > self._seconds:
