@@ -1,6 +1,7 @@
 """Gives a run its Prefect API: the user's own, a running `trainshed up`, or one embedded for the run."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -38,6 +39,7 @@ def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
         if own := get_current_settings().api.url:
             check_api(own)
             place = place_of(own)
+            stack.enter_context(temporary_settings())  # A copy, since a run may change them.
         elif services := running_services():
             api, place = services.prefect_api, place_of(services.prefect_api)
             stack.enter_context(
@@ -81,6 +83,11 @@ def _send_what_is_queued() -> None:
             thread.submit(queue.drain_all, timeout=60).result()
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A queue says these again for each item."""
+    return not re.search("Still processing items|failed to process item", record.getMessage())
+
+
 def _answers(api: str) -> bool:
     try:
         check_api(api)
@@ -114,8 +121,8 @@ def _console_silenced() -> Iterator[None]:
         return not record.name.startswith("prefect")
 
     ensure_logging_setup()
-    for queues in ("APILogWorker", "EventsWorker", "prefect._internal.concurrency"):  # A line for each item.
-        logging.getLogger(queues).setLevel(logging.CRITICAL)
+    for queues in ("APILogWorker", "EventsWorker", "prefect._internal.concurrency"):
+        logging.getLogger(queues).addFilter(_is_news)
     consoles = [
         handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)
     ]

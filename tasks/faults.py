@@ -13,7 +13,7 @@ STEPPING = ("train", "measure")
 WITHOUT_A_MODEL = ("download", "prepare", "context")
 # How NumPy, TensorFlow and PyTorch say it, and what is said of a worker that the kernel may have killed.
 NO_MEMORY = re.compile(
-    r"MemoryError|ResourceExhaustedError|can't allocate memory|bad_alloc|can't start new thread|lack of memory"
+    r"MemoryError|ResourceExhaustedError|can't allocate memory|bad_alloc|start new thread|lack of memory"
 )
 
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
 
+import httpx
 from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext, get_run_context
+from prefect.settings import get_current_settings
 
 from trainshed.config.preflight import check_against_machine
 from trainshed.config.schema import Config
@@ -29,6 +31,7 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
     flow_run = cast(FlowRun, cast(FlowRunContext, get_run_context()).flow_run)
     with (
         explaining_a_full_disk(home()),
+        _waiting_for_prefect_once(),
         marking_this_run(flow_run),
         obeying_a_cancel(flow_run),
         claiming() as claim,
@@ -47,3 +50,13 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
             session.close(error)
             raise
         session.close(None)
+
+
+@contextmanager
+def _waiting_for_prefect_once() -> Iterator[None]:
+    """A call tries for a minute. So would each of those with which Prefect then records the failure."""
+    try:
+        yield
+    except httpx.ConnectError:
+        get_current_settings().client.max_retries = 0
+        raise

@@ -65,6 +65,17 @@ def prefect_url():
         yield os.environ.get(SHARED_SERVER) or stack.enter_context(start_prefect())[0]
 
 
+@pytest.fixture
+def embedded():
+    """The environment for a run that starts its own Prefect server, on a database that is already made."""
+    database = Path(os.environ["PREFECT_HOME"]) / "home" / "prefect" / "prefect.db"
+    database.parent.mkdir(parents=True, exist_ok=True)
+    return {
+        "PREFECT_API_URL": "",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{database}",
+    }
+
+
 @pytest.fixture(scope="session")
 def _trained_once(tmp_path_factory, prefect_url):
     root = tmp_path_factory.mktemp("trained")

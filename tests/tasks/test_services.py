@@ -97,15 +97,15 @@ def test_an_address_that_does_not_answer_is_a_clear_error(project, web, monkeypa
             project.run()
 
 
-def test_a_prefect_that_goes_away_is_named_and_costs_no_training(project):
-    steering, flow = Steering(project), project.fork(PREFECT_API_URL="", PREFECT_CLIENT_MAX_RETRIES=0)
+def test_a_prefect_that_goes_away_is_named_and_costs_no_training(project, embedded):
+    steering, flow = Steering(project), project.fork(PREFECT_CLIENT_MAX_RETRIES=1, **embedded)
     steering.waiting_worker(flow)
     psutil.Process(flow.pid).children()[0].kill()
     steering.go_on()
-    done = finish(flow)
-    assert done.returncode == 1
-    assert "has stopped answering" in done.stderr
-    assert "Traceback" not in done.stderr
+    eventually(lambda: "has stopped answering" in flow.said or flow.poll() is not None)
+    flow.kill()  # On its way out, Prefect would try each queued event for seconds.
+    assert "\nerror: Prefect at" in flow.said
+    assert "Traceback" not in flow.said
     assert "train" not in ran(project.run())
 
 

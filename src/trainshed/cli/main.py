@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import logging
 import os
 import select
 import sys
@@ -25,6 +26,7 @@ MODULES = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    logging.raiseExceptions = False  # Else Prefect complains of each log line that its server misses.
     parser = _parser()
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Overrides may stand on either side of a flag, which argparse alone does not allow.

@@ -18,9 +18,7 @@ from trainshed.workers.worker import Worker
 
 PLACE = "trainshed.workers.place"
 USUAL_TIMEOUT = 60
-LONGER_ALONE = (
-    10  # No other worker waits for a lone one, and a library's long call can hold its heartbeat up.
-)
+LONGER_ALONE = 10  # Nobody waits for a lone worker, and a library's long call can hold up its heartbeat.
 
 Spawn = Callable[[Path, str], Callee]  # Makes a worker, from its log and its name.
 
