@@ -99,9 +99,7 @@ def test_after_a_kill_of_everything_the_same_command_resumes_and_ends_the_orphan
     assert not [*home.glob("cache/train/*.*"), *home.glob("unfinished/*/*/*")]
 
 
-def test_the_worker_and_the_embedded_server_die_with_the_flow_and_more_epochs_are_a_new_job(
-    project, embedded
-):
+def test_its_children_die_with_the_flow_and_more_epochs_are_a_new_job(project, embedded):
     steering, flow = Steering(project), project.fork(EVERY_STEP, **embedded)
     worker, (server,) = steering.waiting_worker(flow), psutil.Process(flow.pid).children()
     flow.kill()
