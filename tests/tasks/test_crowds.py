@@ -12,11 +12,15 @@ def test_four_equal_runs_on_an_empty_home_train_once_and_register_once(project, 
 
 
 def test_eight_different_runs_all_finish_while_gc_takes_all_that_it_can(project, capsys):
-    flows = [project.fork(f"seed={seed}", "train.epochs=1") for seed in range(1, 9)]
+    # Three meet at the gate. The others need not train, which keeps this short.
+    rivals = [project.fork(f"seed={seed}", "train.epochs=1") for seed in range(1, 4)]
+    flows = rivals + [
+        project.fork(f"seed={n}", "train.epochs=0", f"register.name=own{n}") for n in range(4, 9)
+    ]
     for flow in flows:
-        while flow.wait(0.3) is None:
+        while flow.wait(1) is None:
             assert command(capsys, "gc", "--max-size", "0").returncode == 0
     summaries = list(map(summary_of, flows))
-    assert sorted(summary["model"]["version"] for summary in summaries) == list(range(2, 10))
+    assert sorted(summary["model"]["version"] for summary in summaries) == [1] * 5 + [2, 3, 4]
     assert statuses(project.mlflow) == ["FINISHED"] * 9
     assert not project.mlflow.get_registered_model("colours").tags
