@@ -29,6 +29,11 @@ DAMAGE = (
 )
 
 
+def is_the_disks_fault(error: Exception) -> bool:
+    """And not the file's: bzip2's error has no number, and a damaged offset is an invalid argument."""
+    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+
+
 def is_archive(path: Path) -> bool:
     if path.suffix.lower() == ".npz":  # A zip inside, but one file to its reader.
         return False
@@ -55,8 +60,7 @@ def unpack(archive: Path, folder: Path, limits: Limits) -> None:
                 emit(Progress(f"unpacking {archive.name}", packed.tell(), size))
         into.copy_what_is_linked()
     except (*DAMAGE, ValueError, OverflowError, OSError) as error:
-        # bzip2's error has no number, and a damaged offset is an invalid argument. Others are the disk's.
-        if getattr(error, "errno", None) not in (None, errno.EINVAL):
+        if is_the_disks_fault(error):
             raise
         cause = str(error).partition("\n")[0].rstrip(":") or "it ends early"
         raise InputError(f"{archive.name} is cut short, damaged or not an archive ({cause}).") from error

@@ -1,6 +1,5 @@
 """Reads the arrays of .npz and .npy files without holding them in memory, and without ever unpickling."""
 
-import errno
 import io
 import math
 import shutil
@@ -17,7 +16,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from trainshed.errors import InputError
-from trainshed.formats.archives import DAMAGE
+from trainshed.formats.archives import DAMAGE, is_the_disks_fault
 from trainshed.formats.limits import Limits
 
 LONGEST_HEADER = 2**16  # Bytes. numpy would first read as many as the file says, and only then object.
@@ -82,7 +81,6 @@ def _reading(name: str) -> Iterator[None]:
         tokenize.TokenError,
         OSError,
     ) as error:
-        # A damaged offset is an invalid argument, and bzip2's error has no number. Others are the disk's.
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        if is_the_disks_fault(error):
             raise
         raise InputError(f"{name} is cut short, damaged or not one array ({error}).") from None

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 from urllib.parse import quote, unquote, urlsplit
 
+from trainshed.formats.text import SURROGATE
 from trainshed.sources.credentials import HIDDEN, URL, redact
 
 DIGITS = "sklearn:digits"
@@ -37,7 +38,7 @@ def normalize(text: str) -> str:
 
 def is_utf8(text: str) -> bool:
     """Python reads the other bytes of an argument or a file's name as surrogates."""
-    return not re.search(r"[\ud800-\udfff]", text)
+    return not SURROGATE.search(text)
 
 
 def with_home(typed: str | Path) -> Path:
