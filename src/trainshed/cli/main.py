@@ -21,6 +21,7 @@ MODULES = {
     **dict.fromkeys(("up", "deploy", "worker"), "serving"),
     **dict.fromkeys(("models", "promote"), "registry"),
     "predict": "predicting",
+    "inspect": "inspecting",
     "gc": "collecting",
 }
 
@@ -117,6 +118,14 @@ def _parser() -> argparse.ArgumentParser:
     promote = command("promote", "make any version the champion, to override the gate or to roll back")
     promote.add_argument("name", metavar="NAME")
     promote.add_argument("version", metavar="VERSION", help="a number, or an alias such as challenger")
+    inspect = command("inspect", "show the arrays of a checkpoint or a registered model")
+    inspect.add_argument(
+        "checkpoint",
+        metavar="CHECKPOINT",
+        help="an Orbax folder or _sharding file, a safetensors file or its folder, or a registered model",
+    )
+    inspect.add_argument("--json", action="store_true", help="print them as JSON, and nothing else")
+    inspect.add_argument("--export", metavar="FILE", help="write them to a .safetensors file")
     gc = command("gc", "free cache; registered models and what live runs use are never touched")
     gc.add_argument(
         "--older-than",

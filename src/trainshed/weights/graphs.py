@@ -1,0 +1,28 @@
+"""The weights of a Keras model that was exported as a TensorFlow graph. This runs on a worker."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from safetensors.numpy import save_file
+
+from trainshed.errors import InputError
+
+
+def copy_weights(graph: Path, file: Path) -> None:
+    """Into a safetensors file, which the caller reads with no TensorFlow."""
+    try:
+        with tf.device("CPU"):
+            loaded = tf.saved_model.load(str(graph))
+        variables = list(loaded.variables)
+    except Exception as error:  # TensorFlow and protobuf raise a different kind for each damaged file.
+        raise InputError(f"its graph is damaged ({type(error).__name__})") from error
+    arrays = {}
+    seen: Counter[str] = Counter()
+    for variable in variables:
+        name = variable.name.removesuffix(":0").replace("/", ".")
+        seen[name] += 1
+        # Keras lets two layers have one path.
+        arrays[name if seen[name] == 1 else f"{name}#{seen[name]}"] = np.asarray(variable.numpy())
+    save_file(arrays, file)

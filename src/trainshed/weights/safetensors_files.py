@@ -1,0 +1,87 @@
+"""A safetensors file, or the folder of them that Hugging Face's `save_pretrained` writes."""
+
+import functools
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+
+from trainshed.errors import InputError, some_of
+from trainshed.weights.contents import Array, Weights
+from trainshed.weights.damage import damaged, read_as
+
+SUFFIX, METADATA = ".safetensors", "__metadata__"
+DTYPES = {
+    "BOOL": "bool",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})")
+
+
+class _Index(BaseModel):
+    weight_map: dict[str, str]
+
+
+def open_safetensors_folder(folder: Path) -> Weights | None:
+    """None for a folder that has none. As in transformers, a whole model goes before a sharded one."""
+    if (whole := folder / f"model{SUFFIX}").exists():
+        return open_safetensors(folder, [whole])
+    if index := min(folder.glob(f"[!.]*{SUFFIX}.index.json"), default=None):
+        listed = read_as(_Index, index).weight_map
+        weights = open_safetensors(folder, [folder / name for name in sorted(set(listed.values()))])
+        if missing := sorted(listed.keys() - weights.arrays.keys()):
+            raise damaged(folder, f"{index.name} lists {some_of(missing)}, which no file holds")
+        return weights
+    files = sorted(folder.glob(f"[!.]*{SUFFIX}"))
+    if files and (shard := SHARD.fullmatch(files[0].stem)):
+        shards = [f"{shard[1]}-{n:05}-of-{shard[2]}{SUFFIX}" for n in range(1, int(shard[2]) + 1)]
+        return open_safetensors(folder, [folder / name for name in shards])
+    if len(files) > 1:
+        raise InputError(f"{folder} holds several files of weights. Give one: {some_of(map(str, files))}.")
+    return open_safetensors(folder, files) if files else None
+
+
+def open_safetensors(path: Path, files: list[Path]) -> Weights:
+    arrays: dict[str, Array] = {}
+    readers, metadata = {}, {}
+    for file in files:
+        if not file.is_file():
+            raise damaged(path, f"{file.name} is missing")
+        header, start = _header(file)
+        metadata |= header.pop(METADATA, None) or {}
+        for name, entry in header.items():
+            if name in arrays:
+                raise damaged(path, f"{name} is in two of its files")
+            if entry["dtype"] not in DTYPES:
+                raise InputError(f"{file} has {name} as {entry['dtype']}, a type that trainshed cannot read.")
+            arrays[name] = Array(tuple(name.split(".")), tuple(entry["shape"]), DTYPES[entry["dtype"]])
+            readers[name] = functools.partial(_read, file, start + entry["data_offsets"][0], arrays[name])
+    return Weights(path, "safetensors", arrays, dict(readers), files=files, metadata=metadata)
+
+
+def _header(file: Path) -> tuple[dict[str, Any], int]:
+    """And where the data starts. The library checks the file, but gives NumPy no 8-bit floats."""
+    with file.open("rb") as opened:
+        try:
+            safe_open(file, "numpy")
+        except SafetensorError as error:
+            raise damaged(file, str(error)) from None
+        return json.loads(opened.read(int.from_bytes(opened.read(8), "little"))), opened.tell()
+
+
+def _read(file: Path, offset: int, array: Array) -> NDArray[Any]:
+    return np.fromfile(file, np.dtype(array.dtype), array.size, offset=offset).reshape(array.shape or ())
