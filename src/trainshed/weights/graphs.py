@@ -15,13 +15,14 @@ def copy_weights(graph: Path, file: Path) -> None:
     try:
         with tf.device("CPU"):
             loaded = tf.saved_model.load(str(graph))
-        variables = list(loaded.variables)
     except Exception as error:  # TensorFlow and protobuf raise a different kind for each damaged file.
         raise InputError(f"its graph is damaged ({type(error).__name__})") from error
     arrays = {}
     seen: Counter[str] = Counter()
-    for variable in variables:
+    for variable in getattr(loaded, "variables", []):
         name = variable.name.removesuffix(":0").replace("/", ".")
+        if name.endswith("seed_generator_state"):  # Dropout's, which Keras does not count as a weight.
+            continue
         seen[name] += 1
         # Keras lets two layers have one path.
         arrays[name if seen[name] == 1 else f"{name}#{seen[name]}"] = np.asarray(variable.numpy())

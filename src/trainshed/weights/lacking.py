@@ -14,7 +14,7 @@ TPU_FILES = ("accel[0-9]*", "vfio/[0-9]*")
 def describe_lacking(placements: list[Placement], gpus: int) -> list[str]:
     """In sentences."""
     devices = list(dict.fromkeys(each.name for each in placements if isinstance(each, Device)))
-    meshes = [each for each in placements if isinstance(each, Mesh)]
+    meshes = dict.fromkeys(each for each in placements if isinstance(each, Mesh))
     here, lacking, unknown = (
         some_of((name for name in devices if _is_here(name, gpus) is answer), 8)
         for answer in (True, False, None)
@@ -26,7 +26,7 @@ def describe_lacking(placements: list[Placement], gpus: int) -> list[str]:
         sentences.append(f"This machine has {here}.")
     if unknown:
         sentences.append(f"Only JAX can tell whether this machine has {unknown}.")
-    return [*sentences, *dict.fromkeys(_describe_mesh(mesh, gpus) for mesh in meshes)]
+    return [*sentences, *dict.fromkeys(line for mesh in meshes for line in _describe_mesh(mesh, gpus))]
 
 
 def _is_here(name: str, gpus: int) -> bool | None:
@@ -39,14 +39,14 @@ def _is_here(name: str, gpus: int) -> bool | None:
     return int(found[2]) < (1 if found[1].lower() == "cpu" else gpus)
 
 
-def _describe_mesh(mesh: Mesh, gpus: int) -> str:
+def _describe_mesh(mesh: Mesh, gpus: int) -> list[str]:
     ids = f" (ids {some_of(map(str, mesh.device_ids), 8)})" if mesh.device_ids else ""
     needed = max(mesh.device_ids or (mesh.size - 1,)) + 1
-    verdict = ", so it lacks some" * (needed > max(gpus, 1) and not _may_have_tpus())
-    return (
-        f"{mesh.layout} spans {mesh.size:,} device(s){ids}, of a kind that is not recorded. "
-        f"This machine has {gpus} NVIDIA GPU(s) and one CPU device{verdict}."
-    )
+    verdict = f", so it lacks devices of {mesh.layout}" * (needed > max(gpus, 1) and not _may_have_tpus())
+    return [
+        f"{mesh.layout} spans {mesh.size:,} device(s){ids}, of a kind that is not recorded.",
+        f"This machine has {gpus} NVIDIA GPU(s) and one CPU device{verdict}.",
+    ]
 
 
 def _may_have_tpus() -> bool:

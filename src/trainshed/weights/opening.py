@@ -24,7 +24,7 @@ def open_weights(path: Path) -> Weights:
 
 
 def _open_folder(folder: Path) -> Weights | None:
-    weights = open_safetensors_folder(folder) or open_orbax(folder)
+    weights = open_orbax(folder) or open_safetensors_folder(folder)
     if weights is None and (folder / SHARDING).is_file():
         return open_sharding(folder / SHARDING)
     return weights
@@ -35,9 +35,9 @@ def _open_file(file: Path) -> Weights | None:
         raise InputError(f"{file} is neither a file nor a folder. {TAKEN}")
     with file.open("rb") as opened:
         # A copy may have any name, and the files in Hugging Face's cache are named by their digests.
-        start = opened.read(64)
+        start = opened.read(4096)
     if file.suffix.lower() == SUFFIX or start[5:9] == b"\0\0\0{":
         return open_safetensors(file, [file])
-    if SHARDING in file.name or (not file.name.endswith("_METADATA") and b"{" in start[:8]):
+    if SHARDING in file.name or b"sharding_type" in start:
         return open_sharding(file)
     return None

@@ -55,7 +55,7 @@ def open_sharding(path: Path) -> Weights:
 
 def open_item(folder: Path) -> Weights:
     if not (folder / METADATA).is_file():
-        raise damaged(folder, f"it has no {METADATA}, which Orbax has written since 2023")
+        raise damaged(folder, f"it has no {METADATA}")
     metadata = read_as(_Metadata, folder / METADATA)
     placements = read_sharding(folder / SHARDING) if (folder / SHARDING).is_file() else {}
     if find_spec("tensorstore") is None:

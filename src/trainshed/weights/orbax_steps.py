@@ -26,23 +26,21 @@ def open_orbax(folder: Path) -> Weights | None:
     """None for a folder that is not Orbax's."""
     if any(UNFINISHED in part for part in folder.resolve().parts[-2:]):
         raise _unfinished(folder)
-    if is_item(folder):
-        return open_item(folder)
-    if (folder / STEP_METADATA).is_file():
+    if is_item(folder) or (folder / STEP_METADATA).is_file():
         return _open_step(folder)
-    inner = sorted(each for each in folder.iterdir() if each.is_dir())
+    inner = sorted(folder.glob("*/"))
     unfinished = [each for each in inner if UNFINISHED in each.name]
     steps = [(int(found[1]), each) for each in inner if (found := STEP_NAME.fullmatch(each.name))]
     if any(_is_step(each) for _, each in steps):
         _, latest = max(steps)
-        weights = open_item(latest) if is_item(latest) else _open_step(latest)
+        weights = _open_step(latest)
         notes = [f"This is the latest of {len(steps):,} step(s) in {folder}."]
         if unfinished:
             notes.append(f"Saves that did not finish: {some_of(each.name for each in unfinished)}.")
         return replace(weights, notes=[*notes, *weights.notes])
     if unfinished:
         raise _unfinished(unfinished[-1])
-    if apart := [str(each) for each in inner if (each / STEP_METADATA).is_file()]:
+    if apart := sorted(str(each.parent) for each in folder.glob(f"*/{STEP_METADATA}")):
         raise InputError(f"{folder} is no checkpoint, but holds some. Give one of them: {some_of(apart)}.")
     return _open_step(folder) if _is_step(folder) else None
 
@@ -57,6 +55,8 @@ def _open_step(step: Path) -> Weights:
     if (step / STEP_METADATA).is_file():
         recorded = read_as(_StepMetadata, step / STEP_METADATA).item_handlers
         handlers = recorded if isinstance(recorded, dict) else {}
+    if is_item(step):
+        return open_item(step)
     folders = {each.name: each for each in sorted(step.glob("[!.]*/"))}
     if unfinished := [each for name, each in folders.items() if UNFINISHED in name]:
         raise _unfinished(unfinished[0])

@@ -1,4 +1,4 @@
-"""The arrays of one Orbax item, read by tensorstore: zarr 2 or 3, in OCDBT's data files or in a folder each."""
+"""The arrays of one Orbax item, through tensorstore: zarr 2 or 3, in OCDBT's files or in a folder each."""
 
 import re
 from collections.abc import Iterator
@@ -84,5 +84,6 @@ class ZarrArrays:
         except ValueError as error:
             # tensorstore appends the whole spec and the lines of its own source.
             gist = re.split(r" \[[a-z_ ]+(?:\[\d+\])?='", str(error))[0]
+            gist = re.sub(r'^[A-Z_]+: | in OCDBT database at local file "[^"]*"', "", gist)
             gist = gist.replace(f"{self.folder.resolve()}/", "")
             raise damaged(self.folder, f"{what} cannot be read ({gist})") from None
