@@ -30,6 +30,7 @@ deployments:
   - {<<: *train, name: images, parameters: {recipe: images}}
   - {<<: *train, name: jets, parameters: {recipe: jets}}
   - {<<: *train, name: mnist, parameters: {recipe: mnist}}
+  - {<<: *train, name: unet, parameters: {recipe: unet}}
   - {<<: *benchmark, name: strategies, parameters: {recipe: strategies}}
   - {<<: *benchmark, name: towers, parameters: {recipe: towers}}
   - {<<: *search, name: images, parameters: {recipe: images}}

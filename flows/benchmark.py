@@ -8,7 +8,7 @@ from trainshed.tasks.definition import Part, child_run
 from trainshed.tasks.download import download
 from trainshed.tasks.embed import training_rows
 from trainshed.tasks.measure import measure
-from trainshed.tasks.pinning import with_pinned_backbone
+from trainshed.tasks.pinning import with_pinned_start
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.report import report
 from trainshed.tasks.tracked_run import tracked_run
@@ -18,7 +18,7 @@ def benchmark_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
     assert config.benchmark
     points = list_points(config.strategy, config.benchmark)
-    start = with_pinned_backbone(config.model)
+    start = with_pinned_start(config.model)
     dataset = prepare(download(config.data), config.data)
     most = context(points[0].strategy, None, config.train.precision)
     rows = training_rows(dataset, most, start)

@@ -6,7 +6,7 @@ from trainshed.summary import Summary
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import pinned
+from trainshed.tasks.pinning import consulted_by, pinned
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.publish import publish
 from trainshed.tasks.register import register
@@ -16,13 +16,13 @@ from trainshed.tasks.train import train
 
 def finetune_steps(config: Config) -> None:
     assert config.finetune
-    start = pinned(config.model)
+    start, consulted = pinned(config.model), consulted_by(config.evaluate)
     parallel = fitted_to(config.finetune.parallel, start.pretrained)
     source = download(config.data)
     dataset = prepare(source, config.data, start.pretrained)
     devices = context(parallel, config.train.batch_size, config.train.precision)
     model = train(dataset, devices, start, config.train, config.seed)
-    scores = evaluate(model, dataset, devices, config.finetune.evaluate)
+    scores = evaluate(model, dataset, devices, config.evaluate, consulted)
     registration = register(model, scores, dataset, source, devices, config.data, config.register)
     if config.finetune.hub.repo:
         publish(model, scores, dataset, registration, config.finetune.hub)

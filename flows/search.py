@@ -5,6 +5,7 @@ from trainshed.summary import Summary
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
+from trainshed.tasks.pinning import consulted_by
 from trainshed.tasks.rank import rank
 from trainshed.tasks.register import register
 from trainshed.tasks.tracked_run import tracked_run
@@ -14,13 +15,14 @@ from trainshed.tasks.trials import Trials
 def search_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
     assert config.search
+    consulted = consulted_by(config.evaluate)
     source = download(config.data)
     trials = Trials(config.search, source)
     devices = context(config.strategy, None, config.train.precision)
     trials.train_all(devices)
     rank(trials.standings())
     model, dataset = trials.winner()
-    scores = evaluate(model, dataset, devices)
+    scores = evaluate(model, dataset, devices, config.evaluate, consulted)
     register(model, scores, dataset, source, devices, config.data, config.register)
 
 

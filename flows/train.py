@@ -6,7 +6,7 @@ from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.embed import training_rows
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import with_pinned_backbone
+from trainshed.tasks.pinning import consulted_by, with_pinned_start
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.register import register
 from trainshed.tasks.tracked_run import tracked_run
@@ -15,12 +15,12 @@ from trainshed.tasks.train import train
 
 def train_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
-    start = with_pinned_backbone(config.model)
+    start, consulted = with_pinned_start(config.model), consulted_by(config.evaluate)
     source = download(config.data)
     dataset = prepare(source, config.data)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
     model = train(training_rows(dataset, devices, start), devices, start, config.train, config.seed)
-    scores = evaluate(model, dataset, devices)
+    scores = evaluate(model, dataset, devices, config.evaluate, consulted)
     register(model, scores, dataset, source, devices, config.data, config.register)
 
 

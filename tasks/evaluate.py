@@ -1,35 +1,69 @@
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from trainshed.problems import Step
-from trainshed.records import Dataset, Devices, Model, Scores
+from trainshed.records import Consulted, Dataset, Devices, Model, Scores
 from trainshed.settings import Settings
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
 
+if TYPE_CHECKING:
+    from trainshed.tracking.run import TrackedRun
 
-def _key(model: Model, dataset: Dataset, devices: Devices, settings: Settings | None = None) -> Key:
+
+def _key(
+    model: Model,
+    dataset: Dataset,
+    devices: Devices,
+    settings: Settings | None,
+    consulted: dict[str, Consulted],
+) -> Key:
+    own = settings.model_dump() if settings else {}
     return Key(
-        settings={"devices": {"kind": devices.kind}, "evaluate": settings.model_dump() if settings else {}},
+        settings={
+            "devices": {"kind": devices.kind},
+            "evaluate": own | {key: str(other) for key, other in consulted.items()},
+        },
         inputs={
             "the model": model.digest,
             "the training curves": digest_of([model.curves, model.kept_epoch]),
             "the prepared data": digest_of([dataset.digest, dataset.class_titles]),
+            **{f"the {key}": other.created for key, other in consulted.items()},
         },
         code=[Step(model.problem, "evaluate").module],
     )
 
 
-@cached_task(_key)
+def _log(run: "TrackedRun", scores: Scores, consulted: dict[str, Consulted], **_: object) -> None:
+    if consulted:
+        run.set_tags({f"evaluate.{key}": str(other) for key, other in consulted.items()})
+
+
+@cached_task(_key, log=_log)
 def evaluate(
-    job: Job, model: Model, dataset: Dataset, devices: Devices, settings: Settings | None = None
+    job: Job,
+    model: Model,
+    dataset: Dataset,
+    devices: Devices,
+    settings: Settings | None,
+    consulted: dict[str, Consulted],
 ) -> Scores:
-    """Score the model on the test split, beside the trivial baseline, and show its mistakes."""
+    """Score the model on the test split, beside the trivial baseline, and show what it does there."""
     devices = devices.for_one_worker()
-    scores: Scores = job.workers.on(devices).call(
-        Step(model.problem, "evaluate").function,
-        model=model,
-        dataset=dataset,
-        devices=devices,
-        out=job.out,
-        **({"settings": settings} if settings else {}),
-    )
+    with tempfile.TemporaryDirectory(dir=job.out) as scratch:
+        others = {
+            key: job.run.registry(other.name).fetch(other.version, Path(tempfile.mkdtemp(dir=scratch)))
+            for key, other in consulted.items()
+        }
+        scores: Scores = job.workers.on(devices).call(
+            Step(model.problem, "evaluate").function,
+            model=model,
+            dataset=dataset,
+            devices=devices,
+            out=job.out,
+            **({"settings": settings} if settings else {}),
+            **others,
+        )
     return scores

@@ -26,7 +26,7 @@ from trainshed.sources.settings import DataSettings
 from trainshed.tasks.definition import Part, Unknown, child_run, current_session
 from trainshed.tasks.embed import embed
 from trainshed.tasks.lanes import Lane, count_lanes, open_lanes
-from trainshed.tasks.pinning import with_pinned_backbone
+from trainshed.tasks.pinning import with_pinned_start
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.rank import Standings
 from trainshed.tasks.train import train
@@ -106,10 +106,10 @@ class Trials:
 
     def _start(self, model: ModelSettings) -> ModelSettings:
         """All trials get one commit, even if the Hub's moves on meanwhile."""
-        if model.backbone is None:
+        if (name := model.named_checkpoint) is None:
             return model
-        if (name := model.backbone.pretrained) not in self._starts:
-            self._starts[name] = with_pinned_backbone(model)
+        if name not in self._starts:
+            self._starts[name] = with_pinned_start(model)
         return model.model_copy(update={"pretrained": self._starts[name].pretrained})
 
     def _rows(self, config: Config, devices: Devices) -> Dataset:

@@ -20,8 +20,8 @@ import trainshed
 from forking import forked_command
 from trainshed.cli.main import main
 from trainshed.events import Caution
-from trainshed.images.prepare import prepare
 from trainshed.images.settings import Data
+from trainshed.picture_sets.prepare import prepare
 from trainshed.records import REPORT
 from trainshed.sources.fetch import fetch, open_source
 from trainshed.tracking.location import tracking_uri

@@ -43,9 +43,26 @@ class Pretrained(BaseModel):
     layers: int | None
     hub_id: str | None
     folder: Path  # The Hub's files are there once they have been fetched.
+    files: list[str] = []  # Those in the folder that make it up, unless it is laid out as on the Hub.
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.files[0] if len(self.files) == 1 else self.folder
 
     def __str__(self) -> str:
         return f"model.pretrained={self.name}"
+
+
+@dataclass(frozen=True)
+class Consulted:
+    """A registered model that `evaluate` uses, as its name or alias stood when the run began."""
+
+    name: str
+    version: int
+    created: str  # Tells it from that number in another registry, or under a name that was deleted.
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.version}"
 
 
 class Dataset(Record):

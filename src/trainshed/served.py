@@ -1,6 +1,7 @@
 """A registered model's folder, opened with no MLflow: workers do not import it, and choose the device."""
 
 import importlib
+import json
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ class Served:
         description = yaml.safe_load((folder / "MLmodel").read_bytes())
         self.metadata: dict[str, Any] = description.get("metadata") or {}
         self._flavor: dict[str, Any] = description["flavors"].get("python_function", {})
+        self._signature: dict[str, Any] = description.get("signature") or {}
 
     @property
     def problem(self) -> str | None:
@@ -27,6 +29,11 @@ class Served:
         earliest = "trainshed.jets" if "columns" in self.metadata else "trainshed.images"
         return str(self.metadata.get("problem", earliest))
 
+    @property
+    def inputs(self) -> list[dict[str, Any]]:
+        """The columns or tensors of its signature."""
+        return list(json.loads(self._signature.get("inputs") or "[]"))
+
     @cached_property
     def examples(self) -> set[str]:
         """The digests of those that it was trained or chosen on."""
@@ -35,11 +42,12 @@ class Served:
 
     def load(self, **options: Any) -> Any:
         """Its own predictor, as `mlflow.pyfunc.load_model` would call it."""
-        code = str(self.folder / self._flavor["code"])
+        code = str(self.folder / (self._flavor.get("code") or "code"))
         sys.path.append(code)
         try:
             loader = importlib.import_module(self._flavor["loader_module"])
         finally:
             sys.path.remove(code)
         config = self._flavor.get("config", {}) | options
-        return loader._load_pyfunc(str(self.folder / self._flavor["data"]), *([config] if config else []))
+        data = self.folder / self._flavor.get("data", "")
+        return loader._load_pyfunc(str(data), *([config] if config else []))

@@ -1,7 +1,7 @@
 import numpy as np
 
-from trainshed.images.augment import Augmenter
-from trainshed.images.settings import Augment
+from trainshed.picture_sets.augment import Augmenter
+from trainshed.picture_sets.settings import Augment
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (200, 8, 8, 1), np.uint8)
 ROWS = np.arange(200)

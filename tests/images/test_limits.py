@@ -24,7 +24,7 @@ CAPPED = """
 import json, pathlib, resource, sys, tempfile
 import psutil
 from trainshed.errors import InputError
-from trainshed.images.prepare import prepare
+from trainshed.picture_sets.prepare import prepare
 from trainshed.images.settings import Data
 from trainshed.sources.fetch import fetch, open_source
 

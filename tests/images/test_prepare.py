@@ -9,7 +9,7 @@ import pytest
 from support import COLOURS, cautions, prepared, write_classes, write_files, write_picture
 from trainshed import InputError
 from trainshed.formats.idx import write_idx
-from trainshed.images.arrays import open_split
+from trainshed.picture_sets.arrays import open_split
 from trainshed.records import SPLITS
 
 

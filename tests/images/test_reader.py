@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from trainshed.images.standalone.reader import Reader, TooLarge, UnreadablePicture
+from trainshed.picture_sets.reader import Reader, TooLarge, UnreadablePicture
 
 READER = Reader(image_size=16, channels=3, resize="crop")
 GREYS = np.add.outer(np.arange(16) * 4, np.arange(16) * 10).astype(np.uint8)

@@ -6,8 +6,8 @@ import pytest
 
 from support import prepared_by, write_classes, write_files, write_picture
 from trainshed.events import Metrics
-from trainshed.images.prepare import prepare
 from trainshed.images.settings import Data
+from trainshed.picture_sets.prepare import prepare
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from support import COLOURS, cautions, prepared, prepared_by, write_files, write
 from trainshed import InputError
 from trainshed.config.loading import load_config
 from trainshed.errors import RunError
-from trainshed.images.arrays import open_split
-from trainshed.images.prepare import prepare
 from trainshed.images.settings import Data
+from trainshed.picture_sets.arrays import open_split
+from trainshed.picture_sets.prepare import prepare
 from trainshed.records import SPLITS
 from trainshed.tasks.download import download
 

@@ -133,7 +133,7 @@ def test_each_library_is_in_the_key_of_its_task(project, monkeypatch, library, f
 @pytest.mark.parametrize(
     ("edited", "first"),
     [
-        (["images/standalone/reader.py"], "prepare"),
+        (["picture_sets/reader.py"], "prepare"),
         (["engines/keras/optimizers.py"], "train"),
         (["classification/plots.py"], "evaluate"),
         (["cli/tables.py", "images/models/resnet.py", "tracking/run.py", "errors.py"], "register"),

@@ -38,6 +38,7 @@ class Figures(BaseModel):
     val_accuracy: float | None = None
     val_loss: float | None = None
     baseline_accuracy: float | None = None
+    baseline_loss: float | None = None
     cached: bool = False
     mlflow_run_id: str | None = None
 

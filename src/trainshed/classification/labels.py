@@ -15,7 +15,7 @@ def list_classes(labels: Iterable[str]) -> list[str]:
     )
     if len(classes) < 2:
         raise InputError(
-            f"A classifier needs two classes or more, but data.source has only {some_of(classes) or 'none'}."
+            f"Training needs two classes or more, but data.source has only {some_of(classes) or 'none'}."
         )
     return classes
 

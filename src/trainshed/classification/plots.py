@@ -37,8 +37,9 @@ def _drawable() -> set[int]:
 
 
 def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> None:
-    with picture(path, 10, 3.8) as figure:
-        for axes, measure in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+    measures = [measure for measure in ("loss", "accuracy") if f"train_{measure}" in curves]
+    with picture(path, 5 * len(measures), 3.8) as figure:
+        for axes, measure in zip(figure.subplots(1, len(measures), squeeze=False)[0], measures, strict=True):
             for split in ("train", "val"):
                 if values := curves.get(f"{split}_{measure}"):
                     axes.plot(range(1, len(values) + 1), values, marker="o", markersize=4, label=split)

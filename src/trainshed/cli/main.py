@@ -6,7 +6,7 @@ import logging
 import os
 import select
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pkgutil import resolve_name
 from typing import NoReturn
@@ -102,12 +102,16 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--json", action="store_true", help="print the summary as JSON, and nothing else")
     run.add_argument("--dry-run", action="store_true", help="say which tasks would run, and why")
     run.add_argument("--refresh", action="store_true", help="run every task again, and discard checkpoints")
-    predict = command("predict", "use a registered model on pictures, jets or questions")
+    predict = command("predict", "use a registered model on pictures, jets or questions, or to draw")
     predict.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
-    predict.add_argument("input", metavar="INPUT", nargs="?", help="a file, a folder or a table")
+    predict.add_argument(
+        "input", metavar="INPUT", nargs="?", help="a file, a folder or a table; or labels to draw, as in 3,7"
+    )
     predict.add_argument("--question", metavar="TEXT", help="one question, in place of a file")
     predict.add_argument("--context", metavar="TEXT", help="the passage that answers it")
-    predict.add_argument("--output", metavar="FILE", help="default: standard output")
+    predict.add_argument("--count", type=_at_least(1), metavar="N", help="pictures of each label; default: 1")
+    predict.add_argument("--seed", type=_at_least(0), metavar="N", help="of the first picture; default: 0")
+    predict.add_argument("--output", metavar="FILE", help="default: standard output; for pictures, a folder")
     predict.add_argument(
         "--format", choices=("jsonl", "csv", "tsv"), help="default: by the ending of --output, or else jsonl"
     )
@@ -161,6 +165,15 @@ def _address(text: str) -> str:
         return spell_address(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _at_least(lowest: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < lowest:
+            raise argparse.ArgumentTypeError(f"{text} is not a whole number of {lowest} or more")
+        return int(text)
+
+    return whole_number
 
 
 def _port(text: str) -> int:

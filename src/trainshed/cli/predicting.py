@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +15,7 @@ from trainshed.deployments.environment import settle_environment
 from trainshed.display import Display, shown
 from trainshed.errors import InputError, RunError
 from trainshed.events import Caution, Event, Progress, emit, listening
+from trainshed.predicting.gallery import Gallery
 from trainshed.predicting.inputs import Inputs, Request
 from trainshed.predicting.streaming import stream
 from trainshed.predicting.writing import DELIMITERS, Writer
@@ -23,22 +24,28 @@ from trainshed.served import Served
 from trainshed.sources.locations import with_home
 from trainshed.store.atomic import replacing
 from trainshed.store.code import find_module
-from trainshed.store.home import log_file
+from trainshed.store.home import home, log_file
+
+QUESTION_OPTIONS = ("question", "context")
+DRAWING_OPTIONS = ("seed", "count")
 
 
 def predict_command(options: Namespace) -> None:
-    typed = {name: text for name in ("question", "context") if (text := getattr(options, name)) is not None}
-    path, output = (with_home(given) if given else None for given in (options.input, options.output))
-    _check_input(path, typed)
-    ending = _check_output(output, path) if output else ""
-    to_a_terminal = not output and sys.stdout.isatty()
     with ExitStack() as stack:
-        stack.enter_context(_showing_progress(to_a_terminal))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-")))
-        model = _fetch(options.model, scratch)
+        model, default_folder = _fetch(options.model, scratch)
         if options.probabilities and "classes" not in model.metadata:
-            raise InputError(f"{options.model} has no classes, so --probabilities does not apply.")
+            raise InputError(f"{options.model} has no classes to weigh, so --probabilities does not apply.")
+        output = with_home(options.output) if options.output else None
+        gallery = Gallery.at(output or default_folder) if "draws" in model.metadata else None
+        path, typed = _what_to_draw(options) if gallery else _what_to_read(options)
+        output = gallery.listing if gallery else output
+        ending = _check_output(output, with_home(options.input) if options.input else None) if output else ""
+        to_a_terminal = not output and sys.stdout.isatty()
+        stack.enter_context(_showing_progress(to_a_terminal))
         inputs = Step(str(model.problem), "predict").load()(Request(path, typed, model.metadata, scratch))
+        if gallery:
+            gallery.check(inputs.total)
         writer = Writer(
             options.format or (ending if ending in DELIMITERS else "jsonl"),
             inputs.fields,
@@ -46,21 +53,36 @@ def predict_command(options: Namespace) -> None:
             to_a_terminal,
         )
         file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
-        _write(stack.enter_context(_answers(model, inputs)), inputs, writer, file)
+        batches = stack.enter_context(_answers(model, inputs))
+        _write(map(gallery.save, batches) if gallery else batches, inputs, writer, file)
     if output and sys.stderr.isatty():
         print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
 
 
-def _check_input(path: Path | None, typed: dict[str, str]) -> None:
+def _given(options: Namespace, names: Sequence[str]) -> dict[str, str]:
+    return {name: str(value) for name in names if (value := getattr(options, name)) is not None}
+
+
+def _what_to_draw(options: Namespace) -> tuple[None, dict[str, str]]:
+    if _given(options, QUESTION_OPTIONS):
+        raise InputError(f"{options.model} draws pictures, and answers no questions. Give it labels.")
+    return None, _given(options, ("input", *DRAWING_OPTIONS))
+
+
+def _what_to_read(options: Namespace) -> tuple[Path | None, dict[str, str]]:
+    for name in _given(options, DRAWING_OPTIONS):
+        raise InputError(f"{options.model} draws no pictures, so --{name} does not apply.")
+    path, typed = with_home(options.input) if options.input else None, _given(options, QUESTION_OPTIONS)
     if bool(path) == bool(typed):
         raise InputError("Give either a file, a folder or a table, or --question and --context.")
     if path and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is neither a file nor a folder.")
+    return path, typed
 
 
 def _check_output(output: Path, path: Path | None) -> str:
     """Returns its ending."""
-    if path and output.exists() and output.samefile(path):
+    if path and path.exists() and output.exists() and output.samefile(path):
         raise InputError(f"--output {output} is the input. Name another file.")
     target = Path(os.path.realpath(output))  # It is a link still if the links go round in a circle.
     # /dev/stdout leads to a plain file under `>> FILE`, which must not be replaced.
@@ -74,7 +96,8 @@ def _check_output(output: Path, path: Path | None) -> str:
     return output.suffix.lower().removeprefix(".")
 
 
-def _fetch(typed: str, scratch: Path) -> Served:
+def _fetch(typed: str, scratch: Path) -> tuple[Served, Path]:
+    """Also returns the folder for its pictures, if no other is named."""
     settle_environment()
     from trainshed.tracking.lookup import find_registered  # Imports MLflow, which reads the environment.
 
@@ -84,7 +107,7 @@ def _fetch(typed: str, scratch: Path) -> Served:
         raise InputError(
             f"trainshed does not know what {typed} takes. Load it with mlflow.pyfunc, or serve it."
         )
-    return model
+    return model, home() / "drawn" / f"{registry.name}-{version}"
 
 
 @contextmanager

@@ -65,7 +65,8 @@ def _ship_pretrained(worker: RemoteWorker, pretrained: Pretrained | None) -> Pre
     """A host may have no way to the Hub."""
     if pretrained is None:
         return None
-    entry = _ship_entry(worker, pretrained.folder, checkpoint_files(pretrained.folder), pretrained.digest)
+    files = pretrained.files or checkpoint_files(pretrained.folder)
+    entry = _ship_entry(worker, pretrained.folder, files, pretrained.digest)
     return pretrained.model_copy(update={"folder": worker.call(f"{THERE}:folder_of", entry=entry)})
 
 

@@ -13,7 +13,6 @@ from trainshed.config.validation import validate
 from trainshed.engines.parallel import FinetuneSettings, ParallelSettings
 from trainshed.engines.planning import check_batch_splits
 from trainshed.errors import InputError
-from trainshed.settings import Settings
 from trainshed.tracking.settings import HubSettings
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Finetuning:
     parallel: ParallelSettings
-    evaluate: Settings
     hub: HubSettings
 
 
@@ -58,18 +56,14 @@ def with_ipu_plan(composed: dict[str, Any], typed: Sequence[str]) -> tuple[dict[
     return composed, warnings
 
 
-def finetuning(composed: dict[str, Any], problem: Any, config: "Config") -> Finetuning:
+def finetuning(composed: dict[str, Any], config: "Config") -> Finetuning:
     if "pretrained" not in config.model.options:
         raise InputError(f"{config.model.target} has no model.pretrained to fine-tune. Use model=encoder.")
     if config.data.test_share == 1 and config.train.epochs:
         raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
     parallel = _under_torchrun(_parallel(composed))
     check_batch_splits(config.train.batch_size, parallel.replicas, None if launch() else "parallel.replicas")
-    return Finetuning(
-        parallel=parallel,
-        evaluate=validate(problem.Evaluate, _section(composed, "evaluate"), "evaluate"),
-        hub=validate(HubSettings, _section(composed, "hub"), "hub"),
-    )
+    return Finetuning(parallel, validate(HubSettings, _section(composed, "hub"), "hub"))
 
 
 def _under_torchrun(parallel: ParallelSettings) -> ParallelSettings:

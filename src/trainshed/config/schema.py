@@ -1,10 +1,8 @@
 """A recipe's typed config. Whatever can be refused before any work is refused here."""
 
 import importlib
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
@@ -13,10 +11,11 @@ from trainshed.benchmarking.settings import BenchmarkSettings
 from trainshed.config.benchmark import benchmark_settings, doubts_about
 from trainshed.config.finetune import Finetuning, finetuning, with_ipu_plan
 from trainshed.config.folders import ConfigFolders
+from trainshed.config.model import model_settings
 from trainshed.config.validation import validate
 from trainshed.engines.parallel import FinetuneSettings, ParallelSettings
 from trainshed.engines.planning import check_batch_splits
-from trainshed.engines.settings import Backbone, ModelSettings, TrainSettings
+from trainshed.engines.settings import EvaluateSettings, ModelSettings, TrainSettings
 from trainshed.engines.strategies import StrategySettings
 from trainshed.errors import InputError
 from trainshed.gate.settings import RegisterSettings
@@ -38,6 +37,7 @@ class Config:
     strategy: StrategySettings
     train: TrainSettings
     register: RegisterSettings
+    evaluate: EvaluateSettings | None = None  # If the kind of problem has any.
     benchmark: BenchmarkSettings | None = None
     search: "Search | None" = None  # The other sections are then those of its first point.
     finetune: Finetuning | None = None  # Takes the place of `strategy`.
@@ -45,7 +45,8 @@ class Config:
 
     def to_show(self) -> dict[str, Any]:
         """Every setting under the name that users type, with credentials hidden."""
-        own = {"benchmark": self.benchmark} if self.benchmark else {"register": self.register}
+        kept = {"evaluate": self.evaluate, "register": self.register}
+        own = {"benchmark": self.benchmark} if self.benchmark else kept
         spread = vars(self.finetune) if self.finetune else {"strategy": self.strategy}
         shown = {
             "seed": self.seed,
@@ -54,6 +55,7 @@ class Config:
             **{
                 name: section.model_dump(mode="json")
                 for name, section in {"train": self.train, **spread, **own}.items()
+                if section is not None
             },
         }
         return dict(redact_setting("", self.search.showing_axes(shown) if self.search else shown))
@@ -65,6 +67,7 @@ class _Sections(Settings):
     model: Any
     strategy: Any = {}
     train: Any = {}
+    evaluate: Any = {}
     register_: Any = Field({}, alias="register")  # pydantic's classes have a `register` of their own.
 
 
@@ -74,7 +77,6 @@ class _BenchmarkSections(_Sections):
 
 class _FinetuneSections(_Sections):
     parallel: Any = {}
-    evaluate: Any = {}
     hub: Any = {}
 
 
@@ -89,6 +91,7 @@ def typed_config(
     flow = recipe.partition("/")[0]
     _check_engine(flow, problem, composed)
     sections = {"data": problem.Data, "train": problem.Train}
+    sections |= {"evaluate": problem.Evaluate} if hasattr(problem, "Evaluate") else {}
     sections |= {"parallel": ParallelSettings} if flow == "finetune" else {"strategy": StrategySettings}
     _check_not_misplaced(
         composed, sections | ({"benchmark": BenchmarkSettings} if flow == "benchmark" else {})
@@ -98,25 +101,34 @@ def typed_config(
     register = (
         {"name": recipe.partition("/")[2], **given.register_} if isinstance(given.register_, dict) else None
     )
+    data = validate(problem.Data, given.data, "data")
+    model, doubts = model_settings(given.model, folders, typed)
     config = Config(
         recipe=recipe,
         seed=given.seed,
-        data=validate(problem.Data, given.data, "data"),
-        model=_model_settings(given.model, folders),
+        data=data,
+        model=model,
         strategy=validate(StrategySettings, given.strategy, "strategy"),
         train=validate(problem.Train, given.train, "train"),
         register=validate(RegisterSettings, register, "register").among(problem),
+        evaluate=_evaluate_settings(problem, given.evaluate, recipe),
     )
     if config.model.backbone and find_module(f"{config.data.problem}.embed") is None:
         raise InputError(f"{config.model.target} is a backbone for pictures, and {recipe} has none.")
-    warnings += config.train.unread_by(config.model)
+    warnings += doubts + config.train.unread_by(config.model)
     if isinstance(given, _BenchmarkSections):
         benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
         return replace(config, benchmark=benchmark, warnings=warnings + doubts_about(config.model, typed))
     if flow == "finetune":
-        return replace(config, finetune=finetuning(composed, problem, config), warnings=warnings)
+        return replace(config, finetune=finetuning(composed, config), warnings=warnings)
     check_batch_splits(config.train.batch_size, config.strategy.count or 1, config.strategy.count_key)
     return replace(config, warnings=warnings)
+
+
+def _evaluate_settings(problem: Any, given: Any, recipe: str) -> EvaluateSettings | None:
+    if given and not hasattr(problem, "Evaluate"):
+        raise InputError(f"evaluate is not a setting of {recipe}: its scores need none.")
+    return validate(problem.Evaluate, given, "evaluate") if hasattr(problem, "Evaluate") else None
 
 
 def _check_engine(flow: str, problem: Any, composed: dict[str, Any]) -> None:
@@ -144,34 +156,3 @@ def problem_settings(named: str | None) -> Any:
     if find_module(f"{problem}.settings") is None:
         raise InputError(f"data.problem={problem} is not a kind of problem, such as {default}.")
     return importlib.import_module(f"{problem}.settings")
-
-
-def _model_settings(given: Any, folders: ConfigFolders) -> ModelSettings:
-    options = dict(given) if isinstance(given, dict) else {}
-    target, schema = options.pop("_target_", None), options.pop("_schema_", None)
-    if not isinstance(target, str) or "." not in target:
-        raise InputError(
-            "model._target_ must name the function that builds the model, as in my_module.build."
-        )
-    backbone = None
-    if schema:
-        checked = validate(_load_schema(schema, folders), options, "model")
-        options, backbone = ({}, checked) if isinstance(checked, Backbone) else (checked.model_dump(), None)
-    model = ModelSettings(target=target, options=options, folders=folders.module_folders, backbone=backbone)
-    if find_module(model.module, model.folders) is None:
-        places = ", ".join([*map(str, model.folders), "the Python path"])
-        raise InputError(f"model._target_={target}: there is no module {model.module} in {places}.")
-    return model
-
-
-def _load_schema(name: str, folders: ConfigFolders) -> Any:
-    before = sys.path, sys.dont_write_bytecode
-    sys.path, sys.dont_write_bytecode = [*map(str, folders.module_folders), *sys.path], True
-    try:
-        return resolve_name(name)
-    except Exception as error:
-        raise InputError(
-            f"model._schema_={name} cannot be loaded: {type(error).__name__}: {error}"
-        ) from error
-    finally:
-        sys.path, sys.dont_write_bytecode = before

@@ -19,7 +19,7 @@ FIXED = {
         "all trials must be scored on the same examples",
     ),
     **dict.fromkeys(("strategy.", "train.precision"), "all trials run on the same kind of devices"),
-    **dict.fromkeys(("search.", "register."), "no trial reads it"),
+    **dict.fromkeys(("search.", "evaluate.", "register."), "no trial reads it"),
 }
 SAMPLERS = "q?(?:log)?uniform|q?randint|grid_search"
 OTHER_SAMPLERS = rf"\.({SAMPLERS})=|='?(?:tune\.)?({SAMPLERS})\("

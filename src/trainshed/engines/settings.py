@@ -1,7 +1,7 @@
-"""The `model` and `train` settings."""
+"""The `model`, `train` and `evaluate` settings."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
@@ -22,16 +22,34 @@ class Backbone(Settings):
         """Refuse what the checkpoint's config shows to be wrong, before its weights are fetched."""
 
 
+class Restorable(Settings):
+    """A model whose `_schema_` derives from this can start from an Orbax or safetensors checkpoint."""
+
+    pretrained: str | None = Field(None, min_length=1)
+    subtree: str | None = None
+
+    def fitted(self) -> tuple[Self, list[str]]:
+        """With what the checkpoint's shapes tell in place of what was set. Also returns warnings."""
+        return self, []
+
+
 class ModelSettings(Settings):
     target: str  # The function that builds the model, as "module.name".
     options: dict[str, Any]
     folders: list[Path] = []  # Where a user's module is looked for before sys.path.
     pretrained: Pretrained | None = None  # Takes the place of the option of that name, once it is pinned.
     backbone: Backbone | None = None  # Holds its own options, which the function does not get.
+    start: Restorable | None = None  # Likewise.
 
     @property
     def module(self) -> str:
         return self.target.rpartition(".")[0]
+
+    @property
+    def named_checkpoint(self) -> str | None:
+        """Any other Keras model's option `pretrained` is its own affair, and is passed on as it is."""
+        holder = self.backbone or self.start
+        return holder.pretrained if holder else None
 
     @property
     def is_frozen(self) -> bool:
@@ -40,7 +58,8 @@ class ModelSettings(Settings):
     def as_written(self) -> dict[str, Any]:
         unread = {"pretrained"} if self.pretrained else set()
         unread |= {"backbone_lr_share"} if self.pretrained and self.is_frozen else set()
-        own = self.backbone.model_dump(exclude=unread) if self.backbone else {}
+        holder = self.backbone or self.start
+        own = holder.model_dump(exclude=unread) if holder else {}
         return {"_target_": self.target, **self.options, **own}
 
 
@@ -80,3 +99,7 @@ class TrainSettings(Settings):
         unread |= set() if self.optimizer == "sgd" else {"momentum"}
         unread |= {"warmup_share"} if self.schedule == "constant" else set()
         return self.model_dump(mode="json", exclude=unread)
+
+
+class EvaluateSettings(Settings):
+    registered_models: ClassVar[tuple[str, ...]] = ()  # The settings that may name one.

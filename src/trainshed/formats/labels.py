@@ -70,23 +70,23 @@ def path_in(cell: str) -> str:
 def _labelled(row: Row) -> Labelled:
     if not isinstance(row.value, dict):
         raise InputError(f'{row.where} should be one object, as in {{"path": "1.jpg", "label": "cat"}}.')
-    cells = {name: _text(value, name, row) for name, value in COLUMNS.pick(row.value, row.where).items()}
+    cells = {name: cell_text(value, name, row) for name, value in COLUMNS.pick(row.value, row.where).items()}
     place = next((cells[name] for name in PLACES if name in cells), "")
     if not place:
         raise InputError(f"{row.where} has no path. Fill it in, or remove the row.")
     path = posixpath.normpath(path_in(place))
-    label = _plain(unicodedata.normalize("NFC", cells.get("label", "")))
+    label = plain_label(cells.get("label", ""))
     return Labelled(path, sys.intern(label), sys.intern(cells.get("split", "")), row.where)
 
 
-def _plain(label: str) -> str:
+def plain_label(label: str) -> str:
     """pandas writes 1 as 1.0 as soon as one of the column is missing, and NumPy as 1.000e+00."""
     if re.fullmatch(r"-?\d\.\d+e\+0\d", label) and float(label).is_integer():
         return str(int(float(label)))
-    return re.sub(r"^(-?\d+)\.0{1,2}$", r"\1", label)
+    return re.sub(r"^(-?\d+)\.0{1,2}$", r"\1", unicodedata.normalize("NFC", label))
 
 
-def _text(value: object, column: str, row: Row) -> str:
+def cell_text(value: object, column: str, row: Row) -> str:
     if not isinstance(value, str | int | float | None) or "\0" in str(value) or SURROGATE.search(str(value)):
         raise InputError(f"{row.where}: its {column} should be one text or number, not {value!r:.60}.")
     text = "" if value is None else str(value).strip()

@@ -10,10 +10,10 @@ from trainshed.engines.keras.classifying import Head
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.shares import Rows
-from trainshed.images.arrays import Prepared, open_split
-from trainshed.images.augment import Augmenter
 from trainshed.images.features import Embedded
 from trainshed.images.settings import Train
+from trainshed.picture_sets.arrays import Prepared, open_split
+from trainshed.picture_sets.augment import Augmenter
 from trainshed.records import Dataset
 
 

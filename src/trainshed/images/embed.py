@@ -13,10 +13,10 @@ from trainshed.engines.keras.learner import reset_framework
 from trainshed.engines.settings import ModelSettings
 from trainshed.errors import InputError
 from trainshed.events import Metrics, Note, Progress, emit
-from trainshed.images.arrays import open_split
 from trainshed.images.backbones import build_backbone, embedder
 from trainshed.images.features import features_file
-from trainshed.images.reuse import RowMaker, list_file
+from trainshed.picture_sets.arrays import open_split
+from trainshed.picture_sets.reuse import RowMaker, list_file
 from trainshed.records import Dataset, Devices, Split
 from trainshed.store.atomic import write_json
 from trainshed.store.code import fingerprint

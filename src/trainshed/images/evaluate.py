@@ -9,9 +9,9 @@ from trainshed.classification.plots import shorten
 from trainshed.classification.report import write_report
 from trainshed.engines.keras.devices import activate
 from trainshed.events import Caution, Metrics, emit
-from trainshed.images.arrays import Prepared, open_split
 from trainshed.images.scores import answer_all
 from trainshed.images.standalone.predictor import Predictor
+from trainshed.picture_sets.arrays import Prepared, open_split
 from trainshed.pictures import picture
 from trainshed.records import REPORT, SERVED, Dataset, Devices, Model, Scores
 

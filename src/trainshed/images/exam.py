@@ -10,16 +10,15 @@ from trainshed.classification.marking import ask, unknown_classes
 from trainshed.classification.metrics import Answers
 from trainshed.engines.keras.devices import activate
 from trainshed.gate.exam import Exam, Marks, Rows
-from trainshed.images.arrays import open_split
-from trainshed.images.layout import Example, find_examples, read_unchanged
-from trainshed.images.png import as_png
-from trainshed.images.settings import Data
-from trainshed.images.standalone.limit import VARIABLE
+from trainshed.picture_sets.arrays import open_split
+from trainshed.picture_sets.layout import Example, find_examples, read_unchanged
+from trainshed.picture_sets.limit import VARIABLE
+from trainshed.picture_sets.png import as_png
+from trainshed.picture_sets.settings import Data
 from trainshed.records import Dataset, Devices
 from trainshed.served import Served
 from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
-from trainshed.splits import group_of
 
 PICTURES_AT_ONCE = 64
 
@@ -47,11 +46,7 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
             unknown_classes(model, answers, dataset.classes),
         )
 
-    groups = [
-        (data.group_by and group_of(name, data.group_by)) or digest
-        for name, digest in zip(test.names, test.digests, strict=True)
-    ]
-    return Exam(test.digests, groups, mark)
+    return Exam(test.digests, test.groups(data.group_by), mark)
 
 
 def _as_file(example: Example) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.classification.files import reader_settings
-from trainshed.engines.keras.classifying import export_classifier
+from trainshed.engines.keras.exporting import export_model
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
 from trainshed.images.objective import objective
@@ -38,7 +38,7 @@ def fit(
 
         return answer_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
 
-    return export_classifier(
+    return export_model(
         replace(trained, model=whole),
         lambda pixels: classifier.log_probabilities(whole, pixels, training=False),
         (classifier.probe,),

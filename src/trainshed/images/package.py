@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from trainshed.images import standalone
-from trainshed.images.png import as_png
+from trainshed.picture_sets.png import as_png
 from trainshed.problems import Packaging
 from trainshed.records import SERVED, Model
 from trainshed.store.atomic import read_json

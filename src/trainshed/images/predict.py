@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from trainshed.errors import InputError
 from trainshed.formats.idx import read_idx
-from trainshed.images.layout import IDX_IMAGES, is_picture
-from trainshed.images.png import as_png
-from trainshed.images.standalone.limit import VARIABLE, limit_in_serving, most_bytes
+from trainshed.picture_sets.layout import IDX_IMAGES, is_picture
+from trainshed.picture_sets.limit import VARIABLE, limit_in_serving, most_bytes
+from trainshed.picture_sets.png import as_png
 from trainshed.predicting.files import named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
 from trainshed.predicting.limits import limits_in_force

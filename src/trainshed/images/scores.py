@@ -7,8 +7,8 @@ import numpy as np
 
 from trainshed.classification.metrics import Answers
 from trainshed.events import Progress, emit
-from trainshed.images.arrays import Prepared
 from trainshed.images.features import Embedded
+from trainshed.picture_sets.arrays import Prepared
 
 BATCH_SIZE = 64
 

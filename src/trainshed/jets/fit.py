@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trainshed.classification.files import reader_settings
-from trainshed.engines.keras.classifying import export_classifier
+from trainshed.engines.keras.exporting import export_model
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
 from trainshed.jets.objective import Tagger
@@ -25,7 +25,7 @@ def fit(
     trained = train_model(tagger, devices, train, seed, checkpoints)
     if trained is None:
         return None
-    return export_classifier(
+    return export_model(
         trained,
         lambda features, counts: tagger.log_probabilities(trained.model, features, counts, training=False),
         tagger.probe,

@@ -11,7 +11,7 @@ CLASSIFIED = ("input", "label", "probability")
 @dataclass(frozen=True)
 class Request:
     path: Path | None  # A file, a folder or a table.
-    typed: dict[str, str]  # Given on the command line, in place of a path.
+    typed: dict[str, str]  # Given on the command line in place of a path, by the option's name.
     metadata: dict[str, Any]  # The model's.
     scratch: Path
 

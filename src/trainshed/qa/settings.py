@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from trainshed.engines.parallel import FinetuneSettings
+from trainshed.engines.settings import EvaluateSettings
 from trainshed.qa.standalone.lengths import MAX_PASSAGE_CHARS
 from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
@@ -34,7 +35,7 @@ class Train(FinetuneSettings):
     pass
 
 
-class Evaluate(Settings):
+class Evaluate(EvaluateSettings):
     max_answer_tokens: PositiveInt = 30
     no_answer_threshold: float | None = None  # None chooses one on the validation split.
 

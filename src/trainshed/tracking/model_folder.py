@@ -9,7 +9,7 @@ import mlflow.pyfunc
 import pandas as pd
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, DataType, Schema
-from mlflow.types.schema import Array
+from mlflow.types.schema import AnyType, Array
 
 from trainshed.problems import Packaging
 from trainshed.store.code import library_versions
@@ -53,9 +53,10 @@ def save_model_folder(
 
 
 def _schema(columns: dict[str, str]) -> Schema:
-    return Schema(
-        [
-            ColSpec(Array(DataType[kind.removesuffix("[]")]) if kind.endswith("[]") else DataType[kind], name)
-            for name, kind in columns.items()
-        ]
-    )
+    return Schema([ColSpec(_type(kind), name) for name, kind in columns.items()])
+
+
+def _type(kind: str) -> Any:
+    if kind.endswith("[]"):
+        return Array(DataType[kind.removesuffix("[]")])
+    return AnyType() if kind == "any" else DataType[kind]

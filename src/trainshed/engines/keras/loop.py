@@ -10,6 +10,7 @@ import numpy as np
 
 from trainshed.engines.checkpoints import Arrays, Checkpoint, load_checkpoint, save_checkpoint
 from trainshed.engines.epochs import SHUFFLE_STREAM, announce_resuming, check_finite, remaining_epochs
+from trainshed.engines.keras.averaging import Average
 from trainshed.engines.keras.learner import Learner, explaining_memory, reset_framework
 from trainshed.engines.keras.objective import Objective
 from trainshed.engines.keras.steps import Sums
@@ -32,11 +33,16 @@ class Trained:
 
 
 def train_model(
-    objective: Objective, devices: Devices, settings: TrainSettings, seed: int, checkpoints: Path
+    objective: Objective,
+    devices: Devices,
+    settings: TrainSettings,
+    seed: int,
+    checkpoints: Path,
+    average_decay: float = 0,
 ) -> Trained | None:
     """Every worker of a job calls this. Only the chief writes checkpoints, and gets the model."""
     with explaining_memory(devices, settings):
-        job = _Job(objective, devices, settings, seed, checkpoints)
+        job = _Job(objective, devices, settings, seed, checkpoints, average_decay)
         if 0 < job.total_steps < FEW_STEPS:
             emit(
                 Caution(
@@ -48,7 +54,8 @@ def train_model(
         job.run()
     if not place.is_chief:
         return None
-    weights = job.best_weights or job.model.get_weights()
+    with job.average.in_place_of_the_weights():
+        weights = job.best_weights or job.model.get_weights()
     kept_epoch = job.position.best_epoch if job.best_weights else job.position.epoch
     emit(Metrics({"kept_epoch": kept_epoch}))
 
@@ -60,7 +67,13 @@ def train_model(
 
 class _Job:
     def __init__(
-        self, objective: Objective, devices: Devices, settings: TrainSettings, seed: int, checkpoints: Path
+        self,
+        objective: Objective,
+        devices: Devices,
+        settings: TrainSettings,
+        seed: int,
+        checkpoints: Path,
+        average_decay: float,
     ) -> None:
         self.objective = objective
         self.settings = settings
@@ -75,7 +88,8 @@ class _Job:
         learner = Learner(objective, devices, settings, seed, self.total_steps)
         self.model, self.optimizer = learner.model, learner.optimizer
         self.steps, self.feed = learner.steps, learner.feed
-        self.variables = [*self.model.variables, *self.optimizer.variables]
+        self.average = Average(self.model, average_decay)
+        self.variables = [*self.model.variables, *self.optimizer.variables, *self.average.variables]
 
     def resume(self) -> int:
         if checkpoint := load_checkpoint(self.checkpoints):
@@ -88,7 +102,10 @@ class _Job:
     def run(self) -> None:
         for epoch in remaining_epochs(self.position, self.settings):
             self._train_epoch(epoch)
-            self._finish_epoch()
+            with self.average.in_place_of_the_weights():
+                self._finish_epoch()
+            self._save()
+            emit(Metrics(self.position.history[-1], self.position.epoch))
 
     def _train_epoch(self, epoch: int) -> None:
         position = self.position
@@ -100,6 +117,7 @@ class _Job:
         started = time.monotonic() - position.seconds
         for batch in self.feed(remaining, lambda rows: self.objective.train_batch(rows, epoch)):
             self._add(self.steps.train(batch), position.sums)
+            self.average.update(position.step)
             position.step += 1
             position.seconds = time.monotonic() - started
             if time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
@@ -122,8 +140,6 @@ class _Job:
         position.sums, position.seconds = {}, 0
         if self.settings.patience is not None and position.best_epoch == position.epoch:
             self.best_weights = self.model.get_weights()
-        self._save()
-        emit(Metrics(metrics, position.epoch))
 
     def _add(self, sums: Sums, totals: Sums) -> None:
         check_finite(sums["loss"], self.position, self.settings)

@@ -1,15 +1,14 @@
 """The registered model: picture files in, labels out."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from numpy.typing import NDArray
 
 from .limit import VARIABLE, limit_in_serving
+from .loading import load_graph
 from .reader import Reader, TooLarge, UnreadablePicture
 
 BATCH_SIZE = 64
@@ -20,12 +19,7 @@ class Predictor:
         description = json.loads((folder / "model.json").read_bytes())
         self.classes: list[str] = description["classes"]
         self.reader = Reader(**description["reader"])
-        with tempfile.TemporaryDirectory() as scratch:
-            graph = folder.absolute() / "graph"
-            if {"[", "\\"} & set(graph.as_posix()):  # TensorFlow would read the path as a pattern.
-                (link := Path(scratch) / "graph").symlink_to(graph)
-                graph = link
-            self.graph = tf.saved_model.load(str(graph))
+        self.graph = load_graph(folder)
 
     def log_probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         return np.asarray(self.graph.serve(pixels))

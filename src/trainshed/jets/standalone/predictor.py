@@ -1,15 +1,14 @@
 """The registered model: raw particles in, labels out."""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from numpy.typing import NDArray
 
+from .loading import load_graph
 from .particles import BadJet, Counts, Reader
 
 BATCH_SIZE = 1024
@@ -20,12 +19,7 @@ class Predictor:
         description = json.loads((folder / "model.json").read_bytes())
         self.classes: list[str] = description["classes"]
         self.reader = Reader(**description["reader"])
-        with tempfile.TemporaryDirectory() as scratch:
-            graph = folder.absolute() / "graph"
-            if {"[", "\\"} & set(graph.as_posix()):  # TensorFlow would read the path as a pattern.
-                (link := Path(scratch) / "graph").symlink_to(graph)
-                graph = link
-            self.graph = tf.saved_model.load(str(graph))
+        self.graph = load_graph(folder)
 
     def log_probabilities(self, features: NDArray[np.float32], counts: Counts) -> NDArray[np.float32]:
         return np.asarray(self.graph.serve(features, counts))

@@ -9,11 +9,11 @@ from pathlib import Path
 from PIL import Image
 
 from trainshed.events import Metrics, Note, Progress, emit
-from trainshed.images.arrays import pixels_file
-from trainshed.images.layout import Example, read_unchanged, too_large
-from trainshed.images.reuse import RowMaker
-from trainshed.images.standalone.limit import most_bytes
-from trainshed.images.standalone.reader import Reader, TooLarge, UnreadablePicture
+from trainshed.picture_sets.arrays import pixels_file
+from trainshed.picture_sets.layout import Example, read_unchanged, too_large
+from trainshed.picture_sets.limit import most_bytes
+from trainshed.picture_sets.reader import Reader, TooLarge, UnreadablePicture
+from trainshed.picture_sets.reuse import RowMaker
 from trainshed.records import SPLITS, Split
 from trainshed.store.code import fingerprint
 from trainshed.store.digests import file_digest

@@ -9,7 +9,7 @@ from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.labels import Labelled, read_labels
 from trainshed.formats.text import printable
-from trainshed.images.settings import Data
+from trainshed.picture_sets.settings import Data
 from trainshed.records import Split
 from trainshed.sources.matching import match_files
 from trainshed.splits import SPLIT_NAMES

@@ -16,9 +16,9 @@ from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.idx import read_idx
 from trainshed.formats.text import printable
-from trainshed.images.settings import Data
-from trainshed.images.standalone.reader import FORMATS, looks_like_a_picture
-from trainshed.images.tables import label_pictures
+from trainshed.picture_sets.reader import FORMATS, looks_like_a_picture
+from trainshed.picture_sets.settings import Data
+from trainshed.picture_sets.tables import label_pictures
 from trainshed.records import Split
 from trainshed.sources.fetch import Files, changed
 from trainshed.splits import SPLIT_NAMES

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.images.settings import Augment
+from trainshed.picture_sets.settings import Augment
 
 AUGMENT_STREAM = 1  # The loop shuffles with stream 0.
 

@@ -1,0 +1,8 @@
+# @package _global_
+# A UNet that draws the digit it is asked for, trained on MNIST by flow matching.
+# trainshed run train/unet evaluate.judge=mnist
+defaults:
+  - /data: mnist
+  - /model: unet
+data: {problem: trainshed.generation}
+train: {epochs: 4, batch_size: 64, lr: 3e-3}

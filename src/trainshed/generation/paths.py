@@ -1,0 +1,62 @@
+"""Flow matching: a point on the straight path from noise, at time 0, to a picture, at time 1."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.engines.shares import Rows
+from trainshed.picture_sets.arrays import Prepared
+
+Floats = NDArray[np.float32]
+BASELINE_EXAMPLES = 2000
+LEAST_VARIANCE = 0.01  # Else a pixel that never varied would make the baseline absurdly sure of it.
+
+
+class Points(NamedTuple):
+    noisy: Floats
+    times: Floats
+    labels: NDArray[np.int64]
+    velocities: Floats  # What the model should answer.
+
+
+def scaled(pixels: NDArray[np.uint8]) -> Floats:
+    return np.asarray(pixels, np.float32) / 127.5 - 1
+
+
+def points(
+    pixels: NDArray[np.uint8],
+    labels: NDArray[np.int64],
+    times: Iterable[float],
+    generators: Iterable[np.random.Generator],
+) -> Points:
+    pictures, when = scaled(pixels), np.array(list(times), np.float32)
+    noise = np.stack([each.standard_normal(pictures.shape[1:], np.float32) for each in generators])
+    velocities = pictures - noise
+    return Points(noise + when[:, None, None, None] * velocities, when, labels, velocities)
+
+
+def fixed_points(split: Prepared, rows: Rows) -> Points:
+    """Noise and time follow from a picture's content, so every model and seed meets the same ones."""
+    generators = [np.random.default_rng(list(split.digests[row].encode())) for row in rows]
+    return points(split.pixels[rows], split.labels[rows], [each.random() for each in generators], generators)
+
+
+def losses(answers: Floats, asked: Points) -> NDArray[np.float64]:
+    return np.asarray(np.square(answers - asked.velocities).mean(axis=(1, 2, 3), dtype=np.float64))
+
+
+class Baseline:
+    """The best velocity for one who knows each pixel's mean and variance, and no shape or class."""
+
+    def __init__(self, train: Prepared) -> None:
+        rows = range(0, len(train.labels), max(len(train.labels) // BASELINE_EXAMPLES, 1))
+        self.mean = sum(scaled(train.pixels[row]) for row in rows) / np.float32(len(rows))
+        squares = sum(np.square(scaled(train.pixels[row]) - self.mean) for row in rows)
+        self.variance = squares / np.float32(len(rows)) + LEAST_VARIANCE
+
+    def velocity(self, noisy: Floats, times: Floats, labels: NDArray[np.int64]) -> Floats:
+        time = times[:, None, None, None]
+        slope = (time * self.variance - (1 - time)) / (time**2 * self.variance + (1 - time) ** 2)
+        return np.asarray(self.mean + slope * (noisy - time * self.mean), np.float32)

@@ -1,0 +1,110 @@
+"""`trainshed predict` for a generator: which pictures to draw, and what to call their files."""
+
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainshed.errors import InputError, nearest, some_of
+from trainshed.formats.labels import OTHERS, cell_text, items_of, plain_label
+from trainshed.formats.rows import Columns, Row, read_rows
+from trainshed.generation.standalone.seeds import SEEDS
+from trainshed.predicting.inputs import Inputs, Item, Request, unreadable
+from trainshed.sources.locations import with_home
+
+PICTURES_AT_ONCE = 32
+MOST_PICTURES = 1_000_000
+LONGEST_STEM = 50  # Characters, of up to four bytes each.
+DRAWN = ("label", "seed", "file")
+ASKED = Columns(["label"], ["seed"], {"seeds": "seed", **dict.fromkeys(OTHERS["label"], "label")})
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    label: str
+    seed: int | None = None
+
+
+def predict(request: Request) -> Inputs:
+    classes: list[str] = request.metadata["draws"]
+    first, count = int(request.typed.get("seed", 0)), int(request.typed.get("count", 1))
+    wishes = _wishes(request.typed.get("input"), classes)
+    if (total := len(wishes) * count) > MOST_PICTURES:
+        raise InputError(f"That is {total:,} pictures, and one command draws at most {MOST_PICTURES:,}.")
+    if first + count - 1 not in SEEDS:
+        raise InputError(f"--seed {first} is too large: the last seed can be {SEEDS[-1]}.")
+    return Inputs(_items(wishes, first, count, _stems(classes)), total, PICTURES_AT_ONCE, DRAWN)
+
+
+def _items(wishes: list[Wish | InputError], first: int, count: int, stems: dict[str, str]) -> Iterator[Item]:
+    """A class that is asked for again goes on to the next seeds, so that its pictures differ."""
+    taken: Counter[str] = Counter()
+    for wish in wishes:
+        if isinstance(wish, InputError):
+            yield from [unreadable({}, wish)] * count
+            continue
+        start = first + taken[wish.label] if wish.seed is None else wish.seed
+        taken[wish.label] += count * (wish.seed is None)
+        for seed in range(start, start + count):
+            asked = {"label": wish.label, "seed": seed}
+            yield Item(asked | {"file": f"{stems[wish.label]}-{seed}.png"}, asked.copy)
+
+
+def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
+    if given is None:
+        return list(map(Wish, classes))
+    spelled = {unicodedata.normalize("NFC", name): name for name in classes}
+    typed = unicodedata.normalize("NFC", given)
+    labels = [typed] if typed in spelled else [each.strip() for each in typed.split(",") if each.strip()]
+    # Classes come first: beside the training data, each is also the name of a folder.
+    if not (unknown := [label for label in labels or [typed] if label not in spelled]):
+        return [Wish(spelled[label]) for label in labels]
+    if (path := with_home(given)).is_file():
+        return _listed(path, spelled)
+    raise InputError(
+        f"{unknown[0]!r} is neither a class nor a table of labels. {_offer(unknown[0], classes)}"
+    )
+
+
+def _listed(table: Path, spelled: dict[str, str]) -> list[Wish | InputError]:
+    wishes: list[Wish | InputError] = []
+    rows = read_rows(table, table.name, ASKED, keep_faulty=True)
+    for row in itertools.chain.from_iterable(map(items_of, rows)):
+        try:
+            wishes.append(_wish(row, spelled))
+        except InputError as error:
+            wishes.append(error.with_traceback(None))
+    if not wishes:
+        raise InputError(f"{table} has no rows.")
+    return wishes
+
+
+def _wish(row: Row, spelled: dict[str, str]) -> Wish:
+    cells = ASKED.pick(row.value, row.where) if isinstance(row.value, dict) else {"label": row.value}
+    label, seed = (plain_label(cell_text(cells.get(name), name, row)) for name in ("label", "seed"))
+    if not label:
+        raise InputError(row.fault or f"{row.where} has no label.")
+    if label not in spelled:
+        raise InputError(f"{row.where}: {label!r:.80} is not a class. {_offer(label, list(spelled))}")
+    if seed and not (re.fullmatch(r"\d{1,10}", seed) and int(seed) in SEEDS):
+        raise InputError(f"{row.where}: the seed {seed:.40} should be a whole number from 0 to {SEEDS[-1]}.")
+    return Wish(spelled[label], int(seed) if seed else None)
+
+
+def _offer(wrong: str, classes: list[str]) -> str:
+    meant = nearest(wrong[:200], classes)
+    return f"Did you mean {meant}?" if meant else f"The classes are {some_of(classes, 12)}."
+
+
+def _stems(classes: list[str]) -> dict[str, str]:
+    """Names that any file system takes and tells apart. A changed one ends in its class's place."""
+    alike = Counter(unicodedata.normalize("NFC", name).casefold() for name in classes)
+    stems = {}
+    for place, name in enumerate(classes):
+        safe = re.sub(r"^[.-]|[^\w.-]", "_", name)[:LONGEST_STEM]
+        is_kept = safe == name and alike[unicodedata.normalize("NFC", name).casefold()] == 1
+        stems[name] = name if is_kept else f"{safe}~{place}"
+    return stems

@@ -1,0 +1,1 @@
+from trainshed.picture_sets.prepare import prepare as prepare

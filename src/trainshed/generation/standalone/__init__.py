@@ -1,0 +1,1 @@
+"""Copied into every registered model, so nothing here may import trainshed."""

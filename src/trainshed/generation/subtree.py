@@ -1,0 +1,92 @@
+"""Finds a model's parameters in a checkpoint, which may hold them under a prefix and beside others."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from trainshed.errors import InputError, some_of, suggest
+from trainshed.sources.locations import with_home
+from trainshed.weights.opening import open_weights
+
+NNX_SUFFIX = ".value"
+MOST_LISTED = 100
+
+
+class Subtree:
+    def __init__(self, path: str | Path, prefix: str | None, wanted: Collection[str]) -> None:
+        self._path = path
+        self._weights = open_weights(with_home(str(path)))
+        if not self._weights.has_data:
+            raise InputError(f"{self} holds names and no weights. Give the whole checkpoint's folder.")
+        stored = {name.removesuffix(NNX_SUFFIX): name for name in self._weights.arrays}
+        self._prefix = self._choose(_holders(stored, wanted), prefix)
+        start = f"{self._prefix}." if self._prefix else ""
+        self._stored = {
+            name.removeprefix(start): full for name, full in stored.items() if name.startswith(start)
+        }
+        self._beside = len(stored) - len(self._stored)
+        self._surplus = [name for name in self._stored if name not in wanted]
+        if missing := [name for name in wanted if name not in self._stored]:
+            surplus = f" It has these in surplus: {some_of(self._surplus, MOST_LISTED)}." * bool(
+                self._surplus
+            )
+            raise InputError(
+                f"{self} lacks {len(missing)} of the model's {len(wanted)} parameters: "
+                f"{some_of(missing, MOST_LISTED)}.{surplus}"
+            )
+
+    def __str__(self) -> str:
+        return f"model.pretrained={self._path}"
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self._weights.arrays[self._stored[name]].shape or ())
+
+    def read(self, name: str) -> NDArray[Any]:
+        return self._weights.read(self._stored[name])
+
+    def doubts(self) -> list[str]:
+        doubts = []
+        if self._surplus:
+            doubts.append(
+                f"{self} has {len(self._surplus)} surplus name(s), which are not read: "
+                f"{some_of(self._surplus, MOST_LISTED)}."
+            )
+        if self._beside:
+            doubts.append(
+                f"{self} is read from its subtree {self._prefix}, and its {self._beside} other "
+                "array(s) are not. `trainshed inspect` lists them, and model.subtree chooses another."
+            )
+        return doubts
+
+    def _choose(self, holders: dict[str, int], given: str | None) -> str:
+        if given is not None:
+            if holders and given not in holders:
+                raise InputError(
+                    f"model.subtree={given} holds none of the model's parameters. {suggest(given, holders)}"
+                )
+            return given
+
+        def merit(prefix: str) -> tuple[int, int]:
+            """An optimizer's moments have the same names, deeper down."""
+            return holders[prefix], -len(prefix.split(".")) if prefix else 0
+
+        best = [prefix for prefix in holders if merit(prefix) == max(map(merit, holders))]
+        if len(best) > 1:
+            raise InputError(
+                f"{self} holds the model's parameters {len(best)} times. Choose one: "
+                f"{some_of((f'model.subtree={prefix}' for prefix in best), 6)}."
+            )
+        return best[0] if best else ""
+
+
+def _holders(stored: Collection[str], wanted: Collection[str]) -> dict[str, int]:
+    """How many of the wanted names stand under each prefix."""
+    counts: dict[str, int] = defaultdict(int)
+    for parts in (name.split(".") for name in stored):
+        for depth in range(len(parts)):
+            if ".".join(parts[depth:]) in wanted:
+                counts[".".join(parts[:depth])] += 1
+    return dict(counts)

@@ -1,0 +1,97 @@
+"""The UNet: noisy pictures, times and labels in, a velocity for each pixel out."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.layers import Conv2D, Dense
+
+from trainshed.errors import InputError
+from trainshed.generation.unet.layers import ClassEmbedding, GroupNorm, StepUp, encode_times
+from trainshed.generation.unet.settings import UNet
+
+SHRINKS_BY = 4
+
+
+def unet(input_shape: tuple[int, ...], num_classes: int, **options: Any) -> keras.Model:
+    side, _, channels = input_shape
+    if side % SHRINKS_BY:
+        raise InputError(
+            f"The UNet halves a picture twice, so data.image_size={side} should be a multiple of "
+            f"{SHRINKS_BY}, such as {side + -side % SHRINKS_BY}."
+        )
+    return Network(UNet(**options), channels, num_classes)
+
+
+class Block(keras.layers.Layer):  # type: ignore[misc]
+    def __init__(self, plan: UNet, width: int, name: str, changes_width: bool = False) -> None:
+        super().__init__(name=name)
+        self.norm_first, self.scales = plan.norm_first, plan.conditioning == "scale_shift"
+        self.gn1, self.gn2 = GroupNorm(plan.groups, "gn1"), GroupNorm(plan.groups, "gn2")
+        self.conv1 = Conv2D(width, plan.kernel, padding="same", name="conv1")
+        self.conv2 = Conv2D(width, plan.kernel, padding="same", name="conv2")
+        self.cond_proj = Dense(2 * width if self.scales else width, name="cond_proj")
+        self.skip_conv = Conv2D(width, 1, name="skip_conv") if changes_width else None
+
+    def call(self, features: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
+        inner = self._half(features, self.gn1, self.conv1)
+        shift = self.cond_proj(condition)[:, None, None]
+        if self.scales:
+            scale, shift = tf.split(shift, 2, axis=-1)
+            inner *= 1 + scale
+        inner = self._half(inner + shift, self.gn2, self.conv2)
+        return inner + (self.skip_conv(features) if self.skip_conv else features)
+
+    def _half(self, features: tf.Tensor, norm: GroupNorm, convolve: Conv2D) -> tf.Tensor:
+        if self.norm_first:
+            return convolve(tf.nn.silu(norm(features)))
+        return tf.nn.silu(norm(convolve(features)))
+
+
+class Network(keras.Model):  # type: ignore[misc]
+    def __init__(self, plan: UNet, channels: int, classes: int) -> None:
+        super().__init__(name="unet", autocast=False)  # Half precision would blur the times.
+        self.time_width, self.time_scale = plan.time_width, plan.time_scale
+        self.class_emb = ClassEmbedding(classes + 1, plan.class_width, "class_emb")
+        self.cond_proj1 = Dense(plan.cond_widths[0], tf.nn.silu, name="cond_proj1")
+        self.cond_proj2 = Dense(plan.cond_widths[1], tf.nn.silu, name="cond_proj2")
+        full, half, quarter = plan.widths
+        self.at_full_size = [
+            Block(plan, full, "down1_block1", changes_width=True),
+            Block(plan, full, "down1_block2"),
+        ]
+        downs = {"down2": half, "down3": quarter}
+        self.steps_down = [
+            Conv2D(width, plan.down_kernel, strides=2, padding="same", name=f"{name}_stride")
+            for name, width in downs.items()
+        ]
+        self.blocks_down = [Block(plan, width, f"{name}_block1") for name, width in downs.items()]
+        ups = dict(zip(plan.steps_up, (half, full), strict=True))
+        self.steps_up = [StepUp(width, plan.up_kernel, f"{name}_transpose") for name, width in ups.items()]
+        self.blocks_up = [
+            Block(plan, width, f"{name}_block1", changes_width=True) for name, width in ups.items()
+        ]
+        self.out_gn = GroupNorm(plan.groups, "out_gn")
+        self.out_conv = Conv2D(
+            channels, plan.out_kernel, padding="same", kernel_initializer="zeros", name="out_conv"
+        )
+
+    def call(self, inputs: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        features, times, labels = inputs
+        condition = self._condition(times, labels)
+        for block in self.at_full_size:
+            features = block(features, condition)
+        skipped = []
+        for step, block in zip(self.steps_down, self.blocks_down, strict=True):
+            skipped.append(features)
+            features = block(step(features), condition)
+        for step, block in zip(self.steps_up, self.blocks_up, strict=True):
+            features = block(tf.concat([step(features), skipped.pop()], axis=-1), condition)
+        return self.out_conv(tf.nn.silu(self.out_gn(features)))
+
+    def _condition(self, times: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        of_class = self.class_emb(labels)
+        of_time = encode_times(times, self.time_width or of_class.shape[-1], self.time_scale)
+        of_time = tf.cast(of_time, of_class.dtype)
+        joined = tf.concat([of_time, of_class], axis=-1) if self.time_width else of_time + of_class
+        return self.cond_proj2(self.cond_proj1(joined))

@@ -1,0 +1,1 @@
+../../engines/keras/loading.py
