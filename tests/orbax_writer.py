@@ -89,8 +89,10 @@ def _write(root):
     one = on("second")
     odd = {"a.b": {"c": one}, "by_number": {2: one, 10: one}, "mlp/~/linear": {"w": one}}
     odd |= dict.fromkeys(["clear\x1b[2J", "größe 重み", "x???>>>"], one)
+    odd |= {"texts/a": "nested", "texts~1b": "escaped"}
     save("odd-ocdbt", odd)
     save("odd-plain", odd, use_ocdbt=False)
+    save("clash", {"a.b": one, "a": {"b": one}})
     save("nibbles", {"packed": jax.device_put(np.arange(4).astype(ml_dtypes.int4))})
     with ocp.CheckpointManager(root / "run") as manager:
         for step in (9, 10):

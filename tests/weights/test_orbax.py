@@ -66,6 +66,12 @@ def test_odd_keys_keep_their_names(written, name):
     assert read_all(written / name) == dict.fromkeys(ODD_NAMES, stored(VALUES["second"]))
     assert open_weights(written / name).arrays["a.b.c"].keys == ("a.b", "c")
     assert set(open_weights(written / name / "_sharding").arrays) == set(ODD_NAMES)
+    assert open_weights(written / name).others == {("texts/a",): "'nested'", ("texts~1b",): "'escaped'"}
+
+
+def test_two_keys_with_one_stored_name_are_refused(written):
+    with pytest.raises(InputError, match=r"under the one name a\.b"):
+        open_weights(written / "clash")
 
 
 def test_a_folder_of_steps_opens_at_the_latest_finished_one(copy):
@@ -92,7 +98,7 @@ def test_a_lone_item_gives_the_same_names_from_each_of_its_folders(copy):
 
 
 def test_a_folder_of_checkpoints_names_them(written):
-    with pytest.raises(InputError, match=r"Give one of them: .*nibbles"):
+    with pytest.raises(InputError, match=r"Give one of them: .*clash"):
         open_weights(written)
 
 

@@ -26,9 +26,9 @@ def test_a_folder_with_only_a_manifest_opens_as_that(tmp_path):
 def test_older_files_have_plain_names_and_no_device_ids(tmp_path):
     mesh = json.dumps({"shape": [8], "axis_names": ["x"], "partition_spec": [None, "x"]})
     names = ["params.kernel", "step", encoded("abc")]
-    (tmp_path / "_sharding").write_text(json.dumps(dict.fromkeys(names, mesh)))
+    (tmp_path / "_sharding").write_text(json.dumps(dict.fromkeys(names, mesh) | {"mlp": {"linear.w": mesh}}))
     arrays = open_weights(tmp_path).arrays
-    assert list(arrays) == names
+    assert list(arrays) == [*names, "mlp/linear.w"]
     assert str(arrays["step"].placement) == "mesh(x=8) P(None, x)"
 
 
@@ -38,7 +38,7 @@ def test_older_files_have_plain_names_and_no_device_ids(tmp_path):
         ("", "Invalid JSON"),
         ("[]", "should be an object"),
         ("{}", "lists no arrays"),
-        ({"a.b": 3}, "valid string at a.b"),
+        ({"a.b": 3}, "a.b is not a string"),
         ({"a.b": ON_A_GPU[:-3]}, "placement of a.b"),
         ({"a.b": '{"sharding_type": "SingleDeviceSharding"}'}, "names no device"),
         ({"a.b": '{"shape": [2, 2], "axis_names": ["x"], "partition_spec": []}'}, "a name for each axis"),

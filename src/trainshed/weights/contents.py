@@ -14,6 +14,7 @@ from trainshed.errors import InputError
 from trainshed.weights.placements import Placement
 
 Keys = tuple[str, ...]
+Reader = Callable[[], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Weights:
     path: Path  # What was opened: of a folder of steps, that is the latest step.
     format: str
     arrays: dict[str, Array]
-    readers: dict[str, Callable[[], NDArray[Any]]] | None = None
+    readers: dict[str, Reader] | None = None
     others: dict[Keys, str] = field(default_factory=dict)  # The leaves that are no arrays, described.
     notes: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # Of safetensors. They may be links out of `path`.

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from trainshed.errors import InputError, some_of
 from trainshed.weights.contents import Array, Keys, Weights
 from trainshed.weights.damage import damaged, read_as
+from trainshed.weights.pointers import as_written, read_texts
 from trainshed.weights.sharding import SHARDING, read_sharding
 
 METADATA, MANIFEST, STRINGS = "_METADATA", "manifest.ocdbt", "_strings.json"
@@ -71,7 +72,7 @@ def open_item(folder: Path) -> Weights:
     if ocdbt and not has_index and any(kind in ARRAYS for kind in leaves.values()):
         raise damaged(folder, f"it has no {MANIFEST}")
     stored = ZarrArrays(folder, metadata.use_zarr3, has_index, metadata.store_array_data_equal_to_fill_value)
-    strings = read_as(dict[str, str], folder / STRINGS) if (folder / STRINGS).is_file() else {}
+    strings = read_texts(folder / STRINGS) if (folder / STRINGS).is_file() else {}
     arrays: dict[str, Array] = {}
     others: dict[Keys, str] = {}
     for keys, kind in leaves.items():
@@ -79,9 +80,9 @@ def open_item(folder: Path) -> Weights:
         if kind in EMPTY:
             others[keys] = EMPTY[kind]
         elif kind == "string":
-            if name not in strings:
+            if as_written(name) not in strings:
                 raise damaged(folder, f"the string {name} is not in {STRINGS}")
-            others[keys] = reprlib.repr(strings[name])
+            others[keys] = reprlib.repr(strings[as_written(name)])
         elif kind not in ARRAYS and name not in stored:
             others[keys] = f"a {kind}, not read"
         elif name in arrays:

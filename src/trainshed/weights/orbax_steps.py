@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from trainshed.errors import InputError, some_of
-from trainshed.weights.contents import Weights
+from trainshed.weights.contents import Array, Keys, Reader, Weights
 from trainshed.weights.damage import damaged, read_as
 from trainshed.weights.orbax_item import is_item, open_item
 from trainshed.weights.sharding import SHARDING
@@ -70,14 +70,16 @@ def _open_step(step: Path) -> Weights:
     if not items:
         raise InputError(f"{step} holds no tree of arrays. Its save may have been cut short.")
     skipped = [name for name in folders if name not in items]
-    notes = [f"Items that are no tree of arrays, and are not shown: {some_of(skipped, 10)}."] * bool(skipped)
+    notes = [f"Its other items are not shown: {some_of(skipped, 10)}."] * bool(skipped)
     weights = next(iter(items.values())) if len(items) == 1 else _joined(step, items)
     return replace(weights, path=step, notes=[*weights.notes, *notes])
 
 
 def _joined(step: Path, items: dict[str, Weights]) -> Weights:
     """Each name begins with its item's."""
-    arrays, readers, others = {}, {}, {}
+    arrays: dict[str, Array] = {}
+    readers: dict[str, Reader] = {}
+    others: dict[Keys, str] = {}
     for item, weights in items.items():
         for name, array in weights.arrays.items():
             if f"{item}.{name}" in arrays:
@@ -85,9 +87,11 @@ def _joined(step: Path, items: dict[str, Weights]) -> Weights:
             arrays[f"{item}.{name}"] = replace(array, keys=(item, *array.keys))
         readers |= {f"{item}.{name}": reader for name, reader in (weights.readers or {}).items()}
         others |= {(item, *keys): text for keys, text in weights.others.items()}
-    formats = " and ".join(dict.fromkeys(each.format for each in items.values()))
+    formats = {each.format for each in items.values()}
     notes = [note for each in items.values() for note in each.notes]
-    return Weights(step, formats, arrays, readers, others, notes)
+    return Weights(
+        step, formats.pop() if len(formats) == 1 else "Orbax checkpoint", arrays, readers, others, notes
+    )
 
 
 def _unfinished(folder: Path) -> InputError:

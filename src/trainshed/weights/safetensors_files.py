@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from trainshed.errors import InputError, some_of
-from trainshed.weights.contents import Array, Weights
+from trainshed.weights.contents import Array, Reader, Weights
 from trainshed.weights.damage import damaged, read_as
 
 SUFFIX, METADATA = ".safetensors", "__metadata__"
@@ -57,7 +57,8 @@ def open_safetensors_folder(folder: Path) -> Weights | None:
 
 def open_safetensors(path: Path, files: list[Path]) -> Weights:
     arrays: dict[str, Array] = {}
-    readers, metadata = {}, {}
+    readers: dict[str, Reader] = {}
+    metadata: dict[str, str] = {}
     for file in files:
         if not file.is_file():
             raise damaged(path, f"{file.name} is missing")
@@ -70,7 +71,7 @@ def open_safetensors(path: Path, files: list[Path]) -> Weights:
                 raise InputError(f"{file} has {name} as {entry['dtype']}, a type that trainshed cannot read.")
             arrays[name] = Array(tuple(name.split(".")), tuple(entry["shape"]), DTYPES[entry["dtype"]])
             readers[name] = functools.partial(_read, file, start + entry["data_offsets"][0], arrays[name])
-    return Weights(path, "safetensors", arrays, dict(readers), files=files, metadata=metadata)
+    return Weights(path, "safetensors", arrays, readers, files=files, metadata=metadata)
 
 
 def _header(file: Path) -> tuple[dict[str, Any], int]:

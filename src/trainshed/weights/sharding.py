@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from trainshed.weights.damage import damaged, first_fault, read_as
+from trainshed.weights.damage import damaged, first_fault
 from trainshed.weights.placements import Axes, Device, Mesh, Placement
+from trainshed.weights.pointers import read_texts
 
 SHARDING = "_sharding"
 
@@ -27,7 +28,7 @@ class _Sharding(BaseModel):
 
 
 def read_sharding(path: Path) -> dict[str, Placement]:
-    entries = read_as(dict[str, str], path)
+    entries = read_texts(path)
     placements = {}
     for name, text in zip(_names(list(entries), path), entries.values(), strict=True):
         try:

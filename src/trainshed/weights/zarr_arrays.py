@@ -1,5 +1,6 @@
 """The arrays of one Orbax item, through tensorstore: zarr 2 or 3, in OCDBT's files or in a folder each."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ class ZarrArrays:
 
     def __contains__(self, name: str) -> bool:
         with self._reading(name):
-            header = f"{name}/{'zarr.json' if self._zarr3 else '.zarray'}"
+            header = posixpath.join(name, "zarr.json" if self._zarr3 else ".zarray")
             return self._store.read(header).result().state == "value"
 
     def describe(self, name: str) -> tuple[tuple[int, ...], str]:
@@ -53,12 +54,12 @@ class ZarrArrays:
         return self._stores_zeros or array.fill_value is None
 
     def _open(self, name: str) -> ts.TensorStore:
-        spec = {
+        spec: dict[str, Any] = {
             "driver": "zarr3" if self._zarr3 else "zarr",
             "fill_missing_data_reads": name in self.with_gaps,
             "cache_pool": {},  # Chunks are read once.
         }
-        return ts.open(spec, kvstore=self._store / f"{name}/", open=True, read=True).result()
+        return ts.open(spec, kvstore=self._store / posixpath.join(name, ""), open=True, read=True).result()
 
     def _check_data_files(self, files: ts.KvStore) -> None:
         """The index says where in which file each chunk lies, so a cut file shows with no chunk read."""
