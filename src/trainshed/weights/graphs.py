@@ -8,6 +8,11 @@ import tensorflow as tf
 from safetensors.numpy import save_file
 
 from trainshed.errors import InputError
+from trainshed.store.atomic import read_json
+
+# Keras's path of each of `model.variables`, where the export recorded them. TensorFlow's own names are the
+# same, except that they skip the inner layers of a layer that was built on symbolic input.
+PATHS = "paths.json"
 
 
 def copy_weights(graph: Path, file: Path) -> None:
@@ -17,10 +22,12 @@ def copy_weights(graph: Path, file: Path) -> None:
             loaded = tf.saved_model.load(str(graph))
     except Exception as error:  # TensorFlow and protobuf raise a different kind for each damaged file.
         raise InputError(f"its graph is damaged ({type(error).__name__})") from error
+    variables = getattr(loaded, "variables", [])
+    names = [variable.name.removesuffix(":0") for variable in variables]
     arrays = {}
     seen: Counter[str] = Counter()
-    for variable in getattr(loaded, "variables", []):
-        name = variable.name.removesuffix(":0").replace("/", ".")
+    for path, variable in zip(read_json(graph / PATHS).get("paths", names), variables, strict=True):
+        name = path.replace("/", ".")
         if name.endswith("seed_generator_state"):  # Dropout's, which Keras does not count as a weight.
             continue
         seen[name] += 1
