@@ -8,6 +8,7 @@ from trainshed.cluster.pool import Workers
 from trainshed.engines.planning import plan_devices
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.strategies import StrategySettings
+from trainshed.generation import settings as generation
 from trainshed.images.settings import Train
 from trainshed.jets import settings as jets
 from trainshed.records import Machine
@@ -59,6 +60,20 @@ class Trainer(AbstractContextManager):
             model=ModelSettings(target="trainshed.jets.pfn.pfn", options=options),
             settings=jets.Train(**{"epochs": 2, "batch_size": 8, "optimizer": "sgd", "lr": 0.01, **given}),
             checkpoints=self.new_folder("checkpoints"),
+        )
+
+    def on_generator(self, checkpoints=None, stop_after=None, **given):
+        settings = generation.Train(
+            **{"epochs": 2, "batch_size": 8, "optimizer": "sgd", "lr": 0.05, "patience": None, **given}
+        )
+        return self.crew().call(
+            "on_generator:train",
+            dataset=self.dataset,
+            devices=self.devices(settings.precision),
+            model=ModelSettings(target="on_generator.small", options={}),
+            settings=settings,
+            checkpoints=checkpoints or self.new_folder("checkpoints"),
+            stop_after=stop_after,
         )
 
 

@@ -14,8 +14,11 @@ A problem is a package, named by `data.problem`, with these modules:
     exam       exam(files, data, dataset, devices) -> Exam                on a worker, for the gate
     predict    predict(request) -> Inputs                                 for `trainshed predict`
 
+If `settings` has a class `Evaluate`, `evaluate` also gets `settings`, and each registered model that those
+name, as a `Served`.
+
 A problem whose `Train` derives from `FinetuneSettings` belongs to the `finetune` flow. Its `prepare` also
-gets `pretrained` and runs on a worker, and its `evaluate` gets `settings`, of its class `Evaluate`. It adds:
+gets `pretrained` and runs on a worker. It adds:
 
     publish    publish(model, scores, dataset, name) -> files             for the Hugging Face Hub
 """

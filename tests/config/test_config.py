@@ -202,7 +202,9 @@ def test_the_reference_lists_every_setting():
     reference = (REPOSITORY / "docs" / "settings.md").read_text()
     models = "mlp", "convnet", "resnet", "pretrained"
     configs = [load_config("train/digits", [f"model={model}"]) for model in models]
-    configs += map(load_config, ("benchmark/towers", "train/jets", "search/pfn", "finetune/squad"))
+    configs += map(
+        load_config, ("benchmark/towers", "train/jets", "train/unet", "search/pfn", "finetune/squad")
+    )
     keys = {key for config in configs for key in flatten(config.to_show()) if ".space." not in key}
     keys |= {"data.class_titles", "search.space"}
     assert keys == set(re.findall(r"^\| `([\w.]+)`", reference, re.MULTILINE))

@@ -110,6 +110,21 @@ def test_so_they_are_for_a_particle_flow_network(jets, spread):
     assert_alike(on_one, spread.on_jets(dataset, class_weights="balanced"))
 
 
+@pytest.fixture(scope="module")
+def generator_on_one(trainer, tmp_path_factory):
+    with Trainer(trainer.dataset, tmp_path_factory) as train:
+        return train.on_generator()
+
+
+def test_so_they_are_for_a_generator_that_averages_its_weights_and_is_resumed(
+    generator_on_one, spread, tmp_path
+):
+    assert spread.on_generator(tmp_path, stop_after=4, checkpoint_seconds=0) is None
+    resumed = spread.on_generator(tmp_path)
+    assert resumed["resumed_from_step"] == 4
+    assert_alike(generator_on_one, resumed)
+
+
 def test_a_job_with_dropout_resumes_exactly(spread, tmp_path):
     job = {"model": "dropping", "checkpoint_seconds": 0}
     assert spread(**job, checkpoints=tmp_path, stop_after=4) is None

@@ -7,7 +7,7 @@ from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.exporting import export_model
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
-from trainshed.events import Caution, emit
+from trainshed.events import Caution, Note, emit
 from trainshed.generation.objective import objective
 from trainshed.generation.scores import score
 from trainshed.generation.settings import Train
@@ -23,6 +23,8 @@ def fit(
     out: Path,
     checkpoints: Path,
 ) -> Model | None:
+    if model.pretrained:
+        emit(Note(f"starting from {model.pretrained.path}"))
     matching = objective(dataset, model, train, seed)
     trained = train_model(matching, devices, train, seed, checkpoints, train.average_decay)
     if trained is None:

@@ -1,6 +1,7 @@
 """`trainshed predict` for a generator: which pictures to draw, and what to call their files."""
 
 import itertools
+import os
 import re
 import unicodedata
 from collections import Counter
@@ -62,10 +63,10 @@ def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
     # Classes come first: beside the training data, each is also the name of a folder.
     if not (unknown := [label for label in labels or [typed] if label not in spelled]):
         return [Wish(spelled[label]) for label in labels]
-    if (path := with_home(given)).is_file():
+    if os.path.isfile(path := with_home(given)):  # noqa: PTH113 - pathlib's raises on a long list of labels
         return _listed(path, spelled)
     raise InputError(
-        f"{unknown[0]!r} is neither a class nor a table of labels. {_offer(unknown[0], classes)}"
+        f"{unknown[0]!r:.200} is neither a class nor a table of labels. {_offer(unknown[0], classes)}"
     )
 
 

@@ -54,9 +54,8 @@ def pin_weights(name: str) -> Pretrained:
     path = open_weights(with_home(name)).path.resolve()
     folder, files = (path, list_files(path)) if path.is_dir() else (path.parent, [path.name])
     digests = remembered_digests(folder, files)
-    return Pretrained(
-        name=name, digest=digest_of(digests), layers=None, hub_id=None, folder=folder, files=files
-    )
+    digest = digest_of(digests) if path.is_dir() else digests[path.name]
+    return Pretrained(name=name, digest=digest, layers=None, hub_id=None, folder=folder, files=files)
 
 
 def fetch_pretrained(pretrained: Pretrained) -> None:

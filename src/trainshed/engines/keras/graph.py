@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from trainshed.engines.keras.objective import Batch
 from trainshed.errors import RunError
+from trainshed.store.atomic import write_json
 
 
 def export_graph(
@@ -25,6 +26,8 @@ def export_graph(
     if not all(np.isfinite(array).all() for array in arrays):
         raise RunError("The trained model holds or returns NaN or infinity. Lower train.lr.")
     archive.write_out(str(folder), verbose=False)
+    # For `trainshed inspect`: TensorFlow's own names leave out the layers inside a layer.
+    write_json(folder / "paths.json", {"paths": [variable.path for variable in model.variables]})
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(array.tobytes())
