@@ -186,4 +186,4 @@ assert not {"jax", "orbax", "tensorflow", "torch", "mlflow", "prefect"} & set(sy
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=written / "zarr2-ocdbt", capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert b"pip install 'trainshed[orbax]'" in done.stderr
+    assert b"pip install '.[orbax]'" in done.stderr

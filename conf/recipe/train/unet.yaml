@@ -5,4 +5,4 @@ defaults:
   - /data: mnist
   - /model: unet
 data: {problem: trainshed.generation}
-train: {epochs: 4, batch_size: 64, lr: 3e-3}
+train: {epochs: 3, batch_size: 64, lr: 3e-3}

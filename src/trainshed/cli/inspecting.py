@@ -6,19 +6,15 @@ import re
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from trainshed.cli.weight_listing import as_json, print_weights, remarks
-from trainshed.cluster.pool import Workers
+from trainshed.cli.working import own_workers, showing_progress
 from trainshed.deployments.environment import settle_environment
-from trainshed.display import Display, shown
-from trainshed.errors import InputError, RunError
-from trainshed.events import Event, Progress, listening
+from trainshed.display import shown
+from trainshed.errors import InputError
 from trainshed.sources.locations import with_home
-from trainshed.store.home import log_file
 from trainshed.weights.contents import Weights
 from trainshed.weights.exporting import export
 from trainshed.weights.opening import open_weights
@@ -32,7 +28,7 @@ def inspect_command(options: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
         title, weights = _open(options.checkpoint, Path(scratch))
         if options.export is not None:
-            with _showing_progress():
+            with showing_progress():
                 export(weights, with_home(options.export))
         elif weights.has_data and not weights.files:  # Any bytes are valid values in safetensors.
             weights = _read_through(weights)
@@ -70,21 +66,13 @@ def _open(typed: str, scratch: Path) -> tuple[str, Weights]:
 
 def _open_registered(folder: Path, scratch: Path) -> Weights:
     if graph := min(folder.rglob("saved_model.pb"), default=None):
-        _copy_weights(graph.parent, copy := scratch / f"graph{SUFFIX}")
+        copy = scratch / f"graph{SUFFIX}"
+        with own_workers("inspect", {}) as workers:
+            workers.any().call("trainshed.weights.graphs:copy_weights", graph=graph.parent, file=copy)
         return replace(open_weights(copy), format="registered Keras model")
     if file := min(folder.rglob(f"*{SUFFIX}"), default=None):
         return replace(open_weights(file.parent), format="registered model (safetensors)")
     raise InputError("it has neither a TensorFlow graph nor a safetensors file.")
-
-
-def _copy_weights(graph: Path, file: Path) -> None:
-    workers = Workers(log_file(f"inspect-{os.getpid()}"))
-    try:
-        workers.any().call("trainshed.weights.graphs:copy_weights", graph=graph, file=file)
-    finally:
-        workers.close()
-        if not isinstance(sys.exception(), RunError):  # Else its message may point at the log.
-            workers.log.unlink(missing_ok=True)
 
 
 def _read_through(weights: Weights) -> Weights:
@@ -94,18 +82,3 @@ def _read_through(weights: Weights) -> Weights:
     for name in weights.arrays:
         weights.read(name)
     return weights
-
-
-@contextmanager
-def _showing_progress() -> Iterator[None]:
-    display = Display()
-
-    def show(event: Event) -> None:
-        if isinstance(event, Progress) and (line := display.progress(event)):
-            display.line(line)
-
-    try:
-        with listening(show):
-            yield
-    finally:
-        display.clear()

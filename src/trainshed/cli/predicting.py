@@ -5,16 +5,16 @@ import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from trainshed.cluster.pool import Workers
+from trainshed.cli.working import own_workers, showing_progress
 from trainshed.config.schema import problem_settings
 from trainshed.deployments.environment import settle_environment
-from trainshed.display import Display, shown
-from trainshed.errors import InputError, RunError
-from trainshed.events import Caution, Event, Progress, emit, listening
+from trainshed.display import shown
+from trainshed.errors import InputError
+from trainshed.events import Caution, emit
 from trainshed.predicting.gallery import Gallery
 from trainshed.predicting.inputs import Inputs, Request
 from trainshed.predicting.streaming import stream
@@ -24,8 +24,9 @@ from trainshed.served import Served
 from trainshed.sources.locations import with_home
 from trainshed.store.atomic import replacing
 from trainshed.store.code import find_module
-from trainshed.store.home import home, log_file
+from trainshed.store.home import home
 
+ANSWER = "trainshed.predicting.answering:answer"
 QUESTION_OPTIONS = ("question", "context")
 DRAWING_OPTIONS = ("seed", "count")
 
@@ -42,7 +43,7 @@ def predict_command(options: Namespace) -> None:
         output = gallery.listing if gallery else output
         ending = _check_output(output, with_home(options.input) if options.input else None) if output else ""
         to_a_terminal = not output and sys.stdout.isatty()
-        stack.enter_context(_showing_progress(to_a_terminal))
+        stack.enter_context(showing_progress(with_bar=not to_a_terminal))  # It would cover the rows.
         inputs = Step(str(model.problem), "predict").load()(Request(path, typed, model.metadata, scratch))
         if gallery:
             gallery.check(inputs.total)
@@ -53,7 +54,8 @@ def predict_command(options: Namespace) -> None:
             to_a_terminal,
         )
         file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
-        batches = stack.enter_context(_answers(model, inputs))
+        workers = stack.enter_context(own_workers("predict", problem_settings(model.problem).TUNING))
+        batches = stream(inputs, lambda rows: workers.any().call(ANSWER, folder=model.folder, rows=rows))
         _write(map(gallery.save, batches) if gallery else batches, inputs, writer, file)
     if output and sys.stderr.isatty():
         print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
@@ -110,19 +112,6 @@ def _fetch(typed: str, scratch: Path) -> tuple[Served, Path]:
     return model, home() / "drawn" / f"{registry.name}-{version}"
 
 
-@contextmanager
-def _answers(model: Served, inputs: Inputs) -> Iterator[Iterator[list[dict[str, Any]]]]:
-    """From a worker like `evaluate`'s, whose chatter stays out of the output."""
-    workers = Workers(log_file(f"predict-{os.getpid()}"), problem_settings(model.problem).TUNING)
-    function = "trainshed.predicting.answering:answer"
-    try:
-        yield stream(inputs, lambda rows: workers.any().call(function, folder=model.folder, rows=rows))
-    finally:
-        workers.close()
-        if not isinstance(sys.exception(), RunError):  # Else its message may point at the log.
-            workers.log.unlink(missing_ok=True)
-
-
 def _write(batches: Iterator[list[dict[str, Any]]], inputs: Inputs, writer: Writer, file: BinaryIO) -> None:
     failed, first = 0, ""
     file.write(writer.header())
@@ -137,21 +126,3 @@ def _write(batches: Iterator[list[dict[str, Any]]], inputs: Inputs, writer: Writ
         raise InputError(f"None of the {failed:,} inputs could be read. {first}" if failed > 1 else first)
     if failed:
         emit(Caution(f"{failed:,} of {inputs.total:,} inputs got an error row. The first: {first}"))
-
-
-@contextmanager
-def _showing_progress(to_a_terminal: bool) -> Iterator[None]:
-    display = Display()
-
-    def show(event: Event) -> None:
-        if isinstance(event, Caution):
-            display.line(f"warning: {event.text}")
-        # A bar would be drawn over the rows.
-        elif isinstance(event, Progress) and not to_a_terminal and (line := display.progress(event)):
-            display.line(line)
-
-    try:
-        with listening(show):
-            yield
-    finally:
-        display.clear()

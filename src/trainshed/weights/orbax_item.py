@@ -61,7 +61,8 @@ def open_item(folder: Path) -> Weights:
     placements = read_sharding(folder / SHARDING) if (folder / SHARDING).is_file() else {}
     if find_spec("tensorstore") is None:
         raise InputError(
-            f"Reading the arrays of {folder} needs the orbax extra: pip install 'trainshed[orbax]'. "
+            f"Reading the arrays of {folder} needs the orbax extra: "
+            "in trainshed's folder, `pip install '.[orbax]'`. "
             f"Its {SHARDING} file opens without."
         )
     from trainshed.weights.zarr_arrays import ZarrArrays
