@@ -6,7 +6,8 @@ Not tasks: that may change at any time, so it is asked on every run.
 from trainshed.engines.settings import EvaluateSettings, ModelSettings
 from trainshed.errors import InputError
 from trainshed.records import Consulted
-from trainshed.sources.pretrained import pin, pin_weights
+from trainshed.sources.pretrained import pin
+from trainshed.sources.weights import pin_weights
 
 
 def pinned(model: ModelSettings) -> ModelSettings:

@@ -13,10 +13,7 @@ from trainshed.errors import InputError, RunError
 from trainshed.events import Note, emit
 from trainshed.formats.text import read_text
 from trainshed.records import Pretrained
-from trainshed.sources.folders import list_files
-from trainshed.sources.locations import with_home
 from trainshed.store.digests import digest_of, remembered_digests
-from trainshed.weights.opening import open_weights
 
 CONFIG = "config.json"
 TEXTS = ["*config.json", "*tokenizer*", "*tokens*.json", "*vocab*", "merges.txt", "*.model", "*.index.json"]
@@ -47,15 +44,6 @@ def pin(name: str) -> Pretrained:
         raise InputError(f"model.pretrained={name}: its {CONFIG} is damaged ({error}).") from None
     layers = next((config[key] for key in LAYER_COUNTS if key in config), None)
     return Pretrained(name=name, digest=digest, layers=layers, hub_id=hub_id, folder=folder)
-
-
-def pin_weights(name: str) -> Pretrained:
-    """An Orbax checkpoint or a safetensors file. Of a manager's folder, the latest step."""
-    path = open_weights(with_home(name)).path.resolve()
-    folder, files = (path, list_files(path)) if path.is_dir() else (path.parent, [path.name])
-    digests = remembered_digests(folder, files)
-    digest = digest_of(digests) if path.is_dir() else digests[path.name]
-    return Pretrained(name=name, digest=digest, layers=None, hub_id=None, folder=folder, files=files)
 
 
 def fetch_pretrained(pretrained: Pretrained) -> None:
