@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from trainshed.errors import InputError, some_of, suggest
 from trainshed.sources.locations import with_home
-from trainshed.weights.opening import open_weights
 
 NNX_SUFFIX = ".value"
 MOST_LISTED = 100
@@ -17,6 +16,8 @@ MOST_LISTED = 100
 
 class Subtree:
     def __init__(self, path: str | Path, prefix: str | None, wanted: Collection[str]) -> None:
+        from trainshed.weights.opening import open_weights  # Slow to import, and few runs need it.
+
         self._path = path
         self._weights = open_weights(with_home(str(path)))
         if not self._weights.has_data:
