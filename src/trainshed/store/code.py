@@ -37,6 +37,9 @@ def _fingerprint(waiting: list[str], folders: Sequence[Path]) -> dict[str, str]:
     # An installed package is read as source when a root lies in it, and else known by its version.
     read_as_source = {"trainshed", *(name.partition(".")[0] for name in waiting)}
     seen = set(PLUMBING)
+    # Most names share a few packages, and each look reads the disk.
+    top_of = functools.cache(lambda package: find_module(package, folders))
+    versions_of = functools.cache(library_versions)
     parts = {"library python": ".".join(map(str, sys.version_info[:2]))}
     while waiting:
         name = waiting.pop()
@@ -44,13 +47,13 @@ def _fingerprint(waiting: list[str], folders: Sequence[Path]) -> dict[str, str]:
         if name in seen or (package in PLUMBING | sys.stdlib_module_names and package not in read_as_source):
             continue
         seen.add(name)
-        top = find_module(package, folders)
+        top = top_of(package)
         if top is None:
             continue
         if package not in read_as_source and _is_installed(top):
-            parts |= {f"library {library}": version for library, version in library_versions(package).items()}
+            parts |= {f"library {library}": version for library, version in versions_of(package).items()}
             continue
-        spec = find_module(name, folders)
+        spec = _inside(top, name.split(".")[1:])
         if "." in name:
             waiting.append(name.rpartition(".")[0])
         if spec and spec.origin and spec.has_location:
@@ -68,7 +71,11 @@ def find_module(name: str, folders: Sequence[Path] = ()) -> ModuleSpec | None:
     spec = PathFinder.find_spec(package, [*map(str, folders), *sys.path])
     if (spec is None or spec.origin is None) and package != "__main__":
         spec = importlib.util.find_spec(package) or spec  # Editable installs have finders of their own.
-    for part in rest:
+    return _inside(spec, rest)
+
+
+def _inside(spec: ModuleSpec | None, parts: Sequence[str]) -> ModuleSpec | None:
+    for part in parts:
         if spec is None or spec.submodule_search_locations is None:
             return None
         spec = PathFinder.find_spec(part, list(spec.submodule_search_locations))
