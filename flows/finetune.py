@@ -16,7 +16,7 @@ from trainshed.tasks.train import train
 
 def finetune_steps(config: Config) -> None:
     assert config.finetune
-    start, consulted = pinned(config.model), consulted_by(config.evaluate)
+    start, consulted = pinned(config.model), consulted_by(config.evaluate, config.data)
     parallel = fitted_to(config.finetune.parallel, start.pretrained)
     source = download(config.data)
     dataset = prepare(source, config.data, start.pretrained)

@@ -15,7 +15,7 @@ from trainshed.tasks.trials import Trials
 def search_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
     assert config.search
-    consulted = consulted_by(config.evaluate)
+    consulted = consulted_by(config.evaluate, config.data)
     source = download(config.data)
     trials = Trials(config.search, source)
     devices = context(config.strategy, None, config.train.precision)

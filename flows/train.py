@@ -15,7 +15,7 @@ from trainshed.tasks.train import train
 
 def train_steps(config: Config) -> None:
     """Apart from the flow, so that `--dry-run` goes the same way with no server."""
-    start, consulted = with_pinned_start(config.model), consulted_by(config.evaluate)
+    start, consulted = with_pinned_start(config.model), consulted_by(config.evaluate, config.data)
     source = download(config.data)
     dataset = prepare(source, config.data)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)

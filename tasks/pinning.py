@@ -7,6 +7,7 @@ from trainshed.engines.settings import EvaluateSettings, ModelSettings
 from trainshed.errors import InputError
 from trainshed.records import Consulted
 from trainshed.sources.pretrained import pin
+from trainshed.sources.settings import DataSettings
 from trainshed.sources.weights import pin_weights
 
 
@@ -25,17 +26,22 @@ def with_pinned_start(model: ModelSettings) -> ModelSettings:
     return model.model_copy(update={"pretrained": pretrained})
 
 
-def consulted_by(settings: EvaluateSettings | None) -> dict[str, Consulted]:
+def consulted_by(settings: EvaluateSettings | None, data: DataSettings) -> dict[str, Consulted]:
     """By the setting that names each."""
-    named = {key: getattr(settings, key) for key in settings.registered_models} if settings else {}
-    return {key: _consulted(key, typed) for key, typed in named.items() if typed}
+    if settings is None:
+        return {}
+    return {
+        key: _consulted(key, settings, data) for key in settings.registered_models if getattr(settings, key)
+    }
 
 
-def _consulted(key: str, typed: str) -> Consulted:
+def _consulted(key: str, settings: EvaluateSettings, data: DataSettings) -> Consulted:
     from trainshed.tracking.lookup import find_registered  # Few dry runs need wait for MLflow's import.
 
+    typed = getattr(settings, key)
     try:
         registry, number = find_registered(typed)
+        settings.check(registry.inputs(number), data)
     except InputError as error:
-        raise InputError(f"evaluate.{key}: {error}") from None
+        raise InputError(f"evaluate.{key}={typed}: {error}") from None
     return Consulted(registry.name, number, registry.version(number).created.isoformat())

@@ -78,10 +78,10 @@ def test_evaluate_is_keyed_by_the_judges_version_and_not_its_spelling(painted):
     assert ran(plan())[0] == "evaluate"
     assert '"colours/1" to "colours/2"' in task(plan(), "evaluate")["reason"]
     assert is_cached("evaluate.judge=colours/1")
-    with pytest.raises(
-        InputError, match=r"evaluate\.judge: There is no registered model colors. Did you mean"
-    ):
+    with pytest.raises(InputError, match=r"judge=colors: There is no registered model colors. Did you mean"):
         plan("evaluate.judge=colors")
+    with pytest.raises(InputError, match=r"judge=paint: It is not a classifier.* label, seed"):
+        plan("evaluate.judge=paint")
 
 
 def test_the_gate_compares_losses_at_the_same_noise_and_only_on_the_same_pixels(painted):
@@ -129,6 +129,10 @@ def test_options_for_another_kind_of_model_are_refused(painted, capsys):
     ("recipe", "overrides", "message"),
     [
         ("train/mnist", ["evaluate.judge=mnist"], "evaluate is not a setting of train/mnist"),
+        ("train/mnist", ["model=unet"], "draws pictures, as in train/unet. .* classifies pictures"),
+        ("train/unet", ["model=convnet"], "needs a model that draws pictures"),
+        ("train/jets", ["model=mlp"], "needs a model that classifies jets"),
+        ("train/unet", ["data.image_size=30"], "multiple of 4, such as 32"),
         ("train/unet", ["guidance=3"], r"Did you mean evaluate\.guidance"),
         ("train/unet", ["evaluate.judge_range=[1,1]"], "black and white"),
         ("train/unet", ["register.metric=accuracy"], "test_loss"),

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from mlflow.models import infer_signature
+from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestCentroid
 
-from support import cautions, write_files
+from support import cautions, prepared, write_files, write_photos
 from trainshed.errors import InputError
 from trainshed.generation.judge import Judge
+from trainshed.generation.judging import judged
 from trainshed.records import Dataset
 from trainshed.served import Served
 
@@ -33,8 +35,8 @@ def judge(folder, classes=COLOURS, black_and_white=(0, 1)):
     return Judge(Served(folder), dataset, list(black_and_white))
 
 
-def centroids(folder, features, answers, **options):
-    model = NearestCentroid().fit(features, answers)
+def centroids(folder, features, answers, kind=NearestCentroid, **options):
+    model = kind().fit(features, answers)
     options = {"signature": infer_signature(features), "pip_requirements": [], **options}
     mlflow.sklearn.save_model(model, folder / "model", serialization_format="cloudpickle", **options)
     return folder / "model"
@@ -52,8 +54,7 @@ def centroids(folder, features, answers, **options):
 @pytest.mark.filterwarnings("ignore")
 def test_a_scikit_learn_model_judges(tmp_path, features, answers, classes):
     found = judge(centroids(tmp_path, features, answers), classes)
-    assert found.share_right(PIXELS, np.arange(4), LABELS) == 1
-    assert found.share_right(PIXELS, np.arange(4), np.array([0, 0, 0, 0])) == 0.25
+    assert list(found.labels_of(PIXELS, np.array([3, 0, 1]))) == [2, 0, 1]
 
 
 def test_a_model_that_takes_channels_first_and_gives_scores_judges(tmp_path):
@@ -65,9 +66,9 @@ def test_a_model_that_takes_channels_first_and_gives_scores_judges(tmp_path):
         signature=infer_signature(np.zeros((1, 3, 2, 2), np.float32)),
         pip_requirements=[],
     )
-    assert judge(tmp_path / "model", black_and_white=(-1, 1)).share_right(PIXELS, np.arange(4), LABELS) == 1
+    assert all(judge(tmp_path / "model", black_and_white=(-1, 1)).labels_of(PIXELS, np.arange(4)) == LABELS)
     with pytest.raises(InputError, match=r"evaluate\.judge failed: AssertionError"):
-        judge(tmp_path / "model").share_right(PIXELS, np.arange(4), LABELS)
+        judge(tmp_path / "model").labels_of(PIXELS, np.arange(4))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -80,9 +81,24 @@ def test_only_the_classes_that_it_knows_are_judged(tmp_path, heard):
 
 
 @pytest.mark.parametrize(
-    ("signature", "message"), [(False, "no signature"), (infer_signature(np.eye(5)), "2 x 2 x 3 numbers")]
+    ("signature", "message"),
+    [(False, "no signature"), (infer_signature(np.eye(5)), "takes 5 numbers, .* 2 x 2 x 3 numbers")],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_a_model_that_does_not_take_these_pictures_is_refused(tmp_path, signature, message):
     with pytest.raises(InputError, match=message):
         judge(centroids(tmp_path, np.eye(4), LABELS, signature=signature))
+
+
+def test_a_regressor_is_refused(tmp_path):
+    with pytest.raises(InputError, match="which name no class"):
+        judge(centroids(tmp_path, PIXELS.reshape(4, -1) / 255, LABELS, Ridge)).labels_of(PIXELS, np.arange(4))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_baseline_counts_answers_outside_the_datas_classes_as_wrong(tmp_path):
+    features, own = PIXELS.reshape(4, -1), ["red", "pink", "grey"]
+    model = centroids(tmp_path, features, np.array(own)[LABELS], metadata={"classes": own})
+    dataset = prepared(write_photos(tmp_path / "photos"), tmp_path, image_size=2)
+    metrics = judged(lambda labels: PIXELS, Judge(Served(model), dataset, [0, 1]), dataset, 4)
+    assert metrics == {"test_judge_accuracy": 0.25, "baseline_judge_accuracy": 0.25, "real_judge_accuracy": 1}

@@ -29,11 +29,11 @@ def twins(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def build(twins, tmp_path_factory):
-    def built(*overrides, inputs=None, **data):
+    def built(*overrides, inputs=None):
         config = load_config("train/unet", overrides)
         return trainer.crew().call(
             "on_generator:built",
-            dataset=prepared(twins / "photos", twins, **data) if data else trainer.dataset,
+            dataset=trainer.dataset,
             model=with_pinned_start(config.model),
             settings=config.train,
             inputs=inputs,
@@ -137,11 +137,13 @@ def test_other_classes_get_a_new_embedding_and_keep_the_rest(weights, saved, bui
     assert np.array_equal(parameters["up1_transpose.kernel"], weights["up1_transpose.kernel"])
 
 
-def test_a_manifest_alone_and_an_odd_size_are_refused(twins, build):
+def test_a_manifest_another_model_and_an_optimizer_alone_are_refused(twins, weights, saved):
     with pytest.raises(InputError, match="holds names and no weights"):
         load_config("train/unet", [f"model.pretrained={twins / 'as_ours/1/state/_sharding'}"])
-    with pytest.raises(InputError, match="multiple of 4, such as 12"):
-        build(image_size=10)
+    with pytest.raises(InputError, match=r"is another model: .* It has linear\.kernel\."):
+        load_config("train/unet", [saved({"linear.kernel": np.zeros(2)})])
+    with pytest.raises(InputError, match=r"moments \(opt_state\.0\.mu\), and no weights"):
+        load_config("train/unet", [saved({f"opt_state.0.mu.{name}": weights[name] for name in weights})])
 
 
 def test_a_run_starts_from_orbax_and_is_keyed_by_its_content(twins, project, tmp_path, capsys):

@@ -62,6 +62,8 @@ def test_a_faulty_row_gets_an_error_and_the_rest_go_on(tmp_path):
         ({"input": "3,9"}, "'9' is neither a class nor a table of labels. The classes are 3, 7"),
         ({"input": ""}, "neither a class"),
         ({"input": "x" * 5000}, "neither a class"),
+        ({"input": "absent.csv"}, "There is no file absent.csv"),
+        ({"input": "seven.png"}, "draws pictures, and reads none"),
         ({"count": 10**9}, "at most 1,000,000"),
         ({"seed": 2**32 - 1, "count": 2}, "the last seed can be 4294967295"),
     ],

@@ -97,6 +97,13 @@ def test_a_lone_item_gives_the_same_names_from_each_of_its_folders(copy):
     assert list(open_weights(root).arrays) == list(open_weights(root / "step_3").arrays) == ["w"]
 
 
+def test_an_empty_step_is_passed_over_and_named(copy):
+    root = copy("single")
+    (root / "step_4").mkdir()
+    weights = open_weights(root)
+    assert (weights.path.name, weights.notes[1]) == ("step_3", "Saves that did not finish: step_4.")
+
+
 def test_a_folder_of_checkpoints_names_them(written):
     with pytest.raises(InputError, match=r"Give one of them: .*clash"):
         open_weights(written)

@@ -27,6 +27,8 @@ def notes(points: Sequence[Figures]) -> list[str]:
             f"Accuracy is after those steps, on {first.held_out_examples:,} validation examples; "
             f"the commonest class gets {first.baseline_accuracy:.1%}."
         )
+    if first.baseline_loss is not None:
+        said.append(f"The loss is after those steps; the baseline's is {first.baseline_loss:.3f}.")
     return [*said, *filter(None, [simulation_notice(points)])]
 
 
@@ -61,5 +63,11 @@ def _cells(point: Figures) -> dict[str, str]:
         "update": f"{point.update_share:.0%}",
         "tracing": duration(point.tracing_seconds),
         "warm-up": duration(point.warmup_seconds),
-        "accuracy": "-" if point.val_accuracy is None else f"{point.val_accuracy:.1%}",
+        **_score(point),
     }
+
+
+def _score(point: Figures) -> dict[str, str]:
+    if point.baseline_loss is not None:
+        return {"loss": "-" if point.val_loss is None else f"{point.val_loss:.3f}"}
+    return {"accuracy": "-" if point.val_accuracy is None else f"{point.val_accuracy:.1%}"}

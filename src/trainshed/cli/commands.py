@@ -10,6 +10,7 @@ from trainshed import api
 from trainshed.cli.tables import print_recipes, print_summary
 from trainshed.config.folders import ConfigFolders, describe_recipe
 from trainshed.config.loading import load_config
+from trainshed.display import shown
 from trainshed.summary import Summary
 
 
@@ -37,3 +38,5 @@ def list_command(options: Namespace) -> None:
 def config_command(options: Namespace) -> None:
     config = load_config(options.recipe, options.overrides, options.config_dir)
     yaml.safe_dump(config.to_show(), sys.stdout, sort_keys=False, allow_unicode=True)
+    for text in config.warnings:
+        print(shown(f"warning: {text}"), file=sys.stderr)

@@ -35,7 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command == "predict" and rest and not options.input and not rest[0].startswith("-"):
         options.input = rest.pop(0)
     if rest and (not hasattr(options, "overrides") or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        is_second_input = options.command == "predict" and not rest[0].startswith("-")
+        hint = " (give one INPUT; labels go between commas, as in 3,7)" * is_second_input
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     if rest:
         options.overrides += rest
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of a class's name.

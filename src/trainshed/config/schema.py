@@ -102,7 +102,7 @@ def typed_config(
         {"name": recipe.partition("/")[2], **given.register_} if isinstance(given.register_, dict) else None
     )
     data = validate(problem.Data, given.data, "data")
-    model, doubts = model_settings(given.model, folders, typed)
+    model, doubts = model_settings(given.model, data, folders, typed)
     config = Config(
         recipe=recipe,
         seed=given.seed,

@@ -1,6 +1,7 @@
 """Calls the function that `model._target_` names, which may be a user's."""
 
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -50,4 +51,5 @@ def blaming(settings: ModelSettings) -> Iterator[None]:
         own_file = settings.module.replace(".", "/")
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if own_file in frame.filename]
         place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        raise InputError(f"{settings.target} failed{place}: {type(error).__name__}: {error}") from error
+        text = re.sub(r"\x1b\[\d+m", "", str(error))  # Keras sets the cause in bold.
+        raise InputError(f"{settings.target} failed{place}: {type(error).__name__}: {text}") from error

@@ -28,6 +28,9 @@ class Restorable(Settings):
     pretrained: str | None = Field(None, min_length=1)
     subtree: str | None = None
 
+    def check(self, data: Any) -> None:
+        """Refuse data settings that it cannot be built for."""
+
     def fitted(self) -> tuple[Self, list[str]]:
         """With what the checkpoint's shapes tell in place of what was set. Also returns warnings."""
         return self, []
@@ -103,3 +106,6 @@ class TrainSettings(Settings):
 
 class EvaluateSettings(Settings):
     registered_models: ClassVar[tuple[str, ...]] = ()  # The settings that may name one.
+
+    def check(self, signature: list[dict[str, Any]], data: Any) -> None:
+        """Refuse such a model by the inputs in its MLflow signature, before any training."""

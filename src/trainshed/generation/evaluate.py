@@ -1,5 +1,6 @@
 """Scores the exported generator: its loss on the test split, and what a judge makes of its samples."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,12 @@ from trainshed.engines.shares import in_batches
 from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.generation.grid import COLUMNS, MOST_ROWS, plot_grid
 from trainshed.generation.judge import Judge
+from trainshed.generation.judging import judged
 from trainshed.generation.scores import score
 from trainshed.generation.settings import Evaluate
 from trainshed.generation.standalone.predictor import BATCH_SIZE, Predictor
-from trainshed.picture_sets.arrays import open_split
 from trainshed.records import REPORT, SERVED, Dataset, Devices, Model, Scores
 from trainshed.served import Served
-
-MOST_REAL_PICTURES = 2000
-WEAK_JUDGE = 0.8  # Its accuracy on real pictures.
 
 
 def evaluate(
@@ -40,7 +38,9 @@ def evaluate(
     if model.curves:
         plot_curves(model.curves, model.kept_epoch, out / REPORT / "curves.png")
     held_out = score(predictor.velocity, dataset, "test")
-    metrics = held_out.metrics | (_judged(predictor, classifier, dataset, settings) if classifier else {})
+    metrics = dict(held_out.metrics)
+    if classifier:
+        metrics |= judged(functools.partial(_draw, predictor), classifier, dataset, settings.samples)
     emit(Metrics(metrics))
     if not judge:
         emit(Note("no classifier has looked at the samples: name a registered one in evaluate.judge"))
@@ -70,24 +70,3 @@ def _show_samples(predictor: Predictor, dataset: Dataset, path: Path) -> None:
     heading = f"Samples by class: guidance {predictor.guidance:g}, {predictor.steps} steps"
     heading += f" (the first {rows} classes)" * (rows < len(dataset.classes))
     plot_grid(samples, dataset.class_titles, heading, path)
-
-
-def _judged(predictor: Predictor, judge: Judge, dataset: Dataset, settings: Evaluate) -> dict[str, float]:
-    labels = np.repeat(judge.known, max(settings.samples // len(judge.known), 1))
-    metrics = {
-        "test_judge_accuracy": judge.share_right(_draw(predictor, labels), np.arange(len(labels)), labels),
-        "baseline_judge_accuracy": 1 / len(judge.known),  # What a generator gets that ignores the class.
-    }
-    test = open_split(dataset, "test")
-    if len(real := np.flatnonzero(np.isin(test.labels, judge.known))):
-        some = np.sort(np.random.default_rng(0).permutation(real)[:MOST_REAL_PICTURES])
-        metrics["real_judge_accuracy"] = on_real = judge.share_right(test.pixels, some, test.labels)
-        if on_real < WEAK_JUDGE:
-            emit(
-                Caution(
-                    f"evaluate.judge gets only {on_real:.0%} of the real test pictures right, so its word "
-                    "on the samples says little. "
-                    "One that takes numbers may need another evaluate.judge_range."
-                )
-            )
-    return metrics

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from trainshed.errors import InputError, nearest, some_of
 from trainshed.formats.labels import OTHERS, cell_text, items_of, plain_label
+from trainshed.formats.rows import SUFFIXES as TABLES
 from trainshed.formats.rows import Columns, Row, read_rows
 from trainshed.generation.standalone.seeds import SEEDS
+from trainshed.picture_sets.layout import PICTURE_SUFFIXES
 from trainshed.predicting.inputs import Inputs, Item, Request, unreadable
 from trainshed.sources.locations import with_home
 
@@ -63,8 +65,13 @@ def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
     # Classes come first: beside the training data, each is also the name of a folder.
     if not (unknown := [label for label in labels or [typed] if label not in spelled]):
         return [Wish(spelled[label]) for label in labels]
-    if os.path.isfile(path := with_home(given)):  # noqa: PTH113 - pathlib's raises on a long list of labels
+    path = with_home(given)
+    if path.suffix.lower() in PICTURE_SUFFIXES:
+        raise InputError(f"This model draws pictures, and reads none. Give it labels. {_offer('', classes)}")
+    if os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on a long list of labels
         return _listed(path, spelled)
+    if path.suffix.lower() in TABLES:
+        raise InputError(f"There is no file {path}.")
     raise InputError(
         f"{unknown[0]!r:.200} is neither a class nor a table of labels. {_offer(unknown[0], classes)}"
     )

@@ -1,6 +1,6 @@
 """The settings that only generation has. Checking them loads no framework."""
 
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -36,3 +36,8 @@ class Evaluate(EvaluateSettings):
         if self.judge_range[0] == self.judge_range[1]:
             raise ValueError("evaluate.judge_range gives the values of black and white, as in [0,255]")
         return self
+
+    def check(self, signature: list[dict[str, Any]], data: Any) -> None:
+        from trainshed.generation.judge_inputs import JudgeInputs  # It imports pandas.
+
+        JudgeInputs(signature, (data.image_size, data.image_size, data.channels))

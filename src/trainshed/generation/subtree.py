@@ -1,5 +1,6 @@
 """Finds a model's parameters in a checkpoint, which may hold them under a prefix and beside others."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -11,6 +12,7 @@ from trainshed.errors import InputError, some_of, suggest
 from trainshed.sources.locations import with_home
 
 NNX_SUFFIX = ".value"
+MOMENTS = re.compile(r"(^|\.)(mu|nu|trace)(\.|$)")  # Optax keeps them under the weights' own names.
 MOST_LISTED = 100
 
 
@@ -23,7 +25,13 @@ class Subtree:
         if not self._weights.has_data:
             raise InputError(f"{self} holds names and no weights. Give the whole checkpoint's folder.")
         stored = {name.removesuffix(NNX_SUFFIX): name for name in self._weights.arrays}
-        self._prefix = self._choose(_holders(stored, wanted), prefix)
+        holders = _holders(stored, wanted)
+        if not holders:
+            raise InputError(
+                f"{self} is another model: it has none of the {len(wanted)} names, such as "
+                f"{next(iter(wanted))}. It has {some_of(stored, 10) or 'no arrays'}."
+            )
+        self._prefix = self._choose(holders, prefix)
         start = f"{self._prefix}." if self._prefix else ""
         self._stored = {
             name.removeprefix(start): full for name, full in stored.items() if name.startswith(start)
@@ -64,23 +72,26 @@ class Subtree:
 
     def _choose(self, holders: dict[str, int], given: str | None) -> str:
         if given is not None:
-            if holders and given not in holders:
+            if given not in holders:
                 raise InputError(
                     f"model.subtree={given} holds none of the model's parameters. {suggest(given, holders)}"
                 )
             return given
 
+        weights = [prefix for prefix in holders if not MOMENTS.search(prefix)]
+        if not weights:
+            raise InputError(f"{self} holds an optimizer's moments ({some_of(holders)}), and no weights.")
+
         def merit(prefix: str) -> tuple[int, int]:
-            """An optimizer's moments have the same names, deeper down."""
             return holders[prefix], -len(prefix.split(".")) if prefix else 0
 
-        best = [prefix for prefix in holders if merit(prefix) == max(map(merit, holders))]
+        best = [prefix for prefix in weights if merit(prefix) == max(map(merit, weights))]
         if len(best) > 1:
             raise InputError(
                 f"{self} holds the model's parameters {len(best)} times. Choose one: "
                 f"{some_of((f'model.subtree={prefix}' for prefix in best), 6)}."
             )
-        return best[0] if best else ""
+        return best[0]
 
 
 def _holders(stored: Collection[str], wanted: Collection[str]) -> dict[str, int]:

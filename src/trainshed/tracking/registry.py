@@ -1,6 +1,7 @@
 """The versions and the aliases of one registered model."""
 
 import json
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -89,6 +90,13 @@ class Registry:
         except (MlflowException, FileNotFoundError) as error:
             cause = f"cannot be fetched: {error}" if self.has_files(version) else GONE
             raise RunError(redact(f"The files of {self.name}/{version} {cause}")) from None
+
+    def inputs(self, version: int) -> list[dict[str, Any]]:
+        """Those of its signature, for which its weights are not fetched."""
+        if not self.has_files(version):
+            raise RunError(f"The files of {self.name}/{version} {GONE}")
+        with tempfile.TemporaryDirectory() as scratch:
+            return Served(Path(self.files(version).download_artifacts(DESCRIPTION, scratch)).parent).inputs
 
     def alone_in_this_home(self) -> AbstractContextManager[None]:
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")

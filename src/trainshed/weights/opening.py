@@ -4,8 +4,8 @@ from pathlib import Path
 
 from trainshed.errors import InputError
 from trainshed.weights.contents import Weights
-from trainshed.weights.orbax_item import open_sharding
-from trainshed.weights.orbax_steps import open_orbax
+from trainshed.weights.orbax_item import METADATA, open_sharding
+from trainshed.weights.orbax_steps import STEP_METADATA, open_orbax
 from trainshed.weights.safetensors_files import SUFFIX, open_safetensors, open_safetensors_folder
 from trainshed.weights.sharding import SHARDING
 
@@ -33,6 +33,8 @@ def _open_folder(folder: Path) -> Weights | None:
 def _open_file(file: Path) -> Weights | None:
     if not file.is_file():
         raise InputError(f"{file} is neither a file nor a folder. {TAKEN}")
+    if file.name in (METADATA, STEP_METADATA):
+        raise InputError(f"{file} is one part of a checkpoint. Give its folder: {file.parent}")
     with file.open("rb") as opened:
         # A copy may have any name, and the files in Hugging Face's cache are named by their digests.
         start = opened.read(4096)

@@ -32,6 +32,8 @@ def open_orbax(folder: Path) -> Weights | None:
     unfinished = [each for each in inner if UNFINISHED in each.name]
     steps = [(int(found[1]), each) for each in inner if (found := STEP_NAME.fullmatch(each.name))]
     if any(_is_step(each) for _, each in steps):
+        unfinished += [each for _, each in steps if not any(each.iterdir())]
+        steps = [(number, each) for number, each in steps if each not in unfinished]
         _, latest = max(steps)
         weights = _open_step(latest)
         notes = [f"This is the latest of {len(steps):,} step(s) in {folder}."]

@@ -49,6 +49,8 @@ class Predictor:
         return pd.DataFrame({"image": files})
 
     def _class(self, row: int, label: Any) -> int:
+        if isinstance(label, float) and label.is_integer() and str(label) not in self.classes:
+            label = int(label)  # pandas makes 3.0 of 3 at the slightest cause.
         if str(label) not in self.classes:
             known = ", ".join(self.classes[:20]) + ", ..." * (len(self.classes) > 20)
             raise ValueError(f"Row {row} asks for {str(label)!r:.80}, and the classes are: {known}.")

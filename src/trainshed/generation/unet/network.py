@@ -6,21 +6,12 @@ import keras
 import tensorflow as tf
 from keras.layers import Conv2D, Dense
 
-from trainshed.errors import InputError
 from trainshed.generation.unet.layers import ClassEmbedding, GroupNorm, StepUp, encode_times
 from trainshed.generation.unet.settings import UNet
 
-SHRINKS_BY = 4
-
 
 def unet(input_shape: tuple[int, ...], num_classes: int, **options: Any) -> keras.Model:
-    side, _, channels = input_shape
-    if side % SHRINKS_BY:
-        raise InputError(
-            f"The UNet halves a picture twice, so data.image_size={side} should be a multiple of "
-            f"{SHRINKS_BY}, such as {side + -side % SHRINKS_BY}."
-        )
-    return Network(UNet(**options), channels, num_classes)
+    return Network(UNet(**options), input_shape[-1], num_classes)
 
 
 class Block(keras.layers.Layer):  # type: ignore[misc]

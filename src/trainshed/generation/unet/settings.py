@@ -9,6 +9,8 @@ from trainshed.errors import InputError
 from trainshed.generation.subtree import Subtree
 from trainshed.generation.unet.names import RANKS
 
+SHRINKS_BY = 4
+
 
 class UNet(Restorable):
     widths: list[PositiveInt] = Field(min_length=3, max_length=3)  # At full, half and quarter size.
@@ -28,6 +30,13 @@ class UNet(Restorable):
     @property
     def steps_up(self) -> tuple[str, str]:
         return ("up1", "up2") if self.first_up == "up1" else ("up2", "up1")
+
+    def check(self, data: Any) -> None:
+        if (side := data.image_size) % SHRINKS_BY:
+            raise InputError(
+                f"The UNet halves a picture twice, so data.image_size={side} should be a multiple of "
+                f"{SHRINKS_BY}, such as {side + -side % SHRINKS_BY}."
+            )
 
     def fitted(self) -> tuple[Self, list[str]]:
         if self.pretrained is None:
