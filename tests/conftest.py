@@ -8,18 +8,21 @@ import threading
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
+import certifi
 import pytest
 
-from forking import forked_workers
+from forking import PRELOADED, address_of, forked_workers, lending
 from support import STARTUP, Project, free_port, start
 from trainshed.deployments.environment import settle_environment
 from trainshed.deployments.servers import bind, prefect_server
 from trainshed.events import listening
+from warming import spare_the_disk
 
 SHARED_SERVER = "TRAINSHED_TEST_PREFECT_URL"
 
 
 def pytest_configure(config):
+    spare_the_disk()
     if hasattr(config, "workerinput"):  # One of xdist's processes, which inherits all of this.
         return
     stack = ExitStack()
@@ -29,11 +32,21 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ.update(PREFECT_HOME=str(scratch), TRAINSHED_HOME=str(scratch / "home"), NO_PROXY="127.0.0.1")
     os.environ["PYTHONPATH"] = str(STARTUP)
+    os.environ["PREFECT_API_SSL_CERT_FILE"] = str(one_certificate(scratch))
     # Started in a script's background, all would inherit an ignored Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     settle_environment()
     if config.getoption("numprocesses"):
+        for kind in PRELOADED:  # Else each of xdist's processes would start its own.
+            address_of(kind)
         os.environ[SHARED_SERVER], _ = stack.enter_context(start_prefect())
+
+
+def one_certificate(folder):
+    """A run makes seven clients of Prefect's, and each reads all the authorities, even for plain HTTP."""
+    file = folder / "authority.pem"
+    file.write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----\n")[:2]))
+    return file
 
 
 def start_prefect():
@@ -48,14 +61,21 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module", autouse=True)
 def _quick_workers(request):
-    """Not for the tests of the workers themselves, which load no framework."""
+    """Yields their framework. Not for the tests of the workers themselves, which load none."""
     framework = "torch" if request.path.parent.name == "qa" else "keras"
-    with (
-        nullcontext()
-        if request.path.name in ("test_crew.py", "test_worker.py")
-        else forked_workers(framework)
-    ):
-        yield
+    if request.path.name in ("test_crew.py", "test_worker.py"):
+        yield None
+    else:
+        with forked_workers(framework):
+            yield framework
+
+
+@pytest.fixture
+def lent(_quick_workers, tmp_path_factory):
+    """The environment in which a process that `start` starts has forks for workers too."""
+    folder = tmp_path_factory.mktemp("lent") / "forks"
+    with lending(folder, _quick_workers) if _quick_workers else nullcontext({}) as environment:
+        yield environment
 
 
 @pytest.fixture(scope="session")
@@ -134,11 +154,11 @@ def web(tmp_path):
 
 
 @pytest.fixture
-def host(tmp_path_factory, monkeypatch):
+def host(tmp_path_factory, monkeypatch, lent):
     """A `trainshed worker` on loopback, with a home of its own."""
     monkeypatch.setenv("TRAINSHED_CLUSTER_KEY", "a secret for the tests")
     address, its_home = f"127.0.0.1:{free_port()}", tmp_path_factory.mktemp("host")
-    with start("worker", address, cwd=its_home, TRAINSHED_HOME=its_home) as process:
+    with start("worker", address, cwd=its_home, TRAINSHED_HOME=its_home, **lent) as process:
         process.address, process.home = address, its_home
         try:
             assert process.stdout.readline().startswith("Waiting"), process.stderr.read()

@@ -1,14 +1,18 @@
-"""Imports some modules once, and forks a process for each request: `fork_server.py LISTENER MODULE...`."""
+"""Imports some modules once, and forks a process for each request: `fork_server.py LISTENER MODULE...`.
+
+One that is given as MODULE:FUNCTION is also called.
+"""
 
 import gc
-import importlib
 import os
+import pkgutil
 import runpy
 import select
 import signal
 import socket
 import sys
 import tempfile
+import threading
 from multiprocessing.connection import Connection
 
 
@@ -50,8 +54,11 @@ def fork_for(caller):
 
 
 if __name__ == "__main__":
-    for module in sys.argv[2:]:
-        importlib.import_module(module)
+    for name in sys.argv[2:]:
+        preloaded = pkgutil.resolve_name(name if ":" in name else f"{name}:")
+        if ":" in name:
+            preloaded()
+    assert threading.active_count() == 1, "a fork would lack the other threads"
     gc.freeze()
     sys.argv = fork_for(next_request(socket.socket(fileno=int(sys.argv[1]))))
     if context := sys.modules.get("prefect.context"):  # It has read its settings on import.

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +21,14 @@ from unittest import mock
 from trainshed.workers.worker import TUNING
 
 PRELOADED = {
-    "keras": ["keras"],
+    "keras": [
+        "keras",
+        "matplotlib.backends.backend_agg",
+        "trainshed.classification.report",
+        "trainshed.images.evaluate",
+        "trainshed.images.fit",
+        "warming:keras",
+    ],
     "torch": [
         "torch.distributed.optim",
         "torch.distributed.pipelining",
@@ -29,32 +36,40 @@ PRELOADED = {
         "transformers.models.auto.tokenization_auto",
         "transformers.models.bert.modeling_bert",
         "pandas",
+        "pydantic.main",
     ],
     "flow": [
         "forking",
+        "alembic.command",
         "mlflow.server.handlers",
         "mlflow.store.model_registry.sqlalchemy_store",
         "mlflow.store.tracking.sqlalchemy_store",
+        "prefect.flow_engine",
+        "prefect.task_engine",
+        "sqlalchemy.dialects.sqlite",
         "trainshed.deployments.connection",
         "trainshed.flows.catalog",
         "trainshed.tasks.session",
         "trainshed.tracking.uploading",
+        "warming:flow",
     ],
 }
-ADDRESSES = {}
-KERAS_ADDRESS = "TRAINSHED_TEST_KERAS_FORKS"  # A forked flow's workers come from the test's own server.
+LENT = "TRAINSHED_TEST_LENT_FORKS"  # See `lending`.
 _one_at_a_time = threading.Lock()  # A search starts workers from several threads.
 
 
 def forked_workers(framework="keras"):
+    return _workers_from(lambda: address_of(framework))
+
+
+def _workers_from(address):
     def popen(command, **options):
         if "trainshed.workers.serve" not in command:
             return subprocess.Popen(command, **options)
         module_and_arguments = command[command.index("-m") + 1 : -1]
         output, environment = options["stdout"], options["env"]
-        address = _address(framework, environment)
         return Fork(
-            address, module_and_arguments, environment, Path.cwd(), [output, output], options["pass_fds"]
+            address(), module_and_arguments, environment, Path.cwd(), [output, output], options["pass_fds"]
         )
 
     return mock.patch(
@@ -64,33 +79,66 @@ def forked_workers(framework="keras"):
 
 def forked_command(*arguments, cwd, program="trainshed", **environment):
     """Like `support.start`. A recipe must be one that runs on Keras."""
-    workers = os.environ | TUNING | {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": str(cwd / ".keras")}
-    given = {name: str(value) for name, value in environment.items()} | {
-        KERAS_ADDRESS: _address("keras", workers)
-    }
+    address_of("keras")  # Else the fork would start a server of its own.
+    address, given = address_of("flow"), {name: str(value) for name, value in environment.items()}
     outputs = [tempfile.TemporaryFile("w+") for _ in ("out", "err")]  # noqa: SIM115 - they go with the fork
-    return Fork(
-        _address("flow", os.environ), [program, *map(str, arguments)], os.environ | given, cwd, outputs
-    )
+    return Fork(address, [program, *map(str, arguments)], os.environ | given, cwd, outputs)
 
 
-def _address(kind, environment):
-    """A server starts with its first fork, and so makes its imports in that one's environment."""
+@contextmanager
+def lending(folder, framework="keras", flows=False):
+    """Meanwhile, a Python that starts with `folder` in the variable LENT forks its workers.
+
+    With `flows`, one that Prefect's runner starts hands the whole run to a fork, which no signal reaches.
+    """
+    folder.mkdir()
+    (folder / "workers").symlink_to(address_of(framework))
+    if flows:
+        (folder / "flows").symlink_to(address_of("flow"))
+    try:
+        yield {LENT: folder}
+    finally:
+        shutil.rmtree(folder)
+
+
+def borrow(folder):
+    """The other side of `lending`, which sitecustomize calls."""
+    address, flows = str((folder / "workers").readlink()), folder / "flows"
+    if sys.orig_argv[1:] == ["-m", "prefect.engine"] and flows.exists():
+        environment = os.environ | {_variable("keras"): address}
+        outputs = [sys.stdout, sys.stderr]
+        flow = Fork(str(flows.readlink()), ["prefect.engine"], environment, Path.cwd(), outputs)
+        os._exit(flow.wait())
+    _workers_from(lambda: address).start()
+
+
+def address_of(kind):
+    """Starts the server, unless this process or one that it descends from has done so."""
     with _one_at_a_time:
-        if kind not in ADDRESSES:
-            ADDRESSES[kind] = os.environ.get(KERAS_ADDRESS) or _start_server(kind, environment)
-        return ADDRESSES[kind]
+        if _variable(kind) not in os.environ:
+            os.environ[_variable(kind)] = _start_server(kind)
+        return os.environ[_variable(kind)]
 
 
-def _start_server(kind, environment):
+def _variable(kind):
+    return f"TRAINSHED_TEST_{kind.upper()}_FORKS"
+
+
+def _start_server(kind):
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder)
+    # What the libraries read on import, which is before a fork gets its own environment.
+    environment = {"TRAINSHED_HOME": f"{folder}/home", "TMPDIR": folder}
+    if kind != "flow":
+        environment |= TUNING | {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": folder, "MPLCONFIGDIR": folder}
+    if kind == "torch":
+        environment["OMP_NUM_THREADS"] = "1"  # As in qa/conftest.py.
     with socket.create_server(f"{folder}/forks", family=socket.AF_UNIX) as listener:
         script = Path(__file__).with_name("fork_server.py")
         server = subprocess.Popen(
             [sys.executable, "-u", script, str(listener.fileno()), *PRELOADED[kind]],
             stdin=subprocess.PIPE,
-            env=environment,
+            env=os.environ | environment,
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -185,16 +185,20 @@ def serving(name, scratch):
         "HF_HUB_OFFLINE": "1",
     }
 
-    def post(body):
+    def listens():
         assert server.poll() is None
-        with suppress(requests.ConnectionError):
-            return requests.post(f"http://127.0.0.1:{port}/invocations", json=body).json()
+        with socket.socket() as caller:
+            return caller.connect_ex(("127.0.0.1", port)) == 0
+
+    def post(body):
+        eventually(listens)
+        return requests.post(f"http://127.0.0.1:{port}/invocations", json=body).json()["predictions"]
 
     with subprocess.Popen(
         [BIN / "mlflow", *arguments], env=os.environ | environment, cwd=scratch, start_new_session=True
     ) as server:
         try:
-            yield lambda body: eventually(lambda: post(body))["predictions"]
+            yield post
         finally:
             os.killpg(server.pid, signal.SIGKILL)
 

@@ -1,3 +1,4 @@
+import functools
 import http.server
 import json
 import re
@@ -6,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from forking import LENT, lending
 from support import REPOSITORY, Project, free_port, start, write_files
 
 NIGHTLY = """\
@@ -41,9 +43,11 @@ def up(tmp_path_factory):
         cwd=root,
         TRAINSHED_HOME=root / "home",
         PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS=1,
+        **{LENT: root / "forks"},
     )
     process.root, process.home = root, root / "home"
     process.api, process.mlflow = f"http://127.0.0.1:{ports[0]}/api", f"http://127.0.0.1:{ports[1]}"
+    process.lending = functools.partial(lending, root / "forks")
     process.banner, process.abandoned = "", abandoned
     try:
         while "Ctrl-C" not in process.banner:

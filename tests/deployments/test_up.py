@@ -11,6 +11,7 @@ import requests
 from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import IntervalSchedule
 
+from forking import forked_command
 from support import are_gone, eventually, finish, free_port, ran, start, summary_of, write_picture
 from trainshed.classification.files import index_file
 from trainshed.config.folders import ConfigFolders
@@ -54,8 +55,9 @@ def one_night(up, mlflow):
             state = client.read_flow_run(run.id).state
             return state.is_final() and state
 
-        (run,) = eventually(has_fired)
-        state = eventually(has_ended, seconds=300)
+        with up.lending(flows=True):
+            (run,) = eventually(has_fired)
+            state = eventually(has_ended, seconds=300)
         assert run.created_by.display_value == "nightly.yaml"
         assert state.is_completed(), state.message
     experiment = mlflow.get_experiment_by_name("train/colours").experiment_id
@@ -102,7 +104,7 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     assert picture.content.startswith(b"\x89PNG")
 
     # The command line finds `up` by itself, and shares its cache.
-    summary = summary_of(start("run", "train/imagenette", *overrides, "--json", cwd=up.root))
+    summary = summary_of(forked_command("run", "train/imagenette", *overrides, "--json", cwd=up.root))
     assert ran(summary) == []
     assert summary["mlflow_url"].startswith(up.mlflow)
     completed = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
@@ -115,7 +117,8 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
         run.log_text("kept", "note.txt")
         assert list(up.home.glob(f"artifacts/**/{run.id}/**/note.txt"))
 
-    second = finish(start("up", "--prefect-port", free_port(), "--mlflow-port", free_port()))
+    ports = ["--prefect-port", free_port(), "--mlflow-port", free_port()]
+    second = finish(forked_command("up", *ports, cwd=up.root))
     assert (second.returncode, "already running" in second.stderr) == (2, True)
 
 
@@ -163,7 +166,7 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     code.write_text(sound)
 
     # A rollback holds, though the next run arrives at version 2 again, which is the better.
-    done = finish(start("promote", "nightly", 1))
+    done = finish(forked_command("promote", "nightly", 1, cwd=up.root))
     assert done.returncode == 0, done.stderr
     assert one_night(up, mlflow).tags["model"] == "nightly/2"
     assert registry.aliases() == {"champion": 1, "challenger": 3}
@@ -181,8 +184,9 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     deployment = requests.get(f"{up.api}/deployments/name/train/colours").json()["id"]
     typo = {"parameters": {"overrides": ["data.source=photos", "train.epoch=1"]}}
-    requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=typo)
-    ended = next(line for line in up.stdout if "Failed" in line)
+    with up.lending(flows=True):
+        requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=typo)
+        ended = next(line for line in up.stdout if "Failed" in line)
     assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", ended)
     (told,) = eventually(lambda: [text for text in notifications if text.startswith("train/colours failed")])
     assert told.endswith("Did you mean train.epochs?")
@@ -196,7 +200,8 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
         eventually(lambda: set(up.home.glob("cache/train/*.checkpoints/step-*.npz")) - before)
         return f"{up.api}/flow_runs/{run['id']}"
 
-    cancelled = start_training()
+    with up.lending():
+        cancelled = start_training()
     requests.post(f"{cancelled}/set_state", json={"state": {"type": "CANCELLING"}})
     eventually(lambda: requests.get(cancelled).json()["state_type"] == "CANCELLED")
     start_training()

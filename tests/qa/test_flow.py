@@ -130,7 +130,7 @@ def test_no_epochs_score_a_checkpoint_as_it_is(project, first, home):
     assert project.versions("qa") == [1]
 
 
-def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project):
+def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project, lent):
     write_lines(project.root / "train.jsonl", made_questions(400, unanswerable=0.4))
     thresholds = []
     for seed in (1, 2):
@@ -145,7 +145,7 @@ def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project):
     assert project.aliases("qa") == {"champion": 2}  # The first never declines.
     assert len(json.loads(project.artifact(summary["mlflow_run_id"], "evaluate/null_odds.json"))) == 40
 
-    done = finish(start("predict", "qa/2", "--output", "out.jsonl", "test.jsonl", cwd=project.root))
+    done = finish(start("predict", "qa/2", "--output", "out.jsonl", "test.jsonl", cwd=project.root, **lent))
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     answers = [json.loads(line) for line in (project.root / "out.jsonl").read_text().splitlines()]
     evaluated = json.loads(project.artifact(summary["mlflow_run_id"], "evaluate/predictions.json"))
@@ -246,19 +246,16 @@ def test_the_token_is_needed_first_and_is_never_logged(project, hub, home, monke
         project.run("hub.repo=some/model")
 
 
-def test_torchrun_spans_two_hosts_of_which_one_has_no_files(project, first, tmp_path_factory):
+def test_torchrun_spans_two_hosts_of_which_one_has_no_files(project, first, tmp_path_factory, lent):
     far, port = tmp_path_factory.mktemp("far"), free_port()
     launch = ["--nnodes", 2, "--nproc-per-node", 1, "--master-addr", "127.0.0.1", "--master-port", port]
     command = ["-m", "trainshed", "run", "finetune/qa", "--json", "parallel.layers_per_stage=[1,2]"]
     shared = {"program": "torchrun", "TRAINSHED_CLUSTER_KEY": "a secret for the tests"}
     near = project.overrides("train.micro_batch_size=6")
+    here = {"PREFECT_API_URL": project.prefect_url, **lent}  # The far worker starts as a user's does.
     with start(*launch, "--node-rank", 1, *command, cwd=far, TRAINSHED_HOME=far, **shared) as follower:
         try:
-            summary = summary_of(
-                start(
-                    *launch, "--node-rank", 0, *command, *near, PREFECT_API_URL=project.prefect_url, **shared
-                )
-            )
+            summary = summary_of(start(*launch, "--node-rank", 0, *command, *near, **here, **shared))
             assert (follower.wait(60), follower.stdout.read()) == (0, "")
         finally:
             follower.terminate()

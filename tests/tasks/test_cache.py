@@ -10,6 +10,15 @@ import trainshed
 from support import TASKS, finish, ran, summary_of, task, write_files, write_picture
 
 AFTER_PREPARE = ["train", "evaluate", "register"]
+# A fork has the libraries loaded, but also the original of our code.
+FROM_THE_COPY = """
+import os, runpy, sys
+
+sys.path.insert(0, os.path.abspath("edited"))
+for name in [name for name in sys.modules if name.partition(".")[0] == "trainshed"]:
+    del sys.modules[name]
+runpy.run_module("trainshed", run_name="__main__")
+"""
 
 
 def reason(summary, name):
@@ -143,7 +152,8 @@ def test_editing_our_own_code_reruns_only_the_tasks_that_run_it(project, edited,
     copy = shutil.copytree(Path(trainshed.__file__).parent, project.root / "edited" / "trainshed")
     for name in edited:
         (copy / name).write_text((copy / name).read_text() + "\nEDITED = True\n")
-    assert ran(summary_of(project.start("--dry-run", PYTHONPATH=copy.parent)))[0] == first
+    write_files(project.root, {"from_the_copy.py": FROM_THE_COPY})
+    assert ran(summary_of(project.fork("--dry-run", program="from_the_copy")))[0] == first
 
 
 def test_deleted_and_damaged_outputs_are_rebuilt(project, home):

@@ -118,9 +118,8 @@ asyncio.run(cell())
 """
 
 
-def test_a_run_inside_a_notebooks_event_loop_is_quiet_and_imports_no_framework(project):
-    done = finish(
-        start("-c", NOTEBOOK, program="python", cwd=project.root, PREFECT_API_URL=project.prefect_url)
-    )
+def test_a_run_inside_a_notebooks_event_loop_is_quiet_and_imports_no_framework(project, lent):
+    place = {"cwd": project.root, "PREFECT_API_URL": project.prefect_url, **lent}
+    done = finish(start("-c", NOTEBOOK, program="python", **place))
     assert done.stdout == "1 set()\n", done.stderr
     assert {line.partition(":")[0] for line in done.stderr.splitlines()} == set(TASKS)
