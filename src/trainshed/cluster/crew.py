@@ -17,7 +17,6 @@ from trainshed.workers.network import join_address
 from trainshed.workers.worker import Worker
 
 PLACE = "trainshed.workers.place"
-USUAL_TIMEOUT = 60
 LONGER_ALONE = 10  # Nobody waits for a lone worker, and a library's long call can hold up its heartbeat.
 
 Spawn = Callable[[Path, str], Callee]  # Makes a worker, from its log and its name.
@@ -46,7 +45,7 @@ class Crew:
                 on_failure.pop_all()
 
     def allow_silence(self, timeout: float) -> None:
-        self.timeout = timeout if self.size > 1 else LONGER_ALONE * (timeout or USUAL_TIMEOUT)
+        self.timeout = timeout if self.size > 1 else LONGER_ALONE * timeout
 
     def call(self, function: str, **arguments: Any) -> Any:
         """Run "module:name" on every worker, and return what the chief returns."""

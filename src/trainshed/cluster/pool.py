@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainshed.cluster.crew import Crew, Spawn
 from trainshed.engines.parallel import ParallelSettings
-from trainshed.engines.strategies import StrategySettings
+from trainshed.engines.strategies import TIMEOUT_SECONDS, StrategySettings
 from trainshed.records import Devices, Layout
 from trainshed.workers.worker import Worker
 
@@ -43,7 +43,7 @@ class Workers:
         if isinstance(strategy, ParallelSettings):
             return self._unset(strategy.processes, (), strategy.timeout_seconds, meet=strategy.processes > 1)
         if strategy is None or strategy.name != "multi_worker":
-            return self._unset(1, (), 0, meet=False)
+            return self._unset(1, (), TIMEOUT_SECONDS, meet=False)
         return self._unset(strategy.count or 1, strategy.hosts, strategy.timeout_seconds, meet=True)
 
     def on(self, devices: Devices) -> Crew:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from trainshed.engines.settings import TrainSettings
-from trainshed.engines.strategies import MOST_DEVICES
+from trainshed.engines.strategies import MOST_DEVICES, TIMEOUT_SECONDS
 from trainshed.settings import Settings
 
 REST = -1  # A stage that takes an even share of the layers which the others leave.
@@ -19,7 +19,7 @@ class ParallelSettings(Settings):
     shard_optimizer: bool = False
     device: Literal["auto", "cpu"] = "auto"
     ipu_config: str | None = None
-    timeout_seconds: float = Field(60, ge=2, le=86_400)
+    timeout_seconds: float = Field(TIMEOUT_SECONDS, ge=2, le=86_400)
 
     @property
     def stages(self) -> int:

@@ -17,6 +17,7 @@ ALL_REDUCES: dict[StrategyName, tuple[AllReduce, ...]] = {
     "multi_worker": ("nccl", "ring"),
 }
 MOST_DEVICES = 64
+TIMEOUT_SECONDS = 60
 
 
 class StrategySettings(Settings):
@@ -24,7 +25,7 @@ class StrategySettings(Settings):
     devices: int | list[str] | None = None  # How many, or which.
     all_reduce: AllReduce = "auto"
     hosts: list[str] = []
-    timeout_seconds: float = Field(60, ge=2, le=86_400)
+    timeout_seconds: float = Field(TIMEOUT_SECONDS, ge=2, le=86_400)
     simulated_memory_mb: PositiveInt = 1024
 
     @property

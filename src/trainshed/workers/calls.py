@@ -37,7 +37,7 @@ class LostWorker(RunError):
     pass
 
 
-def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float | None = None) -> list[Any]:
+def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float) -> list[Any]:
     """The first worker's events are emitted here. One that is silent for `timeout` seconds is lost."""
     for worker, call in zip(workers, calls, strict=True):
         try:
@@ -55,7 +55,7 @@ def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float |
         now = time.monotonic()
         for connection, worker in list(busy.items()):
             if connection not in ready:
-                if timeout and now - heard[connection] > timeout:
+                if now - heard[connection] > timeout:
                     raise _silent(worker, timeout)
                 continue
             message, heard[connection] = _receive(worker), now
