@@ -36,6 +36,10 @@ def cluster_key() -> bytes:
     return os.fsencode(key)
 
 
+def another_key(host: str) -> InputError:
+    return InputError(f"{host} has another {KEY_VARIABLE} than this machine.")
+
+
 class Link:
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(True)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from multiprocessing import AuthenticationError
 from typing import Any
 
-from trainshed.cluster.link import HANDSHAKE_SECONDS, KEY_VARIABLE, WORKER_CODE, Greeting, Link
+from trainshed.cluster.link import HANDSHAKE_SECONDS, WORKER_CODE, Greeting, Link, another_key
 from trainshed.errors import InputError, RunError, some_of
 from trainshed.events import Note, emit
 from trainshed.store.code import fingerprint
@@ -110,7 +110,7 @@ def _dial(host: str) -> tuple[Link, Greeting] | str:
         try:
             greeting = link.be_greeted()
         except AuthenticationError:
-            raise InputError(f"{host} has another {KEY_VARIABLE} than this machine.") from None
+            raise another_key(host) from None
         except (EOFError, OSError, AssertionError):  # multiprocessing asserts that a challenge is one.
             return "busy with another run, or not a trainshed worker"
         on_failure.pop_all()

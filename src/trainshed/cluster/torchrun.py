@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from multiprocessing import AuthenticationError
 
 from trainshed.cluster.host import admit, work
-from trainshed.cluster.link import KEY_VARIABLE, Link, cluster_key
+from trainshed.cluster.link import Link, another_key, cluster_key
 from trainshed.cluster.remote import RemoteWorker, take_on
 from trainshed.engines.strategies import MOST_DEVICES
-from trainshed.errors import InputError, RunError, some_of
+from trainshed.errors import RunError, some_of
+from trainshed.store.addresses import LOOPBACK
 from trainshed.workers.network import join_address, listen
 
 SECONDS_TO_FIND_THE_FIRST = 120
@@ -40,7 +41,7 @@ def launch() -> Launch | None:
         int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT")
     )
     # On one host, torchrun may give a name that leads to every interface or to none.
-    return Launch(rank, size, here, "127.0.0.1" if here == size else os.environ["MASTER_ADDR"], port + 1)
+    return Launch(rank, size, here, LOOPBACK if here == size else os.environ["MASTER_ADDR"], port + 1)
 
 
 @contextmanager
@@ -69,7 +70,7 @@ def follow(launched: Launch) -> Iterator[str]:
         try:
             link = admit(waiting, address, launched.rank)
         except AuthenticationError:
-            raise InputError(f"{launched.host} has another {KEY_VARIABLE} than this machine.") from None
+            raise another_key(launched.host) from None
         if link is None:
             return
         with closing(link):
@@ -95,7 +96,7 @@ def hire_followers(size: int, timeout: float) -> list[RemoteWorker]:
             try:
                 greeting = link.be_greeted()
             except AuthenticationError:
-                raise InputError(f"{peer} has another {KEY_VARIABLE} than this machine.") from None
+                raise another_key(peer) from None
             except (EOFError, OSError, AssertionError):  # Not one of torchrun's processes.
                 continue
             hired[greeting.rank] = take_on(f"Worker {greeting.rank} ({peer})", link, greeting, timeout)
