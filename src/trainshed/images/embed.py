@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.classification.files import READER_FILE, index_file
+from trainshed.classification.files import READER_FILE, features_file, index_file
 from trainshed.engines.keras.devices import activate
 from trainshed.engines.keras.learner import reset_framework
 from trainshed.engines.settings import ModelSettings
 from trainshed.errors import InputError
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.images.backbones import build_backbone, embedder
-from trainshed.images.features import features_file
 from trainshed.picture_sets.arrays import open_split
 from trainshed.picture_sets.reuse import RowMaker, list_file
 from trainshed.records import Dataset, Devices, Split

@@ -1,22 +1,17 @@
-"""The files of a prepared set of jets. No padding is stored."""
+"""The files of a prepared set of jets: a row of float32 for each real particle, jet after jet."""
 
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.classification.files import index_file
+from trainshed.classification.files import features_file, index_file, mapped_rows
 from trainshed.records import Dataset, Split
 from trainshed.store.atomic import read_json
 
 
-def features_file(folder: Path, split: Split) -> Path:
-    """Rows of float32 with no header, one for each real particle, jet after jet."""
-    return folder / f"{split}.features"
-
-
 def raw_test_file(folder: Path) -> Path:
-    """The same for the test jets, but with the source's columns: a champion makes its own features."""
+    """The test jets with the source's columns: a champion makes its own features."""
     return folder / "test.particles"
 
 
@@ -29,11 +24,7 @@ class Jets:
         self.digests: list[str] = index["digests"]
         self._starts = self.counts.cumsum(dtype=np.int64) - self.counts
         shape = (int(self.counts.sum(dtype=np.int64)), *dataset.example_shape)
-        self.features: NDArray[np.float32] = (  # An empty file cannot be mapped.
-            np.asarray(np.memmap(features_file(dataset.folder, split), np.float32, "r", shape=shape))
-            if shape[0]
-            else np.empty(shape, np.float32)
-        )
+        self.features = mapped_rows(features_file(dataset.folder, split), np.float32, shape)
 
     def take(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
         """These jets' particles, one jet after another, and how many each has."""

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.classification.files import READER_FILE, index_file
+from trainshed.classification.files import READER_FILE, features_file, index_file
 from trainshed.classification.labels import list_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
-from trainshed.jets.arrays import features_file, raw_test_file
+from trainshed.jets.arrays import raw_test_file
 from trainshed.jets.checks import check_jets, doubt_padding, with_particles
 from trainshed.jets.layout import Block, Jet, find_blocks
 from trainshed.jets.settings import Data
