@@ -1,7 +1,7 @@
 """Splits and samples that follow from an example's content, never from its neighbours or the seed."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from trainshed.errors import InputError, some_of
@@ -102,6 +102,12 @@ def _given_splits(examples: Sequence[Example]) -> dict[Split, list[Example]]:
     for example in examples:
         given[example.split or "train"].append(example)
     return given
+
+
+def split_named_in(file: str, names: Mapping[str, Split] = SPLIT_NAMES) -> Split | None:
+    """The last such word counts, since a folder above may be called train."""
+    words = reversed(re.findall("[a-z]+", file.lower()))
+    return next((names[word] for word in words if word in names), None)
 
 
 def group_of(name: str, pattern: str) -> str | None:

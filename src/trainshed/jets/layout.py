@@ -1,6 +1,5 @@
 """Finds the jets, their labels and their weights in .npz files."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from trainshed.formats.limits import Limits
 from trainshed.formats.npz import Npz
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
-from trainshed.splits import SPLIT_NAMES
+from trainshed.splits import SPLIT_NAMES, split_named_in
 
 ROLES = {
     "x": "particles",
@@ -63,7 +62,7 @@ def find_blocks(files: Files, scratch: Path, limits: Limits) -> list[Block]:
     names = [name for name in files.digests if name.lower().endswith(".npz") or len(files.digests) == 1]
     if not names:
         raise InputError(f"{files.origin} holds no .npz file, only: {some_of(files.digests) or 'nothing'}.")
-    named_splits = [_split_of_file(name) for name in names]
+    named_splits = list(map(split_named_in, names))
     # The names say something only if they tell files apart: a lone test.npz is just someone's trial.
     splits = named_splits if len(set(named_splits)) > 1 else [None] * len(names)
     return [
@@ -85,11 +84,6 @@ def check_particles(particles: NDArray[Any], name: str) -> None:
         )
     if len(particles) and not particles.shape[1]:
         raise InputError(f"{name} has the shape {particles.shape}, so none of its jets has a particle.")
-
-
-def _split_of_file(name: str) -> Split | None:
-    words = reversed(re.findall("[a-z]+", name.lower()))
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
 def _read_file(file: Npz, split_of_file: Split | None) -> Iterator[Block]:

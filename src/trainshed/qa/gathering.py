@@ -11,7 +11,7 @@ from trainshed.formats.rows import SUFFIXES
 from trainshed.qa.questions import Question, read_questions
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
-from trainshed.splits import SPLIT_NAMES
+from trainshed.splits import SPLIT_NAMES, split_named_in
 
 SPLIT_WORDS: dict[str, Split] = {**SPLIT_NAMES, "dev": "val"}
 NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}  # Hugging Face's.
@@ -29,7 +29,7 @@ def gather_questions(files: Files, longest: int) -> list[Question]:
     questions = []
     for name in names:
         # A lone file is all that there is to split, whatever it is called.
-        split = _split_of(name) if len(names) > 1 else None
+        split = split_named_in(name, SPLIT_WORDS) if len(names) > 1 else None
         read = read_questions(files.root / name, name, longest=longest)
         questions += [replace(question, split=split) for question in read] if split else read
     return _with_ids(_merged(questions))
@@ -54,11 +54,6 @@ def with_distinct_ids(questions: list[Question]) -> list[Question]:
             Caution(f"Several test questions have the id {some_of(shared)}. The later ones end in #2, #3...")
         )
     return distinct
-
-
-def _split_of(name: str) -> Split | None:
-    words = reversed(re.findall("[a-z]+", name.lower()))
-    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
 
 
 def _merged(questions: list[Question]) -> list[Question]:
