@@ -4,12 +4,11 @@ import posixpath
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.errors import InputError
-from trainshed.formats.rows import Columns, Row, read_rows
+from trainshed.formats.rows import Columns, Row, read_items
 from trainshed.formats.text import SURROGATE
 
 # A table may have several of these, as in id,file_name,path. The first says the most.
@@ -47,19 +46,10 @@ class Labelled:
 
 
 def read_labels(table: Path, name: str) -> list[Labelled]:
-    rows = [_labelled(each) for row in read_rows(table, name, COLUMNS) for each in items_of(row)]
+    rows = list(map(_labelled, read_items(table, name, COLUMNS)))
     if not rows:
         raise InputError(f"{name} has no rows under its header.")
     return rows
-
-
-def items_of(row: Row) -> Iterator[Row]:
-    """A JSON file may hold its rows in one array."""
-    if not isinstance(row.value, list):
-        yield row
-        return
-    for number, value in enumerate(row.value, 1):
-        yield from items_of(Row(value, f"{row.where}, item {number:,}"))
 
 
 def path_in(cell: str) -> str:

@@ -63,6 +63,20 @@ def read_rows(path: Path, name: str, columns: Columns, keep_faulty: bool = False
         yield row
 
 
+def read_items(path: Path, name: str, columns: Columns, keep_faulty: bool = False) -> Iterator[Row]:
+    """As `read_rows`, but a JSON file may hold its rows in one array."""
+    for row in read_rows(path, name, columns, keep_faulty):
+        yield from _items_of(row)
+
+
+def _items_of(row: Row) -> Iterator[Row]:
+    if not isinstance(row.value, list):
+        yield row
+        return
+    for number, value in enumerate(row.value, 1):
+        yield from _items_of(Row(value, f"{row.where}, item {number:,}"))
+
+
 def _rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"

@@ -1,6 +1,5 @@
 """`trainshed predict` for a generator: which pictures to draw, and what to call their files."""
 
-import itertools
 import os
 import re
 import unicodedata
@@ -10,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.errors import InputError, nearest, some_of
-from trainshed.formats.labels import OTHERS, cell_text, items_of, plain_label
+from trainshed.formats.labels import OTHERS, cell_text, plain_label
 from trainshed.formats.rows import SUFFIXES as TABLES
-from trainshed.formats.rows import Columns, Row, read_rows
+from trainshed.formats.rows import Columns, Row, read_items
 from trainshed.generation.standalone.seeds import SEEDS
 from trainshed.picture_sets.layout import PICTURE_SUFFIXES
 from trainshed.predicting.inputs import Inputs, Item, Request, unreadable
@@ -79,8 +78,7 @@ def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
 
 def _listed(table: Path, spelled: dict[str, str]) -> list[Wish | InputError]:
     wishes: list[Wish | InputError] = []
-    rows = read_rows(table, table.name, ASKED, keep_faulty=True)
-    for row in itertools.chain.from_iterable(map(items_of, rows)):
+    for row in read_items(table, table.name, ASKED, keep_faulty=True):
         try:
             wishes.append(_wish(row, spelled))
         except InputError as error:

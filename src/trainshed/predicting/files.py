@@ -7,9 +7,9 @@ from pathlib import Path
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import SUFFIXES as ARCHIVES
-from trainshed.formats.labels import COLUMNS, PLACES, items_of, path_in
+from trainshed.formats.labels import COLUMNS, PLACES, path_in
 from trainshed.formats.rows import SUFFIXES as TABLES
-from trainshed.formats.rows import Columns, Row, read_rows
+from trainshed.formats.rows import Columns, Row, read_items
 from trainshed.formats.text import printable
 from trainshed.predicting.inputs import Request
 from trainshed.sources.folders import list_files
@@ -40,8 +40,7 @@ def named_files(request: Request, is_wanted: Callable[[Path], bool], kind: str) 
         raise InputError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
     if path.suffix.lower() not in TABLES:
         return [Named(str(path), str(path))]
-    rows = read_rows(path, path.name, PATHS, keep_faulty=True)
-    listed = [_listed(each, path.parent) for row in rows for each in items_of(row)]
+    listed = [_listed(row, path.parent) for row in read_items(path, path.name, PATHS, keep_faulty=True)]
     if not listed:
         raise InputError(f"{path} has no rows.")
     return listed
