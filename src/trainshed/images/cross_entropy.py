@@ -1,7 +1,5 @@
 """The loss of every image classifier: cross-entropy, with optional label smoothing."""
 
-from abc import ABC, abstractmethod
-
 import keras
 import numpy as np
 import tensorflow as tf
@@ -17,7 +15,7 @@ from trainshed.picture_sets.augment import Augmenter
 from trainshed.records import Dataset
 
 
-class CrossEntropy(ABC):
+class CrossEntropy:
     train: Prepared | Embedded
     val: Prepared | Embedded
 
@@ -31,8 +29,8 @@ class CrossEntropy(ABC):
         self.smoothing = settings.label_smoothing
         self.probe = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
 
-    @abstractmethod
-    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor: ...
+    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        return self.head.log_probabilities(model(tf.cast(inputs, tf.float32), training=training))
 
     def baseline(self, rows: Rows) -> dict[str, float]:
         return {"accuracy": float(np.bincount(self.val.labels[rows]).max() / len(rows))}

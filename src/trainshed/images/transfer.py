@@ -2,7 +2,6 @@
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers
 from numpy.typing import NDArray
 
@@ -46,9 +45,6 @@ class Frozen(CrossEntropy):
     def val_batch(self, rows: Rows) -> Batch:
         return np.asarray(self.val.features[rows]), self.val.labels[rows]
 
-    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
-        return self.head.log_probabilities(model(tf.cast(inputs, tf.float32), training=training))
-
 
 class FineTuned(OnPixels):
     sample: NDArray[np.float32] | None = None
@@ -61,9 +57,6 @@ class FineTuned(OnPixels):
         if self.sample is None:  # The model that is exported must be centred as the one that was trained.
             self.sample = np.stack(list(map(embedder(backbone), self.train.pixels[:STATISTICS_SAMPLE])))
         return _joined(backbone, last_layer(self.sample, self.head.classes))
-
-    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
-        return self.head.log_probabilities(model(tf.cast(inputs, tf.float32), training=training))
 
 
 def last_layer(sample: NDArray[np.float32], classes: int) -> keras.Model:
