@@ -5,12 +5,10 @@ from collections.abc import Sequence
 
 from trainshed.engines.hardware import gpus_in_sight
 from trainshed.engines.parallel import REST, ParallelSettings
-from trainshed.engines.planning import best_precision
+from trainshed.engines.planning import FIRST_WITH_BFLOAT16, best_precision
 from trainshed.errors import InputError
 from trainshed.events import Caution, emit
 from trainshed.records import PYTORCH, Devices, Machine, Pretrained
-
-FIRST_WITH_BFLOAT16 = 8
 
 
 def fitted_to(parallel: ParallelSettings, pretrained: Pretrained | None) -> ParallelSettings:

@@ -8,6 +8,8 @@ from trainshed.errors import InputError
 from trainshed.events import Caution, emit
 from trainshed.records import Devices, Machine
 
+FIRST_WITH_BFLOAT16 = 8
+
 
 def plan_devices(
     strategy: StrategySettings, machines: Sequence[Machine], batch_size: int | None, precision: str
@@ -116,6 +118,6 @@ def _share_hardware(machines: Sequence[Machine]) -> bool:
 
 
 def best_precision(generation: int) -> str:
-    if generation >= 8:
+    if generation >= FIRST_WITH_BFLOAT16:
         return "mixed_bfloat16"
     return "mixed_float16" if generation == 7 else "float32"
