@@ -10,7 +10,7 @@ from trainshed.tasks.earlier import earlier_results
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings) -> Key:
     assert model.pretrained
     return Key(
-        settings={"model": {"_target_": model.target, **model.options}, "devices": {"kind": devices.kind}},
+        settings={"model": model.as_written(), "devices": {"kind": devices.kind}},
         inputs={"the training data": dataset.fit_digest, "model.pretrained": model.pretrained.digest},
         code=[Step(dataset.problem, "embed").module, model.module],
         code_folders=model.folders,
