@@ -4,7 +4,7 @@ import functools
 import logging
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from http import HTTPStatus
 from pathlib import Path
@@ -89,6 +89,14 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         if experiment.lifecycle_stage == "deleted":  # Its name stays taken.
             client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
+
+
+def all_pages(search: Callable[..., Any], condition: str | None = None) -> Iterator[Any]:
+    page = search(filter_string=condition)
+    yield from page
+    while page.token:
+        page = search(filter_string=condition, page_token=page.token)
+        yield from page
 
 
 class _RefusalsExplained:

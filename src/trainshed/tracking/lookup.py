@@ -5,8 +5,8 @@ import re
 from mlflow.exceptions import MlflowException
 
 from trainshed.errors import InputError, some_of, suggest
-from trainshed.tracking.client import open_client
-from trainshed.tracking.registry import Registry, all_pages
+from trainshed.tracking.client import all_pages, open_client
+from trainshed.tracking.registry import Registry
 
 NAME = r"[\w .-]+"
 

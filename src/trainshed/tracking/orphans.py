@@ -9,8 +9,7 @@ from mlflow import MlflowClient
 
 from trainshed.errors import InputError
 from trainshed.store.marks import abandoned
-from trainshed.tracking.client import place_of
-from trainshed.tracking.registry import all_pages
+from trainshed.tracking.client import all_pages, place_of
 
 MARK_TAG = "trainshed.mark"
 _stdout_is_global = threading.Lock()

@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,6 +21,7 @@ from trainshed.served import Served
 from trainshed.sources.credentials import redact
 from trainshed.store.digests import digest_of
 from trainshed.store.locks import waiting_for
+from trainshed.tracking.client import all_pages
 from trainshed.tracking.patience import Patient
 from trainshed.tracking.turns import taking_a_turn
 from trainshed.tracking.versions import (
@@ -137,11 +137,3 @@ class Registry:
 
     def _tag(self, version: int, key: str, value: str) -> None:
         self.client.set_model_version_tag(self.name, str(version), key, value)
-
-
-def all_pages(search: Callable[..., Any], condition: str | None = None) -> Iterator[Any]:
-    page = search(filter_string=condition)
-    yield from page
-    while page.token:
-        page = search(filter_string=condition, page_token=page.token)
-        yield from page
