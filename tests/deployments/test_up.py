@@ -79,6 +79,7 @@ def split_of_each_photo(up):
 
 
 def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
+    from trainshed.tracking.client import open_client
     from trainshed.tracking.run import TrackedRun
 
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
@@ -113,7 +114,7 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     # What was first logged through MLflow's server can be logged to without it.
     for store in (up.mlflow, ""):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
-        run = TrackedRun("through the server", "a run", {})
+        run = TrackedRun("through the server", "a run", {}, open_client())
         run.log_text("kept", "note.txt")
         assert list(up.home.glob(f"artifacts/**/{run.id}/**/note.txt"))
 

@@ -7,7 +7,7 @@ from made_questions import write_lines, write_table
 from support import cautions
 from trainshed.errors import InputError
 from trainshed.qa.locating import locate_answers
-from trainshed.qa.questions import ASKED, Answer, Question, read_questions
+from trainshed.qa.questions import ASKED, Answer, Question, each_question, read_questions
 
 CONTEXT = 'The café opened in 1969.\nIts owner said "never again", twice; then left.'
 RIGHT = [
@@ -150,7 +150,8 @@ def test_a_bad_file_is_named_with_the_cause(name, content, message, tmp_path):
 
 
 def test_prediction_needs_no_answers(tmp_path):
-    [question] = read_questions(saved(tmp_path / "q.csv", "question,context\nNA,null\n"), "q.csv", ASKED)
+    path = saved(tmp_path / "q.csv", "question,context\nNA,null\n")
+    [question] = each_question(path, path.name, ASKED, keep_faulty=True, longest=100)
     assert (question.text, question.context) == ("NA", "null")
 
 

@@ -26,7 +26,8 @@ def run(lane, number, point, judge):
 
 
 def search(space=SPACE, lanes=3, run=run, **settings):
-    return run_side_by_side(Proposer(space, SearchSettings(recipe="", **settings), lanes), range(lanes), run)
+    proposer = Proposer(space, SearchSettings(recipe="", **settings), lanes)
+    return run_side_by_side(proposer, range(lanes), run, room=lambda: lanes)
 
 
 @pytest.mark.parametrize("sampler", ["random", "tpe"])

@@ -196,7 +196,7 @@ def test_a_kill_while_the_home_is_made_leaves_one_that_opens(tmp_path, home):
 def test_a_stop_that_lands_in_a_write_leaves_mlflow_able_to_record_it():
     from trainshed.tracking.run import TrackedRun
 
-    run = TrackedRun("stopped", "a run", {})
+    run = TrackedRun("stopped", "a run", {}, open_client())
 
     def stop_after_the_insert(connection, cursor, statement, *_):
         if statement.startswith("INSERT INTO params"):

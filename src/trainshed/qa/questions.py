@@ -66,15 +66,10 @@ class Question:
         return f"{self.title}/{self.id}" if self.title else self.id
 
 
-def read_questions(
-    path: Path,
-    name: str,
-    columns: Columns = ANSWERED,
-    longest: int = MAX_PASSAGE_CHARS,
-) -> list[Question]:
+def read_questions(path: Path, name: str, longest: int = MAX_PASSAGE_CHARS) -> list[Question]:
     questions: list[Question] = []
     passages: dict[str, str] = {}  # Flat rows repeat theirs, and one copy will do.
-    for question in each_question(path, name, columns, keep_faulty=False, longest=longest):
+    for question in each_question(path, name, ANSWERED, keep_faulty=False, longest=longest):
         first = passages.setdefault(question.context, question.context)
         questions.append(question if first is question.context else replace(question, context=first))
     return questions

@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -20,7 +19,7 @@ def run_side_by_side(
     proposer: Proposer,
     lanes: Sequence[Lane],
     run: Callable[[Lane, int, Point, Judge | None], Trial],
-    room: Callable[[], int] = lambda: sys.maxsize,
+    room: Callable[[], int],
 ) -> list[Trial]:
     """By number. Ctrl-C, or an error that `run` lets out, stops all the others.
 

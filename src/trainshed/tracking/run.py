@@ -28,10 +28,8 @@ LONGEST_PARAM = 6000
 
 
 class TrackedRun:
-    def __init__(
-        self, experiment: str, name: str, tags: Mapping[str, str], client: MlflowClient | None = None
-    ) -> None:
-        self.client = client or open_client()
+    def __init__(self, experiment: str, name: str, tags: Mapping[str, str], client: MlflowClient) -> None:
+        self.client = client
         self.experiment_id = experiment_id(self.client, experiment)
         self.id: str = self.client.create_run(self.experiment_id, run_name=name, tags=dict(tags)).info.run_id
         self.url = run_url(self.experiment_id, self.id)
