@@ -13,6 +13,7 @@ from trainshed.errors import InputError, RunError
 from trainshed.events import Note, emit
 from trainshed.formats.text import read_text
 from trainshed.records import Pretrained
+from trainshed.sources.locations import with_home
 from trainshed.store.digests import digest_of, remembered_digests
 
 CONFIG = "config.json"
@@ -24,7 +25,7 @@ LAYER_COUNTS = ("num_hidden_layers", "n_layers", "n_layer")
 
 def pin(name: str) -> Pretrained:
     """Fetches `config.json` alone, which tells the commit."""
-    folder, hub_id = Path(os.path.abspath(os.path.expanduser(name))), None  # noqa: PTH100, PTH111
+    folder, hub_id = Path(os.path.abspath(with_home(name))), None  # noqa: PTH100 - pathlib's keeps `..`
     if folder.is_dir():
         digest = digest_of(remembered_digests(folder, _check_whole(name, folder)))
     elif folder.exists() or name.startswith(("/", ".", "~")) or name.partition("@")[0].count("/") > 1:
