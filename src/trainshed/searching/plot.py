@@ -59,12 +59,12 @@ def _draw(axes: Axes, trials: Sequence[Trial], positions: Sequence[float], metri
 
 def _positions(axes: Axes, trials: Sequence[Trial], key: str, index: int) -> Sequence[float]:
     values = [trial.point.get(key, trial.number) for trial in trials]
-    if all(type(value) in (int, float) for value in values) and len(set(values)) > 4:
+    are_numbers = all(type(value) in (int, float) for value in values)
+    if are_numbers and len(set(values)) > 4:
         axes.set_xscale("log" if min(values) > 0 and max(values) > 30 * min(values) else "linear")
         return values
     texts = [values_of(trial)[index] if trial.point else "1" for trial in trials]
-    numbers = all(type(value) in (int, float) for value in values)
-    names = sorted(set(texts), key=float) if numbers else list(dict.fromkeys(texts))
+    names = sorted(set(texts), key=float) if are_numbers else list(dict.fromkeys(texts))
     labels = tick_labels(names, 30)
     axes.set_xticks(range(len(names)), labels, rotation=20 if len("".join(labels)) > 36 else 0)
     return [names.index(text) for text in texts]
