@@ -1,0 +1,2 @@
+_target_: my_models.tiny
+width: 16
