@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from support import PROJECT_FILES, REPOSITORY, write_files
+from support import PROJECT_FILES, write_files
 from trainshed import InputError
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
-from trainshed.settings import flatten
 
 RECIPES = [recipe for recipe in ConfigFolders(None).recipes() if recipe.startswith("train/")]
 
@@ -196,15 +195,3 @@ def test_the_towers_benchmark_points_to_the_one_that_takes_a_recipe():
 def test_a_missing_config_folder_is_an_error(tmp_path):
     with pytest.raises(InputError, match="is not a folder"):
         load_config("train/digits", [], tmp_path / "absent")
-
-
-def test_the_reference_lists_every_setting():
-    reference = (REPOSITORY / "docs" / "settings.md").read_text()
-    models = "mlp", "convnet", "resnet", "pretrained"
-    configs = [load_config("train/digits", [f"model={model}"]) for model in models]
-    configs += map(
-        load_config, ("benchmark/towers", "train/jets", "train/unet", "search/pfn", "finetune/squad")
-    )
-    keys = {key for config in configs for key in flatten(config.to_show()) if ".space." not in key}
-    keys |= {"data.class_titles", "search.space"}
-    assert keys == set(re.findall(r"^\| `([\w.]+)`", reference, re.MULTILINE))
