@@ -1,0 +1,91 @@
+"""The manual, held against itself and the code."""
+
+import re
+
+import pytest
+import yaml
+
+from support import REPOSITORY
+from trainshed.cli.main import MODULES, main
+from trainshed.config.folders import ConfigFolders
+from trainshed.config.loading import load_config
+from trainshed.settings import Settings, flatten
+
+DOCS = REPOSITORY / "docs"
+PAGES = [*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")]
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def leads_somewhere(target, anchor):
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    dead = [
+        (page.name, file, anchor)
+        for page in PAGES
+        for file, anchor in links(page)
+        if not leads_somewhere(page.parent / (file or page.name), anchor)
+    ]
+    assert dead == []
+
+
+def test_the_readme_lists_every_page():
+    listed = {REPOSITORY / file for file, _ in links(REPOSITORY / "README.md")}
+    assert set(DOCS.glob("*.md")) <= listed
+
+
+def test_every_recipe_command_and_option_is_listed(capsys):
+    page = (DOCS / "running.md").read_text()
+    assert set(re.findall(r"^\| `(\w+/[\w-]+)`", page, re.MULTILINE)) == set(ConfigFolders(None).recipes())
+    for name in MODULES:
+        with pytest.raises(SystemExit):
+            main([name, "--help"])
+        usage = capsys.readouterr().out.partition("\n\n")[0]
+        synopsis = re.search(rf"^trainshed {name} .*(\n +.*)*", page, re.MULTILINE)[0]
+        assert set(re.findall(r"--[\w-]+", synopsis)) == set(re.findall(r"--[\w-]+", usage))
+
+
+def defaults_of(schema, prefix):
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, Settings):
+            yield from defaults_of(type(field.default), f"{prefix}.{name}")
+        elif not field.is_required():
+            yield f"{prefix}.{name}", field.default
+
+
+def test_the_reference_has_every_setting_with_its_default_and_no_other():
+    rows = dict(re.findall(r"^\| `([\w.]+)` \|(.*?)\|", (DOCS / "settings.md").read_text(), re.MULTILINE))
+    configs = [
+        load_config("train/digits", [f"model={model}"])
+        for model in ("mlp", "convnet", "resnet", "pretrained")
+    ]
+    configs += map(
+        load_config, ("benchmark/towers", "train/jets", "train/unet", "search/pfn", "finetune/squad")
+    )
+    keys = {key for config in configs for key in flatten(config.to_show()) if ".space." not in key}
+    assert keys | {"data.class_titles", "search.space"} == rows.keys()
+
+    defaults = []
+    for config in configs:
+        sections = vars(config) | (vars(config.finetune) if config.finetune else {})
+        sections |= {"model": None, "search": config.search and config.search.settings}
+        for name, section in sections.items():
+            defaults += defaults_of(type(section), name) if isinstance(section, Settings) else []
+    for file in ConfigFolders(None).options("model").values():
+        defaults += flatten({"model": yaml.safe_load(file.read_text())}).items()
+    stated = {key: yaml.safe_load(rows[key]) for key, _ in defaults if key in rows and rows[key].strip()}
+    # Some keys have one default for each kind of problem or model.
+    wrong = {key: value for key, value in stated.items() if (key, value) not in defaults}
+    assert all(str(value).startswith("by ") for value in wrong.values()), wrong
