@@ -3,27 +3,23 @@
     python benchmarks/scaling.py [pictures] [jets] [questions] [--size N]
 
 Each size gets seeded data and a fresh home. `trainshed run` trains a tiny model on it for one epoch, and
-`trainshed predict` then answers all of it. Memory is the peak of a process's own pages (RssAnon), which
-leaves mapped files out. It is sampled, so a peak of a few milliseconds can be missed.
+`trainshed predict` then answers all of it.
 """
 
 import argparse
+import functools
 import json
-import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PIL import Image
 
+from watching import Watched, watched
+
 GROWTH = 10
-SAMPLE_SECONDS = 0.02
-WORKER = "trainshed.workers.serve"
 SHARED = ["train.epochs=1", "train.batch_size=256", "register.name=scaling"]
 WORDS = [f"{first}{second}n" for first in "bdfgklmprstv" for second in ("a", "e", "i", "o", "u", "ai", "ou")]
 COLOURS = ["red", "green", "blue", "yellow"]
@@ -98,34 +94,11 @@ KINDS: dict[str, tuple[Callable[[Path, int], Made], int]] = {
 }
 
 
-def own_megabytes(process: psutil.Process) -> float:
-    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) * 1024 / 1e6
-
-
-def watched(folder: Path, command: str, *arguments: str | Path) -> dict[str, float]:
-    """Runs a command of trainshed's. Its standard output is left in the folder, under the command's name."""
-    # Without the user's own servers, which would keep these runs.
-    inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW", "PREFECT"))
-    }
-    homes = {"TRAINSHED_HOME": str(folder / "home"), "PREFECT_HOME": str(folder / "prefect")}
-    own, workers, started = 0.0, 0.0, time.perf_counter()
-    with (folder / command).open("wb") as output, (folder / "log").open("wb") as log:
-        line = [sys.executable, "-m", "trainshed", command, *arguments]
-        with psutil.Popen(line, stdout=output, stderr=log, env=inherited | homes) as process:
-            while process.poll() is None:
-                with suppress(psutil.Error, OSError):  # One of them has just ended.
-                    own = max(own, own_megabytes(process))
-                    children = (child for child in process.children() if WORKER in child.cmdline())
-                    workers = max([workers, *map(own_megabytes, children)])
-                time.sleep(SAMPLE_SECONDS)
-    if process.returncode:
-        sys.exit((folder / "log").read_text())
+def figures_of(command: str, run: Watched) -> dict[str, float]:
     return {
-        f"{command}: seconds": time.perf_counter() - started,
-        f"{command}: MB of its process": own,
-        f"{command}: MB of its worker": workers,
+        f"{command}: seconds": run.seconds,
+        f"{command}: MB of its process": run.own,
+        f"{command}: MB of its worker": run.largest_worker,
     }
 
 
@@ -133,13 +106,13 @@ def measure(make: Callable[[Path, int], Made], count: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         source, recipe = make(folder, count)
-        figures = watched(folder, "run", *recipe, f"data.source={source}", *SHARED, "--json")
-        tasks = json.loads((folder / "run").read_bytes())["tasks"]
-        figures |= watched(folder, "predict", "scaling/1", source)
-        with (folder / "predict").open("rb") as rows:
-            if (answered := sum("error" not in json.loads(row) for row in rows)) < count:
-                sys.exit(f"Only {answered:,} of {count:,} inputs were answered.")
-    return {f"{task['name']}: seconds": task["seconds"] for task in tasks} | figures
+        trainshed = functools.partial(watched, folder / "home", "-m", "trainshed", sample_seconds=0.02)
+        run = trainshed("run", *recipe, f"data.source={source}", *SHARED, "--json")
+        predict = trainshed("predict", "scaling/1", source)
+    if (answered := sum("error" not in json.loads(row) for row in predict.output.splitlines())) < count:
+        sys.exit(f"Only {answered:,} of {count:,} inputs were answered.")
+    by_task = {f"{task['name']}: seconds": task["seconds"] for task in run.result["tasks"]}
+    return by_task | figures_of("run", run) | figures_of("predict", predict)
 
 
 def main() -> None:

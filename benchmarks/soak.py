@@ -25,8 +25,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from scaling import WORKER, make_jets, make_pictures, make_questions
 
+from scaling import WORKER, make_jets, make_pictures, make_questions
 from trainshed.store.digests import file_digest
 
 BLOWS = ("SIGKILL of the flow", "SIGKILL of a worker", "SIGKILL of everything", "SIGTERM", "Ctrl-C")

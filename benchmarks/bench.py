@@ -1,0 +1,83 @@
+"""Runs trainshed and the scripts that it replaces in turn, on the same data, and prints their ratios."""
+
+import argparse
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from comparisons import OURS, SMALL_BERT, Bench, Round
+from real_data import RealData
+from trainshed.errors import InputError, RunError
+
+
+@dataclass(frozen=True)
+class Line:
+    work: str
+    baseline: str | None
+    side: str = OURS
+
+
+# By the name of the method of `comparisons.Bench` that measures them.
+LINES = {
+    "mlp": [Line("an epoch of train/imagenette-mlp", "fit")],
+    "jets": [Line("an epoch of train/jets", "padded")],
+    "search": [Line("search/pfn, 4 trials of 10 epochs", "processes")],
+    "qa": [Line("an epoch of QA training", "padded"), Line("an epoch of QA training", "grouped")],
+    "spans": [Line("span decoding", "loop")],
+    "rerun": [Line("prepare after 1% more pictures", "first")],
+    "imagenette": [Line("train/imagenette", None)],
+    "cached": [
+        Line("a cached train/imagenette", "empty flow"),
+        Line("its --dry-run", "empty flow", "dry run"),
+    ],
+}
+
+
+def describe(line: Line, rounds: list[Round]) -> str:
+    def figures(name: str) -> str:
+        sides = [each[name] for each in rounds]
+        seconds = statistics.median(side.seconds for side in sides)
+        memory = f"{max(side.megabytes for side in sides):,.0f} MB"
+        return ", ".join(filter(None, [f"{seconds:.3g} s", memory, sides[-1].score]))
+
+    if line.baseline is None:
+        return f"{line.work}\n  {line.side}: {figures(line.side)}"
+    ratios = sorted(each[line.baseline].seconds / each[line.side].seconds for each in rounds)
+    spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f} in {len(ratios)} round(s)"
+    return (
+        f"{line.work}: {statistics.median(ratios):.2f} times as fast ({spread})\n"
+        f"  {OURS}: {figures(line.side)}\n  {line.baseline}: {figures(line.baseline)}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of: {', '.join(LINES)}")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="copies of the data; default: download it")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument("--qa-model", default=SMALL_BERT, metavar="ID", help=f"default: {SMALL_BERT}")
+    parser.add_argument("--questions", type=int, default=1200, metavar="N", help="to train on; default: 1200")
+    options = parser.parse_args()
+    if unknown := set(options.names) - LINES.keys():
+        parser.error(f"there is no comparison {', '.join(sorted(unknown))}")
+    if min(options.rounds, options.questions) < 1:
+        parser.error("--rounds and --questions should be 1 or more")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        os.environ["TRAINSHED_HOME"] = str(scratch / "home")  # Fetching the data leaves the user's alone.
+        bench = Bench(RealData(options.data, scratch), scratch, options.qa_model, options.questions)
+        for name in options.names or LINES:
+            rounds = list(itertools.islice(getattr(bench, name)(), options.rounds))
+            for line in LINES[name]:
+                print(describe(line, rounds), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (InputError, RunError) as error:
+        sys.exit(f"error: {error}")

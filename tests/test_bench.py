@@ -1,0 +1,44 @@
+"""What `make bench` makes of its measurements. It asserts no time."""
+
+import importlib
+
+import pytest
+
+from support import REPOSITORY, finish, start
+
+
+@pytest.fixture
+def module(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    return importlib.import_module
+
+
+def test_the_ratio_is_the_median_of_each_rounds_own(module):
+    bench, side = module("bench"), module("comparisons").Side
+    rounds = [
+        {"ours": side(ours, 100 * ours, "val 9%"), "fit": side(theirs, 50)}
+        for ours, theirs in [(1, 8), (2, 3), (4, 12)]
+    ]
+    assert bench.describe(bench.Line("an epoch", "fit"), rounds).splitlines() == [
+        "an epoch: 3.00 times as fast (1.50 to 8.00 in 3 round(s))",
+        "  ours: 2 s, 400 MB, val 9%",
+        "  fit: 8 s, 50 MB",
+    ]
+
+
+def test_each_comparison_has_its_lines(module):
+    methods = {name for name in vars(module("comparisons").Bench) if not name.startswith("_")}
+    assert methods == module("bench").LINES.keys()
+
+
+def test_a_side_that_fails_ends_the_benchmark_with_its_log(module, tmp_path):
+    watched = module("watching").watched
+    assert watched(tmp_path, "-c", "print('noise'); print([1])").result == [1]
+    with pytest.raises(SystemExit, match="ZeroDivisionError"):
+        watched(tmp_path, "-c", "1 / 0")
+
+
+def test_a_folder_without_the_data_is_named(tmp_path):
+    done = finish(start(REPOSITORY / "benchmarks" / "bench.py", "jets", "--data", tmp_path, program="python"))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith(f"error: There is no *jets*.npz in {tmp_path}.")
