@@ -1,26 +1,17 @@
-"""What makes a function a recipe's flow. Prefect stores parameters and errors, so neither holds a secret."""
+"""Makes a Prefect flow of one of ours. Prefect stores parameters and errors, so neither holds a secret."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from prefect import Flow
 
+from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
+from trainshed.flows.catalog import FLOWS
 from trainshed.sources.credentials import hiding_credentials
 from trainshed.summary import Summary
 from trainshed.tasks.announcing import announce_failure
 from trainshed.tasks.secrets import hide_in_logs, overrides_as_typed
-
-
-class RecipeFunction(Protocol):
-    def __call__(
-        self,
-        recipe: str,
-        overrides: list[str] | None = None,
-        refresh: bool = False,
-        config_dir: str | None = None,
-    ) -> Summary: ...
+from trainshed.tasks.tracked_run import tracked_run
 
 
 class RecipeFlow(Flow[..., Summary]):
@@ -35,25 +26,31 @@ class RecipeFlow(Flow[..., Summary]):
         return stored
 
 
-def recipe_flow(name: str) -> Callable[[RecipeFunction], RecipeFlow]:
-    def define(function: RecipeFunction) -> RecipeFlow:
-        @functools.wraps(function)
-        def discreetly(
-            recipe: str,
-            overrides: list[str] | None = None,
-            refresh: bool = False,
-            config_dir: str | None = None,
-        ) -> Summary:
-            hide_in_logs()
-            with hiding_credentials():
-                return function(recipe, overrides_as_typed(overrides or []), refresh, config_dir)
+def prefect_flow(name: str) -> RecipeFlow:
+    def run(
+        recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
+    ) -> Summary:
+        """Prefect's form for a run shows these descriptions.
 
-        return RecipeFlow(
-            discreetly,
-            name,
-            persist_result=False,
-            on_failure=[announce_failure],
-            on_crashed=[announce_failure],
-        )
+        Args:
+            recipe: The recipe's name, without its flow's and the slash.
+            overrides: Settings to change, such as `["train.epochs=1"]`. For a search, also axes, such as
+                `["train.lr=1e-3,3e-3"]`.
+            refresh: Run every task again, and discard checkpoints.
+            config_dir: A folder of your own recipes and config groups.
+        """
+        hide_in_logs()
+        with hiding_credentials():
+            config = load_config(f"{name}/{recipe}", overrides_as_typed(overrides or []), config_dir)
+            with tracked_run(config, refresh) as summary:
+                FLOWS[name](config)
+            return summary
 
-    return define
+    return RecipeFlow(
+        run,
+        name,
+        description=FLOWS[name].__doc__,
+        persist_result=False,
+        on_failure=[announce_failure],
+        on_crashed=[announce_failure],
+    )

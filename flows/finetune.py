@@ -1,8 +1,5 @@
-from trainshed.config.loading import load_config
 from trainshed.config.schema import Config
 from trainshed.engines.parallel_planning import fitted_to
-from trainshed.flows.definition import recipe_flow
-from trainshed.summary import Summary
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -10,11 +7,11 @@ from trainshed.tasks.pinning import consulted_by, pinned
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.publish import publish
 from trainshed.tasks.register import register
-from trainshed.tasks.tracked_run import tracked_run
 from trainshed.tasks.train import train
 
 
-def finetune_steps(config: Config) -> None:
+def finetune_flow(config: Config) -> None:
+    """Fine-tune a pretrained model, score it, and register it."""
     assert config.finetune
     start, consulted = pinned(config.model), consulted_by(config.evaluate, config.data)
     parallel = fitted_to(config.finetune.parallel, start.pretrained)
@@ -26,21 +23,3 @@ def finetune_steps(config: Config) -> None:
     registration = register(model, scores, dataset, source, devices, config.data, config.register)
     if config.finetune.hub.repo:
         publish(model, scores, dataset, registration, config.finetune.hub)
-
-
-@recipe_flow("finetune")
-def finetune_flow(
-    recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
-) -> Summary:
-    """Fine-tune a pretrained model, score it, and register it.
-
-    Args:
-        recipe: The recipe's name, without `finetune/`.
-        overrides: Settings to change, such as `["train.epochs=1"]`.
-        refresh: Run every task again, and discard checkpoints.
-        config_dir: A folder of your own recipes and config groups.
-    """
-    config = load_config(f"finetune/{recipe}", overrides, config_dir)
-    with tracked_run(config, refresh) as summary:
-        finetune_steps(config)
-    return summary

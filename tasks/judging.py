@@ -15,7 +15,6 @@ from trainshed.problems import Step
 from trainshed.records import Dataset, Devices, Scores, Source
 from trainshed.sources.settings import DataSettings
 from trainshed.store.code import find_module
-from trainshed.tasks.announcing import announce_promotion
 from trainshed.tasks.definition import Job
 from trainshed.tracking.versions import JOB_TAG, SOURCE_DIGEST_TAG
 
@@ -104,4 +103,6 @@ class Gate:
             emit(Metrics({f"gate_{name}": value for name, value in figures.items()}))
         if verdict.alias == "champion":
             text = " ".join([f"{verdict.text}.", *explain(contest)])
+            from trainshed.tasks.announcing import announce_promotion  # A dry run loads no Prefect.
+
             announce_promotion(self.registry.name, version, champion, text)

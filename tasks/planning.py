@@ -62,8 +62,8 @@ class Plan:
             self.summary.warnings.append(event.text)
 
 
-def plan(steps: Callable[[Config], None], config: Config, refresh: bool) -> Summary:
+def plan(flow: Callable[[Config], None], config: Config, refresh: bool) -> Summary:
     session = Plan(config, refresh)
     with using(session), listening(session.hear):
-        steps(config)
+        flow(config)
     return session.summary

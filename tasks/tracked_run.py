@@ -24,7 +24,7 @@ from trainshed.tasks.orphans import marking_this_run
 @contextmanager
 def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
     """One MLflow run and one pool of workers for the tasks inside, which fill in the summary."""
-    # A dry run does not wait for MLflow's import.
+    # Here, so that serving the flows does not load MLflow.
     from trainshed.tasks.session import RunSession
     from trainshed.tracking.run import starting_run
 

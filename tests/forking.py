@@ -48,7 +48,7 @@ PRELOADED = {
         "prefect.task_engine",
         "sqlalchemy.dialects.sqlite",
         "trainshed.deployments.connection",
-        "trainshed.flows.catalog",
+        "trainshed.flows.definition",
         "trainshed.tasks.session",
         "trainshed.tracking.uploading",
         "warming:flow",

@@ -189,7 +189,7 @@ def test_a_deployments_run_hides_its_overrides_as_it_begins_and_can_be_retried(p
     from prefect import get_client
     from prefect.flow_engine import run_flow
 
-    from trainshed.flows.catalog import FLOWS
+    from trainshed.flows.definition import prefect_flow
 
     # It gets as far as the config, whose refusal shows whether the whole value has arrived.
     typed = ["seed=1", f"data.source=http://me:{MARK}/@@127.0.0.1/a.zip"]
@@ -200,7 +200,7 @@ def test_a_deployments_run_hides_its_overrides_as_it_begins_and_can_be_retried(p
         )
         for _attempt in range(2):
             with pytest.raises(InputError, match="has no valid host and port"):
-                run_flow(FLOWS["train"], run, run.parameters)
+                run_flow(prefect_flow("train"), run, run.parameters)
             run = client.read_flow_run(run.id)
             assert run.parameters["overrides"][0] == "seed=1"
             assert (

@@ -45,18 +45,25 @@ def _run(
     config = load_config(recipe, overrides, config_dir)
     check_against_machine(config)  # The flow would too, but only once the servers have started.
     settle_environment()
-    from trainshed.flows.catalog import FLOWS, STEPS
-
     flow, _, name = recipe.partition("/")
     if dry_run:
+        from trainshed.flows.catalog import FLOWS
         from trainshed.tasks.planning import plan
 
-        return plan(STEPS[flow], config, refresh).model_dump(mode="json")
+        return plan(FLOWS[flow], config, refresh).model_dump(mode="json")
 
     from trainshed.deployments.connection import prefect_api
     from trainshed.sources.locations import with_home
 
     folder = str(with_home(config_dir).resolve()) if config_dir else None
-    with prefect_api(meanwhile=lambda: importlib.import_module("trainshed.tracking.client").open_client()):
-        summary = FLOWS[flow](name, list(overrides or []), refresh, folder)
+    with prefect_api(meanwhile=_load_what_a_run_needs):
+        from trainshed.flows.definition import prefect_flow
+
+        summary = prefect_flow(flow)(name, list(overrides or []), refresh, folder)
     return summary.model_dump(mode="json")
+
+
+def _load_what_a_run_needs() -> None:
+    for module in ("prefect.flow_engine", "trainshed.flows.definition", "trainshed.tasks.session"):
+        importlib.import_module(module)
+    importlib.import_module("trainshed.tracking.client").open_client()

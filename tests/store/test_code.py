@@ -27,6 +27,21 @@ def test_every_kind_of_import_is_followed_and_nothing_is_run(tmp_path):
     assert fingerprint(["shop.nets.small"], [tmp_path]).keys() == expected
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "try: pass\nexcept ImportError: import helper",
+        "try: pass\nfinally: import helper",
+        "if a: pass\nelif b: pass\nelse: import helper",
+        "class A:\n async def f():\n  with a:\n   for b in c: import helper",
+        "match a:\n case 1: import helper",
+    ],
+)
+def test_an_import_is_found_in_any_block(tmp_path, source):
+    write_files(tmp_path, {"net.py": source, "helper.py": ""})
+    assert "code helper" in fingerprint(["net"], [tmp_path])
+
+
 def test_a_fingerprint_holds_content_and_no_path(tmp_path):
     write_files(tmp_path, {"a/net.py": "WIDTH = 1", "b/net.py": "WIDTH = 1", "c/net.py": "WIDTH = 2"})
     a, b, c = (fingerprint(["net"], [tmp_path / folder]) for folder in "abc")

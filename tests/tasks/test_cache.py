@@ -198,9 +198,13 @@ def test_a_url_without_a_checksum_is_fetched_again_only_when_it_changes(project,
     assert "hunter2" not in str(offline) + str(project.mlflow.get_run(offline["mlflow_run_id"]))
 
 
-def test_a_dry_run_starts_no_server_and_logs_nothing(project):
+def test_a_dry_run_loads_and_starts_no_server_and_logs_nothing(project):
     fresh = project.root / "fresh-home"
-    done = finish(project.start("--dry-run", TRAINSHED_HOME=fresh, PREFECT_API_URL=""))
+    done = finish(
+        project.start("--dry-run", TRAINSHED_HOME=fresh, PREFECT_API_URL="", PYTHONPROFILEIMPORTTIME=1)
+    )
     assert done.returncode == 0
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"hydra", "mlflow", "prefect", "pyarrow"} == {"hydra"}
     assert done.stdout.count('"cached": false') == 6
     assert not [*fresh.rglob("*.db"), *fresh.glob("logs")]

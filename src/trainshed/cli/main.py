@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from trainshed.artifacts import printable
 from trainshed.errors import InputError, RunError
+from trainshed.garbage import collect_rarely
 from trainshed.sources.credentials import hiding_credentials, redact
 from trainshed.workers.network import DEFAULT_PORT, spell_address
 
@@ -28,6 +29,7 @@ MODULES = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     logging.raiseExceptions = False  # Else Prefect complains of each log line that its server misses.
+    collect_rarely()
     parser = _parser()
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Overrides may stand on either side of a flag, which argparse alone does not allow.

@@ -107,7 +107,7 @@ def _imports_of(source: bytes, path: str, parent: str) -> tuple[str, ...]:
 
 
 def _imports(tree: ast.Module, parent: str) -> Iterator[str]:
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -116,3 +116,11 @@ def _imports(tree: ast.Module, parent: str) -> Iterator[str]:
             if module:
                 yield module
                 yield from (f"{module}.{alias.name}" for alias in node.names)  # Any of them may be a module.
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk` without the expressions, which are nine nodes in ten and hold no import."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from _statements(child)

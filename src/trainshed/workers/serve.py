@@ -1,7 +1,6 @@
 """The inside of a worker: takes calls from the parent, one at a time."""
 
 import faulthandler
-import gc
 import os
 import re
 import sys
@@ -81,5 +80,4 @@ def _gist(error: Exception) -> str:
 
 if __name__ == "__main__":
     faulthandler.enable()
-    gc.set_threshold(50_000)  # A framework's import makes millions of objects, and hardly any garbage.
     serve(Connection(int(sys.argv[1])))

@@ -10,6 +10,8 @@ import signal
 import sys
 import threading
 
+from trainshed.garbage import collect_rarely
+
 
 def _die_at_end_of(tether: int) -> None:
     if sys.platform == "linux":  # The kernel does it, since a library's long call can starve this thread.
@@ -23,5 +25,6 @@ def _die_at_end_of(tether: int) -> None:
 if __name__ == "__main__":
     threading.Thread(target=_die_at_end_of, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that code which reads its input does not hang.
+    collect_rarely()
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

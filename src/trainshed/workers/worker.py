@@ -68,9 +68,8 @@ class WorkerProcess(Child):
             environment=environment,
             pass_fds=[descriptor],
         )
-        if allowance.cores and hasattr(
-            os, "sched_setaffinity"
-        ):  # Before it has started any thread that computes.
+        # Before it has started any thread that computes.
+        if allowance.cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(self.process.pid, allowance.cores)
 
     def stop(self, grace_seconds: float = 0) -> None:
