@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras import layers
 
 from trainshed.engines.keras.loop import train_model
+from trainshed.engines.keras.optimizers import FusedAdam
 from trainshed.events import Progress, listening
 from trainshed.images.models.towers import towers
 from trainshed.images.objective import Classifier
@@ -157,3 +158,15 @@ def interfaces_listened_on():
     with ExitStack() as stack:
         listeners = [stack.enter_context(socket.socket(fileno=os.dup(each.fd))) for each in found]
         return [each.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16) for each in listeners]
+
+
+def fused_and_keras_adam(weight_decay):
+    """The weights after five seeded gradients of very different sizes, some of them zero."""
+    found = []
+    for optimizer in (FusedAdam(0.1, weight_decay=weight_decay), keras.optimizers.AdamW(0.1, weight_decay)):
+        random, weights = np.random.default_rng(0), keras.Variable(np.ones(50, np.float32))
+        for _ in range(5):
+            gradient = random.normal(size=50) * np.logspace(-9, 2, 50) * (random.random(50) < 0.8)
+            optimizer.apply([tf.constant(gradient, tf.float32)], [weights])
+        found.append(weights.numpy())
+    return found

@@ -35,6 +35,13 @@ def test_a_setting_has_an_effect(on_one, change):
     assert largest_difference(on_one(), on_one(**change)) > 1e-3
 
 
+@pytest.mark.parametrize("weight_decay", [0, 0.3])
+def test_the_fused_adam_makes_keras_own_updates(on_one, weight_decay):
+    fused, plain = on_one.crew().call("on_worker:fused_and_keras_adam", weight_decay=weight_decay)
+    assert abs(plain - 1).max() > 0.2
+    assert fused == pytest.approx(plain, abs=1e-4)
+
+
 @pytest.mark.parametrize("stop_after", [4, 6])
 def test_a_resumed_job_ends_exactly_like_an_unbroken_one(on_one, tmp_path, heard, stop_after):
     job = {"model": "noisy", "epochs": 3, "augment": AUGMENT, "patience": 3, "checkpoint_seconds": 0}

@@ -55,8 +55,13 @@ class Classifier(OnPixels):
         return self.head.log_probabilities(model(self._scale(inputs), training=training))
 
     def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
-        raw = tf.cast(pixels, tf.float32)
-        return raw if self.pixels == "raw" else (raw - self.mean) / self.spread
+        if self.pixels == "raw":
+            return tf.cast(pixels, tf.float32)
+        # Line by line: an operation over a last axis of 3 is not vectorised, and takes thrice as long.
+        _, width, channels = self.shape
+        lines = tf.cast(tf.reshape(pixels, (-1, width * channels)), tf.float32)
+        scaled = (lines - np.tile(self.mean, width)) / np.tile(self.spread, width)
+        return tf.reshape(scaled, (-1, *self.shape))
 
 
 def _expects_raw_pixels(layer: keras.Layer) -> bool:

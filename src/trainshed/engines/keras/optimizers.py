@@ -10,6 +10,29 @@ WARMUP_START = 0.04  # Of the peak rate.
 LR_SHARE = "lr_share"  # A variable with this attribute learns at that share of the rate, and does not decay.
 
 
+class FusedAdam(keras.optimizers.Adam):  # type: ignore[misc]
+    """Keras's update, as one kernel in place of eleven passes over each weight. With a decay it is AdamW."""
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        index = self._get_variable_index(variable)
+        step, lr, beta1, beta2, epsilon = (
+            keras.ops.cast(each, variable.dtype)
+            for each in (self.iterations + 1, learning_rate, self.beta_1, self.beta_2, self.epsilon)
+        )
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].value.handle,
+            v=self._velocities[index].value.handle,
+            beta1_power=beta1**step,
+            beta2_power=beta2**step,
+            lr=lr,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            grad=tf.cast(gradient, variable.dtype),
+        )
+
+
 def build_optimizer(
     settings: TrainSettings, model: keras.Model, total_steps: int, precision: str
 ) -> keras.optimizers.Optimizer:
@@ -17,9 +40,9 @@ def build_optimizer(
     if settings.optimizer == "sgd":
         optimizer = keras.optimizers.SGD(rate, momentum=settings.momentum)
     elif settings.optimizer == "adam":
-        optimizer = keras.optimizers.Adam(rate)
+        optimizer = FusedAdam(rate)
     else:
-        optimizer = keras.optimizers.AdamW(rate, weight_decay=settings.weight_decay)
+        optimizer = FusedAdam(rate, weight_decay=settings.weight_decay)
     if slowed := [variable for variable in model.trainable_variables if hasattr(variable, LR_SHARE)]:
         _slow_down(optimizer, slowed)
     if precision == "mixed_float16":
