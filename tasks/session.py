@@ -36,7 +36,7 @@ class RunSession:
         problem = problem_settings(config.data.problem)
         self.example_size: str = getattr(problem, "EXAMPLE_SIZE", "")
         self.part = Part("")
-        self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING)
+        self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING | config.model.tuning)
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
 

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from trainshed.engines.keras.loop import train_model
 from trainshed.jets.objective import Tagger
@@ -21,6 +22,23 @@ def answers(batches, pad_value=0):
         spread[mask] = features
         masked = _dense((_dense(spread, model.phi, 2) * mask[..., None]).sum(axis=1), model.f, 1)
         found.append((model((features, counts)).numpy(), masked))
+    return found
+
+
+def in_parts_and_whole(batches):
+    """For each list of counts, the logits and gradients as training works them out, and in one piece."""
+    keras.utils.set_random_seed(0)
+    model, found = pfn(3, 2, [8, 6], [7], 0, 0), []
+
+    def differentiate(inputs, training):
+        with tf.GradientTape() as tape:
+            logits = model(inputs, training=training)
+            loss = tf.reduce_sum(logits**2)
+        return np.concatenate([np.ravel(each) for each in [logits, *tape.gradient(loss, model.weights)]])
+
+    for counts in batches:
+        inputs = keras.random.normal((sum(counts), 3)), tf.constant(counts)
+        found.append((differentiate(inputs, True), differentiate(inputs, False)))
     return found
 
 

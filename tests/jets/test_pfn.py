@@ -29,6 +29,18 @@ def test_order_padding_and_neighbours_change_nothing_and_it_is_the_masked_form(t
         assert len(np.unique(ours[:, 0])) >= jets.any(axis=(1, 2)).sum()
 
 
+def test_sharing_a_batch_out_over_the_cores_changes_no_gradient(trainer):
+    batches = [[1], [3, 2], [0, 40, 0, 1, 9, 0], [8] * 8, [0, 0, 101]]
+    for parts, whole in trainer.crew().call("on_jets:in_parts_and_whole", batches=batches):
+        assert whole.any()
+        assert parts == pytest.approx(whole, abs=1e-5 * np.abs(whole).max())
+
+
+def test_only_the_network_that_shares_its_batches_out_gives_up_tensorflows_threads():
+    assert load_config("train/jets").model.tuning == load_config("search/pfn").model.tuning != {}
+    assert load_config("train/digits").model.tuning == {}
+
+
 def test_the_layers_follow_the_settings(trainer):
     overrides = [
         "model.phi_sizes=[5,4]",

@@ -40,7 +40,8 @@ def model_settings(
     elif isinstance(checked, Restorable):
         checked.check(data)
         parts, warnings = _fitted_to_its_checkpoint(checked, typed)
-    model = ModelSettings(target=target, folders=folders.module_folders, **parts)
+    tuning = getattr(checked, "TUNING", {})
+    model = ModelSettings(target=target, folders=folders.module_folders, tuning=tuning, **parts)
     if find_module(model.module, model.folders) is None:
         places = ", ".join([*map(str, model.folders), "the Python path"])
         raise InputError(f"model._target_={target}: there is no module {model.module} in {places}.")

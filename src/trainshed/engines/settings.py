@@ -43,6 +43,7 @@ class ModelSettings(Settings):
     pretrained: Pretrained | None = None  # Takes the place of the option of that name, once it is pinned.
     backbone: Backbone | None = None  # Holds its own options, which the function does not get.
     start: Restorable | None = None  # Likewise.
+    tuning: dict[str, str] = {}  # Its schema's `TUNING`: environment variables that make its workers quicker.
 
     @property
     def module(self) -> str:

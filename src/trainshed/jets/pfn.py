@@ -6,6 +6,9 @@ import keras
 import tensorflow as tf
 from keras import layers
 
+# Of a batch's particles. One part's activations fit a core's cache, and the parts run side by side.
+CPU_PARTS = 8
+
 
 class ParticleFlowNetwork(keras.Model):  # type: ignore[misc]
     """Takes the real particles of all jets, one after another, and how many each jet has."""
@@ -17,12 +20,19 @@ class ParticleFlowNetwork(keras.Model):  # type: ignore[misc]
     def call(self, inputs: tuple[tf.Tensor, tf.Tensor], training: bool = False) -> tf.Tensor:
         particles, counts = inputs
         jets = tf.size(counts)
-        # In float32 whatever the precision: half of it cannot add up a hundred particles.
-        latent = tf.cast(self.phi(particles, training=training), tf.float32)
-        # The sorted sum has the quicker gradient. It leaves out empty jets at the end.
-        summed = tf.math.segment_sum(latent, tf.repeat(tf.range(jets), counts))
-        summed = tf.pad(summed, [(0, jets - tf.shape(summed)[0]), (0, 0)])
-        return self.f(summed, training=training)
+        owners = tf.repeat(tf.range(jets), counts)
+        parts = CPU_PARTS if training and not tf.config.get_visible_devices("GPU") else 1
+        sizes = (tf.size(owners) + tf.range(parts)) // parts
+        sums = []
+        for some, theirs in zip(
+            *(tf.split(each, sizes, num=parts) for each in (particles, owners)), strict=True
+        ):
+            # In float32 whatever the precision: half of it cannot add up a hundred particles.
+            latent = tf.cast(self.phi(some, training=training), tf.float32)
+            # The sorted sum has the quicker gradient. It stops at the last jet that it meets.
+            summed = tf.math.segment_sum(latent, theirs)
+            sums.append(tf.pad(summed, [(0, jets - tf.shape(summed)[0]), (0, 0)]))
+        return self.f(tf.add_n(sums), training=training)
 
 
 def pfn(

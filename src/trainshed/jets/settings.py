@@ -1,6 +1,6 @@
 """The settings that only jets have. Checking them loads no framework."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -27,6 +27,9 @@ class Train(TrainSettings):
 
 
 class Pfn(Settings):
+    # It shares a batch out over the cores itself, so threads inside each operation would only get in the way.
+    TUNING: ClassVar[dict[str, str]] = {"TF_NUM_INTRAOP_THREADS": "1"}
+
     phi_sizes: list[PositiveInt] = Field(min_length=1)
     f_sizes: list[PositiveInt]
     latent_dropout: Share
