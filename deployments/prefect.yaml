@@ -26,6 +26,7 @@ definitions:
 deployments:
   - {<<: *train, name: digits, parameters: {recipe: digits}}
   - {<<: *train, name: imagenette, parameters: {recipe: imagenette}}
+  - {<<: *train, name: imagenette-long, parameters: {recipe: imagenette-long}}
   - {<<: *train, name: imagenette-mlp, parameters: {recipe: imagenette-mlp}}
   - {<<: *train, name: images, parameters: {recipe: images}}
   - {<<: *train, name: jets, parameters: {recipe: jets}}

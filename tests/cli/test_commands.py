@@ -26,7 +26,17 @@ def test_list_shows_the_packaged_recipes_and_the_users(tmp_path, capsys):
     listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert listed.keys() == {
         f"train/{name}"
-        for name in ("colours", "digits", "imagenette", "imagenette-mlp", "images", "jets", "mnist", "unet")
+        for name in (
+            "colours",
+            "digits",
+            "imagenette",
+            "imagenette-long",
+            "imagenette-mlp",
+            "images",
+            "jets",
+            "mnist",
+            "unet",
+        )
     } | {"benchmark/towers", "benchmark/strategies", "search/images", "search/pfn"} | {
         f"finetune/{name}" for name in ("qa", "squad", "squad-large")
     }

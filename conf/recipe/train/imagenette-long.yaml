@@ -1,0 +1,13 @@
+# @package _global_
+# A larger residual ConvNet on Imagenette for 20 epochs, for a GPU.
+# trainshed run train/imagenette-long     unmeasured; fast.ai's leaderboard has 91.6% at this size and length
+defaults:
+  - imagenette
+model: {widths: [64, 128, 256, 512], blocks: 2}
+train:
+  epochs: 20
+  batch_size: 64
+  lr: 3e-3
+  weight_decay: 0.1
+  patience: null
+  augment: {shift: 0.125}
