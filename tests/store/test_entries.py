@@ -4,7 +4,7 @@ import pytest
 
 from trainshed.events import Progress
 from trainshed.store import digests
-from trainshed.store.entries import Entry
+from trainshed.store.entries import Entry, file_digests, finished_digest
 
 
 @pytest.fixture
@@ -59,3 +59,19 @@ def test_a_file_is_read_once_until_it_changes_even_under_its_old_time_and_size(t
         file.write_text("after!")
         os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))
     assert digests.remembered_digests(tmp_path, ["photo"]) == {"photo": digests.bytes_digest(b"after!")}
+
+
+def test_a_commit_reads_a_finished_file_again_only_if_it_has_changed(heard):
+    entry = Entry("prepare", {})
+    with entry.staging() as out:
+        for name in ("kept", "grown"):
+            (out / name).write_text("pixels")
+            assert finished_digest(out / name) == digests.bytes_digest(b"pixels")
+        (out / "grown").write_text("more pixels")
+        heard.clear()
+        entry.commit(out, {})
+    assert len(heard) == 1
+    assert file_digests(entry.folder) == {
+        "kept": digests.bytes_digest(b"pixels"),
+        "grown": digests.bytes_digest(b"more pixels"),
+    }

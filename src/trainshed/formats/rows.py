@@ -10,13 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-import pyarrow
-import pyarrow.parquet
-
 from trainshed.errors import InputError, some_of
 from trainshed.formats.text import open_text
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")  # Known only to be refused.
 DELIMITERS = ",;\t|"
 MOST_ROWS_ABOVE_HEADER = 20
 PARQUET_ROWS_AT_ONCE = 1024
@@ -97,6 +95,8 @@ def _rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
 
 
 def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
+    import pyarrow.parquet  # Slow to import, and few files need it.
+
     try:
         with pyarrow.parquet.ParquetFile(path) as table:
             rows = (row for batch in table.iter_batches(PARQUET_ROWS_AT_ONCE) for row in batch.to_pylist())

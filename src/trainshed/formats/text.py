@@ -31,6 +31,6 @@ def open_text(path: Path, name: str) -> Iterator[TextIO]:
         yield file
 
 
-def printable(name: str) -> str:
+def as_unicode(name: str) -> str:
     """A file's name need not be Unicode, but a message and a stored record must be."""
     return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")

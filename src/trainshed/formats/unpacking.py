@@ -11,7 +11,7 @@ from typing import IO
 
 from trainshed.errors import InputError
 from trainshed.formats.limits import Limits, check_room
-from trainshed.formats.text import printable
+from trainshed.formats.text import as_unicode
 
 ABSOLUTE = re.compile(r"([A-Za-z]:)?[/\\]")
 DEEPEST = 100
@@ -98,7 +98,7 @@ class Destination:
                     return place
         raise self._refusal(
             "/".join(link),
-            f"as a link to {printable(self._links[link]):.200}, which it does not hold. "
+            f"as a link to {as_unicode(self._links[link]):.200}, which it does not hold. "
             "Pack it again with `tar --dereference`, or with `zip` and no -y",
         )
 
@@ -128,7 +128,7 @@ class Destination:
             raise self._refusal(name, f"a name that this disk cannot take ({error.strerror})") from None
 
     def _refusal(self, name: str, cause: str) -> InputError:
-        return InputError(f"{self.archive} holds {printable(name):.200}, {cause}.")
+        return InputError(f"{self.archive} holds {as_unicode(name):.200}, {cause}.")
 
 
 def _steps(name: str) -> Parts:

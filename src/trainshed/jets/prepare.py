@@ -22,7 +22,8 @@ from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
 from trainshed.splits import split_examples
 from trainshed.store.atomic import write_json
-from trainshed.store.digests import bytes_digest, digest_of, file_digest
+from trainshed.store.digests import bytes_digest, digest_of
+from trainshed.store.entries import finished_digest
 
 JETS_AT_ONCE = 2048
 
@@ -60,7 +61,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
             "digests": [jet.digest for jet in members],
         }
         write_json(index_file(out, split), index)
-        content[split] = digest_of([file_digest(features_file(out, split)), index])
+        content[split] = digest_of([finished_digest(features_file(out, split)), index])
     fit_digest = digest_of([content["train"], content["val"], classes, asdict(reader)])
 
     emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.classification.files import index_file
+from trainshed.classification.files import index_file, mapped_rows
 from trainshed.records import Dataset, Split
 from trainshed.splits import group_of
 from trainshed.store.atomic import read_json
@@ -35,10 +35,5 @@ class Prepared:
 def open_split(dataset: Dataset, split: Split) -> Prepared:
     index = read_json(index_file(dataset.folder, split))
     shape = (dataset.sizes[split], *dataset.example_shape)
-    # An empty file cannot be mapped.
-    pixels = (
-        np.memmap(pixels_file(dataset.folder, split), np.uint8, "r", shape=shape)
-        if shape[0]
-        else np.empty(shape, np.uint8)
-    )
+    pixels = mapped_rows(pixels_file(dataset.folder, split), np.uint8, shape)
     return Prepared(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])

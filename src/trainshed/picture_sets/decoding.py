@@ -1,6 +1,5 @@
 """Decodes the examples that no earlier run has, on all cores, in order and in bounded memory."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from trainshed.engines.hardware import cores_in_sight
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.picture_sets.arrays import pixels_file
 from trainshed.picture_sets.layout import Example, read_unchanged, too_large
@@ -60,14 +60,14 @@ def _key(example: Example) -> str:
 def _rows(
     examples: Sequence[Example], reader: Reader, max_pixels: int, find: Callable[[str], bytes | None]
 ) -> Iterator[tuple[Example, bytes | UnreadablePicture, bool]]:
-    def row(example: Example) -> tuple[Example, bytes | UnreadablePicture, bool]:
-        found = find(_key(example))
-        return example, found or _decode(example, reader, max_pixels), bool(found)
-
     # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(len(cores_in_sight())) as pool:
         for start in range(0, len(examples), CHUNK):
-            yield from pool.map(row, examples[start : start + CHUNK])
+            chunk = [(example, find(_key(example))) for example in examples[start : start + CHUNK]]
+            missing = [example for example, found in chunk if found is None]
+            decoded = pool.map(lambda example: _decode(example, reader, max_pixels), missing)
+            for example, found in chunk:
+                yield example, found or next(decoded), bool(found)
 
 
 def _decode(example: Example, reader: Reader, max_pixels: int) -> bytes | UnreadablePicture:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.idx import read_idx
-from trainshed.formats.text import printable
+from trainshed.formats.text import as_unicode
 from trainshed.picture_sets.reader import FORMATS, looks_like_a_picture
 from trainshed.picture_sets.settings import Data
 from trainshed.picture_sets.tables import label_pictures
@@ -102,24 +102,24 @@ def _read_idx_pair(files: Files, name: str, split: Split, data: Data) -> Iterato
         raise InputError(f"{name} has {len(images):,} images but {partners[0]} has {len(labels):,} labels.")
     for row, label in enumerate(labels):
         digest = bytes_digest(images[row].tobytes())
-        yield Example(f"{printable(name)}#{row}", sys.intern(str(label)), digest, split, images, row)
+        yield Example(f"{as_unicode(name)}#{row}", sys.intern(str(label)), digest, split, images, row)
 
 
 def too_large(name: str, size: str, limit: int) -> InputError:
     return InputError(
-        f"{printable(name)} has {size}, past data.max_pixels={limit}. "
+        f"{as_unicode(name)} has {size}, past data.max_pixels={limit}. "
         "Remove it or scale it down; or, with the memory for it, raise that limit."
     )
 
 
 def _from_files(files: Files, data: Data) -> Iterator[Example]:
-    pictures = [name for name in files.digests if is_picture(files.root / name)]
+    pictures = [name for name in files.digests if _has_picture_suffix(name) or is_picture(files.root / name)]
     table = files.table or _own_table(files, pictures)
     if table is None:
         yield from _from_folders(files, pictures)
         return
     for name, (label, split) in sorted(label_pictures(table, pictures, files.origin, data).items()):
-        yield Example(printable(name), label, files.digests[name], split, files.root, name)
+        yield Example(as_unicode(name), label, files.digests[name], split, files.root, name)
 
 
 def _own_table(files: Files, pictures: list[str]) -> Path | None:
@@ -158,7 +158,7 @@ def _from_folders(files: Files, pictures: list[str]) -> Iterator[Example]:
             unlabelled.append(name)
             continue
         label = _class_of(path[class_depth], files.origin)
-        yield Example(printable(name), label, files.digests[name], splits.get(path[depth]), files.root, name)
+        yield Example(as_unicode(name), label, files.digests[name], splits.get(path[depth]), files.root, name)
 
     if 0 < len(unlabelled) < len(pictures):
         place = f"a class folder under {_some(splits)}" if splits else "a class folder"
@@ -179,15 +179,15 @@ def _from_folders(files: Files, pictures: list[str]) -> Iterator[Example]:
 
 
 def _class_of(folder: str, origin: str) -> str:
-    if printable(folder) != folder:
+    if as_unicode(folder) != folder:
         raise InputError(
-            f"{origin} has the class folder {printable(folder)}, whose name is not UTF-8. Rename it."
+            f"{origin} has the class folder {as_unicode(folder)}, whose name is not UTF-8. Rename it."
         )
     return sys.intern(unicodedata.normalize("NFC", folder))  # macOS writes accents decomposed.
 
 
 def _some(names: Iterable[str], most: int = 3) -> str:
-    return printable(some_of(names, most))
+    return as_unicode(some_of(names, most))
 
 
 def _folders(names: Iterable[str], depth: int) -> set[str]:
@@ -223,8 +223,12 @@ def _wrapping_depth(paths: Collection[tuple[str, ...]]) -> int:
         depth += 1
 
 
+def _has_picture_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in PICTURE_SUFFIXES
+
+
 def is_picture(path: Path) -> bool:
-    if path.suffix.lower() in PICTURE_SUFFIXES:
+    if _has_picture_suffix(path.name):
         return True
     try:
         with path.open("rb") as file:

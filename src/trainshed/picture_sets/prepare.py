@@ -21,7 +21,8 @@ from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
 from trainshed.splits import check_splits, split_examples
 from trainshed.store.atomic import write_json
-from trainshed.store.digests import digest_of, file_digest
+from trainshed.store.digests import digest_of
+from trainshed.store.entries import finished_digest
 
 
 def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[Path] = ()) -> Dataset:
@@ -49,7 +50,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
         digests = [example.digest for example in examples]
         names = [example.name for example in examples]
         write_json(index_file(out, split), {"labels": labels, "names": names, "digests": digests})
-        content[split] = digest_of([file_digest(pixels_file(out, split)), labels, digests])
+        content[split] = digest_of([finished_digest(pixels_file(out, split)), labels, digests])
     fit_digest = digest_of([content["train"], content["val"], classes, asdict(reader)])
 
     emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))

@@ -4,17 +4,18 @@ Beside each file lies a list: who made the rows, then each row's key and checksu
 so what a killed run has written can be used too.
 """
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from trainshed.store.claims import claiming
 from trainshed.store.digests import digest_of
 
-FORMAT = 1
+FORMAT = 2
 LIST = ".rows"
 
 
@@ -78,7 +79,8 @@ class RowMaker:
             }
 
     def _checksum(self, key: str, row: bytes) -> bytes:
-        return hashlib.sha256(self.heading + key.encode() + row).hexdigest()[:32].encode()
+        """Against damage only, so speed counts: each row that is reused is checked, and written again."""
+        return xxhash.xxh3_128_hexdigest(self.heading + key.encode() + row).encode()
 
 
 def _newest_first(folders: Sequence[Path]) -> list[Path]:

@@ -6,13 +6,13 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
+from trainshed.formats.rows import SUFFIXES, WORKBOOKS
 from trainshed.picture_sets.limit import MAX_PIXELS
 from trainshed.settings import Settings
 from trainshed.sources.locations import Location
 from trainshed.sources.settings import DataSettings, Named, Role
 
-TABLES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+TABLES = (*SUFFIXES, ".txt")
 
 
 class Data(DataSettings):

@@ -8,7 +8,7 @@ from pathlib import Path
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.labels import Labelled, read_labels
-from trainshed.formats.text import printable
+from trainshed.formats.text import as_unicode
 from trainshed.picture_sets.settings import Data
 from trainshed.records import Split
 from trainshed.sources.matching import match_files
@@ -31,7 +31,7 @@ def label_pictures(
     by_picture = _one_for_each([row for row in rows if row.path in meant], meant)
     if unlisted := sorted(set(pictures).difference(*meant.values())):
         count = f"{len(unlisted):,} picture(s)"
-        emit(Caution(f"{count} are not in {table.name}, and are left out: {printable(some_of(unlisted))}."))
+        emit(Caution(f"{count} are not in {table.name}, and are left out: {as_unicode(some_of(unlisted))}."))
     splits = _written_splits(by_picture) or _folder_splits(by_picture)
     return {name: (row.label, splits.get(name)) for name, row in by_picture.items()}
 

@@ -9,8 +9,8 @@ from trainshed.events import Caution, emit
 from trainshed.formats.archives import SUFFIXES as ARCHIVES
 from trainshed.formats.labels import COLUMNS, PLACES, path_in
 from trainshed.formats.rows import SUFFIXES as TABLES
-from trainshed.formats.rows import Columns, Row, read_items
-from trainshed.formats.text import printable
+from trainshed.formats.rows import WORKBOOKS, Columns, Row, read_items
+from trainshed.formats.text import as_unicode
 from trainshed.predicting.inputs import Request
 from trainshed.sources.folders import list_files
 
@@ -36,7 +36,7 @@ def named_files(request: Request, is_wanted: Callable[[Path], bool], kind: str) 
         return [Named(whole := str(path / name), whole) for name in files_in(path, is_wanted, kind)]
     if path.name.lower().endswith(ARCHIVES):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+    if path.suffix.lower() in WORKBOOKS:
         raise InputError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
     if path.suffix.lower() not in TABLES:
         return [Named(str(path), str(path))]
@@ -48,7 +48,7 @@ def named_files(request: Request, is_wanted: Callable[[Path], bool], kind: str) 
 
 def files_in(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> list[str]:
     names = {name: is_wanted(folder / name) for name in list_files(folder)}
-    others = [printable(name) for name, wanted in names.items() if not wanted]
+    others = [as_unicode(name) for name, wanted in names.items() if not wanted]
     if len(others) == len(names):
         raise InputError(f"{folder} holds no {kind}{f', only {some_of(others)}' * bool(others)}.")
     if others:

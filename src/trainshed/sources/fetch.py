@@ -13,7 +13,7 @@ from trainshed.errors import InputError, RunError
 from trainshed.events import Caution, Progress, emit
 from trainshed.formats.archives import is_archive, unpack
 from trainshed.formats.limits import Limits, check_room
-from trainshed.formats.text import printable
+from trainshed.formats.text import as_unicode
 from trainshed.records import Source
 from trainshed.sources.folders import list_tree
 from trainshed.sources.identity import folder_content, identify, named_digests, reading, unpinned_urls
@@ -92,7 +92,7 @@ def check_unchanged(opened: dict[Role, Files], data: DataSettings) -> None:
 
 
 def changed(file: Path) -> RunError:
-    return RunError(f"{printable(str(file))} changed while the run was reading the data. Run again.")
+    return RunError(f"{as_unicode(str(file))} changed while the run was reading the data. Run again.")
 
 
 def _gather(
@@ -151,7 +151,7 @@ def _merge(files: Path, folder: Path, location: Location) -> None:
             (files / name).rename(folder / name)
     except (FileExistsError, NotADirectoryError):
         raise InputError(
-            f"{location} holds {printable(name)}, and so does an earlier item of the list."
+            f"{location} holds {as_unicode(name)}, and so does an earlier item of the list."
         ) from None
 
 

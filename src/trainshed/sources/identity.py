@@ -11,7 +11,7 @@ from trainshed.errors import InputError, nearest
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import is_archive
 from trainshed.formats.labels import read_labels
-from trainshed.formats.text import printable
+from trainshed.formats.text import as_unicode
 from trainshed.records import Source
 from trainshed.sources.folders import list_tree
 from trainshed.sources.locations import Location
@@ -91,5 +91,5 @@ def reading(location: Location) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP):
             raise
-        name = printable(str(error.filename))
+        name = as_unicode(str(error.filename))
         raise InputError(f"{location}: {name} cannot be read ({error.strerror}).") from error

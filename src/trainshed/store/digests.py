@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,13 +34,12 @@ def file_digest(path: Path) -> str:
 def stamp_files(root: Path, names: Sequence[str], known: Mapping[str, Sequence[str]]) -> dict[str, Stamped]:
     stamped = {}
     for done, name in enumerate(names, 1):
-        path = root / name
-        status = path.stat()
+        status = os.stat(f"{root}/{name}")  # noqa: PTH116 - a Path for each of a million files takes longer
         # The change time gives away an edit that kept the size and put the modification time back.
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
         known_stamp, digest = known.get(name, ("", ""))
         if stamp != known_stamp:
-            digest = file_digest(path)
+            digest = file_digest(root / name)
             emit(Progress("checking files", done, len(names)))
         stamped[name] = (stamp, digest)
     return stamped

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.store.atomic import read_json, write_json
-from trainshed.store.digests import digest_of, stamp_files
+from trainshed.store.digests import Stamped, digest_of, stamp_files
 from trainshed.store.home import cache_folder
 from trainshed.store.keys import Parts
 
 FORMAT = 1
 MANIFEST = "entry.json"
+
+_digested: dict[Path, dict[str, Stamped]] = {}  # By the folder of each task that is at work.
 
 
 class Entry:
@@ -43,9 +45,11 @@ class Entry:
         aside = self.folder.with_suffix(".partial")
         shutil.rmtree(aside, ignore_errors=True)  # Left by a killed run.
         aside.mkdir(parents=True)
+        _digested[aside] = {}
         try:
             yield aside
         finally:
+            del _digested[aside]
             shutil.rmtree(aside, ignore_errors=True)
 
     def commit(self, staged: Path, content: dict[str, Any]) -> None:
@@ -53,7 +57,7 @@ class Entry:
         manifest = {
             "format": FORMAT,
             "key": self.parts,
-            "files": stamp_files(staged, names, {}),
+            "files": stamp_files(staged, names, _digested.get(staged, {})),
             "content": content,
         }
         write_json(staged / MANIFEST, manifest | {"checksum": digest_of(manifest)})
@@ -63,6 +67,13 @@ class Entry:
 
     def discard_checkpoints(self) -> None:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+
+def finished_digest(file: Path) -> str:
+    """Of a large file that a task has put into its folder. The commit then need not read it again."""
+    stamped = stamp_files(file.parent, [file.name], {})
+    _digested.get(file.parent, {}).update(stamped)
+    return stamped[file.name][1]
 
 
 def file_digests(folder: Path) -> dict[str, str]:
