@@ -38,7 +38,7 @@ def test_pixels_are_memory_mapped_and_stay_with_their_labels(photos, prepare):
     )
     for split in SPLITS:
         rows = open_split(dataset, split)
-        assert isinstance(rows.pixels, np.memmap)
+        assert isinstance(rows.pixels.base, np.memmap)
         assert (
             np.abs(rows.pixels.mean(axis=(1, 2)) - [COLOURS[dataset.classes[n]] for n in rows.labels]).max()
             < 15

@@ -15,7 +15,7 @@ from trainshed.cluster.pool import Workers
 from trainshed.config.loading import load_config
 from trainshed.engines.strategies import StrategySettings
 from trainshed.images.settings import Train
-from trainshed.tasks.pinning import with_pinned_backbone
+from trainshed.tasks.pinning import with_pinned_start
 
 KINDS = [(layout, bottleneck) for layout in ("timm", "transformers") for bottleneck in (False, True)]
 SMALLEST = "transformers", False
@@ -49,7 +49,7 @@ def checkpoint(made, tmp_path):
 
 def start_from(folder, *overrides):
     config = load_config("train/images", ["data.source=photos", f"model.pretrained={folder}", *overrides])
-    return with_pinned_backbone(config.model)
+    return with_pinned_start(config.model)
 
 
 def features(trainer, folder, pictures=PICTURES):
@@ -153,7 +153,7 @@ def test_backbones_can_be_an_axis_unless_a_folder_has_that_name(tmp_path, monkey
 def test_an_own_models_option_named_pretrained_is_passed_on(tmp_path):
     own = {"conf/model/own.yaml": "_target_: own_model.build\npretrained: imagenet\n"}
     write_files(tmp_path, PROJECT_FILES | own)
-    model = with_pinned_backbone(load_config("train/digits", ["model=own"], tmp_path / "conf").model)
+    model = with_pinned_start(load_config("train/digits", ["model=own"], tmp_path / "conf").model)
     assert (model.options, model.pretrained) == ({"pretrained": "imagenet"}, None)
 
 

@@ -33,7 +33,7 @@ def test_sharing_a_batch_out_over_the_cores_changes_no_gradient(trainer):
     batches = [[1], [3, 2], [0, 40, 0, 1, 9, 0], [8] * 8, [0, 0, 101]]
     for parts, whole in trainer.crew().call("on_jets:in_parts_and_whole", batches=batches):
         assert whole.any()
-        assert parts == pytest.approx(whole, abs=1e-5 * np.abs(whole).max())
+        assert parts == pytest.approx(whole, abs=1e-5 * np.abs(whole).max().item())
 
 
 def test_only_the_network_that_shares_its_batches_out_gives_up_tensorflows_threads():

@@ -3,7 +3,7 @@
 # trainshed run train/imagenette-long     unmeasured; fast.ai's leaderboard has 91.6% at this size and length
 defaults:
   - imagenette
-model: {widths: [64, 128, 256, 512], blocks: 2}
+  - override /model: wide-resnet
 train:
   epochs: 20
   batch_size: 64

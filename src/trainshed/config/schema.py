@@ -154,5 +154,8 @@ def problem_settings(named: str | None) -> Any:
     default = DataSettings.model_fields["problem"].default
     problem = named or default
     if find_module(f"{problem}.settings") is None:
-        raise InputError(f"data.problem={problem} is not a kind of problem, such as {default}.")
+        raise InputError(
+            f"data.problem={problem} is not a kind of problem, such as {default}. "
+            "A package of your own must be installed, or on PYTHONPATH."
+        )
     return importlib.import_module(f"{problem}.settings")

@@ -34,7 +34,7 @@ def file_digest(path: Path) -> str:
 def stamp_files(root: Path, names: Sequence[str], known: Mapping[str, Sequence[str]]) -> dict[str, Stamped]:
     stamped = {}
     for done, name in enumerate(names, 1):
-        status = os.stat(f"{root}/{name}")  # noqa: PTH116 - a Path for each of a million files takes longer
+        status = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118 - making a Path takes longer
         # The change time gives away an edit that kept the size and put the modification time back.
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
         known_stamp, digest = known.get(name, ("", ""))
