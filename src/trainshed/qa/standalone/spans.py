@@ -44,13 +44,14 @@ def best_spans(windows: Windows, logits: Floats, longest: int) -> Spans:
     begins, firsts, lengths = windows.begins, windows.firsts, windows.lengths
     longest = min(longest, int(lengths.max()))
     starts, ends = np.where(windows.in_passage, logits, -np.inf)
-    left = np.repeat(begins + lengths, lengths) - np.arange(len(starts))  # Tokens up to the window's end.
+    stops = begins + lengths
 
-    totals = starts + _running_max(ends, left, longest)
+    totals = starts + _running_max(ends, begins, stops, longest)
     best = np.maximum.reduceat(totals, begins[firsts])
     winners = np.flatnonzero(totals == np.repeat(best, np.add.reduceat(lengths, firsts)))
     first = winners[np.searchsorted(winners, begins[firsts])]
-    reach = first[:, None] + np.minimum(np.arange(longest), left[first, None] - 1)
+    window = np.searchsorted(begins, first, "right") - 1
+    reach = np.minimum(first[:, None] + np.arange(longest), stops[window, None] - 1)
     last = first + ends[reach].argmax(axis=1)
 
     starts[begins], ends[begins] = logits[:, begins]
@@ -59,7 +60,7 @@ def best_spans(windows: Windows, logits: Floats, longest: int) -> Spans:
     return Spans(
         starts=windows.offsets[first, 0],
         ends=windows.offsets[last, 1],
-        scores=np.exp(best - whole[np.searchsorted(begins, first, "right") - 1]),
+        scores=np.exp(best - whole[window]),
         # The window that doubts least: the others may be right that the answer is not in them.
         doubts=np.minimum.reduceat(no_answer, firsts) - best,
         no_answer_scores=np.exp(np.minimum.reduceat(no_answer - whole, firsts)),
@@ -73,13 +74,16 @@ def log_sums(logits: Floats, windows: Windows) -> Floats:
     return np.asarray(peaks + np.log(sums))
 
 
-def _running_max(values: Floats, left: Numbers, width: int) -> Floats:
+def _running_max(values: Floats, begins: Numbers, stops: Numbers, width: int) -> Floats:
     """Of each token and those after it in its window. Each pass doubles how far it looks."""
     highest, seen = values.copy(), 1
     while seen < width:
         step = min(seen, width - seen)
-        further = np.where(left[:-step] > step, highest[step:], -np.inf)
-        np.maximum(highest[:-step], further, out=highest[:-step])
+        # A window's last tokens already see all the rest of it, and must not look into the next one.
+        lasts = np.maximum(stops[:, None] - 1 - np.arange(step), begins[:, None])
+        kept = highest[lasts]
+        np.maximum(highest[:-step], highest[step:], out=highest[:-step])
+        highest[lasts] = kept
         seen += step
     return highest
 
