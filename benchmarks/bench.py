@@ -23,7 +23,7 @@ class Line:
 
 # By the name of the method of `comparisons.Bench` that measures them.
 LINES = {
-    "mlp": [Line("an epoch of train/imagenette-mlp", "fit")],
+    "mlp": [Line("an epoch of train/imagenette-mlp", baseline) for baseline in ("decoding", "caching")],
     "jets": [Line("an epoch of train/jets", "padded")],
     "search": [Line("search/pfn, 4 trials of 10 epochs", "processes")],
     "qa": [Line("an epoch of QA training", "padded"), Line("an epoch of QA training", "grouped")],
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--questions", type=int, default=1200, metavar="N", help="to train on; default: 1200")
     options = parser.parse_args()
     if unknown := set(options.names) - LINES.keys():
-        parser.error(f"there is no comparison {', '.join(sorted(unknown))}")
+        parser.error(f"there is no comparison {', '.join(sorted(unknown))}; choose from {', '.join(LINES)}")
     if min(options.rounds, options.questions) < 1:
         parser.error("--rounds and --questions should be 1 or more")
     with tempfile.TemporaryDirectory() as folder:

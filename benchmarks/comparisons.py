@@ -46,7 +46,8 @@ class Bench:
         while True:
             yield {
                 OURS: self._our_epoch("train/imagenette-mlp", folder, epochs),
-                "fit": self._their_epoch("mlp_fit.py", folder, epochs),
+                "decoding": self._their_epoch("mlp_fit.py", folder, epochs, "decoding"),
+                "caching": self._their_epoch("mlp_fit.py", folder, epochs, "caching"),
             }
 
     def jets(self) -> Iterator[Round]:

@@ -1,4 +1,7 @@
-"""Keras's `fit` on a tf.data pipeline that decodes the pictures in each epoch: `mlp_fit.py FOLDER EPOCHS`."""
+"""Keras's `fit` on a tf.data pipeline: `mlp_fit.py FOLDER EPOCHS decoding|caching`.
+
+It decodes the pictures in each epoch, or keeps the first epoch's batches in memory.
+"""
 
 import json
 import sys
@@ -20,6 +23,9 @@ train, val = keras.utils.image_dataset_from_directory(
     seed=0,
     verbose=False,
 )
+classes = len(train.class_names)
+if sys.argv[3] == "caching":
+    train, val = train.cache(), val.cache()
 model = keras.Sequential(
     [
         keras.Input((128, 128, 3)),
@@ -27,7 +33,7 @@ model = keras.Sequential(
         keras.layers.Flatten(),
         keras.layers.Dense(128, "relu"),
         keras.layers.Dense(64, "relu"),
-        keras.layers.Dense(len(train.class_names), "softmax"),
+        keras.layers.Dense(classes, "softmax"),
     ]
 )
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
