@@ -3,6 +3,7 @@ import re
 import signal
 import socket
 import time
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import psutil
@@ -36,6 +37,18 @@ def stops_everything(up, stop):
     done = finish(up)
     eventually(lambda: are_gone(children), seconds=10)
     return done.returncode == 0 and "Traceback" not in done.stderr
+
+
+@contextmanager
+def explaining(up, run_address):
+    """A wait that runs out does not say which of the processes held things up."""
+    try:
+        yield
+    except AssertionError as error:
+        for log in sorted((up.home / "logs").iterdir()):
+            error.add_note(f"--- {log.name}\n{log.read_text()[-3000:]}")
+        error.add_note(up.stderr.read() if up.poll() is not None else requests.get(run_address).text)
+        raise
 
 
 def one_night(up, mlflow):
@@ -198,8 +211,10 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
         before = set(up.home.glob("cache/train/*.checkpoints/step-*.npz"))
         body = {"parameters": {"overrides": overrides}}
         run = requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=body).json()
-        eventually(lambda: set(up.home.glob("cache/train/*.checkpoints/step-*.npz")) - before)
-        return f"{up.api}/flow_runs/{run['id']}"
+        address = f"{up.api}/flow_runs/{run['id']}"
+        with explaining(up, address):
+            eventually(lambda: set(up.home.glob("cache/train/*.checkpoints/step-*.npz")) - before)
+        return address
 
     with up.lending():
         cancelled = start_training()
