@@ -136,7 +136,6 @@ def _packaging(model: Model) -> Packaging:
 
 
 def _as_logged(data: DataSettings) -> str:
-    """Spelled like the run's parameter, which is all that the earliest versions have."""
     source = data.source
     return (redact(source) if isinstance(source, str) else json.dumps(list(map(redact, source))))[
         :LONGEST_SOURCE
@@ -145,11 +144,10 @@ def _as_logged(data: DataSettings) -> str:
 
 def _check_same_source(registry: "Registry", source: str) -> None:
     for latest in registry.versions()[-1:]:
-        earlier, _ = registry.origin(latest)
-        if earlier and earlier[:LONGEST_SOURCE] != source:
+        if latest.source and latest.source != source:
             emit(
                 Caution(
-                    f"{registry.name} was trained from {earlier}, and is now trained from {source}. "
+                    f"{registry.name} was trained from {latest.source}, and is now trained from {source}. "
                     "If that is another task, give it a register.name of its own."
                 )
             )

@@ -23,11 +23,7 @@ class Served:
     @property
     def problem(self) -> str | None:
         """None for a model that trainshed did not make."""
-        if "trainshed_format" not in self.metadata:
-            return None
-        # The earliest classifiers do not name theirs.
-        earliest = "trainshed.jets" if "columns" in self.metadata else "trainshed.images"
-        return str(self.metadata.get("problem", earliest))
+        return self.metadata["problem"] if "trainshed_format" in self.metadata else None
 
     @property
     def inputs(self) -> list[dict[str, Any]]:

@@ -2,11 +2,9 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from made_jets import make_jets, write_jets
 from support import command, ran, serving, write_classes
@@ -117,25 +115,6 @@ def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
     assert (registry.champion(), project.mlflow.get_registered_model("colours").tags) == (1, {})
 
 
-def test_the_earliest_versions_are_listed_used_and_compared(project, tmp_path, capsys):
-    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
-    earliest = shutil.copytree(folder, tmp_path / "earliest")
-    description = yaml.safe_load((earliest / "MLmodel").read_text())
-    del description["metadata"]["problem"]
-    (earliest / "MLmodel").write_text(yaml.safe_dump(description))
-    tags = {versions.VERDICT_TAG: "champion", "test_accuracy": "1.0000"}
-    project.mlflow.create_model_version("colours", earliest.as_uri(), project.first["mlflow_run_id"], tags)
-    project.mlflow.set_registered_model_alias("colours", "champion", "2")
-
-    rows = listed(capsys)
-    assert (rows[2]["score"], rows[2]["data_digest"]) == (1, rows[1]["data_digest"])
-    assert command(capsys, "predict", "colours", project.photos / "val/red").stdout.count('"label"') == 4
-    worse = project.run(*UNTRAINED)["model"]
-    assert worse["gate"]["champion_version"] == 2
-    assert worse["gate"]["champion_score"] == project.first["metrics"]["test_accuracy"]  # Not its tag's.
-    assert project.aliases() == {"champion": 2, "challenger": 3}
-
-
 def test_jets_pass_the_gate_and_are_served_with_no_trainshed(project, home, tmp_path, capsys):
     jets, labels = make_jets(60, seed=1)
     given = [
@@ -160,7 +139,10 @@ def test_jets_pass_the_gate_and_are_served_with_no_trainshed(project, home, tmp_
     spoilt = np.concatenate([jets, jets[:1] * np.nan])
     done = command(capsys, "predict", "jets", write_jets(tmp_path / "new.npz", X=spoilt), "--probabilities")
     *rows, last = map(json.loads, done.stdout.splitlines())
-    assert (last["input"], "NaN" in last["error"]) == (f"{tmp_path / 'new.npz'}#60", True)
+    assert last == {
+        "input": f"{tmp_path / 'new.npz'}#60",
+        "error": "It has no particles, only padding or NaN.",
+    }
     of_truth = [row["probabilities"][str(label)] for row, label in zip(rows, labels, strict=True)]
     assert -np.log(of_truth).mean() == pytest.approx(trained["metrics"]["test_loss"], abs=1e-4)
     wider = np.pad(jets[:, ::-1], [(0, 0), (0, 4), (0, 0)])

@@ -76,10 +76,8 @@ def test_a_jet_with_no_particles_is_not_trained_on_scored_or_answered(tmp_path, 
     jets = np.insert(X, 9, filler, axis=0)
     assert trained(tmp_path).digest == trained(tmp_path, jets, np.insert(Y, 9, 1)).digest
     assert "1 jet(s) have no particles, and are left out: row 9 of X in jets.npz." in cautions(heard)
-    errors = {row["input"][-10:]: row["error"] for row in predicted(tmp_path / "jets.npz") if "error" in row}
-    assert errors == {"jets.npz#9": "It has no particles, only padding or NaN."}
-    with pytest.raises(ValueError, match="Jet 9 has no particles"):
-        READER.for_answering(list(jets))
+    with pytest.raises(ValueError, match=r"^Jet 9 has no particles, only padding or NaN\.$"):
+        READER.for_answering([row["particles"] for row in predicted(tmp_path / "jets.npz")])
     with pytest.raises(InputError, match=r"No jet of X in jets\.npz has a particle"):
         trained(tmp_path, np.full_like(X, filler))
 
@@ -201,7 +199,7 @@ from trainshed.jets.predict import Request, predict
 resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 30_000_000] * 2)
 resource.setrlimit(resource.RLIMIT_FSIZE, [0, 0])
 folder = Path(sys.argv[1])
-for item in predict(Request(folder, {}, {"columns": 4}, folder)).items:
+for item in predict(Request(folder, {}, {"features": "jet", "pad_value": 0, "columns": 4}, folder)).items:
     try:
         item.read()
     except Exception as error:

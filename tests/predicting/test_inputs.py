@@ -16,9 +16,11 @@ from trainshed.predicting.streaming import stream
 from trainshed.predicting.writing import Writer
 from trainshed.qa.predict import predict as questions_of
 
+METADATA = {"features": "jet", "pad_value": 0, "max_passage_chars": 5_000_000}
+
 
 def echoed(reader, path, **metadata):
-    inputs = reader(Request(path, {}, metadata, path.parent))
+    inputs = reader(Request(path, {}, METADATA | metadata, path.parent))
     rows = [row for batch in stream(inputs, lambda given: given) for row in batch]
     assert len(rows) == inputs.total
     return rows

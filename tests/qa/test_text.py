@@ -43,6 +43,8 @@ WORDS = [
 ]
 SPACES = [" ", " ", "  ", "\xa0", "\n", "\t"]
 
+METADATA = {"max_passage_chars": 5_000_000}
+
 
 def tokenizer(kind):
     """One that drops spaces and accents as BERT's does, and one that reads bytes as RoBERTa's does."""
@@ -223,7 +225,7 @@ def test_a_document_is_read_in_a_few_times_its_size(tmp_path):
     path.write_text(json.dumps({"data": [{"paragraphs": [{"context": "A.", "qas": asked}] * 200}]}))
     tracemalloc.start()
     try:
-        count = sum(1 for _ in predict(Request(path, {}, {}, tmp_path)).items)
+        count = sum(1 for _ in predict(Request(path, {}, METADATA, tmp_path)).items)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -238,7 +240,7 @@ def test_an_emoji_in_a_cell_of_json_is_one_character(tmp_path):
 
 
 def predicted(path, typed=None, **metadata):
-    inputs = predict(Request(path, typed or {}, metadata, None))
+    inputs = predict(Request(path, typed or {}, METADATA | metadata, None))
     return [row for batch in stream(inputs, lambda given: given) for row in batch]
 
 
@@ -274,7 +276,7 @@ from trainshed.qa.questions import read_questions
 
 resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 100_000_000] * 2)
 path = Path(sys.argv[1])
-[item] = predict(Request(path, {}, {}, path.parent)).items
+[item] = predict(Request(path, {}, {"max_passage_chars": 5_000_000}, path.parent)).items
 for read in (item.read, lambda: read_questions(path, path.name)):
     try:
         read()

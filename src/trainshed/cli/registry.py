@@ -76,7 +76,6 @@ def _announce(name: str, version: int, previous: int | None) -> None:
 def _describe(registry: "Registry") -> list[dict[str, Any]]:
     aliases, described = registry.aliases(), []
     for version in reversed(registry.versions()):
-        source, data_digest = registry.origin(version)
         described.append(
             {
                 "name": registry.name,
@@ -84,8 +83,8 @@ def _describe(registry: "Registry") -> list[dict[str, Any]]:
                 "aliases": sorted(alias for alias, number in aliases.items() if number == version.number),
                 "metric": version.metric,
                 "score": version.score,
-                "data_digest": data_digest,
-                "source": source,
+                "data_digest": version.data_digest,
+                "source": version.source,
                 "created": version.created.isoformat(timespec="seconds"),
                 "verdict": version.verdict,
                 "gate": version.contest and version.contest.model_dump(),

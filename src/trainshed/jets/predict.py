@@ -11,7 +11,7 @@ from trainshed.formats.limits import Limits
 from trainshed.formats.npz import Npz, read_npy
 from trainshed.jets.checks import doubt_padding
 from trainshed.jets.layout import check_particles, role_of
-from trainshed.jets.standalone.particles import NO_PARTICLES, Reader, jets_at_once
+from trainshed.jets.standalone.particles import Reader, jets_at_once
 from trainshed.predicting.files import Named, named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
 from trainshed.predicting.limits import limits_in_force
@@ -22,7 +22,7 @@ JETS_AT_ONCE = 1024
 def predict(request: Request) -> Inputs:
     files = named_files(request, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
     model, limits = request.metadata, limits_in_force()
-    reader = Reader(model.get("features", "jet"), model.get("pad_value", 0), model["columns"])
+    reader = Reader(model["features"], model["pad_value"], model["columns"])
     arrays: list[tuple[str, NDArray[Any] | Exception]] = []
     for file in files:
         try:
@@ -31,23 +31,16 @@ def predict(request: Request) -> Inputs:
             arrays.append((file.name, error))
     total = sum(1 if isinstance(jets, Exception) else len(jets) for _, jets in arrays)
     longest = max((jets.shape[1] for _, jets in arrays if not isinstance(jets, Exception)), default=0)
-    items = (item for name, jets in arrays for item in _items(name, jets, reader))
+    items = (item for name, jets in arrays for item in _items(name, jets))
     return Inputs(items, total, jets_at_once(longest, reader.columns, JETS_AT_ONCE), CLASSIFIED)
 
 
-def _items(name: str, jets: NDArray[Any] | Exception, reader: Reader) -> Iterator[Item]:
+def _items(name: str, jets: NDArray[Any] | Exception) -> Iterator[Item]:
     if isinstance(jets, Exception):
         yield unreadable({"input": name}, jets)
         return
-    at_once = jets_at_once(jets.shape[1], reader.columns, JETS_AT_ONCE)
-    for start in range(0, len(jets), at_once):
-        # Here as well as in the model, since those of earlier releases would answer.
-        for row, count in enumerate(reader.is_real(jets[start : start + at_once]).sum(axis=1), start):
-            naming = {"input": f"{name}#{row}"}
-            if count:
-                yield Item(naming, functools.partial(dict, particles=jets[row]))
-            else:
-                yield unreadable(naming, InputError(f"It {NO_PARTICLES}"))
+    for row, particles in enumerate(jets):
+        yield Item({"input": f"{name}#{row}"}, functools.partial(dict, particles=particles))
 
 
 def _arrays(

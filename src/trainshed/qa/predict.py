@@ -11,7 +11,7 @@ from trainshed.predicting.files import files_in
 from trainshed.predicting.inputs import Inputs, Item, Request, unreadable
 from trainshed.qa.gathering import could_hold_questions
 from trainshed.qa.questions import ASKED, Question, each_question
-from trainshed.qa.standalone.lengths import MAX_PASSAGE_CHARS, excess, limit_for_answering
+from trainshed.qa.standalone.lengths import excess, limit_for_answering
 
 QUESTIONS_AT_ONCE = 256
 ANSWERED = ("id", "answer", "score", "start", "end")
@@ -19,8 +19,7 @@ ANSWERED = ("id", "answer", "score", "start", "end")
 
 def predict(request: Request) -> Inputs:
     try:
-        # Models of earlier releases have no limit of their own.
-        longest = limit_for_answering(request.metadata.get("max_passage_chars", MAX_PASSAGE_CHARS))
+        longest = limit_for_answering(request.metadata["max_passage_chars"])
     except ValueError as error:
         raise InputError(str(error)) from None
     if (path := request.path) is None:

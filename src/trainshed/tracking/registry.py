@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,9 +27,7 @@ from trainshed.tracking.turns import taking_a_turn
 from trainshed.tracking.versions import (
     BY_HAND_TAG,
     CONTEST_TAG,
-    DATA_TAG,
     DIGEST_TAG,
-    SOURCE_TAG,
     VERDICT_TAG,
     Version,
 )
@@ -60,16 +58,6 @@ class Registry:
 
     def champion(self) -> int | None:
         return self.aliases().get("champion")
-
-    def origin(self, version: Version) -> tuple[str | None, str | None]:
-        """Its data.source, and its data's digest. Of the earliest versions, only the run knows them."""
-        if SOURCE_TAG in version.tags or not version.run_id:
-            return version.tags.get(SOURCE_TAG), version.tags.get(DATA_TAG)
-        with suppress(MlflowException):  # It has been deleted.
-            run = self.client.get_run(version.run_id)
-            digests = [given.dataset.digest for given in run.inputs.dataset_inputs] if run.inputs else []
-            return run.data.params.get("data.source"), next(iter(digests), None)
-        return None, None
 
     def files(self, version: int) -> ArtifactRepository:
         uri = self.client.get_model_version_download_uri(self.name, str(version))

@@ -14,13 +14,11 @@ MODEL_ID_TAG = "trainshed.model_id"
 VERDICT_TAG = "trainshed.verdict"
 CONTEST_TAG = "trainshed.gate"
 BY_HAND_TAG = "trainshed.promoted_by_hand"
-# The earliest versions have none of these.
 JOB_TAG = "trainshed.job"
 METRIC_TAG = "trainshed.metric"
 DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"
 SOURCE_DIGEST_TAG = "trainshed.source_digest"
-EARLIEST_METRICS = ("test_f1", "test_auc", "test_accuracy")
 LONGEST_DATASET_DIGEST = 32  # MLflow takes no whole SHA-256 for a run's input.
 
 
@@ -55,9 +53,15 @@ class Version:
 
     @property
     def metric(self) -> str | None:
-        return self.tags.get(METRIC_TAG) or next(
-            (name for name in EARLIEST_METRICS if name in self.tags), None
-        )
+        return self.tags.get(METRIC_TAG)
+
+    @property
+    def source(self) -> str | None:
+        return self.tags.get(SOURCE_TAG)
+
+    @property
+    def data_digest(self) -> str | None:
+        return self.tags.get(DATA_TAG)
 
     @property
     def score(self) -> float | None:
