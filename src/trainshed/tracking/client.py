@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import sqlite3
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
@@ -22,6 +23,7 @@ from trainshed.store.home import home
 from trainshed.store.locks import lock
 from trainshed.tracking.location import database_url, home_tracking_uri, is_server, tracking_uri
 from trainshed.tracking.patience import Patient, call_aside
+from trainshed.tracking.relocation import relocate_artifacts
 
 DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 DATABASES = ("sqlite", *DATABASE_SERVERS)
@@ -48,9 +50,11 @@ def open_client(uri: str | None = None) -> MlflowClient:
             if uri == home_tracking_uri():
                 _create_aside(home() / "mlflow.db")
             client = _RefusalsExplained(MlflowClient(uri))
+            if uri.startswith("sqlite") and (home() / "mlflow.db").exists():  # However the user spells it.
+                relocate_artifacts(home() / "mlflow.db", home() / "artifacts")
         if is_server(uri):
             client.search_experiments(max_results=1)  # Unlike the health check, it needs the login.
-    except (MlflowException, sqlalchemy.exc.DatabaseError) as error:
+    except (MlflowException, sqlalchemy.exc.DatabaseError, sqlite3.Error) as error:
         cause = str(error).splitlines()[0].partition(". Response body")[0]
         raise InputError(redact(f"MLflow cannot open {uri}: {cause}")) from error
     return cast(MlflowClient, Patient(client, f"MLflow at {redact(uri)}"))
