@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import keras
 import numpy as np
+import pandas as pd
 import psutil
 import tensorflow as tf
 from keras import layers
@@ -15,6 +16,7 @@ from trainshed.engines.keras.optimizers import FusedAdam
 from trainshed.events import Progress, listening
 from trainshed.images.models.towers import towers
 from trainshed.images.objective import Classifier
+from trainshed.served import Served
 
 BRIGHT = 1.5  # One training picture's first pixel is brighter.
 
@@ -170,3 +172,11 @@ def fused_and_keras_adam(weight_decay):
             optimizer.apply([tf.constant(gradient, tf.float32)], [weights])
         found.append(weights.numpy())
     return found
+
+
+def convolve_one_image():
+    layers.Conv2D(4, 3)(np.ones((1, 8, 8, 3), np.float32))
+
+
+def as_a_server_asks(folder, rows):
+    return Served(folder).load().predict(pd.DataFrame(rows)).to_dict("records")

@@ -38,7 +38,7 @@ def test_sharing_a_batch_out_over_the_cores_changes_no_gradient(trainer):
 
 def test_only_the_network_that_shares_its_batches_out_gives_up_tensorflows_threads():
     assert load_config("train/jets").model.tuning == load_config("search/pfn").model.tuning != {}
-    assert load_config("train/digits").model.tuning == {}
+    assert "TF_NUM_INTRAOP_THREADS" not in load_config("train/digits").model.tuning
 
 
 def test_the_layers_follow_the_settings(trainer):

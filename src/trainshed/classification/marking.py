@@ -11,6 +11,7 @@ from trainshed.classification.metrics import Answers
 from trainshed.events import Progress, emit
 from trainshed.gate.exam import Rows
 from trainshed.served import Served
+from trainshed.workers.onednn import avoid_batch_of_one
 
 LEAST_PROBABILITY = 1e-12  # Of a class that the model does not know, so that its loss stays finite.
 SMALLEST = np.finfo(np.float64).tiny
@@ -25,9 +26,10 @@ def ask(
     found = np.full((len(rows), len(column)), np.log(LEAST_PROBABILITY), np.float32)
     predictor = model.load()
     its_columns = [column[name] for name in own]
+    predict = avoid_batch_of_one(lambda some: predictor.predict(raw_input(some)))
     for start in range(0, len(rows), at_once):
         some = rows[start : start + at_once]
-        probabilities = np.array(predictor.predict(raw_input(some))["probabilities"].tolist())
+        probabilities = np.array(predict(some)["probabilities"].tolist())
         found[start : start + at_once, its_columns] = np.log(probabilities.clip(SMALLEST))
         emit(Progress(f"scoring version {model.folder.name}", start + len(some), len(rows)))
     return found

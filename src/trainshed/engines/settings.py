@@ -1,5 +1,6 @@
 """The `model`, `train` and `evaluate` settings."""
 
+import platform
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,6 +10,9 @@ from trainshed.records import Pretrained
 from trainshed.settings import Settings
 
 SHORT_PRECISIONS = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
+# The `TUNING` of the packaged networks, which train up to 1.5 times as fast with it. Other models keep
+# TensorFlow's default: for some gradients, such as a dilated convolution's, oneDNN is far slower on AVX2.
+ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
 
 
 class Backbone(Settings):

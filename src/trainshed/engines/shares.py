@@ -19,11 +19,10 @@ def in_batches(order: Rows, size: int) -> list[Rows]:
     return [order[start : start + size] for start in range(0, len(order), size)]
 
 
-def share_out(rows: Rows, replicas: int, micro_batch_size: int | None) -> list[Pass]:
+def share_out(rows: Rows, replicas: int, micro_batch_size: int | None, min_share: int = 1) -> list[Pass]:
     count = math.ceil(len(rows) / (micro_batch_size * replicas)) if micro_batch_size else 1
     passes = []
     for part in np.array_split(rows, count):
-        # oneDNN's convolution crashes on an empty share. Repeating every row alike changes no mean.
-        copies = math.ceil(replicas / len(part))
+        copies = math.ceil(min_share * replicas / len(part))  # Repeating every row alike changes no mean.
         passes.append(Pass(np.array_split(np.tile(part, copies), replicas), copies))
     return passes

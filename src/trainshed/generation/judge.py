@@ -9,6 +9,7 @@ from trainshed.events import Caution, Progress, emit
 from trainshed.generation.judge_inputs import JudgeInputs, Pixels
 from trainshed.records import Dataset
 from trainshed.served import Served
+from trainshed.workers.onednn import avoid_batch_of_one
 
 PICTURES_AT_ONCE = 64
 
@@ -28,7 +29,8 @@ class Judge:
         places = {name: place for place, name in enumerate(self._classes)}
         said: list[str] = []
         for start in range(0, len(rows), PICTURES_AT_ONCE):
-            said += self._name_each(np.asarray(pixels[rows[start : start + PICTURES_AT_ONCE]]))
+            batch = np.asarray(pixels[rows[start : start + PICTURES_AT_ONCE]])
+            said += avoid_batch_of_one(self._name_each)(batch)
             emit(Progress("judging", len(said), len(rows)))
         return np.array([places.get(name, -1) for name in said])
 

@@ -12,6 +12,7 @@ from trainshed.events import Progress, emit
 from trainshed.generation.paths import Baseline, fixed_points, losses
 from trainshed.picture_sets.arrays import Prepared, open_split
 from trainshed.records import Dataset, Scores, Split
+from trainshed.workers.onednn import avoid_batch_of_one
 
 BATCH_SIZE = 64
 
@@ -20,7 +21,8 @@ def losses_of(velocity: Callable[..., Any], split: Prepared, rows: Rows) -> NDAr
     found = []
     for index, some in enumerate(in_batches(rows, BATCH_SIZE)):
         asked = fixed_points(split, some)
-        found.append(losses(np.asarray(velocity(asked.noisy, asked.times, asked.labels)), asked))
+        predicted = avoid_batch_of_one(velocity)(asked.noisy, asked.times, asked.labels)
+        found.append(losses(np.asarray(predicted), asked))
         emit(Progress("scoring", index * BATCH_SIZE + len(some), len(rows)))
     return np.concatenate(found)
 

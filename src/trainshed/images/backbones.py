@@ -17,9 +17,15 @@ def build_backbone(model: ModelSettings, shape: tuple[int, ...]) -> keras.Model:
 
 def embedder(backbone: keras.Model) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
     """One picture at a time: in a batch, the last bits of its features could follow from its place there."""
+    # They enter the graph as constants. With variables, oneDNN would take its reference kernel for one image.
+    weights = [
+        [variable.numpy() for variable in variables]
+        for variables in (backbone.trainable_variables, backbone.non_trainable_variables)
+    ]
 
     def embed(picture: tf.Tensor) -> tf.Tensor:
-        return tf.cast(backbone(tf.cast(picture[None], tf.float32), training=False)[0], tf.float32)
+        features, _ = backbone.stateless_call(*weights, tf.cast(picture[None], tf.float32), training=False)
+        return tf.cast(features[0], tf.float32)
 
     signature = [tf.TensorSpec(backbone.input_shape[1:], tf.uint8)]
     graph = tf.function(embed, input_signature=signature, autograph=False)

@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 
 from trainshed.served import Served
+from trainshed.workers.onednn import avoid_batch_of_one
 
 
 def answer(folder: Path, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    predictor = _loaded(folder)
+    predict = avoid_batch_of_one(_loaded(folder).predict)
     try:
-        return list(predictor.predict(pd.DataFrame(rows, dtype=object)).to_dict("records"))
+        return list(predict(pd.DataFrame(rows, dtype=object)).to_dict("records"))
     except ValueError as error:
         # A model refuses a whole batch for one row, so halve the batch until that row stands alone.
         if half := len(rows) // 2:

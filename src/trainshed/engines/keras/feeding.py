@@ -29,6 +29,9 @@ class Feeder:
         local = len(strategy.extended.worker_devices)
         self.own = slice(place.rank * local, (place.rank + 1) * local)
         self.micro_batch_size = micro_batch_size
+        # oneDNN's convolution crashes on an empty share, and takes its reference kernel for one row.
+        is_cpu = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type == "CPU"
+        self.min_share = 2 if is_cpu else 1
 
     def feed(self, batches: Iterable[Rows], read: Callable[[Rows], Batch]) -> Iterator[LoadedBatch]:
         with ThreadPoolExecutor(1) as loader:
@@ -42,7 +45,7 @@ class Feeder:
                 yield pending.result()
 
     def _load(self, rows: Rows, read: Callable[[Rows], Batch]) -> LoadedBatch:
-        passes = share_out(rows, self.replicas, self.micro_batch_size)
+        passes = share_out(rows, self.replicas, self.micro_batch_size, self.min_share)
         return LoadedBatch(
             len(rows), [LoadedPass(list(map(read, part.shares[self.own])), part.copies) for part in passes]
         )

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .loading import load_graph
+from .onednn import avoid_batch_of_one
 from .png import as_png
 from .seeds import checked_seed, noise_of
 
@@ -26,7 +27,7 @@ class Predictor:
         self, noisy: NDArray[np.float32], times: NDArray[np.float32], labels: NDArray[np.int64]
     ) -> NDArray[np.float32]:
         """The label after the last class stands for no class."""
-        return np.asarray(self.graph.serve(noisy, times, labels))
+        return np.asarray(avoid_batch_of_one(self.graph.serve)(noisy, times, labels))
 
     def draw(self, labels: NDArray[np.int64], seeds: NDArray[np.int64]) -> NDArray[np.uint8]:
         pictures = noise_of(seeds, self.description["shape"])

@@ -1,10 +1,10 @@
 """The UNet's settings, and how a checkpoint's shapes fix them. Checking them loads no framework."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from trainshed.engines.settings import Restorable
+from trainshed.engines.settings import ONEDNN, Restorable
 from trainshed.errors import InputError
 from trainshed.generation.subtree import Subtree
 from trainshed.generation.unet.names import RANKS
@@ -13,6 +13,8 @@ SHRINKS_BY = 4
 
 
 class UNet(Restorable):
+    TUNING: ClassVar[dict[str, str]] = ONEDNN
+
     widths: list[PositiveInt] = Field(min_length=3, max_length=3)  # At full, half and quarter size.
     class_width: PositiveInt
     time_width: PositiveInt | None  # None adds the time to the class. A width sets it beside the class.

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from trainshed.images.models.padding import same_padding
 from trainshed.images.models.resnet_config import read_plan, read_scaling
 from trainshed.images.models.resnet_weights import Weights
 from trainshed.records import Pretrained
@@ -57,7 +58,7 @@ def _convolve(
     kernel = weights.take(f"{convolution_name}.weight", width, features.shape[-1], side, side)
     if stride > 1 and side > 1:  # Keras's "same" would pad the far edge more, and PyTorch pads both alike.
         features = layers.ZeroPadding2D(side // 2)(features)
-    padding = "same" if stride == 1 else "valid"
+    features, padding = same_padding(features, side) if stride == 1 else (features, "valid")
     convolution = layers.Conv2D(
         len(kernel), side, stride, padding, use_bias=False, kernel_initializer="zeros"
     )

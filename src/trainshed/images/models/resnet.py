@@ -3,6 +3,8 @@
 import keras
 from keras import layers
 
+from trainshed.images.models.padding import same_padding
+
 STEM_OUTPUT_SIDE = 32
 FINAL_MOMENTUM = 0.9
 
@@ -25,7 +27,8 @@ def resnet(input_shape: tuple[int, ...], num_classes: int, widths: list[int], bl
 def _convolve(
     features: keras.KerasTensor, width: int, kernel: int = 3, stride: int = 1, pool: bool = False
 ) -> keras.KerasTensor:
-    features = layers.Conv2D(width, kernel, stride, padding="same", use_bias=False)(features)
+    features, padding = same_padding(features, kernel)
+    features = layers.Conv2D(width, kernel, stride, padding, use_bias=False)(features)
     if pool:
         features = layers.MaxPooling2D(padding="same")(features)
     return layers.Activation("silu")(QuickBatchNorm()(features))

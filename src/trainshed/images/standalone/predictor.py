@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .limit import VARIABLE, limit_in_serving
 from .loading import load_graph
+from .onednn import avoid_batch_of_one
 from .reader import Reader, TooLarge, UnreadablePicture
 
 BATCH_SIZE = 64
@@ -22,7 +23,7 @@ class Predictor:
         self.graph = load_graph(folder)
 
     def log_probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return np.asarray(self.graph.serve(pixels))
+        return np.asarray(avoid_batch_of_one(self.graph.serve)(pixels))
 
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
         files = list(model_input["image"])
