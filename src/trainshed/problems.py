@@ -2,9 +2,10 @@
 
 A problem is a package, named by `data.problem`, with these modules:
 
-    settings   the classes `Data` and `Train`, the `VALIDATION_METRICS` that a search can rank by, the
-               `GATE_METRICS`, and `TUNING`: environment variables that make its workers quicker. It may name
-               the `EXAMPLE_SIZE`: the setting to lower when memory runs out
+    settings   the classes `Data` and `Train`; the `VALIDATION_METRICS` that a search can rank by and the
+               `GATE_METRICS`, the default first, each a dict from a name to "minimize" or "maximize"; and
+               `TUNING`: environment variables that make its workers quicker. It may name the `EXAMPLE_SIZE`:
+               the setting to lower when memory runs out
     prepare    prepare(files, data, out) -> Dataset                       in the flow's process
     embed      embed(dataset, devices, model, ...) -> Dataset             on a worker, for a frozen backbone
     objective  objective(dataset, model, train, seed) -> Objective        on each worker, for a benchmark
@@ -27,7 +28,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+
+from trainshed.errors import InputError
+from trainshed.settings import Direction
+
+
+def declared_metrics(
+    settings: Any, name: Literal["GATE_METRICS", "VALIDATION_METRICS"]
+) -> dict[str, Direction]:
+    """Return the metrics in a problem's settings module, each with the direction in which it is better."""
+    metrics = getattr(settings, name, None)
+    if not (metrics and isinstance(metrics, dict) and set(metrics.values()) <= set(get_args(Direction))):
+        split = "test" if name == "GATE_METRICS" else "val"
+        raise InputError(
+            f"{settings.__name__}.{name} must say which way each metric is better, "
+            f'as in {{"{split}_rmse": "minimize", "{split}_r2": "maximize"}}.'
+        )
+    return metrics
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+Direction = Literal["minimize", "maximize"]
 
 
 class Settings(BaseModel):

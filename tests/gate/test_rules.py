@@ -15,10 +15,19 @@ from trainshed.gate.wording import as_markdown
 from trainshed.records import Scores
 
 GOOD = Scores(metrics={"test_accuracy": 0.8, "test_loss": 0.5}, beats_baseline=True)
+PROBLEM = SimpleNamespace(
+    __name__="own.settings",
+    GATE_METRICS={
+        "test_accuracy": "maximize",
+        "test_loss": "minimize",
+        "test_rmse": "minimize",
+        "test_avoided_loss": "maximize",
+    },
+)
 
 
 def settings(**given):
-    return GateSettings(**{"metric": "test_accuracy", **given})
+    return GateSettings(**given).among(PROBLEM)
 
 
 def contest(theirs, ours, groups=None, seen=((), ()), **given):
@@ -140,3 +149,26 @@ def test_a_stored_contest_opens_and_class_names_stay_text():
 def test_a_wrong_setting_is_refused_before_any_work(override, message):
     with pytest.raises(InputError, match=message):
         load_config("train/digits", [override])
+
+
+@pytest.mark.parametrize(("metric", "better", "worse"), [("rmse", 56, 68), ("avoided_loss", 68, 56)])
+def test_a_metrics_direction_is_declared_and_not_read_from_its_name(metric, better, worse):
+    def alias(theirs, ours, **given):
+        found = contest([theirs] * 40, [ours] * 40, metric=metric)
+        scores = Scores(metrics={f"test_{metric}": ours}, beats_baseline=True)
+        return judge_against(1, found, True, scores, settings(metric=metric, **given)).alias
+
+    assert (alias(better, worse), alias(worse, better)) == ("challenger", "champion")
+    assert alias(better, worse, policy="not_worse") == "challenger"
+    assert (alias(worse, better, floor=worse), alias(worse, better, floor=2 * better - worse)) == (
+        "champion",
+        "challenger",
+    )
+
+
+@pytest.mark.parametrize("metrics", [None, ("test_rmse",), {"test_rmse": "lower"}])
+def test_a_metric_with_no_direction_is_refused(metrics):
+    with pytest.raises(
+        InputError, match=r"own\.settings\.GATE_METRICS must say which way each metric is better"
+    ):
+        GateSettings().among(SimpleNamespace(__name__="own.settings", GATE_METRICS=metrics))

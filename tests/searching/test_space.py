@@ -150,3 +150,11 @@ def test_the_shown_config_has_axes_in_place_of_one_points_values():
     shown = load_config("search/pfn", ["train.lr=1e-3,3e-3"]).to_show()
     assert ("lr" in shown["train"], "phi_sizes" in shown["model"]) == (False, False)
     assert shown["search"]["space"]["train.lr"] == "1e-3,3e-3"
+
+
+@pytest.mark.parametrize(("metric", "maximizes"), [("val_rmse", False), ("val_avoided_loss", True)])
+def test_a_search_goes_the_way_that_its_metric_declares(monkeypatch, metric, maximizes):
+    declared = {"val_rmse": "minimize", "val_avoided_loss": "maximize"}
+    monkeypatch.setattr("trainshed.jets.settings.VALIDATION_METRICS", declared)
+    found = search(f"search.metric={metric}")
+    assert (found.settings.maximizes, found.warnings) == (maximizes, [])

@@ -17,6 +17,7 @@ from trainshed.config.search_checks import (
     check_not_another_tools,
     check_space,
     doubts_about,
+    validation_metrics,
     way_to_write,
 )
 from trainshed.config.sweeps import read_axis, spell
@@ -60,6 +61,9 @@ class Search:
         # A point that TPE will choose cannot be known yet, so each choice and each end stands in for it.
         self.checked = [self.config_at(point) for point in self._points_known_now()]
         check_against_recipe(self.settings, self.checked[0])
+        if self.settings.direction == "auto":
+            direction = validation_metrics(self.checked[0])[self.settings.metric]
+            self.settings = self.settings.model_copy(update={"direction": direction})
         self.warnings = list(doubts_about(self.settings, self.space, self.checked, last))
 
     def as_config(self) -> Config:

@@ -7,9 +7,11 @@ from collections.abc import Container, Iterator, Sequence
 from trainshed.config.schema import Config, problem_settings
 from trainshed.config.sweeps import FORMS
 from trainshed.errors import InputError, suggest
+from trainshed.problems import declared_metrics
 from trainshed.searching.proposing import count_trials
 from trainshed.searching.settings import SearchSettings
 from trainshed.searching.space import Interval, Space, size_of
+from trainshed.settings import Direction
 from trainshed.sources.settings import DataSettings
 
 # Why a setting, or a whole section (with a dot), cannot be an axis.
@@ -46,8 +48,12 @@ def check_space(space: Space, settings: SearchSettings) -> None:
     )
 
 
+def validation_metrics(trial: Config) -> dict[str, Direction]:
+    return declared_metrics(problem_settings(trial.data.problem), "VALIDATION_METRICS")
+
+
 def check_against_recipe(settings: SearchSettings, trial: Config) -> None:
-    metric, offered = settings.metric, problem_settings(trial.data.problem).VALIDATION_METRICS
+    metric, offered = settings.metric, validation_metrics(trial)
     if metric not in offered:
         why = " Test data chooses nothing." * metric.startswith("test")
         bare = metric.removeprefix("val_").removeprefix("test_")
@@ -91,7 +97,7 @@ def doubts_about(
     for key in space:
         if key.startswith("train.") and key.split(".")[1] not in read:
             yield f"The axis {key} changes no model: this optimizer or schedule does not read it."
-    if settings.maximizes == settings.metric.endswith("loss"):
+    if settings.direction != validation_metrics(trials[0])[settings.metric]:
         end = "highest" if settings.maximizes else "lowest"
         yield f"search.direction={settings.direction} picks the {end} {settings.metric}, which is the worst."
     if settings.sampler != "grid" and size_of(space) < settings.trials:

@@ -3,10 +3,11 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from trainshed.errors import InputError, suggest
-from trainshed.settings import Settings
+from trainshed.problems import declared_metrics
+from trainshed.settings import Direction, Settings
 
 SHARES = ("accuracy", "balanced_accuracy", "auc")
 
@@ -18,26 +19,16 @@ class GateSettings(Settings):
     min_gain: float = Field(0, ge=0)
     floor: float | None = None
     min_examples: PositiveInt = 30  # With fewer, a bootstrap's interval is too narrow to be trusted.
+    _direction: Direction = PrivateAttr()  # The metric's own, so it is no setting.
 
     @property
     def sign(self) -> int:
-        return -1 if str(self.metric).endswith("loss") else 1
-
-
-class RegisterSettings(GateSettings):
-    name: str
-
-    @field_validator("name")
-    @classmethod
-    def _fits_in_a_model_uri(cls, name: str) -> str:
-        if not re.fullmatch(r"\w([\w .-]{0,198}\w)?", name):
-            raise ValueError("should be letters, digits and _, with spaces, dots or dashes between them")
-        return name
+        return 1 if self._direction == "maximize" else -1
 
     def among(self, problem: Any) -> Self:
         """With one of the metrics in a problem's settings module, typed with or without test_."""
-        offered = getattr(problem, "GATE_METRICS", ("test_accuracy",))
-        bare = (self.metric or offered[0]).lower().removeprefix("test_")
+        offered = declared_metrics(problem, "GATE_METRICS")
+        bare = (self.metric or next(iter(offered))).lower().removeprefix("test_")
         if f"test_{bare}" not in offered:
             hint = suggest(bare, [name.removeprefix("test_") for name in offered], "test_")
             raise InputError(
@@ -49,4 +40,17 @@ class RegisterSettings(GateSettings):
                     f"register.{name}={given:g} is out of reach, since test_{bare} goes from 0 to 1. "
                     f"Did you mean {given / 100:g}?"
                 )
-        return self.model_copy(update={"metric": f"test_{bare}"})
+        chosen = self.model_copy(update={"metric": f"test_{bare}"})
+        chosen._direction = offered[f"test_{bare}"]
+        return chosen
+
+
+class RegisterSettings(GateSettings):
+    name: str
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_a_model_uri(cls, name: str) -> str:
+        if not re.fullmatch(r"\w([\w .-]{0,198}\w)?", name):
+            raise ValueError("should be letters, digits and _, with spaces, dots or dashes between them")
+        return name

@@ -8,8 +8,8 @@ from trainshed.engines.settings import EvaluateSettings, TrainSettings
 from trainshed.picture_sets.settings import Augment
 from trainshed.picture_sets.settings import Data as Data
 
-VALIDATION_METRICS = ("val_loss",)
-GATE_METRICS = ("test_loss",)
+VALIDATION_METRICS = {"val_loss": "minimize"}
+GATE_METRICS = {"test_loss": "minimize"}
 EXAMPLE_SIZE = "data.image_size"
 TUNING: dict[str, str] = {}
 

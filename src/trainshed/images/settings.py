@@ -8,8 +8,8 @@ from trainshed.engines.settings import ModelSettings, TrainSettings
 from trainshed.picture_sets.settings import Augment
 from trainshed.picture_sets.settings import Data as Data
 
-VALIDATION_METRICS = ("val_loss", "val_accuracy", "val_balanced_accuracy")
-GATE_METRICS = ("test_accuracy", "test_balanced_accuracy", "test_loss")
+VALIDATION_METRICS = {"val_loss": "minimize", "val_accuracy": "maximize", "val_balanced_accuracy": "maximize"}
+GATE_METRICS = {"test_accuracy": "maximize", "test_balanced_accuracy": "maximize", "test_loss": "minimize"}
 EXAMPLE_SIZE = "data.image_size"
 TUNING: dict[str, str] = {}
 

@@ -8,8 +8,20 @@ from trainshed.engines.settings import TrainSettings
 from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
 
-VALIDATION_METRICS = ("val_loss", "val_accuracy", "val_balanced_accuracy", "val_auc", "val_rejection_at_50")
-GATE_METRICS = ("test_auc", "test_accuracy", "test_balanced_accuracy", "test_loss", "test_rejection_at_50")
+VALIDATION_METRICS = {
+    "val_loss": "minimize",
+    "val_accuracy": "maximize",
+    "val_balanced_accuracy": "maximize",
+    "val_auc": "maximize",
+    "val_rejection_at_50": "maximize",
+}
+GATE_METRICS = {
+    "test_auc": "maximize",
+    "test_accuracy": "maximize",
+    "test_balanced_accuracy": "maximize",
+    "test_loss": "minimize",
+    "test_rejection_at_50": "maximize",
+}
 # oneDNN prepares its kernels anew for each shape, and every batch has another number of particles.
 TUNING = {"TF_ENABLE_ONEDNN_OPTS": "0"}
 Share = Annotated[float, Field(ge=0, lt=1)]

@@ -10,7 +10,7 @@ from trainshed.qa.standalone.lengths import MAX_PASSAGE_CHARS
 from trainshed.settings import Settings
 from trainshed.sources.settings import DataSettings
 
-GATE_METRICS = ("test_f1", "test_exact_match")
+GATE_METRICS = {"test_f1": "maximize", "test_exact_match": "maximize"}
 EXAMPLE_SIZE = "data.window"
 TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 

@@ -21,7 +21,7 @@ def best_first(trials: Sequence[Trial], metric: str, maximizes: bool) -> list[Tr
         if trial.status != "completed":
             return 1 + (trial.status == "failed"), trial.number
         score = trial.metrics[metric]
-        return 0, -score if maximizes else score, trial.metrics["val_loss"], trial.number
+        return 0, -score if maximizes else score, trial.metrics.get("val_loss", 0), trial.number
 
     return sorted(trials, key=order)
 

@@ -18,7 +18,7 @@ class SearchSettings(Settings):
     max_trials: PositiveInt = 256
     seed: int = Field(0, ge=0, lt=2**32)
     metric: str = "val_loss"
-    direction: Literal["auto", "minimize", "maximize"] = "auto"
+    direction: Literal["auto", "minimize", "maximize"] = "auto"  # The config fills in the metric's own.
     prune: bool = False
     prune_after_trials: PositiveInt = 3
     prune_from_epoch: PositiveInt = 2
@@ -45,4 +45,4 @@ class SearchSettings(Settings):
 
     @property
     def maximizes(self) -> bool:
-        return self.direction == "maximize" if self.direction != "auto" else not self.metric.endswith("loss")
+        return self.direction == "maximize"
