@@ -153,6 +153,22 @@ def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project, l
     assert "" in evaluated.values()
 
 
+def test_one_blank_answer_does_not_make_the_model_decline(project):
+    rows = made_questions(300)
+    rows[7]["answers"] = {"text": [], "answer_start": []}
+    write_lines(project.root / "train.jsonl", rows)
+    summaries = [
+        project.run("train.epochs=0", f"evaluate.no_answer_threshold={at}") for at in ("null", -1000)
+    ]
+    by_default, told_to = (
+        json.loads(project.artifact(summary["mlflow_run_id"], "evaluate/predictions.json"))
+        for summary in summaries
+    )
+    assert all(by_default.values()) and not any(told_to.values())
+    assert "no_answer_threshold" not in project.mlflow.get_run(summaries[0]["mlflow_run_id"]).data.metrics
+    assert "will never decline" in " ".join(summaries[0]["warnings"])
+
+
 def test_predict_answers_a_question_about_a_passage_of_any_length(project, capsys):
     done = command(
         capsys, "predict", "qa", "--question", "What colour is the kite?", "--context", LONG_PASSAGE

@@ -65,8 +65,14 @@ def _threshold(dataset: Dataset, val: Reading | None, given: float | None) -> fl
         threshold = best_threshold(val.spans.doubts, val.marks(None), val.marks_for_silence())
         emit(Note("the threshold for giving no answer is chosen on the validation split"))
     else:
-        threshold = 0
-        emit(Note("too few validation questions with and without an answer to choose a threshold on"))
+        emit(
+            Caution(
+                "Some questions have no answer, but the model will never decline one: choosing when takes "
+                f"{FEWEST_TO_CHOOSE_ON} validation questions with an answer and as many without. "
+                "Add some, raise data.val_share, or set evaluate.no_answer_threshold."
+            )
+        )
+        return None
     emit(Metrics({"no_answer_threshold": threshold}))
     return threshold
 
