@@ -9,6 +9,7 @@ from made_jets import make_jets, prepared_jets, write_jets
 from support import prepared, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
 from trainshed.engines.strategies import StrategySettings
+from trainshed.errors import RunError
 
 STRATEGIES = {
     "mirrored": StrategySettings(name="mirrored", devices=4),
@@ -136,3 +137,10 @@ def test_a_job_with_dropout_resumes_exactly(spread, tmp_path):
 def test_the_resnet_is_the_same_under_another_all_reduce(on_one, trainer):
     trainer.strategy = StrategySettings(devices=2, all_reduce="hierarchical_copy")
     assert_alike(on_one("resnet"), trainer(**JOBS["resnet"]))
+
+
+def test_the_proof_finds_a_reduction_that_drops_a_gradient(trainer):
+    trainer.strategy = StrategySettings(devices=3)
+    devices = trainer.devices().model_copy(update={"all_reduce": "hierarchical_copy"})
+    with pytest.raises(RunError, match="holds 3 and should hold 6"):
+        trainer.workers.on(devices).call("trainshed.engines.keras.proof:prove_devices", devices=devices)

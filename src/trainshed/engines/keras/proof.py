@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -56,16 +57,20 @@ def _multiply_on(device: str) -> str:
 
 
 def _update_a_variable(strategy: tf.distribute.Strategy) -> tuple[tf.Variable, ...]:
-    """Replica n adds n + 1, so only the sum over all of them gives the expected value."""
+    """Take one step of an optimizer, whose reduction a plain `assign_add` would go round.
+
+    Replica n's gradient adds n + 1, so only the sum over all of them gives the expected value.
+    """
     with strategy.scope():
-        variable = tf.Variable(0.0, aggregation=tf.VariableAggregation.SUM)
+        variable, optimizer = keras.Variable(0.0, dtype="float32"), keras.optimizers.SGD(learning_rate=1.0)
+        optimizer.build([variable])
 
-    def add() -> None:
+    def step() -> None:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        variable.assign_add(tf.cast(replica + 1, tf.float32))
+        optimizer.apply([-tf.cast(replica + 1, tf.float32)], [variable])
 
-    tf.function(lambda: strategy.run(add), autograph=False)()
-    copies: tuple[tf.Variable, ...] = strategy.experimental_local_results(variable)
+    tf.function(lambda: strategy.run(step), autograph=False)()
+    copies: tuple[tf.Variable, ...] = strategy.experimental_local_results(variable.value)
     return copies
 
 
