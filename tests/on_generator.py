@@ -27,6 +27,12 @@ def small(input_shape, num_classes):
     return keras.Model(inputs, StepUp(input_shape[-1], 2, "up")(features))
 
 
+def absolute(input_shape, num_classes):
+    model = small(input_shape, num_classes)
+    model.compile(loss="mae")
+    return model
+
+
 def painter(input_shape, num_classes):
     """Learns a colour for each class in a few steps: it heads straight for it."""
     pictures, times, labels = inputs = inputs_of(input_shape)

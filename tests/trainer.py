@@ -62,7 +62,7 @@ class Trainer(AbstractContextManager):
             checkpoints=self.new_folder("checkpoints"),
         )
 
-    def on_generator(self, checkpoints=None, stop_after=None, **given):
+    def on_generator(self, checkpoints=None, stop_after=None, target="on_generator.small", **given):
         settings = generation.Train(
             **{"epochs": 2, "batch_size": 8, "optimizer": "sgd", "lr": 0.05, "patience": None, **given}
         )
@@ -70,7 +70,7 @@ class Trainer(AbstractContextManager):
             "on_generator:train",
             dataset=self.dataset,
             devices=self.devices(settings.precision),
-            model=ModelSettings(target="on_generator.small", options={}),
+            model=ModelSettings(target=target, options={}),
             settings=settings,
             checkpoints=checkpoints or self.new_folder("checkpoints"),
             stop_after=stop_after,

@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.engines.building import blaming, build_model
+from trainshed.engines.keras.compiled_loss import name_of, read_loss
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.settings import ModelSettings
 from trainshed.engines.shares import Rows
@@ -43,6 +44,12 @@ class FlowMatching:
             raise InputError(
                 f"{settings.target} should give a velocity for each pixel, but for pictures of the "
                 f"shape {self.probe[0].shape} its outputs have the shape {answered}. Use model=unet."
+            )
+        loss = read_loss(model, settings)
+        if loss is not None and getattr(loss, "fn", loss) is not keras.losses.mean_squared_error:
+            raise InputError(
+                f"{settings.target} is compiled with the loss {name_of(loss)}, but flow matching needs the "
+                "mean squared error. Leave the model uncompiled."
             )
         if settings.pretrained:
             self.restored_rows = restore(model, settings)

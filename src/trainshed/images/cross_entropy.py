@@ -1,4 +1,4 @@
-"""The loss of every image classifier: cross-entropy, with optional label smoothing."""
+"""The loss of an image classifier: cross-entropy with optional label smoothing, unless it has its own."""
 
 import keras
 import numpy as np
@@ -29,8 +29,11 @@ class CrossEntropy:
         self.smoothing = settings.label_smoothing
         self.probe = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
 
+    def outputs(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        return model(tf.cast(inputs, tf.float32), training=training)
+
     def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
-        return self.head.log_probabilities(model(tf.cast(inputs, tf.float32), training=training))
+        return self.head.log_probabilities(self.outputs(model, inputs, training))
 
     def baseline(self, rows: Rows) -> dict[str, float]:
         return {"accuracy": float(np.bincount(self.val.labels[rows]).max() / len(rows))}
@@ -39,14 +42,16 @@ class CrossEntropy:
         self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
     ) -> dict[str, tf.Tensor]:
         inputs, labels = batch
-        log_probabilities = self.log_probabilities(model, inputs, training)
+        outputs = self.outputs(model, inputs, training)
+        log_probabilities = self.head.log_probabilities(outputs)
         loss, right = self.head.judge(log_probabilities, labels)
-        return {
-            "objective": (1 - self.smoothing) * loss
-            - self.smoothing * tf.reduce_mean(log_probabilities, axis=1),
-            "loss": loss,
-            "accuracy": right,
-        }
+        if self.head.own_loss:
+            objective = self.head.own_loss(outputs, labels)
+        else:
+            objective = (1 - self.smoothing) * loss - self.smoothing * tf.reduce_mean(
+                log_probabilities, axis=1
+            )
+        return {"objective": objective, "loss": loss, "accuracy": right}
 
 
 class OnPixels(CrossEntropy):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from trainshed.engines.building import build_model
 from trainshed.engines.settings import ModelSettings
-from trainshed.events import Note, emit
+from trainshed.events import Caution, Note, emit
 from trainshed.images.cross_entropy import OnPixels
 from trainshed.images.settings import Train
 from trainshed.images.transfer import FineTuned, Frozen
@@ -48,11 +48,14 @@ class Classifier(OnPixels):
                         f"the model gets raw pixels, 0 to 255, as its {type(witness).__name__} layer expects"
                     )
                 )
-        self.head.examine(lambda: model(self._scale(self.probe), training=False), len(self.probe))
+        self.head.examine(model, lambda: self.outputs(model, self.probe, training=False), len(self.probe))
+        if self.head.own_loss and self.smoothing:
+            emit(Caution("train.label_smoothing is not read: the model has its own loss."))
+            self.smoothing = 0
         return model
 
-    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
-        return self.head.log_probabilities(model(self._scale(inputs), training=training))
+    def outputs(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        return model(self._scale(inputs), training=training)
 
     def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
         if self.pixels == "raw":

@@ -28,7 +28,7 @@ def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -
 
 
 class Tagger:
-    """Cross-entropy, weighed by example and by class."""
+    """Cross-entropy or the model's own loss, weighed by example and by class."""
 
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
         self.sizes = dataset.sizes
@@ -46,7 +46,7 @@ class Tagger:
             self.model_settings, keras.Model, num_features=len(self.mean), num_classes=self.head.classes
         )
         features, counts = map(tf.constant, self.probe)
-        self.head.examine(lambda: self._outputs(model, features, counts, training=False), len(counts))
+        self.head.examine(model, lambda: self._outputs(model, features, counts, training=False), len(counts))
         return model
 
     def train_batch(self, rows: Rows, epoch: int) -> Batch:
@@ -63,9 +63,11 @@ class Tagger:
         self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
     ) -> dict[str, tf.Tensor]:
         features, counts, labels, weights = batch
-        loss, right = self.head.judge(self.log_probabilities(model, features, counts, training), labels)
+        outputs = self._outputs(model, features, counts, training=training)
+        loss, right = self.head.judge(self.head.log_probabilities(outputs), labels)
+        objective = self.head.own_loss(outputs, labels) if self.head.own_loss else loss
         return {
-            "objective": loss * weights[:, 1],
+            "objective": objective * weights[:, 1],
             "loss": loss * weights[:, 1],
             "accuracy": right * weights[:, 0],
         }
