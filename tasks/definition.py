@@ -122,7 +122,8 @@ class Task(Generic[P, R]):
         # The task's own file counts, but not its imports: they reach all of the plumbing.
         own_code = {f"code {self.function.__module__}": file_digest(Path(inspect.getfile(self.function)))}
         key = self.key(*args, **kwargs)
-        return Entry(self.name, replace(key, settings=for_a_key(key.settings)).parts() | own_code)
+        parts = replace(key, settings=for_a_key(key.settings)).parts() | own_code
+        return Entry(self.name, parts, key.code_folders)
 
 
 def cached_task(

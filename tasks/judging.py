@@ -16,7 +16,8 @@ from trainshed.records import Dataset, Devices, Scores, Source
 from trainshed.sources.settings import DataSettings
 from trainshed.store.code import find_module
 from trainshed.tasks.definition import Job
-from trainshed.tracking.versions import JOB_TAG, SOURCE_DIGEST_TAG
+from trainshed.tracking.twins import first_twin
+from trainshed.tracking.versions import DIGEST_TAG, SOURCE_DIGEST_TAG
 
 if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
@@ -64,13 +65,21 @@ class Gate:
             ) from None
         if isinstance(contest, NoContest):
             emit(Caution(f"Version {version} was not compared with the champion, since {contest.reason}."))
-        return judge_against(champion, contest, has_newer_data, self.scores, self.settings)
+        is_repackaged = self._has_champions_weights(version, champion)
+        return judge_against(champion, contest, has_newer_data, self.scores, self.settings, is_repackaged)
 
     def _overruled_twin(self, version: int, champion: int) -> int | None:
-        """With the cache gone, an unchanged run may give other weights, as on a GPU. A rollback must hold."""
-        job = self.registry.version(version).tags.get(JOB_TAG)
-        twin = job and self.registry.version(champion).promoted_by_hand and self.registry.find(job, JOB_TAG)
-        return twin.number if twin and twin.number not in (version, champion) else None
+        """Return the earlier version whose training this one repeats, if a promotion by hand overruled it."""
+        if not self.registry.version(champion).promoted_by_hand or self._has_champions_weights(
+            version, champion
+        ):
+            return None
+        twin = first_twin(self.registry, self.registry.version(version))
+        return twin.number if twin and twin.number != champion else None
+
+    def _has_champions_weights(self, version: int, champion: int) -> bool:
+        ours, theirs = (self.registry.version(each).tags.get(DIGEST_TAG) for each in (version, champion))
+        return ours == theirs
 
     def _compare(self, version: int, champion: int) -> tuple[Contest | NoContest, bool]:
         with tempfile.TemporaryDirectory(dir=self.job.out) as scratch:

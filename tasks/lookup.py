@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
+from trainshed.errors import some_of
 from trainshed.events import Metrics
 from trainshed.records import Record
 from trainshed.store.atomic import read_json, write_json
+from trainshed.store.dependencies import changed_dependencies
 from trainshed.store.digests import digest_of
 from trainshed.store.entries import Entry
 from trainshed.store.home import cache_folder
 from trainshed.store.keys import explain_change
 from trainshed.tasks.definition import Task
+from trainshed.tasks.dependencies import DEPENDENCIES
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
@@ -48,6 +51,8 @@ def look_up(
         record = task.signature.return_annotation.model_validate(stored.record)
     except ValidationError:
         return Miss(_why_absent(entry, recipe))
+    if changed := changed_dependencies(entry.folder / DEPENDENCIES, entry.code_folders):
+        return Miss(f"{some_of(changed)} changed")
     if task.is_outdated and (reason := task.is_outdated(run, record, **arguments)):
         return Miss(reason)
     return Hit(stored, record)

@@ -12,11 +12,14 @@ from trainshed.problems import Packaging, Step
 from trainshed.records import Dataset, Devices, Model, Scores, Source
 from trainshed.sources.credentials import redact
 from trainshed.sources.settings import DataSettings
+from trainshed.store.dependencies import content_digest, read_dependencies
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
+from trainshed.tasks.dependencies import DEPENDENCIES
 from trainshed.tasks.judging import Gate
 from trainshed.tracking.location import tracking_uri
+from trainshed.tracking.predictors import predictor_digest
 from trainshed.tracking.versions import (
     DATA_TAG,
     DIGEST_TAG,
@@ -39,6 +42,12 @@ def served_digest(model: Model, scores: Scores) -> str:
     return digest_of([model.digest, scores.serving]) if scores.serving else model.digest
 
 
+def _job_digest(model: Model, scores: Scores) -> str:
+    """Equal for two trainings that differ by chance alone."""
+    read = read_dependencies(model.folder / DEPENDENCIES)
+    return digest_of([model.entry, scores.serving, content_digest(read)])
+
+
 def _key(
     model: Model,
     scores: Scores,
@@ -48,10 +57,17 @@ def _key(
     data: DataSettings,
     settings: RegisterSettings,
 ) -> Key:
-    # No code and none of the gate's settings: the registry, not the cache, knows whether there is work.
+    # None of the gate's code or settings: the registry, not the cache, knows whether there is work.
+    packaging = _packaging(model)
     return Key(
         settings={"register": {"name": settings.name}},
-        inputs={"the model": served_digest(model, scores), "the MLflow store": digest_of(tracking_uri())},
+        inputs={
+            "the model": served_digest(model, scores),
+            "the predictor": digest_of(
+                [predictor_digest(packaging.code), packaging.inputs, packaging.outputs]
+            ),
+            "the MLflow store": digest_of(tracking_uri()),
+        },
     )
 
 
@@ -66,8 +82,8 @@ def _is_outdated(
     if run is None:
         return None
     registry = run.registry(settings.name)
-    live = registry.find(served_digest(model, scores))
-    if not live or (live.number, live.model_id) != (stored.version, stored.model_id):
+    alike = {(each.number, each.model_id): each for each in registry.find(served_digest(model, scores))}
+    if not (live := alike.get((stored.version, stored.model_id))):
         return "the registry has lost this model"
     if not registry.has_files(live.number):
         return "the registry has lost this model's files"
@@ -98,25 +114,27 @@ def register(
 ) -> Registration:
     """Add the model to MLflow's registry, once, and make it champion if it earns that."""
     # A dry run does not wait for MLflow's import.
-    from trainshed.tracking.uploading import add_version, restore_files
+    from trainshed.tracking.uploading import add_version, has_predictor, restore_files
 
     registry, digest = job.run.registry(settings.name), served_digest(model, scores)
     with registry.alone_in_this_home(), tempfile.TemporaryDirectory(dir=job.out) as scratch:
-        version = registry.find(digest)
+        packaging, alike = _packaging(model), registry.find(digest)
+        for each in alike:
+            if not registry.has_files(each.number):
+                restore_files(registry, each, packaging, scores, Path(tempfile.mkdtemp(dir=scratch)))
+        version = next((each for each in alike if has_predictor(registry, each, packaging)), None)
         if version is None:
             named = _as_logged(data)
             _check_same_source(registry, named)
             tags = {
                 DIGEST_TAG: digest,
-                JOB_TAG: digest_of([model.entry, scores.serving]),
+                JOB_TAG: _job_digest(model, scores),
                 METRIC_TAG: str(settings.metric),
                 DATA_TAG: dataset.digest[:LONGEST_DATASET_DIGEST],
                 SOURCE_TAG: named,
                 SOURCE_DIGEST_TAG: source.digest,
             }
-            version = add_version(job.run, settings.name, _packaging(model), scores, tags, Path(scratch))
-        elif not registry.has_files(version.number):
-            restore_files(registry, version, _packaging(model), scores, Path(scratch))
+            version = add_version(job.run, settings.name, packaging, scores, tags, Path(scratch))
         verdict = Gate(job, registry, scores, dataset, source, devices, data, settings).judge(version.number)
     version = registry.version(version.number)
     return Registration(

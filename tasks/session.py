@@ -21,6 +21,7 @@ from trainshed.store.locks import waiting_for
 from trainshed.store.space import explaining_a_full_disk
 from trainshed.summary import Summary, TaskSummary
 from trainshed.tasks.definition import Job, Part, Task, using
+from trainshed.tasks.dependencies import noting_dependencies
 from trainshed.tasks.faults import Attempts, explaining_memory
 from trainshed.tasks.links import link_runs
 from trainshed.tasks.lookup import Hit, Miss, Stored, look_up, remember_key
@@ -114,7 +115,9 @@ class RunSession:
         reporter = attempts.reporter
         with attempts.one(), entry.staging() as out, explaining_a_full_disk(out):
             (out / REPORT).mkdir()
-            result: Record = task.function(Job(out, entry.checkpoints, self.workers, self.run), **arguments)
+            with noting_dependencies(entry, out, attempts):
+                job = Job(out, entry.checkpoints, self.workers, self.run)
+                result: Record = task.function(job, **arguments)
             record = result.model_copy(update={"entry": entry.name})
             stored = Stored(
                 record=record.model_dump(mode="json"),

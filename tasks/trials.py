@@ -4,7 +4,6 @@ import shlex
 import threading
 import time
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from trainshed.config.schema import Config
@@ -23,7 +22,9 @@ from trainshed.searching.space import Point
 from trainshed.searching.trials import Trial
 from trainshed.sources.credentials import redact
 from trainshed.sources.settings import DataSettings
+from trainshed.store.entries import Entry
 from trainshed.tasks.definition import Part, Unknown, child_run, current_session
+from trainshed.tasks.dependencies import has_outdated_checkpoints
 from trainshed.tasks.embed import embed
 from trainshed.tasks.lanes import Lane, count_lanes, open_lanes
 from trainshed.tasks.pinning import with_pinned_start
@@ -162,7 +163,7 @@ class Trials:
             if isinstance(lane.devices, Devices) and isinstance(rows, Dataset):
                 check_batch_splits(config.train.batch_size, lane.devices.replicas)
                 if judge and not self.session.refresh:
-                    _judge_checkpoint(trial, train.entry(*job).checkpoints, watch)
+                    _judge_checkpoint(trial, train.entry(*job), watch)
             model = train(*job)
         if isinstance(model, Unknown):
             trial.status = "planned"
@@ -175,9 +176,9 @@ class Trials:
         trial.status = "completed"
 
 
-def _judge_checkpoint(trial: Trial, checkpoints: Path, watch: Listener) -> None:
+def _judge_checkpoint(trial: Trial, entry: Entry, watch: Listener) -> None:
     """A trial that was pruned before is pruned again by its stored curve, with no worker."""
-    checkpoint = load_checkpoint(checkpoints)
+    checkpoint = None if has_outdated_checkpoints(entry) else load_checkpoint(entry.checkpoints)
     epochs = [
         Metrics(values, epoch)
         for epoch, values in enumerate(checkpoint.position.history if checkpoint else (), 1)

@@ -32,7 +32,14 @@ class Caution:
     text: str
 
 
-Event = Progress | Metrics | Note | Caution
+@dataclass(frozen=True)
+class Opened:
+    """All that a user's code has read in a worker so far."""
+
+    dependencies: dict[str, str]
+
+
+Event = Progress | Metrics | Note | Caution | Opened
 Listener = Callable[[Event], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

@@ -32,6 +32,7 @@ from typing import Any, Literal, get_args
 
 from trainshed.errors import InputError
 from trainshed.settings import Direction
+from trainshed.store.auditing import audit
 
 
 def declared_metrics(
@@ -62,6 +63,7 @@ class Step:
         return f"{self.module}:{self.name}"
 
     def load(self) -> Callable[..., Any]:
+        audit(self.problem)
         function: Callable[..., Any] = resolve_name(self.function)
         return function
 

@@ -18,6 +18,7 @@ from trainshed.cli.predicting import ANSWER
 from trainshed.cluster.pool import Workers
 from trainshed.deployments.queries import client_of
 from trainshed.tracking.lookup import find_registry
+from trainshed.tracking.versions import DIGEST_TAG
 
 RECIPES = {
     "colours": "train/colours",
@@ -89,6 +90,15 @@ def test_its_champions_beat_an_untrained_model_at_the_gate(released, name):
     assert (model["promoted"], model["champion"]) == (False, champion["version"])
     assert model["gate"]["champion_score"] == pytest.approx(champion["score"], abs=1e-3)
     assert model["gate"]["gain"] < 0
+
+
+def test_its_promotion_by_hand_holds_when_the_overruled_training_is_repeated(released):
+    project = released.project
+    project.mlflow.set_model_version_tag("colours", "1", DIGEST_TAG, "weights that an upgrade has changed")
+    with project.connected():
+        model = trainshed.run("train/colours", ["register.policy=not_worse"], config_dir="conf")["model"]
+    assert "repeats the training of version 1" in model["verdict"]
+    assert project.aliases()["champion"] == 2
 
 
 def test_up_keeps_its_schedules_and_shows_its_runs(released):

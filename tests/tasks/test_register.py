@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import COLOURS, ran, serving
+from support import COLOURS, command, ran, serving
 from trainshed import RunError
+from trainshed.images import standalone
 from trainshed.store.digests import file_digest
 
 
@@ -111,3 +112,31 @@ def test_a_loss_that_is_not_finite_registers_nothing(project):
     with pytest.raises(RunError, match="The loss became"):
         project.run("train.lr=1e30", "train.optimizer=sgd")
     assert project.versions() == [1]
+
+
+def test_a_mended_predictor_reaches_the_champion_and_a_comment_makes_no_version(project, monkeypatch, capsys):
+    code = shutil.copytree(Path(standalone.__file__).parent, project.root / "standalone")
+    monkeypatch.setattr(standalone, "__file__", str(code / "__init__.py"))
+
+    def run_with(old, new):
+        source = (code / "predictor.py").read_text()
+        assert old in source
+        (code / "predictor.py").write_text(source.replace(old, new))
+        return project.run()
+
+    assert ran(run_with('"""MLflow\'s entry point."""', "# Called by MLflow.")) == ["register"]
+    assert ran(run_with("(data_path: str) -> Predictor", "(\n    data_path,\n)")) == []
+    assert project.versions() == [1]
+
+    mended = run_with("holds no readable picture", "is no image")
+    assert (ran(mended), mended["model"]["promoted"], project.aliases()) == (
+        ["register"],
+        True,
+        {"champion": 2},
+    )
+    assert "the same weights and a new predictor" in mended["model"]["verdict"]
+    (project.root / "noise.png").write_bytes(b"noise")
+    assert "is no image" in command(capsys, "predict", "colours", project.root / "noise.png").stderr
+
+    broken = run_with("np.stack(pixels)", "255 - np.stack(pixels)")
+    assert (broken["model"]["promoted"], project.aliases()) == (False, {"champion": 2, "challenger": 3})

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from trainshed.engines.settings import ModelSettings
 from trainshed.errors import InputError, suggest
+from trainshed.store.auditing import audit, tracing_paths
 
 Built = TypeVar("Built")
 
@@ -20,6 +21,7 @@ def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) ->
         str(folder) for folder in settings.folders if str(folder) not in sys.path[: len(settings.folders)]
     ]
     sys.dont_write_bytecode = True  # Nothing is written into the user's folders.
+    audit(settings.module)
     with blaming(settings):
         module = resolve_name(f"{settings.module}:")
     name = settings.target.rpartition(".")[2]
@@ -42,9 +44,10 @@ def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) ->
 
 @contextmanager
 def blaming(settings: ModelSettings) -> Iterator[None]:
-    """Turn an exception in the model's code into one message that points at its line."""
+    """Run the model's code. An exception in it becomes one message that points at its line."""
     try:
-        yield
+        with tracing_paths():
+            yield
     except InputError:
         raise
     except Exception as error:

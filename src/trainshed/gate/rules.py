@@ -4,6 +4,8 @@ from trainshed.gate.records import Contest, NoContest, Verdict
 from trainshed.gate.settings import GateSettings
 from trainshed.records import Scores
 
+ROUNDING = 1e-6  # Of a score, where two predictors batch or order their arithmetic differently.
+
 
 def judge_first(scores: Scores, settings: GateSettings) -> Verdict:
     """For a name that has no champion."""
@@ -15,14 +17,25 @@ def judge_first(scores: Scores, settings: GateSettings) -> Verdict:
 
 
 def judge_against(
-    champion: int, contest: Contest | NoContest, has_newer_data: bool, scores: Scores, settings: GateSettings
+    champion: int,
+    contest: Contest | NoContest,
+    has_newer_data: bool,
+    scores: Scores,
+    settings: GateSettings,
+    is_repackaged: bool = False,
 ) -> Verdict:
+    """A repackaged version has the champion's weights, and another predictor."""
     if isinstance(contest, NoContest):
         return Verdict("challenger", f"challenger: version {champion} stays champion, since {contest.reason}")
     if flaw := _flaw(scores, settings):
         wins, reason = False, flaw
     elif settings.policy == "manual":
         wins, reason = False, "register.policy=manual promotes nothing"
+    elif is_repackaged:  # A mend seldom shows on the test examples.
+        wins = contest.gain >= -ROUNDING * abs(contest.champion_score)
+        reason = (
+            f"it has the same weights and a new predictor, and {'does not score' if wins else 'scores'} lower"
+        )
     else:
         wins, reason = _is_better(contest, settings)
         if settings.policy == "not_worse" and not wins:

@@ -18,7 +18,9 @@ from trainshed.picture_sets.arrays import open_split
 from trainshed.picture_sets.reuse import RowMaker, list_file
 from trainshed.records import Dataset, Devices, Split
 from trainshed.store.atomic import write_json
+from trainshed.store.auditing import recorded
 from trainshed.store.code import fingerprint
+from trainshed.store.dependencies import content_digest
 from trainshed.store.digests import bytes_digest, digest_of, file_digest
 
 # Test pictures are scored by the exported model, the very one that is served.
@@ -41,6 +43,7 @@ def embed(
     depends_on = {
         "backbone": [model.target, model.options, model.pretrained.digest],
         "code": fingerprint([__name__, model.module], model.folders),
+        "files": content_digest(recorded()),
         "pixels": dataset.example_shape,
         "device": devices.kind,
     }

@@ -18,6 +18,7 @@ from trainshed.store.digests import bytes_digest
 PLUMBING = {
     *("filelock", "platformdirs", "pydantic"),
     *("trainshed", "trainshed.errors", "trainshed.events"),
+    *("trainshed.store.auditing", "trainshed.store.dependencies"),
     *("trainshed.store.atomic", "trainshed.store.claims", "trainshed.store.home"),
 }
 _one_at_a_time = threading.Lock()  # Python 3.11's parser fails when two threads are in it.

@@ -1,7 +1,7 @@
 """One task's stored result: a folder that is written aside, renamed into place, and checked before use."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ _digested: dict[Path, dict[str, Stamped]] = {}  # By the folder of each task tha
 
 
 class Entry:
-    def __init__(self, task: str, parts: Parts) -> None:
+    def __init__(self, task: str, parts: Parts, code_folders: Sequence[Path] = ()) -> None:
         self.task = task
         self.parts = parts
+        self.code_folders = code_folders
         self.name = f"{task}/{digest_of([FORMAT, task, parts])[:32]}"
         self.folder = cache_folder() / self.name
         # Unfinished work that the next attempt at the same key may take up.

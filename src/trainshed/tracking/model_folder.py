@@ -37,9 +37,7 @@ def save_model_folder(
             loader_module=f"{package}.predictor",
             code_paths=[str(code)],
             data_path=str(packaging.data),
-            signature=ModelSignature(
-                _schema(packaging.inputs) if packaging.inputs else None, _schema(packaging.outputs)
-            ),
+            signature=signature_of(packaging),
             input_example=pd.DataFrame(example) if isinstance(example, dict) else example,
             model_config=serving or None,
             # Without a build's label, such as torch's +cpu, which PyPI does not have.
@@ -50,6 +48,10 @@ def save_model_folder(
             ],
             metadata={"trainshed_format": FORMAT, **packaging.metadata},
         )
+
+
+def signature_of(packaging: Packaging) -> ModelSignature:
+    return ModelSignature(_schema(packaging.inputs) if packaging.inputs else None, _schema(packaging.outputs))
 
 
 def _schema(columns: dict[str, str]) -> Schema:

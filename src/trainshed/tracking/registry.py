@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +19,7 @@ from trainshed.gate.records import Verdict
 from trainshed.gate.wording import as_markdown
 from trainshed.served import Served
 from trainshed.sources.credentials import redact
+from trainshed.store.atomic import read_json
 from trainshed.store.digests import digest_of
 from trainshed.store.locks import waiting_for
 from trainshed.tracking.client import all_pages
@@ -49,8 +50,8 @@ class Registry:
     def version(self, number: int) -> Version:
         return Version.of(self.client.get_model_version(self.name, str(number)))
 
-    def find(self, digest: str, tag: str = DIGEST_TAG) -> Version | None:
-        return next(iter(self.versions(f" and tag.`{tag}` = '{digest}'")), None)
+    def find(self, digest: str, tag: str = DIGEST_TAG) -> list[Version]:
+        return self.versions(f" and tag.`{tag}` = '{digest}'")
 
     def aliases(self) -> dict[str, int]:
         found = self.client.get_registered_model(self.name).aliases
@@ -85,6 +86,12 @@ class Registry:
             raise RunError(f"The files of {self.name}/{version} {GONE}")
         with tempfile.TemporaryDirectory() as scratch:
             return Served(Path(self.files(version).download_artifacts(DESCRIPTION, scratch)).parent).inputs
+
+    def report(self, version: Version, name: str) -> dict[str, Any]:
+        """Read a JSON artifact of the version's run. One that is gone reads as empty."""
+        with tempfile.TemporaryDirectory() as scratch, suppress(MlflowException, OSError):
+            return read_json(Path(self.client.download_artifacts(version.run_id or "", name, scratch)))
+        return {}
 
     def alone_in_this_home(self) -> AbstractContextManager[None]:
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")

@@ -1,5 +1,6 @@
 """Puts a version's files into the registry."""
 
+import tempfile
 from pathlib import Path
 
 from mlflow.exceptions import MlflowException
@@ -7,7 +8,8 @@ from mlflow.models import Model
 
 from trainshed.problems import Packaging
 from trainshed.records import Scores
-from trainshed.tracking.model_folder import FORMAT, save_model_folder
+from trainshed.tracking.model_folder import FORMAT, save_model_folder, signature_of
+from trainshed.tracking.predictors import predictor_digest
 from trainshed.tracking.registry import DESCRIPTION, Registry
 from trainshed.tracking.run import TrackedRun
 from trainshed.tracking.versions import MODEL_ID_TAG, Version
@@ -49,6 +51,17 @@ def restore_files(
     last = (folder / DESCRIPTION).rename(scratch / DESCRIPTION)  # It stands for all, so it goes last.
     files.log_artifacts(str(folder))
     files.log_artifact(str(last))
+
+
+def has_predictor(registry: Registry, version: Version, packaging: Packaging) -> bool:
+    """Whether the version's code and signature are those of `packaging`. Its weights are not fetched."""
+    files = registry.files(version.number)
+    with tempfile.TemporaryDirectory() as scratch:
+        signature = Model.load(files.download_artifacts(DESCRIPTION, scratch)).signature
+        [package] = Path(files.download_artifacts("code", scratch)).iterdir()
+        return bool(signature == signature_of(packaging)) and (
+            predictor_digest(package) == predictor_digest(packaging.code)
+        )
 
 
 def _packed(

@@ -12,7 +12,8 @@ from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 
 from trainshed.errors import InputError, Pruned, RunError
-from trainshed.events import Event, Progress, listening
+from trainshed.events import Event, Opened, Progress, listening
+from trainshed.store.auditing import audit, recording
 from trainshed.workers.messages import Call, Heartbeat, Raised, Returned, Stop
 from trainshed.workers.place import place
 
@@ -21,6 +22,7 @@ SECONDS_BETWEEN_HEARTBEATS = 0.5
 
 def serve(parent: Connection) -> None:
     busy, sending = threading.Event(), threading.Lock()
+    reported = 0  # How many files the parent has heard of in this call.
 
     def send(message: object) -> None:
         try:
@@ -29,7 +31,14 @@ def serve(parent: Connection) -> None:
         except OSError:
             os._exit(0)  # The run is gone, and the main thread may be waiting for other workers for ever.
 
+    def report_reads() -> None:
+        # Before each event, so that a killed job's checkpoint has its dependencies beside it.
+        nonlocal reported
+        if reported != (reported := len(reads.read) + len(reads.written)) and reads.read:
+            send(Opened(reads.dependencies()))
+
     def forward(event: Event) -> None:
+        report_reads()
         if not isinstance(event, Progress):
             print(event)
         send(event)
@@ -42,7 +51,8 @@ def serve(parent: Connection) -> None:
             time.sleep(SECONDS_BETWEEN_HEARTBEATS)
 
     threading.Thread(target=beat, daemon=True).start()
-    with listening(forward):
+    # For the worker's life, since a warm one may keep what it read for an earlier call.
+    with listening(forward), recording() as reads:
         while True:
             try:
                 call = parent.recv()
@@ -51,7 +61,9 @@ def serve(parent: Connection) -> None:
             if isinstance(call, Stop):  # Its call had already ended.
                 continue
             busy.set()
+            reported = 0
             answer = _answer(call)
+            report_reads()
             busy.clear()
             send(answer)
 
@@ -60,6 +72,7 @@ def _answer(call: Call) -> Returned | Raised:
     print(f"--- {call.function}")
     sys.path.extend(folder for folder in call.sys_path if folder not in sys.path)
     os.environ.update(call.environment)
+    audit(call.function.partition(":")[0])
     try:
         return Returned(resolve_name(call.function)(**call.arguments))
     except Pruned:

@@ -1,0 +1,177 @@
+"""Records the files, folders and libraries that a user's code reads in this process.
+
+An audit hook sees what Python opens. It does not see a library's C code, such as HDF5's or TensorFlow's, so
+`tracing_paths` adds the paths that the user's code hands to a library.
+"""
+
+import functools
+import os
+import re
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import source_from_cache
+from pathlib import Path, PurePath
+from types import FrameType
+from typing import Any
+
+from trainshed.store.code import find_module
+from trainshed.store.dependencies import Dependencies, state_of
+from trainshed.store.home import cache_folder
+
+# Keys know libraries by their versions, and trainshed by its source.
+LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parents[1]}/")
+INSTALLED = re.compile(r"/(?:site|dist)-packages/?([^/.]*)")
+SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/")
+CALLERS = ("trainshed.tasks.", "__main__")  # Of a user's code. What lies beyond them is no part of it.
+EVENTS = {"open", "sqlite3.connect", "os.listdir", "os.scandir", "tempfile.mkdtemp"}
+EXISTENCE_CHECKS = ("exists", "isfile", "is_file")
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.read: Dependencies = {}  # Each as it was on first use.
+        self.written: set[str] = set()
+
+    def dependencies(self) -> Dependencies:
+        """Return what was read and not written: a log or a temporary file is no input."""
+        return {name: state for name, state in self.read.copy().items() if not self._is_written(name)}
+
+    def _is_written(self, name: str) -> bool:
+        path = Path(name.partition(" ")[2])
+        return not self.written.isdisjoint(map(str, [path, *path.parents]))
+
+
+_packages: set[str] = set()
+_recordings: list[Recording] = []
+_thread = threading.local()
+
+
+def audit(module: str) -> None:
+    """From now on, count `module`'s package as a user's code, unless it is trainshed."""
+    if (package := module.partition(".")[0]) != "trainshed":
+        if not _packages:  # A hook cannot be removed, so only a process with a user's code gets one.
+            sys.addaudithook(_on_audit_event)
+        _packages.add(package)
+
+
+@contextmanager
+def recording() -> Iterator[Recording]:
+    _recordings.append(started := Recording())
+    try:
+        yield started
+    finally:
+        _recordings.remove(started)
+
+
+def recorded() -> Dependencies:
+    """Return what this process's recordings hold so far."""
+    return {name: state for each in _recordings for name, state in each.dependencies().items()}
+
+
+@contextmanager
+def tracing_paths() -> Iterator[None]:
+    """Also record the paths that pass into and out of a user's functions. This slows every call."""
+    debugger = sys.gettrace()
+    sys.settrace(debugger or (_on_call if _packages else None))
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)
+
+
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in EVENTS or not _recordings or isinstance(arguments[0], int) or _is_recording():
+        return
+    path, caller = os.fsdecode(arguments[0] or os.curdir), sys._getframe().f_back
+    if event == "tempfile.mkdtemp" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)):
+        for each in _recordings.copy():
+            each.written.add(str(Path(path).absolute()))
+    elif caller is None or not _runs_for_a_user(caller):
+        return
+    elif not event.startswith("os."):
+        with suppress(ValueError):  # A module with valid bytecode is imported with its source unread.
+            path = source_from_cache(path)
+        _record("file", path)
+    elif not _module_of(caller).startswith(("importlib", "_frozen_importlib")):  # They list all of sys.path.
+        _record("listing", path)
+
+
+def _on_call(frame: FrameType, *_: object) -> None:
+    is_users = _is_users(frame)
+    if not (is_users or (frame.f_back and _is_users(frame.f_back))) or _is_recording():
+        return
+    code = frame.f_code
+    arguments = {} if code.co_name == "<module>" else frame.f_locals
+    if code.co_name == "import_module" and _module_of(frame) == "importlib":
+        package = str(arguments["name"]).partition(".")[0]
+        if package and (spec := find_module(package)) and INSTALLED.search(spec.origin or ""):
+            _record("library", package)
+    for path in _texts_in([arguments, code.co_consts if is_users else ()]):
+        if os.path.isdir(path):  # noqa: PTH112 - unlike Path's, it takes any text
+            # The standard library only looks at a folder, or is audited.
+            if INSTALLED.search(code.co_filename) and not is_users and path.strip("./"):
+                _record("folder", path)
+        elif os.path.isfile(path) or code.co_name in EXISTENCE_CHECKS:  # noqa: PTH113
+            _record("file", path)
+
+
+def _texts_in(value: Any, depth: int = 3) -> Iterator[str]:
+    kind = type(value)  # `isinstance` could run a proxy's code.
+    if kind is str or issubclass(kind, PurePath):
+        with suppress(AttributeError):  # A path that is still being made.
+            yield str(value)
+    elif depth and kind in (dict, list, tuple):
+        # A layer's name may be that of a folder by chance.
+        for each in [each for key, each in value.items() if key != "name"] if kind is dict else value:
+            yield from _texts_in(each, depth - 1)
+
+
+def _record(kind: str, subject: str) -> None:
+    _thread.is_recording = True
+    try:
+        if kind != "library":
+            path = Path(subject).absolute()
+            if _is_keyed_or_volatile(subject := str(path)):
+                return
+            if kind == "folder" and cache_folder().is_relative_to(path):
+                return
+        state = functools.cache(lambda: state_of(kind, subject))
+        for each in _recordings.copy():
+            if f"{kind} {subject}" not in each.read:
+                each.read[f"{kind} {subject}"] = state()
+    finally:
+        _thread.is_recording = False
+
+
+def _is_recording() -> bool:
+    """Recording a file opens it too."""
+    return bool(getattr(_thread, "is_recording", False))
+
+
+def _is_keyed_or_volatile(path: str) -> bool:
+    if installed := INSTALLED.search(path):
+        return installed[1] not in _packages
+    return path.startswith((*LIBRARY_FOLDERS, *SYSTEM_FOLDERS, f"{cache_folder()}{os.sep}"))
+
+
+def _runs_for_a_user(frame: FrameType) -> bool:
+    for each, _ in traceback.walk_stack(frame):
+        if _module_of(each).startswith(CALLERS):
+            return False
+        if _is_users(each):
+            return True
+    return False
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    is_library = file.startswith(("<", *LIBRARY_FOLDERS)) or INSTALLED.search(file)
+    return not is_library or _module_of(frame).partition(".")[0] in _packages
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
