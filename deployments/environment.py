@@ -1,6 +1,7 @@
 """What Prefect and MLflow must find in the environment before they are imported."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from trainshed.store.home import home
@@ -25,5 +26,6 @@ def settle_environment() -> None:
         os.environ.setdefault(name, value)
     # Prefect makes its folder on import. One that is already there may hold the user's profiles.
     if "PREFECT_HOME" not in os.environ and not (Path.home() / ".prefect").exists():
-        prefect_home().mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # A command that only reads works on a read-only home.
+            prefect_home().mkdir(exist_ok=True)
         os.environ["PREFECT_HOME"] = str(prefect_home())

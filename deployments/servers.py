@@ -47,8 +47,6 @@ def prefect_server(
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(mode == "full"),
         # How soon a run that waits for its deployment's slot asks again.
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "5",
-        # Whoever can start a run can run code, so other sites' pages in a browser may not call the API.
-        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": loopback_url(port),
     }
     database = database_url("sqlite+aiosqlite", prefect_home() / "prefect.db")
     chosen = get_current_settings().server.database.connection_url
@@ -74,16 +72,17 @@ def prefect_server(
         yield api, server
 
 
-def start_mlflow(port: int, store: str) -> Child:
-    return Child(
-        "mlflow",
-        *("server", "--host", LOOPBACK, "--port", str(port)),
-        *("--workers", "1"),  # With jobs off too, it takes a sixth of the memory.
-        # An experiment whose artifacts went through the server could not be used while the server is down.
-        *("--no-serve-artifacts", "--default-artifact-root", (home() / "artifacts").as_uri()),
-        log=log_file("mlflow"),
-        environment={"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-    )
+def start_mlflow(listener: socket.socket, store: str) -> Child:
+    with listener:
+        return Child(
+            "trainshed.deployments.mlflow_server",
+            str(listener.fileno()),
+            # An experiment whose artifacts went through the server could not be used while that is down.
+            (home() / "artifacts").as_uri(),
+            log=log_file("mlflow"),
+            environment={"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            pass_fds=[listener.fileno()],
+        )
 
 
 def wait_until(name: str, child: Child, is_ready: Callable[[], bool]) -> None:

@@ -64,14 +64,14 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
         end_killed_runs(client := open_client(store))
         if not their_mlflow:
             places[loopback_url(mlflow_port)] = place_of(client)
-            children["MLflow's server"] = start_mlflow(mlflow_port, store)
+            children["MLflow's server"] = start_mlflow(mlflow_listener, store)
             stack.callback(children["MLflow's server"].stop)
 
     with sole_owner(), ExitStack() as stack:
         if not their_mlflow:
             if mlflow_port == prefect_port and not their_api:
                 raise InputError(f"Prefect and MLflow cannot both have port {mlflow_port}.")
-            bind(mlflow_port, "--mlflow-port").close()
+            mlflow_listener = stack.enter_context(bind(mlflow_port, "--mlflow-port"))
         if their_api:
             check_api(their_api)
             begin_mlflow()

@@ -12,7 +12,7 @@ import certifi
 import pytest
 
 from forking import PRELOADED, address_of, forked_workers, lending
-from support import STARTUP, Project, free_port, start
+from support import REPOSITORY, STARTUP, Project, free_port, start
 from trainshed.deployments.environment import settle_environment
 from trainshed.deployments.servers import bind, prefect_server
 from trainshed.events import listening
@@ -31,7 +31,8 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
         del os.environ[name]
     os.environ.update(PREFECT_HOME=str(scratch), TRAINSHED_HOME=str(scratch / "home"), NO_PROXY="127.0.0.1")
-    os.environ["PYTHONPATH"] = str(STARTUP)
+    # Children run this checkout, also where the installed trainshed is another one.
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [STARTUP, REPOSITORY / "src"]))
     os.environ["PREFECT_API_SSL_CERT_FILE"] = str(one_certificate(scratch))
     # Started in a script's background, all would inherit an ignored Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -41,9 +41,12 @@ def _run(
     from trainshed.config.loading import load_config
     from trainshed.config.preflight import check_against_machine
     from trainshed.deployments.environment import settle_environment
+    from trainshed.store.home import check_home_is_writable
 
     config = load_config(recipe, overrides, config_dir)
     check_against_machine(config)  # The flow would too, but only once the servers have started.
+    if not dry_run:
+        check_home_is_writable()
     settle_environment()
     flow, _, name = recipe.partition("/")
     if dry_run:

@@ -12,6 +12,7 @@ import requests
 from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import IntervalSchedule
 
+from browsers import check_only_own_pages_get_in, websocket_status
 from forking import forked_command
 from support import are_gone, eventually, finish, free_port, ran, start, summary_of, write_picture
 from trainshed.classification.files import index_file
@@ -134,6 +135,18 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     ports = ["--prefect-port", free_port(), "--mlflow-port", free_port()]
     second = finish(forked_command("up", *ports, cwd=up.root))
     assert (second.returncode, "already running" in second.stderr) == (2, True)
+
+
+def test_both_servers_serve_their_own_pages_and_refuse_other_sites(up):
+    check_only_own_pages_get_in(f"{up.api}/flow_runs/count")
+    check_only_own_pages_get_in(f"{up.mlflow}/ajax-api/2.0/mlflow/experiments/search", b'{"max_results": 1}')
+    assert websocket_status(f"{up.api}/events/in", Origin="http://127.0.0.1:8888") == 403
+    prefect = up.api.removesuffix("/api")
+    for page in (prefect, up.mlflow):
+        assert "<html" in requests.get(page, headers={"Host": "localhost:14200"}).text
+    assert requests.get(f"{prefect}/ui-settings").json()["api_url"] == "/api"  # So its origin is its own.
+    modes = [(up.home / name).stat().st_mode & 0o777 for name in (".", "mlflow.db", "prefect/prefect.db")]
+    assert modes == [0o700, 0o600, 0o600]
 
 
 def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, notifications, monkeypatch):

@@ -8,7 +8,7 @@ from filelock import Timeout
 
 from trainshed.errors import InputError
 from trainshed.store.atomic import read_json, write_json
-from trainshed.store.home import home
+from trainshed.store.home import check_home_is_writable, home
 from trainshed.store.locks import lock
 
 LOOPBACK = "127.0.0.1"
@@ -47,6 +47,7 @@ def place_behind(address: str) -> str | None:
 @contextmanager
 def sole_owner() -> Iterator[None]:
     """Held by `trainshed up` for as long as it runs."""
+    check_home_is_writable()
     held = lock("up")
     try:
         held.acquire(timeout=1)
