@@ -30,6 +30,7 @@ from trainshed.tasks.cancelling import CancelledInPrefect
 from trainshed.tasks.orphans import OWN_SERVER, marking_new_runs, place_of
 
 SECONDS_TO_ANSWER = 10
+CLOUD_WORKSPACE = re.compile(r"/accounts/[^/]+/workspaces/")  # Under any host: a private link has its own.
 
 
 @contextmanager
@@ -64,6 +65,10 @@ def _ends_explained(api: str) -> Iterator[None]:
         yield
     except CancelledInPrefect:
         raise RunError("Cancelled in Prefect. The same command goes on from the last checkpoint.") from None
+    except httpx.HTTPStatusError as error:
+        if error.response.status_code == httpx.codes.UNAUTHORIZED:
+            check_api(api)  # A key may expire during a run. This says which setting holds it.
+        raise
     except httpx.TransportError:
         if _answers(api):
             raise
@@ -104,13 +109,22 @@ def check_api(url: str) -> None:
         except httpx.HTTPError as error:
             if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
                 raise InputError(
-                    f"Prefect at {redact(url)} refuses the login, or got none. "
-                    "Set PREFECT_API_AUTH_STRING to its USER:PASSWORD."
+                    f"Prefect at {redact(url)} refuses the login, or got none. {_how_to_log_in(url)}"
                 ) from None
             raise InputError(
                 f"Prefect does not answer at {redact(url)}. "
                 "Start it (`trainshed up`), or unset PREFECT_API_URL."
             ) from None
+
+
+def _how_to_log_in(url: str) -> str:
+    settings = get_current_settings()
+    if not CLOUD_WORKSPACE.search(url) and not url.startswith(settings.cloud.api_url):
+        return "Set PREFECT_API_AUTH_STRING to its USER:PASSWORD."
+    advice = "Set PREFECT_API_KEY to a valid key for this Prefect Cloud workspace"
+    if settings.api.auth_string:
+        return f"{advice}, and unset PREFECT_API_AUTH_STRING, which Prefect sends in its place."
+    return f"{advice}, or run `prefect cloud login`."
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_KEY, PREFECT_API_URL, temporary_settings
 
 from support import REPOSITORY
 from trainshed.config.folders import ConfigFolders
@@ -45,3 +45,20 @@ def test_a_login_that_prefect_refuses_names_its_setting_and_shows_no_password(we
     with temporary_settings({PREFECT_API_URL: url}), pytest.raises(InputError) as prefects:
         check_api(url)
     assert "PREFECT_API_AUTH_STRING" in str(prefects.value) and "secret" not in str(prefects.value)
+
+
+@pytest.mark.parametrize(
+    ("login", "advice"),
+    [
+        ({}, "prefect cloud login"),
+        ({PREFECT_API_KEY: "pnu_expired"}, "prefect cloud login"),
+        ({PREFECT_API_AUTH_STRING: "team:expired"}, "unset PREFECT_API_AUTH_STRING"),
+    ],
+)
+def test_a_refusal_by_prefect_cloud_names_the_api_key(web, login, advice):
+    url = f"{web.url}/api/accounts/1/workspaces/2"
+    web.faults = [401] * 10
+    with temporary_settings({PREFECT_API_URL: url, **login}), pytest.raises(InputError) as refusal:
+        check_api(url)
+    assert "Set PREFECT_API_KEY" in str(refusal.value) and advice in str(refusal.value)
+    assert "expired" not in str(refusal.value)
