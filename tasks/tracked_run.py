@@ -11,6 +11,8 @@ from prefect.settings import get_current_settings
 
 from trainshed.config.preflight import check_against_machine
 from trainshed.config.schema import Config
+from trainshed.display import shown
+from trainshed.events import Caution, Event, emit, listening
 from trainshed.store.claims import claiming
 from trainshed.store.home import home
 from trainshed.store.space import explaining_a_full_disk
@@ -38,10 +40,18 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
         starting_run(config.recipe, prefect_run_name()) as run,
     ):
         session = RunSession(config, refresh, claim, run)
+
+        def warn(event: Event) -> None:
+            """Report a warning from between the tasks, where a checkpoint's name is resolved."""
+            if isinstance(event, Caution) and (text := shown(event.text)) not in session.summary.warnings:
+                session.summary.warnings.append(text)
+                with session.speaking_as("config"):
+                    emit(event)
+
         try:
             session.begin(config)
             check_against_machine(config)
-            with using(session):
+            with using(session), listening(warn):
                 yield session.summary
             if model := session.summary.model:
                 model.champion = session.run.registry(model.name).champion()
