@@ -1,7 +1,9 @@
+from trainshed.errors import InputError
 from trainshed.records import Source
 from trainshed.sources.fetch import DIGITS_MODULE, fetch
 from trainshed.sources.identity import check_paths_exist, identify, urls_are_unchanged
 from trainshed.sources.settings import DataSettings
+from trainshed.sources.urls import DownloadFailed
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
@@ -28,10 +30,20 @@ def _is_outdated(_: object, source: Source, data: DataSettings) -> str | None:
     return None if urls_are_unchanged(source, data) else "a URL with no checksum may have changed"
 
 
+def _offline_advice(data: DataSettings) -> str:
+    has_last_download = download.entry(data).read() is not None
+    if data.offline:
+        return "" if has_last_download else "data.offline=true finds no earlier download of these sources."
+    return "To go on with the last download, set data.offline=true." if has_last_download else ""
+
+
 @cached_task(_key, is_outdated=_is_outdated)
 def download(job: Job, data: DataSettings) -> Source:
     """Fetch and unpack the data, and note the digest of each file."""
-    source = fetch(data, job.out)
+    try:
+        source = fetch(data, job.out)
+    except DownloadFailed as error:
+        raise InputError(f"{error} {_offline_advice(data)}".rstrip()) from None
     # A photo that arrives now need not fail the run. But this is then not what the key stands for.
     if download.entry(data).folder != job.out.with_suffix(""):
         (job.out / CHANGED).touch()

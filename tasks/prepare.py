@@ -3,7 +3,6 @@ from typing import TYPE_CHECKING, cast
 from trainshed.errors import InputError, RunError
 from trainshed.problems import Step
 from trainshed.records import Dataset, Pretrained, Source
-from trainshed.sources.credentials import redact
 from trainshed.sources.fetch import Files, check_unchanged, empty_folders, open_source
 from trainshed.sources.pretrained import fetch_pretrained
 from trainshed.sources.settings import LIMITS, WHEREABOUTS, DataSettings, Role
@@ -30,7 +29,7 @@ def _key(source: Source, data: DataSettings, pretrained: Pretrained | None = Non
 
 def _log(run: "TrackedRun", dataset: Dataset, data: DataSettings, **_: object) -> None:
     first = data.locations()["source"][0]
-    run.log_dataset(first.file_name, dataset.digest, redact(first.text), dataset.sizes)
+    run.log_dataset(first.file_name, dataset.digest, first.shown, dataset.sizes)
 
 
 @cached_task(_key, log=_log)

@@ -14,6 +14,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from trainshed.config.environment import remember_as_typed
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.overrides import Override, read_override
 from trainshed.errors import InputError, suggest
@@ -112,6 +113,8 @@ def _spell_value(override: Override, known: dict[str, Any]) -> str:
 
 
 def _resolved(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
+    if resolve:
+        remember_as_typed(_resolved(config, resolve=False))
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
 
 

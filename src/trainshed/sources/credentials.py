@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from trainshed.errors import InputError, RunError
+from trainshed.sources.as_typed import REFERENCE, setting_as_typed, text_as_typed
 
 HIDDEN = "***"
 URL = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
@@ -20,11 +21,13 @@ IN_TEXT = re.compile(r"(://|https?:/(?!/))(\S*[^\s'\".,:;)\]])", re.IGNORECASE)
 SECRET_NAME = re.compile(
     r"(.*_)?(\w*password|passwd|secret|token|auth_string|(api|access|secret|cluster)_?key)", re.IGNORECASE
 )
+REFERRING_LOGIN = re.compile(rf"(([\w.-]*|{REFERENCE}):)?{REFERENCE}")
 SHORTEST_SECRET = 8  # A shorter one would be found in ordinary words and figures.
 
 
 def redact(text: str) -> str:
     """Hide the login and the query of every URL in any text, and the environment's secrets."""
+    text = text_as_typed(text)
     for secret, shown in _in_the_environment():
         text = text.replace(secret, shown)
     return IN_TEXT.sub(lambda url: url[1] + _hide(url[2]), text)
@@ -34,20 +37,22 @@ def redact_setting(name: str, value: Any) -> Any:
     """Unlike in running text, a URL here is known to reach to the end, whatever its password holds."""
     match value:
         case dict():
-            return {key: redact_setting(str(key), each) for key, each in value.items()}
+            return {key: redact_setting(_dotted(name, key), each) for key, each in value.items()}
         case list():
             return [redact_setting(name, each) for each in value]
+        case str() if (typed := setting_as_typed(name, value)) != value:
+            return redact(_hide_url(typed))
         case str() if _is_secret(name.rpartition(".")[2], value) and not value.startswith("${"):
             return HIDDEN
         case str():
-            return redact(_hide_url(value))
+            return redact(_hide_url(text_as_typed(value)))
     return value
 
 
 def for_a_key(value: Any, name: str = "") -> Any:
     """A cache key's settings are stored and shown, so a digest stands in for one that holds a secret."""
     if isinstance(value, Mapping):
-        return {key: for_a_key(each, str(key)) for key, each in value.items()}
+        return {key: for_a_key(each, _dotted(name, key)) for key, each in value.items()}
     return value if redact_setting(name, value) == value else f"{HIDDEN} {slow_digest(json.dumps(value))}"
 
 
@@ -77,6 +82,10 @@ def hiding_credentials() -> Iterator[None]:
         raise error from None
 
 
+def _dotted(section: str, name: object) -> str:
+    return f"{section}.{name}" if section else str(name)
+
+
 def _split_login(after_scheme: str) -> tuple[str, str]:
     """People paste a password with its `/`, `?` or `#` unescaped, so after a colon any `@` may end it."""
     authority = re.split(r"[/?#]", after_scheme)[0]
@@ -88,8 +97,19 @@ def _hide(after_scheme: str) -> str:
     login, rest = _split_login(after_scheme)
     if "?" in login:  # That `@` may as well be in the query, which then goes on after it.
         return HIDDEN
-    rest = re.sub(r"^([^?#]*\?).*?(#sha256=\w+)?\Z", rf"\1{HIDDEN}\2", rest, flags=re.DOTALL)
-    return f"{HIDDEN}@{rest}" if login else rest
+    query = re.fullmatch(r"([^?#]*\?)(.*?)(#sha256=\w+)?", rest, re.DOTALL)
+    if query and not _only_refers_to_secrets(query[2]):
+        rest = query[1] + HIDDEN + (query[3] or "")
+    if not login:
+        return rest
+    return f"{login if REFERRING_LOGIN.fullmatch(login) else HIDDEN}@{rest}"
+
+
+def _only_refers_to_secrets(query: str) -> bool:
+    """Whether it is like `dl=1&key=${oc.env:KEY}`, in which nothing else is long enough to be one."""
+    written, references = re.subn(REFERENCE, "", query)
+    values = [parameter.split("=", 1)[-1] for parameter in written.split("&")]
+    return references > 0 and all(len(value) < SHORTEST_SECRET for value in values)
 
 
 def _hide_url(value: str) -> str:

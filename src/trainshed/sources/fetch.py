@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import requests
-
 from trainshed.errors import InputError, RunError
 from trainshed.events import Caution, Progress, emit
 from trainshed.formats.archives import is_archive, unpack
@@ -40,7 +38,7 @@ class Files:
 
 def fetch(data: DataSettings, out: Path) -> Source:
     # Asked before the download, so that a change during it shows as a change next time.
-    url_versions = {identity: _version_if_any(url) for identity, url in unpinned_urls(data).items()}
+    url_versions = {identity: url_version(url) for identity, url in unpinned_urls(data).items()}
     listing, empty = {}, {}
     doubtful: list[Location] = []
     for role, locations in data.locations().items():
@@ -153,10 +151,3 @@ def _merge(files: Path, folder: Path, location: Location) -> None:
         raise InputError(
             f"{location} holds {as_unicode(name)}, and so does an earlier item of the list."
         ) from None
-
-
-def _version_if_any(url: Location) -> str | None:
-    try:
-        return url_version(url)
-    except requests.RequestException:
-        return None  # The download retries, and explains if it fails too.

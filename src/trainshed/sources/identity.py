@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import requests
-
 from trainshed.errors import InputError, nearest
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import is_archive
 from trainshed.formats.labels import read_labels
 from trainshed.formats.text import as_unicode
 from trainshed.records import Source
+from trainshed.sources.credentials import for_a_key
 from trainshed.sources.folders import list_tree
 from trainshed.sources.locations import Location
 from trainshed.sources.matching import files_near
 from trainshed.sources.settings import DataSettings
-from trainshed.sources.urls import url_version
+from trainshed.sources.urls import url_version, why_unavailable
 from trainshed.store.digests import digest_of, remembered_digests
 
 
@@ -26,7 +25,9 @@ def identify(location: Location) -> str:
     if location.kind == "digits":
         return location.text
     if location.kind == "url":
-        return digest_of([location.file_name, location.sha256] if location.sha256 else location.text)
+        return digest_of(
+            [location.file_name, location.sha256] if location.sha256 else for_a_key(location.text)
+        )
     if location.is_folder:
         return digest_of(folder_content(location))
     with reading(location):
@@ -60,14 +61,16 @@ def unpinned_urls(data: DataSettings) -> dict[str, Location]:
 
 
 def urls_are_unchanged(source: Source, data: DataSettings) -> bool:
+    """A server that gives no answer counts as a change, so the download tries it again and says why not."""
     for identity, location in unpinned_urls(data).items():
-        try:
-            version = url_version(location)
-        except requests.RequestException:
-            emit(Caution(f"{location} was not reached to check for changes, so the last download is used."))
+        version = url_version(location)
+        if version is not None and version == source.url_versions[identity]:
             continue
-        if version is None or version != source.url_versions[identity]:
+        if not data.offline or not (cause := why_unavailable(location)):
             return False
+        emit(
+            Caution(f"{location} is unavailable: {cause}. With data.offline=true, the last download is used.")
+        )
     return True
 
 

@@ -8,10 +8,17 @@ from typing import Literal, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from trainshed.formats.text import SURROGATE
-from trainshed.sources.credentials import HIDDEN, URL, redact
+from trainshed.sources.as_typed import REFERENCE, text_as_typed
+from trainshed.sources.credentials import HIDDEN, URL, redact_setting, slow_digest
 
 DIGITS = "sklearn:digits"
 NOT_UTF8 = "is not UTF-8, so Prefect and MLflow cannot record it; rename it, or give a link to it"
+WORD = re.compile(r"[^\W_]+")
+# What readers look for in a file's name: its split, its role and its format.
+TELLING_WORD = re.compile(
+    r"train(ing)?|val(id|idation)?|dev|test(ing)?|t10k|images|labels|idx\d|ubyte|tar|(nd)?jsonl?|parquet",
+    re.IGNORECASE,
+)
 
 
 def normalize(text: str) -> str:
@@ -99,7 +106,28 @@ class Location:
     @property
     def file_name(self) -> str:
         path = unquote(urlsplit(self.text).path) if self.kind == "url" else self.text
-        return PurePosixPath(path).name.lstrip(".") or "download"
+        name = PurePosixPath(path).name.lstrip(".") or "download"
+        if self.kind == "url" and (typed := text_as_typed(self.text)) != self.text:
+            return _without_secrets(name, typed)
+        return name
+
+    @property
+    def shown(self) -> str:
+        return str(redact_setting(self.setting, self.text))
 
     def __str__(self) -> str:
-        return f"{self.setting}={redact(self.text)}"
+        return f"{self.setting}={self.shown}"
+
+
+def _without_secrets(name: str, typed_url: str) -> str:
+    """A file's name is stored, so a digest stands in for each word that came from the environment."""
+    typed_words = {"download", *WORD.findall(unquote(re.sub(REFERENCE, " ", typed_url)))}
+    suffix = PurePosixPath(name).suffix
+    ending = suffix if len(suffix) <= len(".json") else ""
+
+    def stored(word: re.Match[str]) -> str:
+        return (
+            word[0] if word[0] in typed_words or TELLING_WORD.fullmatch(word[0]) else slow_digest(word[0])[:8]
+        )
+
+    return WORD.sub(stored, name.removesuffix(ending)) + ending

@@ -20,6 +20,7 @@ class DataSettings(Settings):
     source: Named | Annotated[list[Named], Field(min_length=1)]
     test_source: Named | Annotated[list[Named], Field(min_length=1)] | None = None
     sha256: str | None = None
+    offline: bool = False
     val_share: float = Field(0.1, ge=0, lt=1)
     test_share: float = Field(0.2, gt=0, lt=1)
     group_by: str | None = None
@@ -70,6 +71,6 @@ class DataSettings(Settings):
 
 
 # Read by `download` alone. Later tasks see the files' content, and not where it came from.
-WHEREABOUTS = {*get_args(Role), "sha256"}
+WHEREABOUTS = {*get_args(Role), "sha256", "offline"}
 # They refuse data and never change it, so they are in no cache key.
 LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}

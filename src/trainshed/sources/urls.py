@@ -14,6 +14,11 @@ from trainshed.sources.locations import Location
 
 RETRIES = 2
 TIMEOUT_SECONDS = 30
+CHECK_TIMEOUT_SECONDS = 10
+
+
+class DownloadFailed(InputError):
+    """A URL's server did not deliver the file."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ def download_url(location: Location, folder: Path, limits: Limits) -> Download:
     try:
         path = Path(fetcher.fetch(name, downloader=attempt))
     except requests.RequestException as error:
-        raise InputError(
+        raise DownloadFailed(
             f"{location} could not be downloaded in {RETRIES + 1} tries: {_cause(error)}. "
             f"Check the address and the network, or set {location.setting} to a local copy."
         ) from None
@@ -67,13 +72,23 @@ def _transfer(location: Location, target: Path, limits: Limits) -> bool:
 
 
 def url_version(location: Location) -> str | None:
-    """What the server offers to tell one version of the file from the next; None if it offers nothing.
-
-    Raises `requests.RequestException` when the server is not reached.
-    """
-    response = requests.head(location.text, timeout=10, allow_redirects=True)
+    """What the server offers to tell one version of the file from the next; None if it offers nothing."""
+    try:
+        response = requests.head(location.text, timeout=CHECK_TIMEOUT_SECONDS, allow_redirects=True)
+    except requests.RequestException:
+        return None  # The download retries, and explains if it fails too.
     etag, modified, size = map(response.headers.get, ("ETag", "Last-Modified", "Content-Length"))
     return f"{etag} {modified} {size}" if response.ok and (etag or modified) else None
+
+
+def why_unavailable(location: Location) -> str | None:
+    """Begin a download, and return why it fails. HEAD cannot tell: a signed URL may refuse only that."""
+    try:
+        with requests.get(location.text, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            response.raise_for_status()
+    except requests.RequestException as error:
+        return _cause(error)
+    return None
 
 
 def _cause(error: requests.RequestException) -> str:
@@ -82,6 +97,8 @@ def _cause(error: requests.RequestException) -> str:
         return f"the server answered {error.response.status_code} {error.response.reason}"
     if isinstance(error, requests.exceptions.SSLError):
         return "the server's certificate was not accepted"
+    if isinstance(error, requests.ReadTimeout):
+        return "the server did not answer in time"
     if isinstance(error, requests.ConnectionError | requests.Timeout):
         return "the server was not reached"
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
