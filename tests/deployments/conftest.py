@@ -10,11 +10,17 @@ import pytest
 from forking import LENT, lending
 from support import REPOSITORY, Project, free_port, start, write_files
 
+SHARE_KEY = "Zq7xW3kPv9"
 NIGHTLY = """\
 recipe: train/colours
 interval: 100d
 timezone: Europe/Berlin
-overrides: [data.source=growing, data.test_share=0.4, train.epochs=8, register.name=nightly]
+overrides:
+  - data.source=growing
+  - data.test_share=0.4
+  - train.epochs=8
+  - register.name=nightly
+  - +model.weights=https://host/${oc.env:SHARE_KEY}/weights
 """
 
 
@@ -33,7 +39,8 @@ def up(tmp_path_factory):
     """Shared, since it takes long to start. The last test that uses it stops it."""
     root = tmp_path_factory.mktemp("up")
     Project(root, "").create()
-    write_files(root, {"conf/schedule/nightly.yaml": NIGHTLY})
+    model = (root / "own_model.py").read_text().replace("width):", "width, weights=None):")
+    write_files(root, {"conf/schedule/nightly.yaml": NIGHTLY, "own_model.py": model})
     abandoned = abandon_a_run(root / "home")
     ports = free_port(), free_port()
     options = ["--prefect-port", ports[0], "--mlflow-port", ports[1], "--config-dir", "conf"]
@@ -42,10 +49,11 @@ def up(tmp_path_factory):
         *options,
         cwd=root,
         TRAINSHED_HOME=root / "home",
+        SHARE_KEY=SHARE_KEY,
         PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS=1,
         **{LENT: root / "forks"},
     )
-    process.root, process.home = root, root / "home"
+    process.root, process.home, process.share_key = root, root / "home", SHARE_KEY
     process.api, process.mlflow = f"http://127.0.0.1:{ports[0]}/api", f"http://127.0.0.1:{ports[1]}"
     process.lending = functools.partial(lending, root / "forks")
     process.banner, process.abandoned = "", abandoned

@@ -2,15 +2,18 @@ import json
 import re
 import signal
 import socket
+import sqlite3
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
 import requests
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import IntervalSchedule
+from prefect.states import Scheduled
 
 from browsers import check_only_own_pages_get_in, websocket_status
 from forking import forked_command
@@ -25,7 +28,7 @@ NEVER_BLUE = """\
 import keras
 
 
-def build(input_shape, num_classes, width):
+def build(input_shape, num_classes, width, weights):
     never_blue = keras.layers.Rescaling(1, offset=[-1000, 0, 0])
     return keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(num_classes), never_blue])
 """
@@ -50,6 +53,14 @@ def explaining(up, run_address):
             error.add_note(f"--- {log.name}\n{log.read_text()[-3000:]}")
         error.add_note(up.stderr.read() if up.poll() is not None else requests.get(run_address).text)
         raise
+
+
+def start_run(up, *overrides):
+    """Returns its address. A bare request would be refused during another write, as just after a cancel."""
+    with client_of(up.api) as client:
+        deployment = client.read_deployment_by_name("train/colours")
+        run = client.create_flow_run_from_deployment(deployment.id, parameters={"overrides": overrides})
+    return f"{up.api}/flow_runs/{run.id}"
 
 
 def one_night(up, mlflow):
@@ -164,7 +175,8 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
 
     # A first run promotes.
     photos_arrive("red", "green")
-    assert one_night(up, mlflow).metrics["decoded_pictures"] == 80
+    first_night = one_night(up, mlflow)
+    assert first_night.metrics["decoded_pictures"] == 80
     assert registry.aliases() == {"champion": 1}
     ended = next(line for line in up.stdout if line.startswith("colours"))
     assert "Completed. nightly version 1 (champion: the first" in ended
@@ -204,15 +216,39 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     assert better.startswith("nightly is now version 2: champion in place of version 1")
     assert rollback == "nightly is now version 1: promoted by hand"
 
+    # What the schedule takes from the environment is in neither database, and in no log or artifact.
+    assert first_night.params["model.weights"] == "https://host/${oc.env:SHARE_KEY}/weights"
+    files = [file for file in up.home.rglob("*") if file.is_file()]
+    assert [file for file in files if up.share_key.encode() in file.read_bytes()] == []
+
+
+def test_a_run_that_is_asked_for_during_another_write_needs_the_retries_of_prefects_client(up):
+    """Prefect reads and then writes in one transaction, and for that SQLite does not wait for its lock."""
+    with client_of(up.api) as client:
+        deployment = client.read_deployment_by_name("train/digits").id
+    other = sqlite3.connect(up.home / "prefect/prefect.db", timeout=60, check_same_thread=False)
+    answers = []
+
+    def end_the_other_write(response):
+        if response.url.path.endswith("create_flow_run"):
+            answers.append(response.status_code)
+            other.rollback()
+
+    hooks = {"event_hooks": {"response": [end_the_other_write]}}
+    tomorrow = Scheduled(scheduled_time=datetime.now(UTC) + timedelta(days=1))
+    with closing(other), SyncPrefectClient(up.api, httpx_settings=hooks) as client:
+        other.execute("BEGIN IMMEDIATE")
+        run = client.create_flow_run_from_deployment(deployment, state=tomorrow)
+        client.delete_flow_run(run.id)
+    assert (answers[0], answers[-1]) == (503, 201)
+
 
 def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifications, monkeypatch):
     from trainshed.tracking.client import open_client
 
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
-    deployment = requests.get(f"{up.api}/deployments/name/train/colours").json()["id"]
-    typo = {"parameters": {"overrides": ["data.source=photos", "train.epoch=1"]}}
     with up.lending(flows=True):
-        requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=typo)
+        start_run(up, "data.source=photos", "train.epoch=1")
         ended = next(line for line in up.stdout if "Failed" in line)
     assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", ended)
     (told,) = eventually(lambda: [text for text in notifications if text.startswith("train/colours failed")])
@@ -222,16 +258,14 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
 
     def start_training():
         before = set(up.home.glob("cache/train/*.checkpoints/step-*.npz"))
-        body = {"parameters": {"overrides": overrides}}
-        run = requests.post(f"{up.api}/deployments/{deployment}/create_flow_run", json=body).json()
-        address = f"{up.api}/flow_runs/{run['id']}"
+        address = start_run(up, *overrides)
         with explaining(up, address):
             eventually(lambda: set(up.home.glob("cache/train/*.checkpoints/step-*.npz")) - before)
         return address
 
     with up.lending():
         cancelled = start_training()
-    requests.post(f"{cancelled}/set_state", json={"state": {"type": "CANCELLING"}})
+    requests.post(f"{cancelled}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
     eventually(lambda: requests.get(cancelled).json()["state_type"] == "CANCELLED")
     start_training()
     assert stops_everything(up, signal.SIGTERM)
