@@ -23,7 +23,7 @@ from trainshed.sources.credentials import HIDDEN, SHORTEST_SECRET
 from trainshed.sources.locations import normalize, with_home
 
 FREE_TEXT = ("data.", "model.")  # The other sections hold numbers, choices and names.
-NAMES = {"data.problem", "data.sha256", "model._target_", "model._schema_", "model.pretrained"}
+NAMES = re.compile(r"data\.(problem|sha256|signal|class_titles\..*)|model\.(_target_|_schema_|pretrained)")
 SCALAR = re.compile(r"[-+]?(\d{1,15}\.?\d*|\.\d+)(e[-+]?\d+)?|true|false|null", re.IGNORECASE)
 # A date, an IP address or a plain word, which other text may well hold too.
 COMMON = re.compile(r"[\d.:/-]{,21}|[a-z]{,10}")
@@ -44,7 +44,8 @@ class _Setting:
 
     @property
     def is_free_text(self) -> bool:
-        if not self.key.removeprefix(AXES).startswith(FREE_TEXT) or self.key.removeprefix(AXES) in NAMES:
+        key = self.key.removeprefix(AXES)
+        if not key.startswith(FREE_TEXT) or NAMES.fullmatch(key):
             return False
         is_path = os.path.lexists(with_home(self.value)) or all(map(_is_path, self.variables.values()))
         return not is_path and not SCALAR.fullmatch(self.value)
