@@ -26,6 +26,6 @@ def settle_environment() -> None:
         os.environ.setdefault(name, value)
     # Prefect makes its folder on import. One that is already there may hold the user's profiles.
     if "PREFECT_HOME" not in os.environ and not (Path.home() / ".prefect").exists():
-        with suppress(OSError):  # A command that only reads works on a read-only home.
+        with suppress(OSError):  # A dry run works on a read-only home.
             prefect_home().mkdir(exist_ok=True)
         os.environ["PREFECT_HOME"] = str(prefect_home())

@@ -1,6 +1,7 @@
 """What a setting takes from `${oc.env:...}` is recorded as it was typed."""
 
 import json
+import re
 import shutil
 from urllib.parse import quote
 
@@ -12,7 +13,7 @@ from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
 from trainshed.sources import as_typed, urls
 from trainshed.sources.credentials import for_a_key, redact
-from trainshed.sources.identity import identify
+from trainshed.sources.identity import check_paths_exist, identify
 
 SECRET, TYPED = "Zq7xW3kPv9", "${oc.env:SHARE_KEY}"
 OWN_MODEL = "_target_: trainshed.images.models.mlp.mlp\nkey: null\nweights: null\nother: null\n"
@@ -135,6 +136,12 @@ def test_a_refusal_does_not_repeat_the_value(override):
     with pytest.raises(InputError) as refusal:
         load_config("train/digits", [override])
     assert SECRET not in str(refusal.value)
+
+
+def test_a_url_that_lacks_its_scheme_is_not_shown_as_the_path_that_it_is_taken_for():
+    data = load_config("train/digits", [f"data.source=host/{TYPED}/a.zip"]).data
+    with pytest.raises(InputError, match=re.escape(f"data.source=host/{TYPED}/a.zip does not exist")):
+        check_paths_exist(data)
 
 
 def test_an_override_that_only_names_a_variable_needs_no_secret_block():

@@ -115,3 +115,13 @@ def test_a_fetched_model_works_without_the_hub_and_says_so(hub, heard, monkeypat
     assert "may have a newer commit" in cautions(heard) and f"{NAME}@{first.digest}" in cautions(heard)
     hub.faults = {}
     assert pin(NAME).digest == hub.commit
+
+
+def test_a_run_passes_that_warning_on(hub, project):
+    pin(NAME)
+    hub.faults = {"*": (503, "")}
+    with pytest.raises(RunError, match="answered 503"):  # Its weights were never fetched.
+        project.run(f"model.pretrained={NAME}", recipe="finetune/qa")
+    experiment = project.mlflow.get_experiment_by_name("finetune/qa").experiment_id
+    (run,) = project.mlflow.search_runs([experiment])
+    assert b"may have a newer commit" in project.artifact(run.info.run_id, "warnings.txt")

@@ -18,6 +18,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
+from trainshed.config.overrides import PATH_KEYS
 from trainshed.sources.as_typed import AXES, remember_setting, remember_text
 from trainshed.sources.credentials import HIDDEN, SHORTEST_SECRET
 from trainshed.sources.locations import normalize, with_home
@@ -47,8 +48,14 @@ class _Setting:
         key = self.key.removeprefix(AXES)
         if not key.startswith(FREE_TEXT) or NAMES.fullmatch(key):
             return False
-        is_path = os.path.lexists(with_home(self.value)) or all(map(_is_path, self.variables.values()))
-        return not is_path and not SCALAR.fullmatch(self.value)
+        return not self.is_local_path and not SCALAR.fullmatch(self.value)
+
+    @property
+    def is_local_path(self) -> bool:
+        """A token may begin with a slash, and a URL may lack its scheme, so the form alone does not tell."""
+        if self.key in PATH_KEYS and self.value.startswith(("/", "~", ".")):
+            return True
+        return os.path.lexists(with_home(self.value)) or all(map(_is_path, self.variables.values()))
 
 
 def remember_as_typed(unresolved: dict[str, Any]) -> None:

@@ -46,7 +46,7 @@ def log_file(name: str) -> Path:
 
 
 def _private_folder(folder: Path) -> bool:
-    with suppress(OSError):  # A command that only reads can do without it.
+    with suppress(OSError):  # A dry run can do without it.
         folder.mkdir(stat.S_IRWXU, parents=True)
     return os.path.isdir(folder) and _make_private(folder)  # noqa: PTH112 - pathlib's raises without access
 
