@@ -162,7 +162,7 @@ def _as_logged(data: DataSettings) -> str:
 
 def _check_same_source(registry: "Registry", source: str) -> None:
     for latest in registry.versions()[-1:]:
-        if latest.source and latest.source != source:
+        if latest.source and redact(latest.source) != source:
             emit(
                 Caution(
                     f"{registry.name} was trained from {latest.source}, and is now trained from {source}. "

@@ -192,7 +192,7 @@ def test_a_url_without_a_checksum_is_fetched_again_only_when_it_changes(project,
 
     web.shutdown()
     web.server_close()
-    offline = project.run(source)
+    offline = project.run(source, "data.offline=true")
     assert ran(offline) == []
     assert "the last download is used" in offline["warnings"][0]
     assert "hunter2" not in str(offline) + str(project.mlflow.get_run(offline["mlflow_run_id"]))
