@@ -1,18 +1,17 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from trainshed.artifacts import write_table
 from trainshed.cluster.remote import speed_of
 from trainshed.cluster.torchrun import launch
-from trainshed.engines.hardware import hardware_in_sight
+from trainshed.engines import parallel_planning, planning
+from trainshed.engines.hardware import cuda_installation, hardware_in_sight
 from trainshed.engines.parallel import ParallelSettings
-from trainshed.engines.parallel_planning import caution_about_ranks, plan_ranks
-from trainshed.engines.planning import caution_about, plan_devices
 from trainshed.engines.strategies import StrategySettings
 from trainshed.errors import some_of
-from trainshed.events import Note, emit
-from trainshed.records import REPORT, Devices
+from trainshed.events import Caution, Note, emit
+from trainshed.records import REPORT, Devices, Machine
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
@@ -29,21 +28,35 @@ class Engine:
     package: str
     plan: Callable[..., Devices]
     caution_about: Callable[..., None]
+    wants_gpus: Callable[..., bool]
 
     @property
     def survey(self) -> str:
-        return f"{self.package}.devices"
+        return f"{self.package}.survey"
 
     @property
     def proof(self) -> str:
         return f"{self.package}.proof"
 
 
-KERAS = Engine("strategy", "trainshed.engines.keras", plan_devices, caution_about)
-ENGINES = {
-    StrategySettings: KERAS,
-    ParallelSettings: Engine("parallel", "trainshed.engines.pytorch", plan_ranks, caution_about_ranks),
-}
+KERAS = Engine(
+    "strategy", "trainshed.engines.keras", planning.plan_devices, planning.caution_about, planning.wants_gpus
+)
+PYTORCH = Engine(
+    "parallel",
+    "trainshed.engines.pytorch",
+    parallel_planning.plan_ranks,
+    parallel_planning.caution_about_ranks,
+    parallel_planning.wants_gpus,
+)
+ENGINES = {StrategySettings: KERAS, ParallelSettings: PYTORCH}
+
+
+def warn_of_unusable_gpus(machines: Sequence[Machine]) -> None:
+    """Emit each different warning once. It names its workers unless all of them have it."""
+    for text in dict.fromkeys(machine.gpu_warning for machine in machines if machine.gpu_warning):
+        ranks = [str(rank) for rank, machine in enumerate(machines) if machine.gpu_warning == text]
+        emit(Caution(text if len(ranks) == len(machines) else f"Worker {some_of(ranks, 8)}: {text}"))
 
 
 def _key(strategy: Spread, batch_size: int | None, precision: str) -> Key:
@@ -53,7 +66,9 @@ def _key(strategy: Spread, batch_size: int | None, precision: str) -> Key:
             engine.section: strategy.model_dump(exclude={"ipu_config"}),
             "train": {"batch_size": batch_size, "precision": precision},
         },
-        inputs={"the hardware in sight": digest_of([hardware_in_sight(), bool(launch())])},
+        inputs={
+            "the hardware in sight": digest_of([hardware_in_sight(), cuda_installation(), bool(launch())])
+        },
         code=[engine.plan.__module__, engine.survey, engine.proof],
     )
 
@@ -62,9 +77,15 @@ def _is_outdated(run: "TrackedRun | None", stored: Devices, **_: object) -> str 
     """A host that is away changes nothing: a run with all else cached does not need it."""
     if launch():
         return "torchrun may have brought other hosts"
-    for host, machine in zip(stored.hosts[1:] if run else (), stored.machines[1:], strict=False):
-        if speed_of(host) not in (None, machine.speed):
+    speeds = [speed_of(host) for host in stored.hosts[1:]] if run else []
+    for host, speed, machine in zip(stored.hosts[1:], speeds, stored.machines[1:], strict=False):
+        if speed not in (None, machine.speed):
             return f"the hardware of {host} changed"
+    # No key could cover every way to mend a machine, so only the framework can tell.
+    if any(machine.gpu_warning for machine in stored.machines) and None not in speeds:
+        if not run:
+            warn_of_unusable_gpus(stored.machines)
+        return "a GPU was unusable last time"
     return None
 
 
@@ -76,7 +97,10 @@ def _log(run: "TrackedRun", devices: Devices, **_: object) -> None:
 def context(job: Job, strategy: Spread, batch_size: int | None, precision: str) -> Devices:
     """Hold the strategy against the machines, and prove that the devices compute and exchange values."""
     engine = ENGINES[type(strategy)]
-    machines = job.workers.unset(strategy).call_each(f"{engine.survey}:survey")
+    machines = job.workers.unset(strategy).call_each(
+        f"{engine.survey}:survey", with_gpus=engine.wants_gpus(strategy)
+    )
+    warn_of_unusable_gpus(machines)  # Before the plan, which may fail for lack of them.
     devices = engine.plan(strategy, machines, batch_size, precision)
     engine.caution_about(strategy, devices)
     by_worker = job.workers.on(devices).call_each(f"{engine.proof}:prove_devices", devices=devices)

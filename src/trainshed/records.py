@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from trainshed.store.home import cache_folder
-
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
@@ -24,6 +22,9 @@ class Record(BaseModel):
 
     @property
     def folder(self) -> Path:
+        # Imported late, so that the PyTorch engine runs with nothing installed but torch and transformers.
+        from trainshed.store.home import cache_folder
+
         return cache_folder() / self.entry
 
 
@@ -80,6 +81,7 @@ class Gpu:
     name: str
     generation: int  # The first digit of its compute capability.
     slot: str  # As CUDA_VISIBLE_DEVICES would name it.
+    backend: str = "cuda"  # Or "mps", for Apple's.
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Machine:
     gpus: tuple[Gpu, ...]
     identity: str
     speed: str  # A digest of what a timing depends on.
+    gpu_warning: str = ""  # Why the framework cannot use a GPU that is there, and the way out.
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def starting_from(pretrained, dropout=0.0, target="trainshed.qa.encoder.encoder"
 @pytest.fixture(scope="module")
 def call(scratch, worker, dataset, tiny_bert):
     """Runs a function of `on_torch` under a plan."""
-    machine = worker.call("trainshed.engines.pytorch.devices:survey")
+    machine = worker.call("trainshed.engines.pytorch.survey:survey")
 
     def call(function, plan, settings, **more):
         parallel, train = ParallelSettings(device="cpu", **plan), FinetuneSettings(**SETTINGS | settings)

@@ -21,6 +21,7 @@ MODULES = {
     **dict.fromkeys(("run", "list", "config"), "commands"),
     **dict.fromkeys(("up", "deploy", "worker"), "serving"),
     **dict.fromkeys(("models", "promote"), "registry"),
+    **dict.fromkeys(("doctor", "install-cuda"), "doctor"),
     "predict": "predicting",
     "inspect": "inspecting",
     "gc": "collecting",
@@ -47,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with hiding_credentials():
             # After parsing, so that `--help` waits for no import.
-            resolve_name(f"trainshed.cli.{MODULES[options.command]}:{options.command}_command")(options)
+            function = f"{options.command.replace('-', '_')}_command"
+            resolve_name(f"trainshed.cli.{MODULES[options.command]}:{function}")(options)
         print(end="", flush=True)
     except (InputError, RunError, OSError) as error:
         if isinstance(error, BrokenPipeError) and _output_is_closed():  # As under `| head`.
@@ -147,6 +149,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     gc.add_argument("--dry-run", action="store_true", help="show what would be removed")
     gc.add_argument("--json", action="store_true", help="print that as JSON")
+    command("doctor", "say what each framework can use on this machine, and what to install")
+    command("install-cuda", "install the CUDA libraries of TensorFlow and of PyTorch, side by side")
     command("list", "list the recipes")
     command("config", "print every setting that a run would have", takes_recipe=True)
     up = command("up", "serve Prefect, MLflow and a deployment for each recipe")

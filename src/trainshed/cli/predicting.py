@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from trainshed.cli.working import own_workers, showing_progress
+from trainshed.cluster.pool import Workers
 from trainshed.config.schema import problem_settings
 from trainshed.deployments.environment import settle_environment
 from trainshed.display import shown
+from trainshed.engines.hardware import has_nvidia_driver
+from trainshed.engines.parallel import FinetuneSettings
 from trainshed.errors import InputError
 from trainshed.events import Caution, emit
 from trainshed.predicting.gallery import Gallery
@@ -25,6 +28,7 @@ from trainshed.sources.locations import with_home
 from trainshed.store.atomic import replacing
 from trainshed.store.code import find_module
 from trainshed.store.home import home
+from trainshed.tasks.context import KERAS, PYTORCH, warn_of_unusable_gpus
 
 ANSWER = "trainshed.predicting.answering:answer"
 QUESTION_OPTIONS = ("question", "context")
@@ -55,10 +59,21 @@ def predict_command(options: Namespace) -> None:
         )
         file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
         workers = stack.enter_context(own_workers("predict", problem_settings(model.problem).TUNING))
+        if has_nvidia_driver():
+            _select_gpu(workers, model)
         batches = stream(inputs, lambda rows: workers.any().call(ANSWER, folder=model.folder, rows=rows))
         _write(map(gallery.save, batches) if gallery else batches, inputs, writer, file)
     if output and sys.stderr.isatty():
         print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
+
+
+def _select_gpu(workers: Workers, model: Served) -> None:
+    """Confine the worker to one usable GPU, or to none. A model's own code may be too old to do that."""
+    engine = PYTORCH if issubclass(problem_settings(model.problem).Train, FinetuneSettings) else KERAS
+    warn_of_unusable_gpus(workers.any().call_each(f"{engine.survey}:survey"))
+    if not workers.any().call(f"{engine.survey}:select_first_gpu"):
+        workers.close()  # Only a process that has not started CUDA can have its GPUs hidden.
+        workers.any().environment = workers.any().environment | {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def _given(options: Namespace, names: Sequence[str]) -> dict[str, str]:

@@ -37,16 +37,22 @@ def fitted_to(parallel: ParallelSettings, pretrained: Pretrained | None) -> Para
     return parallel.model_copy(update={"layers_per_stage": counts if len(counts) > 1 else None})
 
 
+def wants_gpus(parallel: ParallelSettings) -> bool:
+    return parallel.device == "auto"
+
+
 def plan_ranks(
     parallel: ParallelSettings, machines: Sequence[Machine], batch_size: int | None, precision: str
 ) -> Devices:
     """`machines` is what each process of the job sees."""
-    on_gpus = parallel.device == "auto" and any(machine.gpus for machine in machines)
+    backends = {gpu.backend for machine in machines for gpu in machine.gpus} if wants_gpus(parallel) else ()
+    on_cuda = "cuda" in backends
+    on_gpus = on_cuda or ("mps" in backends and parallel.processes == 1)  # Apple's has no collectives.
     sharing = Counter(machine.identity for machine in machines)
     for machine in machines if on_gpus else ():
         _check_enough_gpus(sharing[machine.identity], len(machine.gpus))
     generation = min(gpu.generation for machine in machines for gpu in machine.gpus) if on_gpus else 0
-    if on_gpus and precision == "mixed_bfloat16" and generation < FIRST_WITH_BFLOAT16:
+    if on_cuda and precision == "mixed_bfloat16" and generation < FIRST_WITH_BFLOAT16:
         raise InputError("train.precision=mixed_bfloat16 needs newer GPUs than these. Use mixed_float16.")
     return Devices(
         strategy=PYTORCH,
@@ -68,13 +74,20 @@ def plan_ranks(
 
 def refuse_too_few_gpus(parallel: ParallelSettings, processes_here: int) -> None:
     """Can be told without the framework, so that no data is fetched for a job that cannot run."""
-    if parallel.device == "auto" and (available := gpus_in_sight()):
+    if wants_gpus(parallel) and (available := gpus_in_sight()):
         _check_enough_gpus(processes_here, available)
 
 
 def caution_about_ranks(parallel: ParallelSettings, devices: Devices) -> None:
     if devices.simulated:
         emit(Caution(f"The {devices.count} devices are simulated by processes that share CPUs."))
+    if wants_gpus(parallel) and not devices.gpus and devices.machines[0].gpus:
+        emit(
+            Caution(
+                "Apple's GPU takes one process, so this job runs on the CPU. To use the GPU, set "
+                "parallel.replicas=1 and parallel.layers_per_stage=null."
+            )
+        )
     if parallel.shard_optimizer and not devices.shard_optimizer:
         emit(Caution("parallel.shard_optimizer does nothing with one replica."))
 

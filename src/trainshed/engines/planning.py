@@ -11,6 +11,10 @@ from trainshed.records import Devices, Machine
 FIRST_WITH_BFLOAT16 = 8
 
 
+def wants_gpus(strategy: StrategySettings) -> bool:
+    return strategy.devices != ["CPU:0"]
+
+
 def plan_devices(
     strategy: StrategySettings, machines: Sequence[Machine], batch_size: int | None, precision: str
 ) -> Devices:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from PIL import Image
 
-from trainshed.engines.hardware import cores_in_sight
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.picture_sets.arrays import pixels_file
 from trainshed.picture_sets.layout import Example, read_unchanged, too_large
@@ -17,6 +16,7 @@ from trainshed.picture_sets.reuse import RowMaker
 from trainshed.records import SPLITS, Split
 from trainshed.store.code import fingerprint
 from trainshed.store.digests import file_digest
+from trainshed.workers.allowance import count_cores
 
 CHUNK = 256
 
@@ -61,7 +61,7 @@ def _rows(
     examples: Sequence[Example], reader: Reader, max_pixels: int, find: Callable[[str], bytes | None]
 ) -> Iterator[tuple[Example, bytes | UnreadablePicture, bool]]:
     # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
-    with ThreadPoolExecutor(len(cores_in_sight())) as pool:
+    with ThreadPoolExecutor(count_cores()) as pool:
         for start in range(0, len(examples), CHUNK):
             chunk = [(example, find(_key(example))) for example in examples[start : start + CHUNK]]
             missing = [example for example, found in chunk if found is None]

@@ -11,6 +11,7 @@ import sys
 import threading
 
 from trainshed.garbage import collect_rarely
+from trainshed.workers.tensorflow_import import TensorFlowFinder
 
 
 def _die_at_end_of(tether: int) -> None:
@@ -26,5 +27,6 @@ if __name__ == "__main__":
     threading.Thread(target=_die_at_end_of, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that code which reads its input does not hang.
     collect_rarely()
+    sys.meta_path.insert(0, TensorFlowFinder())
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

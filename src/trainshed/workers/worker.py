@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from trainshed.store.home import cache_folder, home
-from trainshed.workers.allowance import EVERYTHING, THREAD_LIMITS, Allowance
+from trainshed.workers.allowance import EVERYTHING, THREAD_LIMITS, Allowance, default_thread_limits
 from trainshed.workers.child import Child
 
 # Quicker on CPUs: oneDNN's kernels, and a malloc that keeps large blocks between steps. The user's own win.
@@ -50,8 +50,10 @@ class WorkerProcess(Child):
         # TensorFlow writes a file for each function that it traces, and removes none when it is killed.
         self._temporary = tempfile.TemporaryDirectory(prefix="trainshed-", ignore_cleanup_errors=True)
         its_home = allowance.home or home()
+        # TensorFlow would take all of a GPU's memory at once, whichever code opens a model.
+        defaults = TUNING | default_thread_limits() | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
         environment = {
-            **{name: value for name, value in TUNING.items() if name not in os.environ},
+            **{name: value for name, value in defaults.items() if name not in os.environ},
             **dict.fromkeys(THREAD_LIMITS if allowance.threads else (), str(allowance.threads)),
             "TRAINSHED_HOME": str(its_home),
             "KERAS_BACKEND": "tensorflow",

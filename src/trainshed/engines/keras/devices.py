@@ -1,14 +1,18 @@
-"""Finds the devices that TensorFlow sees, and sets it up for a job's."""
+"""Sets TensorFlow up for a job's devices."""
 
+import ctypes
 import functools
-import os
 
 import tensorflow as tf
 
-from trainshed.engines.hardware import machine_identity, speed_digest
 from trainshed.engines.keras.multi_worker import join_workers
-from trainshed.records import Devices, Gpu, Layout, Machine
+from trainshed.errors import RunError
+from trainshed.records import Devices, Layout
 from trainshed.workers.place import place
+
+# What PyPI's wheel is built for. Its own build information does not say.
+CUDA = 12
+MIN_CAPABILITY = (6, 0)
 
 ALL_REDUCES = {
     "nccl": tf.distribute.NcclAllReduce,
@@ -17,20 +21,22 @@ ALL_REDUCES = {
 }
 
 
-def survey() -> Machine:
-    """Does not start TensorFlow's runtime, so this process can still take any layout."""
-    details = list(map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU")))
-    slots = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(details))))).split(",")
-    gpus = tuple(
-        Gpu(
-            name=gpu.get("device_name", "GPU"), generation=gpu.get("compute_capability", (0, 0))[0], slot=slot
-        )
-        for gpu, slot in zip(details, slots, strict=False)
-    )
-    return Machine(gpus=gpus, identity=machine_identity(), speed=speed_digest())
+def usable_gpus() -> list[tf.config.PhysicalDevice]:
+    """Return the GPUs that TensorFlow can compute on. It also lists those on which its first kernel fails."""
+
+    def is_usable(gpu: tf.config.PhysicalDevice) -> bool:
+        if not tf.test.is_built_with_cuda():
+            return True
+        capability = tf.config.experimental.get_device_details(gpu).get("compute_capability", MIN_CAPABILITY)
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(supported := ctypes.c_int()))
+        return capability >= MIN_CAPABILITY and supported.value // 1000 >= CUDA
+
+    return list(filter(is_usable, tf.config.list_physical_devices("GPU")))
 
 
 def activate(devices: Devices) -> tf.distribute.Strategy:
+    # Else float32 has a 10-bit mantissa on recent GPUs. Mixed precision is the way to trade digits for speed.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     names = _arrange(devices.layout)
     if devices.strategy == "multi_worker":
         return join_workers(devices.all_reduce, gpus=len(names) if devices.kind == "GPU" else 0)
@@ -43,7 +49,11 @@ def _arrange(layout: Layout) -> tuple[str, ...]:
     gpus = layout.gpus
     if len(gpus) > 1 and layout.workers > 1 and not layout.hosts:
         gpus = (gpus[place.rank],)
-    physical = tf.config.list_physical_devices("GPU")
+    physical = usable_gpus() if gpus else []
+    if any(index >= len(physical) for index in gpus):
+        raise RunError(
+            "TensorFlow can no longer use a GPU that `context` found. `trainshed doctor` says why."
+        )
     visible = [physical[index] for index in gpus]
     tf.config.set_visible_devices(visible, "GPU")
     if layout.parts:
@@ -51,7 +61,7 @@ def _arrange(layout: Layout) -> tuple[str, ...]:
         part = tf.config.LogicalDeviceConfiguration(memory_limit=layout.part_memory_mb if gpus else None)
         tf.config.set_logical_device_configuration(whole, [part] * layout.parts)
     else:
-        for gpu in physical:
+        for gpu in visible:
             tf.config.experimental.set_memory_growth(gpu, True)
     return tuple(f"/{'GPU' if gpus else 'CPU'}:{index}" for index in range(layout.parts or len(gpus) or 1))
 

@@ -1,4 +1,4 @@
-"""Finds the devices that PyTorch sees, and joins this worker to the others of its job."""
+"""Gives this worker its device, and joins it to the others of its job."""
 
 import functools
 import os
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-import psutil
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
-from trainshed.engines.hardware import cores_in_sight, machine_identity, speed_digest
-from trainshed.records import Devices, Gpu, Machine
+from trainshed.engines.pytorch.gpus import find_gpus, turn_off_tf32
+from trainshed.errors import RunError
+from trainshed.records import Devices
+from trainshed.workers.allowance import count_cores, default_thread_limits
 from trainshed.workers.network import split_address
 from trainshed.workers.place import place
 
@@ -40,21 +41,28 @@ class Rank:
         return sums.tolist()
 
 
-def survey() -> Machine:
-    found = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    gpus = tuple(Gpu(name=gpu.name, generation=gpu.major, slot=str(gpu.uuid)) for gpu in found)
-    return Machine(gpus=gpus, identity=machine_identity(), speed=speed_digest())
-
-
 def activate(devices: Devices) -> Rank:
     here = devices.machines[place.rank].identity  # As recorded: a restart of the machine changes it.
     neighbours = [rank for rank, machine in enumerate(devices.machines) if machine.identity == here]
-    if len(neighbours) > 1 and "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(len(cores_in_sight()) // len(neighbours), 1))
-    device = torch.device("cuda", neighbours.index(place.rank)) if devices.gpus else torch.device("cpu")
+    is_users_choice = os.environ.get("OMP_NUM_THREADS") not in (None, *default_thread_limits().values())
+    if len(neighbours) > 1 and not is_users_choice:
+        torch.set_num_threads(max(count_cores() // len(neighbours), 1))
     if devices.gpus:
-        torch.cuda.set_device(device)
+        device = _take_gpu(neighbours.index(place.rank))
+    else:
+        device = torch.device("cpu")
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Autograd and the optimizers would still call on CUDA.
     return _join(device, devices.replicas, len(devices.stages) or 1) if devices.count > 1 else Rank(device)
+
+
+def _take_gpu(index: int) -> torch.device:
+    usable, _ = find_gpus()
+    if index >= len(usable):
+        raise RunError("PyTorch can no longer use a GPU that `context` found. `trainshed doctor` says why.")
+    if usable[index].type == "cuda":
+        torch.cuda.set_device(usable[index])
+    turn_off_tf32()
+    return usable[index]
 
 
 @functools.cache
@@ -80,5 +88,7 @@ def _join(device: torch.device, replicas: int, stages: int) -> Rank:
 
 
 def _interfaces_with(address: str) -> list[str]:
+    import psutil  # One process alone needs nothing but torch and transformers.
+
     wanted = "127.0.0.1" if address.startswith("127.") else address
     return [name for name, own in psutil.net_if_addrs().items() if wanted in (each.address for each in own)]

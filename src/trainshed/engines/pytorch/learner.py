@@ -23,6 +23,7 @@ from trainshed.workers.place import place
 
 FIRST_LOSS_SCALE = 2.0**15  # Small gradients underflow in float16.
 STEPS_BETWEEN_DOUBLINGS = 500
+NO_MEMORY = ("can't allocate memory", "MPS backend out of memory")  # Only CUDA has a class for it.
 
 
 class Learner:
@@ -101,7 +102,9 @@ class Learner:
             yield
         except RuntimeError as error:
             cause = error.__cause__ or error  # A pipeline wraps it.
-            if not isinstance(cause, torch.OutOfMemoryError) and "can't allocate memory" not in str(cause):
+            if not isinstance(cause, torch.OutOfMemoryError) and not any(
+                text in str(cause) for text in NO_MEMORY
+            ):
                 raise
             raise RunError(
                 f"A device ran out of memory on {self.rows_at_once:,} windows at once. Set "

@@ -1,5 +1,9 @@
 """The part of a transformers encoder that one process holds."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -21,7 +25,7 @@ class Stage:
         self.is_last = rank.stage == rank.stages - 1
         self._handover = _Handover()
         if settings.recompute:
-            _recompute_layers(model)
+            _recompute_layers(model, rank.device)
         if counts:
             self._cut(model, counts, rank.stage)
         self.module = (model if self.is_last else model.base_model).to(rank.device)
@@ -73,9 +77,28 @@ def _find_layers(model: Any, count: int | None) -> nn.ModuleList | None:
     return next((layers for layers in lists if len(layers) == wanted), None)
 
 
-def _recompute_layers(model: Any) -> None:
+def _recompute_layers(model: Any, device: torch.device) -> None:
     if not model.supports_gradient_checkpointing:
         raise InputError(
             f"A {model.config.model_type} model cannot recompute its layers. Set train.recompute=false."
         )
-    model.gradient_checkpointing_enable({"use_reentrant": False})
+    options: dict[str, Any] = {"use_reentrant": False}
+    if device.type == "mps":  # There torch would recompute with other dropout masks, and so other gradients.
+        options["context_fn"] = partial(replay_random_state, torch.mps)
+    model.gradient_checkpointing_enable(options)
+
+
+def replay_random_state(backend: ModuleType) -> tuple[AbstractContextManager[None], ...]:
+    """Return contexts for a forward pass and for its recomputation, which draws the same random numbers."""
+    before_forward = backend.get_rng_state()
+
+    @contextmanager
+    def replaying() -> Iterator[None]:
+        current = backend.get_rng_state()
+        backend.set_rng_state(before_forward)
+        try:
+            yield
+        finally:
+            backend.set_rng_state(current)
+
+    return nullcontext(), replaying()

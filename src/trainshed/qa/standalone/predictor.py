@@ -11,13 +11,14 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForQuestionAnswering
 
 from .batches import Batcher
+from .gpus import find_gpus, turn_off_tf32
 from .lengths import at_once, excess, limit_for_answering
 from .spans import Floats, best_spans
 from .windows import Cutter, Windows
 
 CHECKPOINT = "checkpoint"  # An ordinary Hugging Face folder.
 OUTPUTS = {"answer": object, "score": np.float64, "start": np.int64, "end": np.int64}
-TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16_384}
+CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 16_384
 
 
 class Predictor:
@@ -33,7 +34,10 @@ class Predictor:
         self.cutter = Cutter(tokenizer, description["window"], description["stride"])
         self.max_passage_chars = limit_for_answering(description["max_passage_chars"])
         self.max_answer_tokens, self.no_answer_threshold = max_answer_tokens, no_answer_threshold
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device(device or next(iter(find_gpus()[0]), "cpu"))
+        self.batch_tokens = CPU_BATCH_TOKENS if self.device.type == "cpu" else GPU_BATCH_TOKENS
+        if self.device.type == "cuda":
+            turn_off_tf32()
         self.model = AutoModelForQuestionAnswering.from_pretrained(folder / CHECKPOINT).to(self.device).eval()
 
     @torch.inference_mode()
@@ -41,7 +45,7 @@ class Predictor:
         batcher, order = Batcher(windows, self.model), np.argsort(-windows.lengths, kind="stable")
         logits = np.empty((2, len(windows.ids)), np.float32)
         while len(order):
-            rows, order = np.split(order, [TOKENS_AT_ONCE[self.device.type] // windows.lengths[order[0]] + 1])
+            rows, order = np.split(order, [self.batch_tokens // windows.lengths[order[0]] + 1])
             output = self.model(**{name: each.to(self.device) for name, each in batcher.inputs(rows).items()})
             tokens, is_real = batcher.tokens(rows)
             both = torch.stack([output.start_logits, output.end_logits]).cpu().numpy()

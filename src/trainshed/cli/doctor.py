@@ -1,0 +1,79 @@
+"""`trainshed doctor` and `trainshed install-cuda`."""
+
+import platform
+import sys
+from argparse import Namespace
+from collections import Counter
+from importlib.metadata import version
+
+from trainshed.artifacts import printable
+from trainshed.cli.tables import print_rows
+from trainshed.cli.working import own_workers
+from trainshed.engines.cuda_install import install_cuda, overwritten_wheels
+from trainshed.engines.gpu_warnings import INSTALL
+from trainshed.engines.hardware import describe_processor, hardware_in_sight
+from trainshed.engines.parallel import ParallelSettings
+from trainshed.engines.strategies import StrategySettings
+from trainshed.errors import RunError
+from trainshed.tasks.context import ENGINES, Spread
+from trainshed.workers.allowance import cpu_quota
+
+
+def doctor_command(options: Namespace) -> None:
+    print_rows(_describe_machine())
+    rows, problems = [], []
+    if overwritten := overwritten_wheels():
+        problems.append(f"Other wheels have overwritten PyTorch's {', '.join(overwritten)}. {INSTALL}")
+    for name, library, defaults in (
+        ("TensorFlow", "tensorflow", StrategySettings(name="one_device")),
+        ("PyTorch", "torch", ParallelSettings()),
+    ):
+        try:
+            found, problem = _try_framework(library, defaults)
+        except RunError as error:
+            found, problem = "fails", f"{name} fails: {' '.join(str(error).splitlines())}"
+        rows.append((name, version(library), found))
+        if problem:
+            problems.append(problem)
+    print()
+    print_rows(rows)
+    print()
+    for problem in problems:
+        print(f"Warning: {printable(problem)}", flush=True)
+    if problems:
+        raise RunError(f"{len(problems)} problem(s) found.")
+    print("No problems found.")
+
+
+def install_cuda_command(options: Namespace) -> None:
+    for line in install_cuda():
+        print(line, file=sys.stderr)
+    print("The CUDA libraries are installed. `trainshed doctor` tests them.")
+
+
+def _describe_machine() -> list[tuple[str, str]]:
+    hardware, quota = hardware_in_sight(), cpu_quota()
+    rows = [
+        ("Machine", f"{hardware['machine']}, Python {platform.python_version()}"),
+        ("CPU", describe_processor() + (f", by a quota of {quota:g}" if quota else "")),
+    ]
+    for line, count in Counter((hardware["GPUs"] or "").splitlines()).items():
+        gpu, _, driver = line.rpartition(", ")
+        rows.append(("NVIDIA GPUs", f"{count} x {gpu}, driver {driver}"))
+    if not hardware["GPUs"]:
+        rows.append(("NVIDIA GPUs", hardware["driver error"] or "none"))
+    if (chosen := hardware["CUDA_VISIBLE_DEVICES"]) is not None:
+        rows.append(("Environment", f"CUDA_VISIBLE_DEVICES={chosen}"))
+    return rows
+
+
+def _try_framework(library: str, defaults: Spread) -> tuple[str, str]:
+    """Compute on the device that a run would get. Returns what the framework can use, and any problem."""
+    engine = ENGINES[type(defaults)]
+    with own_workers(f"doctor-{library}", {}) as workers:
+        machine = workers.any().call(f"{engine.survey}:survey")
+        devices = engine.plan(defaults, [machine], None, "auto")
+        workers.on(devices).call(f"{engine.proof}:prove_devices", devices=devices)
+    gpus = Counter(gpu.name for gpu in machine.gpus)
+    usable = ", ".join(f"{count} x {name}" for name, count in gpus.items()) or "the CPU only"
+    return f"can use {usable}, and trains in {devices.precision}", machine.gpu_warning
