@@ -1,14 +1,18 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
+from nvidia import stand_in_driver
 from support import REPOSITORY, STARTUP, TASKS, finish, ran, start
 
 # The dependencies come from this environment, so that nothing is downloaded.
@@ -63,3 +67,41 @@ def test_an_install_from_git_has_the_recipes_and_the_flow(checkout, tmp_path):
         start("run", "train/digits", "--dry-run", program=site / "bin" / "trainshed", PYTHONPATH=site)
     )
     assert [line.split()[0] for line in done.stdout.splitlines()] == TASKS
+
+
+def make(*arguments, cwd):
+    # Not the flags of the make that runs these tests.
+    environment = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "CUDA")}
+    return subprocess.run(["make", *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@pytest.mark.parametrize(
+    ("target", "failure", "extras", "cuda"),
+    [
+        ("run", None, False, True),
+        ("run", "no driver", False, False),
+        ("install", None, True, True),
+        ("test", None, True, False),
+        ("lint", None, True, False),
+    ],
+)
+def test_make_installs_what_its_target_needs(target, failure, extras, cuda, tmp_path, monkeypatch):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(REPOSITORY / name, tmp_path)
+    stand_in_driver(tmp_path, monkeypatch, failure=failure)
+    commands = make("--dry-run", target, cwd=tmp_path).stdout
+    [install] = [line for line in commands.splitlines() if "pip install" in line]
+    assert ("dev" in install, "trainshed install-cuda" in commands) == (extras, cuda)
+
+
+def test_every_file_names_the_same_versions_of_python():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    minors = [minor for minor in range(30) if f"3.{minor}" in SpecifierSet(project["requires-python"])]
+    assert (
+        f"(3, {minors[0]}) <= sys.version_info < (3, {minors[-1] + 1})"
+        in (REPOSITORY / "Makefile").read_text()
+    )
+    for name in ("README.md", "CONTRIBUTING.md", "Makefile"):
+        said = re.search(r"Python (3\.\d+(, | or )?)+", (REPOSITORY / name).read_text())[0]
+        assert list(map(int, re.findall(r"3\.(\d+)", said))) == minors, name

@@ -53,7 +53,7 @@ def test_every_recipe_command_and_option_is_listed(capsys):
         with pytest.raises(SystemExit):
             main([name, "--help"])
         usage = capsys.readouterr().out.partition("\n\n")[0]
-        synopsis = re.search(rf"^trainshed {name} .*(\n +.*)*", page, re.MULTILINE)[0]
+        synopsis = re.search(rf"^trainshed {name}\b.*(\n +.*)*", page, re.MULTILINE)[0]
         assert set(re.findall(r"--[\w-]+", synopsis)) == set(re.findall(r"--[\w-]+", usage))
 
 

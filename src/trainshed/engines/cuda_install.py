@@ -52,7 +52,7 @@ def tensorflow_requirements() -> list[Requirement]:
 
 
 def overwritten_wheels() -> list[str]:
-    """Return PyTorch's NVIDIA wheels whose libraries have changed, as they do under `tensorflow[and-cuda]`."""
+    """Return PyTorch's NVIDIA wheels whose libraries have changed, as under `tensorflow[and-cuda]`."""
     names = {canonicalize_name(Requirement(each).name) for each in metadata.requires("torch") or []}
     return [
         f"{wheel.name}=={wheel.version}"
