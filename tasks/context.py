@@ -9,12 +9,13 @@ from trainshed.engines import parallel_planning, planning
 from trainshed.engines.hardware import cuda_installation, hardware_in_sight
 from trainshed.engines.parallel import ParallelSettings
 from trainshed.engines.strategies import StrategySettings
-from trainshed.errors import some_of
+from trainshed.errors import RunError, some_of
 from trainshed.events import Caution, Note, emit
 from trainshed.records import REPORT, Devices, Machine
 from trainshed.store.digests import digest_of
 from trainshed.store.keys import Key
 from trainshed.tasks.definition import Job, cached_task
+from trainshed.workers.calls import LostWorker
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
@@ -29,6 +30,7 @@ class Engine:
     plan: Callable[..., Devices]
     caution_about: Callable[..., None]
     wants_gpus: Callable[..., bool]
+    on_cpu: str  # The override that keeps a job off the GPUs.
 
     @property
     def survey(self) -> str:
@@ -40,7 +42,12 @@ class Engine:
 
 
 KERAS = Engine(
-    "strategy", "trainshed.engines.keras", planning.plan_devices, planning.caution_about, planning.wants_gpus
+    "strategy",
+    "trainshed.engines.keras",
+    planning.plan_devices,
+    planning.caution_about,
+    planning.wants_gpus,
+    "strategy.devices=CPU",
 )
 PYTORCH = Engine(
     "parallel",
@@ -48,6 +55,7 @@ PYTORCH = Engine(
     parallel_planning.plan_ranks,
     parallel_planning.caution_about_ranks,
     parallel_planning.wants_gpus,
+    "parallel.device=cpu",
 )
 ENGINES = {StrategySettings: KERAS, ParallelSettings: PYTORCH}
 
@@ -103,7 +111,17 @@ def context(job: Job, strategy: Spread, batch_size: int | None, precision: str) 
     warn_of_unusable_gpus(machines)  # Before the plan, which may fail for lack of them.
     devices = engine.plan(strategy, machines, batch_size, precision)
     engine.caution_about(strategy, devices)
-    by_worker = job.workers.on(devices).call_each(f"{engine.proof}:prove_devices", devices=devices)
+    try:
+        by_worker = job.workers.on(devices).call_each(f"{engine.proof}:prove_devices", devices=devices)
+    except RunError as error:
+        if not devices.gpus or isinstance(error, LostWorker):
+            raise
+        raise RunError(
+            f"The first computation on the GPUs failed. {error}\n`nvidia-smi` shows whether they are busy, and "
+            f"`trainshed doctor` tests them. To use the CPU, set {engine.on_cpu}."
+        ) from None
+    if engine is PYTORCH and not devices.gpus and any(machine.gpu_warning for machine in machines):
+        job.workers.close()  # They have started a CUDA that is of no use. New ones will not see it.
     rows = [row for rows in by_worker for row in rows]
     write_table(job.out / REPORT, "placement", rows)
     places = (row["product on"] + (f" at {row['worker']}" if len(by_worker) > 1 else "") for row in rows)

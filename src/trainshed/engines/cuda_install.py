@@ -23,14 +23,14 @@ def install_cuda() -> Iterator[str]:
         raise InputError("CUDA's wheels are for Linux. On Windows use WSL; a Mac needs none.")
     release, _, build = metadata.version("torch").partition("+")
     if build == "cpu":
-        yield f"Replacing the CPU build of PyTorch {release} with its CUDA build (about 3 GB)."
+        yield f"Replacing the CPU build of PyTorch {release} with its CUDA build, which is several GB."
         _pip_install(f"torch==={release}")  # The CPU build would satisfy ==.
     if overwritten := overwritten_wheels():
         yield f"Restoring PyTorch's {', '.join(overwritten)}, which other wheels overwrote."
         _pip_install("--force-reinstall", "--no-deps", *overwritten)
     folder, wanted = cuda_folder(), tensorflow_requirements()
     if not _satisfies(folder, wanted):
-        yield f"Installing TensorFlow's CUDA libraries into {folder} (about 3 GB)."
+        yield f"Installing TensorFlow's CUDA libraries into {folder}, which takes 5 GB."
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
             # Moved in whole, so that an interrupted download leaves nothing that looks installed.
             _pip_install("--target", f"{scratch}/new", "--no-warn-conflicts", *map(str, wanted))

@@ -26,7 +26,8 @@ def survey(with_gpus: bool = True) -> Machine:
 
 
 def select_first_gpu() -> bool:
-    """Send a registered model to the first usable GPU, and hide the others. Returns whether that worked."""
+    """Send a registered model to the first usable GPU, with TF32 off. Returns True: any GPU can be hidden."""
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     tf.config.set_visible_devices(usable_gpus()[:1], "GPU")
     return True
 

@@ -4,7 +4,7 @@ import torch
 
 from trainshed.engines.gpu_warnings import INSTALL, describe_unusable_gpus
 from trainshed.engines.hardware import machine_identity, speed_digest
-from trainshed.engines.pytorch.gpus import find_gpus
+from trainshed.engines.pytorch.gpus import find_gpus, turn_off_tf32
 from trainshed.records import Gpu, Machine
 
 
@@ -23,6 +23,7 @@ def select_first_gpu() -> bool:
     usable, _ = find_gpus()
     if usable and usable[0].type == "cuda":
         torch.cuda.set_device(usable[0])
+        turn_off_tf32()
     return bool(usable) or not torch.cuda.is_available()
 
 
