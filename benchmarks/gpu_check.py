@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -161,18 +162,19 @@ def check_resuming(size: Size, on_gpu: bool, precisions: list[str]) -> Iterator[
             raise Interrupted
 
     for precision in precisions:
-        unbroken = train(task, on_gpu, precision)
+        run = partial(train, task, on_gpu, precision, lr=5e-5)  # A low rate keeps rounding from growing.
+        unbroken = run()
         # A GPU adds in no fixed order, so two unbroken runs differ too.
-        noise = relative_error(task, train(task, on_gpu, precision), unbroken)
+        noise = relative_error(task, run(), unbroken)
         limit = max(5 * noise, MAX_UPDATE_ERROR[precision])
         yield f"{precision}: a second unbroken run, against the first", noise, 0.1
         with tempfile.TemporaryDirectory() as folder:
             with suppress(Interrupted), listening(interrupt):
-                train(task, on_gpu, precision, Path(folder), checkpoint_seconds=0)
-            resumed = train(task, on_gpu, precision, Path(folder))
+                run(Path(folder), checkpoint_seconds=0)
+            resumed = run(Path(folder))
         error = relative_error(task, resumed, unbroken) if resumed.resumed_from_step == stop_at else np.inf
         yield f"{precision}: resumed from step {stop_at}, against unbroken", error, limit
-        error = relative_error(task, train(task, on_gpu, precision, recompute=True), unbroken)
+        error = relative_error(task, run(recompute=True), unbroken)
         yield f"{precision}: with recomputed layers, against unbroken", error, limit
 
 

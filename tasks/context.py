@@ -117,8 +117,8 @@ def context(job: Job, strategy: Spread, batch_size: int | None, precision: str) 
         if not devices.gpus or isinstance(error, LostWorker):
             raise
         raise RunError(
-            f"The first computation on the GPUs failed. {error}\n`nvidia-smi` shows whether they are busy, and "
-            f"`trainshed doctor` tests them. To use the CPU, set {engine.on_cpu}."
+            f"The first computation on the GPUs failed. {error}\n`nvidia-smi` shows whether they are busy, "
+            f"and `trainshed doctor` tests them. To use the CPU, set {engine.on_cpu}."
         ) from None
     if engine is PYTORCH and not devices.gpus and any(machine.gpu_warning for machine in machines):
         job.workers.close()  # They have started a CUDA that is of no use. New ones will not see it.
