@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from made_jets import make_jets, prepared_jets, write_jets
-from support import prepared, write_classes
+from support import cautions, prepared, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
+from trainshed.engines.planning import caution_about
 from trainshed.engines.strategies import StrategySettings
 from trainshed.errors import RunError
 
@@ -137,6 +138,13 @@ def test_a_job_with_dropout_resumes_exactly(spread, tmp_path):
 def test_the_resnet_is_the_same_under_another_all_reduce(on_one, trainer):
     trainer.strategy = StrategySettings(devices=2, all_reduce="hierarchical_copy")
     assert_alike(on_one("resnet"), trainer(**JOBS["resnet"]))
+
+
+def test_an_odd_number_of_devices_drops_no_gradient(on_one, trainer, heard):
+    trainer.strategy = StrategySettings(devices=3, all_reduce="hierarchical_copy")
+    caution_about(trainer.strategy, trainer.devices())
+    assert "needs an even number of devices, so these 3 use reduction_to_one_device" in cautions(heard)
+    assert_alike(on_one("penalties"), trainer(**JOBS["penalties"]))
 
 
 def test_the_proof_finds_a_reduction_that_drops_a_gradient(trainer):

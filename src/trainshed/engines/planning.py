@@ -41,7 +41,7 @@ def plan_devices(
         precision=best_precision(generation) if precision == "auto" else precision,
         batch_per_replica=batch_size and batch_size // replicas,
         gpus=gpus,
-        all_reduce=_choose_all_reduce(strategy, on_real_gpus=bool(gpus) and not simulated),
+        all_reduce=_choose_all_reduce(strategy, replicas, on_real_gpus=bool(gpus) and not simulated),
         hosts=tuple(strategy.hosts),
         timeout_seconds=strategy.timeout_seconds,
         machines=tuple(machines),
@@ -54,7 +54,7 @@ def refuse_early(strategy: StrategySettings, batch_size: int | None) -> None:
         return
     gpus = _choose_gpus(strategy, gpus_in_sight())
     replicas = strategy.count or len(gpus) or 1
-    _choose_all_reduce(strategy, on_real_gpus=replicas <= len(gpus))
+    _choose_all_reduce(strategy, replicas, on_real_gpus=replicas <= len(gpus))
     if batch_size:
         check_batch_splits(batch_size, replicas)
 
@@ -65,6 +65,13 @@ def caution_about(strategy: StrategySettings, devices: Devices) -> None:
         emit(Caution(f"The {devices.replicas} devices {shared}, so they add no speed."))
     if strategy.all_reduce != "auto" and strategy.name not in ALL_REDUCES:
         emit(Caution(f"strategy={strategy.name} does not read strategy.all_reduce."))
+    elif strategy.all_reduce == "hierarchical_copy" != devices.all_reduce:
+        emit(
+            Caution(
+                "strategy.all_reduce=hierarchical_copy needs an even number of devices, "
+                f"so these {devices.replicas} use {devices.all_reduce}."
+            )
+        )
 
 
 def check_batch_splits(batch_size: int, devices: int, set_by: str | None = "strategy.devices") -> None:
@@ -93,7 +100,7 @@ def _choose_gpus(strategy: StrategySettings, available: int) -> tuple[int, ...]:
     return tuple(range(wanted if wanted <= available else min(available, 1)))
 
 
-def _choose_all_reduce(strategy: StrategySettings, on_real_gpus: bool) -> str | None:
+def _choose_all_reduce(strategy: StrategySettings, replicas: int, on_real_gpus: bool) -> str | None:
     if strategy.name not in ALL_REDUCES:
         return None
     anywhere = "ring" if strategy.name == "multi_worker" else "reduction_to_one_device"
@@ -101,6 +108,8 @@ def _choose_all_reduce(strategy: StrategySettings, on_real_gpus: bool) -> str | 
         return "nccl" if on_real_gpus else anywhere
     if strategy.all_reduce == "nccl" and not on_real_gpus:
         raise InputError(f"strategy.all_reduce=nccl needs a real GPU for each replica. Use {anywhere}.")
+    if strategy.all_reduce == "hierarchical_copy" and replicas % 2:  # It would drop the last one's gradient.
+        return anywhere
     return strategy.all_reduce
 
 
