@@ -18,6 +18,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from trainshed.engines.settings import ONEDNN
 from trainshed.workers.worker import TUNING
 
 PRELOADED = {
@@ -131,6 +132,10 @@ def _start_server(kind):
     environment = {"TRAINSHED_HOME": f"{folder}/home", "TMPDIR": folder}
     if kind != "flow":
         environment |= TUNING | {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": folder, "MPLCONFIGDIR": folder}
+    if kind == "keras":
+        environment |= (
+            ONEDNN  # As for the packaged networks. A fork has loaded TensorFlow, and cannot choose.
+        )
     if kind == "torch":
         environment["OMP_NUM_THREADS"] = "1"  # As in qa/conftest.py.
     with socket.create_server(f"{folder}/forks", family=socket.AF_UNIX) as listener:

@@ -16,6 +16,7 @@ from trainshed.deployments.environment import settle_environment
 from trainshed.display import shown
 from trainshed.engines.hardware import has_nvidia_driver
 from trainshed.engines.parallel import FinetuneSettings
+from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError
 from trainshed.events import Caution, emit
 from trainshed.predicting.gallery import Gallery
@@ -58,7 +59,10 @@ def predict_command(options: Namespace) -> None:
             to_a_terminal,
         )
         file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
-        workers = stack.enter_context(own_workers("predict", problem_settings(model.problem).TUNING))
+        tuning = (
+            ONEDNN | problem_settings(model.problem).TUNING
+        )  # Any model gains, with no gradients to take.
+        workers = stack.enter_context(own_workers("predict", tuning))
         if has_nvidia_driver():
             _select_gpu(workers, model)
         batches = stream(inputs, lambda rows: workers.any().call(ANSWER, folder=model.folder, rows=rows))

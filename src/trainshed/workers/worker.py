@@ -10,8 +10,8 @@ from trainshed.store.home import cache_folder, home
 from trainshed.workers.allowance import EVERYTHING, THREAD_LIMITS, Allowance, default_thread_limits
 from trainshed.workers.child import Child
 
-# Quicker on CPUs: oneDNN's kernels, and a malloc that keeps large blocks between steps. The user's own win.
-TUNING = {"TF_ENABLE_ONEDNN_OPTS": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+# Quicker on CPUs: a malloc that keeps large blocks between steps. The user's own win.
+TUNING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 class Worker:
