@@ -18,7 +18,7 @@ QUESTIONS_AT_ONCE = 256
 
 
 def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exam:
-    device = str(activate(devices).device)
+    device = str(activate(devices).device).replace("mps", "cpu")  # A champion of 0.1.0 raises on mps.
     test = PreparedSplit(dataset.folder, "test")
     texts = test.texts()
     asked = pd.DataFrame({"question": texts["questions"], "context": texts["contexts"]}, dtype=object)
