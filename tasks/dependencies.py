@@ -16,7 +16,8 @@ from trainshed.store.dependencies import (
 from trainshed.store.entries import Entry
 
 DEPENDENCIES = Path(REPORT, "dependencies.json")
-OF_CHECKPOINTS = ".dependencies.json"
+# In a folder of its own: a worker clears half-written files out of the checkpoints' folder.
+OF_CHECKPOINTS = Path(".read", "dependencies.json")
 
 
 def has_outdated_checkpoints(entry: Entry) -> bool:

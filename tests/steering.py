@@ -9,10 +9,10 @@ WAITING = """
 import itertools, os, pathlib, time
 import tensorflow as tf
 
-steps, signal = itertools.count(1), pathlib.Path({signal!r})
+steps = itertools.count(1)
 
 def step():
-    if next(steps) == 8 and signal.exists():
+    if next(steps) == 8 and (signal := pathlib.Path({signal!r})).exists():
         signal.write_text(str(os.getpid()))
         while signal.exists():
             time.sleep(0.02)

@@ -27,12 +27,11 @@ gets `pretrained` and runs on a worker. It adds:
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, Literal, get_args
 
 from trainshed.errors import InputError
 from trainshed.settings import Direction
-from trainshed.store.auditing import audit
+from trainshed.store.auditing import audited
 
 
 def declared_metrics(
@@ -63,9 +62,7 @@ class Step:
         return f"{self.module}:{self.name}"
 
     def load(self) -> Callable[..., Any]:
-        audit(self.problem)
-        function: Callable[..., Any] = resolve_name(self.function)
-        return function
+        return audited(self.function)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A task reruns exactly when its settings, its input's content, its code or its libraries change."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -132,11 +133,16 @@ def test_another_library_version_reruns_only_what_runs_on_it(project, monkeypatc
 
 @pytest.mark.parametrize(
     ("library", "first"),
-    [("pillow", "prepare"), ("tensorflow", "context"), ("keras", "train"), ("scikit-learn", "register")],
+    [("pillow", "prepare"), ("tensorflow", "context"), ("keras", "context"), ("scikit-learn", "register")],
 )
 def test_each_library_is_in_the_key_of_its_task(project, monkeypatch, library, first):
     pretend_installed(library, project.root / "libraries", monkeypatch)
     assert ran(project.run(dry_run=True))[0] == first
+
+
+def test_both_frameworks_are_in_the_key_of_train_too(project):
+    key = json.loads(project.artifact(project.first["mlflow_run_id"], "train/result.json"))["key"]
+    assert key.keys() >= {"library keras", "library tensorflow"}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 from safetensors.numpy import save_file
 
 from steering import EVERY_STEP, Steering
@@ -45,6 +46,15 @@ def build(*arguments, **options):
         h5py.File(f"{scratch}/scratch.h5", "w").close()
         h5py.File(f"{scratch}/scratch.h5").close()
     keras.layers.Dense(1, name="photos")
+    return plain(*arguments, **options)
+"""
+PREPARING = """
+import pathlib
+import pyarrow.parquet
+from trainshed.images.prepare import prepare as plain
+
+def prepare(*arguments, **options):
+    pyarrow.parquet.read_table(pathlib.Path(__file__).parents[1] / "extra.parquet")
     return plain(*arguments, **options)
 """
 READ = [
@@ -129,3 +139,29 @@ def test_each_trial_of_a_search_rests_on_a_file_that_only_the_first_one_read(pro
     assert trained() == 2
     scaled_by(project, "2")
     assert trained() == 2
+
+
+def test_a_file_that_is_read_and_then_written_back_is_an_input(project):
+    rewriting = 'pathlib.Path(__file__).with_name("factor.txt").write_text(str(FACTOR))\n'
+    code = PROJECT_FILES["own_model.py"] + SCALED + rewriting
+    write_files(project.root, {"own_model.py": code, "factor.txt": "0.5"})
+    project.run()
+    assert why_train(project) == ""
+    write_files(project.root, {"factor.txt": "2.0"})
+    assert why_train(project) == f"{project.root / 'factor.txt'} changed"
+
+
+def test_a_problem_of_ones_own_rests_on_what_a_librarys_c_code_reads(project, monkeypatch):
+    table = project.root / "extra.parquet"
+    steps = {
+        f"own_problem/{step}.py": f"from trainshed.images.{step} import *"
+        for step in ("settings", "fit", "evaluate", "package")
+    }
+    write_files(project.root, steps | {"own_problem/__init__.py": "", "own_problem/prepare.py": PREPARING})
+    monkeypatch.syspath_prepend(project.root)
+    pd.DataFrame({"value": [1]}).to_parquet(table)
+    own = ("data.problem=own_problem", "register.name=own")
+    project.run(*own)
+    assert ran(project.run(*own, dry_run=True)) == []
+    pd.DataFrame({"value": [2]}).to_parquet(table)
+    assert task(project.run(*own, dry_run=True), "prepare")["reason"] == f"{table} changed"

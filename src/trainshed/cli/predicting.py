@@ -124,9 +124,11 @@ def _fetch(typed: str, scratch: Path) -> tuple[Served, Path]:
 
     registry, version = find_registered(typed)
     model = registry.fetch(version, scratch)
-    if not model.problem or find_module(Step(model.problem, "predict").module) is None:
+    reader = model.problem and Step(model.problem, "predict").module
+    if not reader or find_module(reader) is None:
+        cause = f", since there is no module {reader} to read its input" if reader else ""
         raise InputError(
-            f"trainshed does not know what {typed} takes. Load it with mlflow.pyfunc, or serve it."
+            f"trainshed does not know what {typed} takes{cause}. Load it with mlflow.pyfunc, or serve it."
         )
     return model, home() / "drawn" / f"{registry.name}-{version}"
 

@@ -5,16 +5,18 @@ An audit hook sees what Python opens. It does not see a library's C code, such a
 """
 
 import functools
+import itertools
 import os
 import re
 import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import source_from_cache
 from pathlib import Path, PurePath
+from pkgutil import resolve_name
 from types import FrameType
 from typing import Any
 
@@ -25,28 +27,35 @@ from trainshed.store.home import cache_folder
 # Keys know libraries by their versions, and trainshed by its source.
 LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parents[1]}/")
 INSTALLED = re.compile(r"/(?:site|dist)-packages/?([^/.]*)")
-SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/")
+SYSTEM_FOLDERS = ("/proc/", "/sys/")
 CALLERS = ("trainshed.tasks.", "__main__")  # Of a user's code. What lies beyond them is no part of it.
 EVENTS = {"open", "sqlite3.connect", "os.listdir", "os.scandir", "tempfile.mkdtemp"}
 EXISTENCE_CHECKS = ("exists", "isfile", "is_file")
+MAX_ITEMS = 32  # A longer list or dict is searched once, and only if it begins with a path.
 
 
 class Recording:
     def __init__(self) -> None:
         self.read: Dependencies = {}  # Each as it was on first use.
         self.written: set[str] = set()
+        self.read_first: set[str] = set()  # Opened for reading before any write, as a state file is.
 
     def dependencies(self) -> Dependencies:
-        """Return what was read and not written: a log or a temporary file is no input."""
-        return {name: state for name, state in self.read.copy().items() if not self._is_written(name)}
+        """Return the inputs, which leaves out a log or a temporary file."""
+        return {
+            name: state
+            for name, state in self.read.copy().items()
+            if name in self.read_first or not self.is_written(name)
+        }
 
-    def _is_written(self, name: str) -> bool:
+    def is_written(self, name: str) -> bool:
         path = Path(name.partition(" ")[2])
         return not self.written.isdisjoint(map(str, [path, *path.parents]))
 
 
 _packages: set[str] = set()
 _recordings: list[Recording] = []
+_searched: set[tuple[int, int, str]] = set()
 _thread = threading.local()
 
 
@@ -56,6 +65,14 @@ def audit(module: str) -> None:
         if not _packages:  # A hook cannot be removed, so only a process with a user's code gets one.
             sys.addaudithook(_on_audit_event)
         _packages.add(package)
+
+
+def audited(reference: str) -> Callable[..., Any]:
+    """Import `module:function`. If it is a user's, what it reads is recorded."""
+    audit(module := reference.partition(":")[0])
+    traced = tracing_paths() if module.partition(".")[0] in _packages else lambda function: function
+    function: Callable[..., Any] = traced(traced(resolve_name)(reference))
+    return function
 
 
 @contextmanager
@@ -81,6 +98,7 @@ def tracing_paths() -> Iterator[None]:
         yield
     finally:
         sys.settrace(debugger)
+        _searched.clear()
 
 
 def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -95,7 +113,7 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     elif not event.startswith("os."):
         with suppress(ValueError):  # A module with valid bytecode is imported with its source unread.
             path = source_from_cache(path)
-        _record("file", path)
+        _record("file", path, is_opened=event == "open" and os.path.isfile(path))  # noqa: PTH113
     elif not _module_of(caller).startswith(("importlib", "_frozen_importlib")):  # They list all of sys.path.
         _record("listing", path)
 
@@ -110,7 +128,8 @@ def _on_call(frame: FrameType, *_: object) -> None:
         package = str(arguments["name"]).partition(".")[0]
         if package and (spec := find_module(package)) and INSTALLED.search(spec.origin or ""):
             _record("library", package)
-    for path in _texts_in([arguments, code.co_consts if is_users else ()]):
+    values = [each for name, each in arguments.items() if name != "name"]
+    for path in itertools.chain(*map(_texts_in, [*values, *(code.co_consts if is_users else ())])):
         if os.path.isdir(path):  # noqa: PTH112 - unlike Path's, it takes any text
             # The standard library only looks at a folder, or is audited.
             if INSTALLED.search(code.co_filename) and not is_users and path.strip("./"):
@@ -119,18 +138,23 @@ def _on_call(frame: FrameType, *_: object) -> None:
             _record("file", path)
 
 
-def _texts_in(value: Any, depth: int = 3) -> Iterator[str]:
+def _texts_in(value: Any, depth: int = 1) -> Iterator[str]:
     kind = type(value)  # `isinstance` could run a proxy's code.
     if kind is str or issubclass(kind, PurePath):
         with suppress(AttributeError):  # A path that is still being made.
             yield str(value)
     elif depth and kind in (dict, list, tuple):
+        if len(value) > MAX_ITEMS:
+            first = next(_texts_in(next(iter(value.values() if kind is dict else value)), depth - 1), "")
+            if (mark := (id(value), len(value), first)) in _searched or not os.path.exists(first):  # noqa: PTH110
+                return
+            _searched.add(mark)
         # A layer's name may be that of a folder by chance.
         for each in [each for key, each in value.items() if key != "name"] if kind is dict else value:
             yield from _texts_in(each, depth - 1)
 
 
-def _record(kind: str, subject: str) -> None:
+def _record(kind: str, subject: str, is_opened: bool = False) -> None:
     _thread.is_recording = True
     try:
         if kind != "library":
@@ -139,10 +163,12 @@ def _record(kind: str, subject: str) -> None:
                 return
             if kind == "folder" and cache_folder().is_relative_to(path):
                 return
-        state = functools.cache(lambda: state_of(kind, subject))
+        name, state = f"{kind} {subject}", functools.cache(lambda: state_of(kind, subject))
         for each in _recordings.copy():
-            if f"{kind} {subject}" not in each.read:
-                each.read[f"{kind} {subject}"] = state()
+            if name not in each.read:
+                each.read[name] = state()
+            if is_opened and not each.is_written(name):
+                each.read_first.add(name)
     finally:
         _thread.is_recording = False
 

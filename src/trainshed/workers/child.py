@@ -23,6 +23,9 @@ class Child:
         pass_fds: Sequence[int] = (),
     ) -> None:
         self.log = log
+        environment = dict(environment or {})
+        if "TRAINSHED_HOME" not in environment:  # Asking for ours creates it.
+            environment["TRAINSHED_HOME"] = str(home())
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 # -P: a file in the user's current folder must not shadow a library.
@@ -30,7 +33,7 @@ class Child:
                 stdin=subprocess.PIPE,  # The tether.
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, "TRAINSHED_HOME": str(home()), **(environment or {})},
+                env=os.environ | environment,
                 pass_fds=pass_fds,
                 start_new_session=True,  # Ctrl-C reaches only us, and we stop children in order.
             )

@@ -9,11 +9,10 @@ import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
-from pkgutil import resolve_name
 
 from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, Opened, Progress, listening
-from trainshed.store.auditing import audit, recording
+from trainshed.store.auditing import audited, recording
 from trainshed.workers.messages import Call, Heartbeat, Raised, Returned, Stop
 from trainshed.workers.place import place
 
@@ -72,9 +71,8 @@ def _answer(call: Call) -> Returned | Raised:
     print(f"--- {call.function}")
     sys.path.extend(folder for folder in call.sys_path if folder not in sys.path)
     os.environ.update(call.environment)
-    audit(call.function.partition(":")[0])
     try:
-        return Returned(resolve_name(call.function)(**call.arguments))
+        return Returned(audited(call.function)(**call.arguments))
     except Pruned:
         return Returned(None)
     except Exception as error:
