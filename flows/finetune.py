@@ -3,11 +3,12 @@ from trainshed.engines.parallel_planning import fitted_to
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import consulted_by, pinned
+from trainshed.tasks.pinning import consulted_by, current_champion, pinned
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.publish import publish
 from trainshed.tasks.register import register
 from trainshed.tasks.train import train
+from trainshed.tasks.validate import validate
 
 
 def finetune_flow(config: Config) -> None:
@@ -17,6 +18,7 @@ def finetune_flow(config: Config) -> None:
     parallel = fitted_to(config.finetune.parallel, start.pretrained)
     source = download(config.data)
     dataset = prepare(source, config.data, start.pretrained)
+    validate(dataset, current_champion(config.register.name), config.register)
     devices = context(parallel, config.train.batch_size, config.train.precision)
     model = train(dataset, devices, start, config.train, config.seed)
     scores = evaluate(model, dataset, devices, config.evaluate, consulted)

@@ -2,10 +2,11 @@ from trainshed.config.schema import Config
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import consulted_by
+from trainshed.tasks.pinning import consulted_by, current_champion
 from trainshed.tasks.rank import rank
 from trainshed.tasks.register import register
 from trainshed.tasks.trials import Trials
+from trainshed.tasks.validate import validate
 
 
 def search_flow(config: Config) -> None:
@@ -18,5 +19,6 @@ def search_flow(config: Config) -> None:
     trials.train_all(devices)
     rank(trials.standings())
     model, dataset = trials.winner()
+    validate(dataset, current_champion(config.register.name), config.register)
     scores = evaluate(model, dataset, devices, config.evaluate, consulted)
     register(model, scores, dataset, source, devices, config.data, config.register)

@@ -3,10 +3,11 @@ from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.embed import training_rows
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import consulted_by, with_pinned_start
+from trainshed.tasks.pinning import consulted_by, current_champion, with_pinned_start
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.register import register
 from trainshed.tasks.train import train
+from trainshed.tasks.validate import validate
 
 
 def train_flow(config: Config) -> None:
@@ -14,6 +15,7 @@ def train_flow(config: Config) -> None:
     start, consulted = with_pinned_start(config.model), consulted_by(config.evaluate, config.data)
     source = download(config.data)
     dataset = prepare(source, config.data)
+    validate(dataset, current_champion(config.register.name), config.register)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
     model = train(training_rows(dataset, devices, start), devices, start, config.train, config.seed)
     scores = evaluate(model, dataset, devices, config.evaluate, consulted)

@@ -63,7 +63,10 @@ class Session(Protocol):
 
     @property
     def workers(self) -> Workers | None:
-        """None in a dry run, and so is the display."""
+        """None in a dry run, and so are the display and the run."""
+
+    @property
+    def run(self) -> "TrackedRun | None": ...
 
     @property
     def display(self) -> Display | None: ...

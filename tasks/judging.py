@@ -1,29 +1,37 @@
-"""`register`'s gate: holds a new version against the champion, and moves the aliases."""
+"""`register`'s gate: scores the champion, compares a version with it, and moves the aliases."""
 
-import tempfile
-from dataclasses import dataclass
+import functools
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from trainshed.errors import RunError
+from trainshed.errors import Outage, RunError
 from trainshed.events import Caution, Metrics, Note, emit
-from trainshed.gate.records import Contest, NoContest, Verdict
-from trainshed.gate.rules import judge_against, judge_first
+from trainshed.gate.changes import Changes
+from trainshed.gate.records import Contest, Health, Judgement, NoContest, Verdict
+from trainshed.gate.regressions import ChampionFacts
+from trainshed.gate.rules import judge_against, judge_first, with_holds
 from trainshed.gate.settings import RegisterSettings
 from trainshed.gate.wording import explain
+from trainshed.manifest import MANIFEST, Manifest
 from trainshed.problems import Step
 from trainshed.records import Dataset, Devices, Scores, Source
+from trainshed.served import Served
 from trainshed.sources.settings import DataSettings
 from trainshed.store.code import find_module
 from trainshed.tasks.definition import Job
-from trainshed.tracking.twins import first_twin
-from trainshed.tracking.versions import DIGEST_TAG, SOURCE_DIGEST_TAG
+from trainshed.tracking.manifests import manifest_of, store_manifest
+from trainshed.tracking.overrides import first_twin, needs_verdict
+from trainshed.tracking.versions import DIGEST_TAG, LONGEST_DATASET_DIGEST, SOURCE_DIGEST_TAG
+from trainshed.workers.calls import LostWorker
+from trainshed.workers.worker import Worker
 
 if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gate:
     job: Job
     registry: "Registry"
@@ -33,40 +41,152 @@ class Gate:
     devices: Devices
     data: DataSettings
     settings: RegisterSettings
+    scratch: Path
+    _fetched: dict[int, Served] = field(default_factory=dict)
+    _changes: dict[int, Changes | None] = field(default_factory=dict)
 
-    def judge(self, version: int) -> Verdict | None:
-        """None for a version that has its verdict: judging it again would undo a rollback."""
-        while not self.registry.version(version).verdict:
-            champion = self.registry.champion()
-            verdict = self._verdict_on(version, champion)
-            if self.registry.settle(version, verdict, champion):
-                self._report(version, verdict, champion)
+    def judge(self, number: int) -> Verdict | None:
+        """Return None if the version's last verdict still stands."""
+        while True:
+            champion, version = self.registry.champion(), self.registry.version(number)
+            if champion:
+                self._score_champion(champion)
+            if not needs_verdict(self.registry, version, self.dataset, self.settings):
+                return None
+            verdict = self._verdict_on(number, champion)
+            store_manifest(self.registry, number, self.dataset, self.job.run.id)
+            if self.registry.settle(version, verdict, self._judgement(verdict, champion)):
+                self._report(number, verdict, champion)
                 return verdict
             emit(Note("the champion was replaced in the meantime"))
-        return None
+
+    def _score_champion(self, champion: int) -> None:
+        """Add today's test set to the champion's score history."""
+        version, metric = self.registry.version(champion), str(self.settings.metric)
+        if version.is_scored_on(self.dataset, metric):
+            return
+        reference, examples = version.reference_score(metric)
+        health = Health(
+            data=self.dataset.test_identity, metric=metric, reference=reference, reference_examples=examples
+        )
+        try:
+            if not self._obstacle(champion):
+                health = self._on_worker("check_champion", champion, unscored=health)
+        except (LostWorker, Outage):
+            raise
+        except RunError as error:  # A broken champion must not keep the run from registering.
+            emit(Caution(f"The champion, version {champion}, could not be scored. {error}"))
+        self.registry.record_health(champion, health)
+        if health.degraded:
+            from trainshed.tasks.announcing import announce_degradation  # A dry run loads no Prefect.
+
+            announce_degradation(self.registry.name, champion, health)
 
     def _verdict_on(self, version: int, champion: int | None) -> Verdict:
-        if champion is None:
-            return judge_first(self.scores, self.settings)
         if champion == version:  # A run was killed between the alias and the verdict.
             return Verdict(None, "champion: it held the alias before it had a verdict")
+        trial = functools.cache(lambda: self._try_in_a_new_process(version))
+        try:
+            verdict = (
+                self._against(version, champion) if champion else judge_first(self.scores, self.settings)
+            )
+        except RunError as error:
+            if isinstance(error, LostWorker | Outage) or not trial():
+                raise type(error)(  # A dead worker is still retried.
+                    f"{self.registry.name}/{version} is registered, but could not be compared with the "
+                    f"champion, version {champion}, which stays. The next run tries again, and "
+                    f"`trainshed promote` overrides.\n{error}"
+                ) from None
+            verdict = Verdict("champion", "")
+        return with_holds(verdict, trial(), champion) if verdict.alias == "champion" else verdict
+
+    def _against(self, version: int, champion: int) -> Verdict:
         if overruled := self._overruled_twin(version, champion):
             reason = f"it was promoted by hand, and this one repeats the training of version {overruled}"
             return judge_against(champion, NoContest(reason), False, self.scores, self.settings)
         emit(Note(f"comparing version {version} with the champion, version {champion}"))
-        try:
-            contest, has_newer_data = self._compare(version, champion)
-        except RunError as error:
-            name = self.registry.name
-            raise type(error)(  # A dead worker is still retried.
-                f"{name}/{version} is registered, but could not be compared with the champion, version "
-                f"{champion}, which stays. The next run tries again, and `trainshed promote` overrides.\n"
-                f"{error}"
-            ) from None
+        contest: Contest | NoContest
+        if obstacle := self._obstacle(champion):
+            contest, held, is_newer = NoContest(obstacle), [], False
+        else:
+            challenger = self._fetch(version).folder
+            contest, held = self._on_worker(
+                "hold_contest", champion, challenger=challenger, champion_version=champion
+            )
+            changes = self._changes_since(champion)
+            held = [*(changes.reasons_to_hold(self.settings) if changes else []), *held]
+            is_newer = self._has_newer_data(version, champion)
         if isinstance(contest, NoContest):
-            emit(Caution(f"Version {version} was not compared with the champion, since {contest.reason}."))
+            held.append(f"it cannot be compared with the champion, since {contest.reason}")
         is_repackaged = self._has_champions_weights(version, champion)
-        return judge_against(champion, contest, has_newer_data, self.scores, self.settings, is_repackaged)
+        verdict = judge_against(champion, contest, is_newer, self.scores, self.settings, is_repackaged)
+        return with_holds(verdict, held, champion)
+
+    def _obstacle(self, champion: int) -> str | None:
+        """Say why the champion cannot take today's exam at all."""
+        theirs, ours = self._fetch(champion).problem, self.dataset.problem
+        if theirs != ours:
+            kind = f"is for {theirs}" if theirs else "was not made by trainshed"
+            return f"it {kind}, and this version is for {ours}"
+        return None if find_module(Step(ours, "exam").module) else f"{ours} has no exam module"
+
+    def _on_worker(self, function: str, champion: int, **arguments: Any) -> Any:
+        changes, devices = self._changes_since(champion), self.devices.for_one_worker()
+        [*_, health] = [None, *self.registry.version(champion).score_history]
+        if changes:
+            facts = ChampionFacts(
+                changes.before.classes, changes.old_test, changes.unverified_classes, health
+            )
+        else:
+            facts = ChampionFacts(health=health)
+        return self.job.workers.on(devices).call(
+            f"trainshed.gate.contest:{function}",
+            champion=self._fetch(champion).folder,
+            facts=facts,
+            settings=self.settings,
+            dataset=self.dataset,
+            source=self.source,
+            data=self.data,
+            devices=devices,
+            **arguments,
+        )
+
+    def _try_in_a_new_process(self, version: int) -> list[str]:
+        """Return the reason to hold the version, if a service could not use it."""
+        emit(Note(f"trying version {version} in a new process"))
+        folder = self._fetch(version).folder
+        with closing(self.job.workers.lane("trial", Worker)) as workers:
+            try:
+                workers.any().call(
+                    "trainshed.tracking.trial:try_model", folder=folder, problem=self.dataset.problem
+                )
+            except LostWorker:
+                raise
+            except RunError as error:
+                cause = str(error).partition("\n")[0].rstrip(".")
+                return [f"in a new process, it does not load and answer its own input example ({cause})"]
+        return []
+
+    def _fetch(self, version: int) -> Served:
+        if version not in self._fetched:
+            self._fetched[version] = self.registry.fetch(version, self.scratch)
+        return self._fetched[version]
+
+    def _changes_since(self, champion: int) -> Changes | None:
+        if champion not in self._changes:
+            before = manifest_of(self.registry, champion) if self.dataset.manifest_digest else None
+            today = self.dataset.folder / MANIFEST
+            self._changes[champion] = Changes(before, Manifest.read(today)) if before else None
+        return self._changes[champion]
+
+    def _has_newer_data(self, version: int, champion: int) -> bool:
+        if (changes := self._changes_since(champion)) and changes.has_same_training_data():
+            return False
+        # Other files with no new example in them are mended labels, or examples that were taken out.
+        files = self.registry.version(champion).tags.get(SOURCE_DIGEST_TAG, self.source.digest)
+        return (
+            files != self.source.digest or not self._fetch(version).examples <= self._fetch(champion).examples
+        )
 
     def _overruled_twin(self, version: int, champion: int) -> int | None:
         """Return the earlier version whose training this one repeats, if a promotion by hand overruled it."""
@@ -81,37 +201,37 @@ class Gate:
         ours, theirs = (self.registry.version(each).tags.get(DIGEST_TAG) for each in (version, champion))
         return ours == theirs
 
-    def _compare(self, version: int, champion: int) -> tuple[Contest | NoContest, bool]:
-        with tempfile.TemporaryDirectory(dir=self.job.out) as scratch:
-            theirs = self.registry.fetch(champion, Path(scratch))
-            if theirs.problem != self.dataset.problem:
-                kind = f"is for {theirs.problem}" if theirs.problem else "was not made by trainshed"
-                return NoContest(f"it {kind}, and this version is for {self.dataset.problem}"), False
-            if find_module(Step(self.dataset.problem, "exam").module) is None:
-                return NoContest(f"{self.dataset.problem} has no exam module"), False
-            ours, devices = self.registry.fetch(version, Path(scratch)), self.devices.for_one_worker()
-            contest = self.job.workers.on(devices).call(
-                "trainshed.gate.contest:hold_contest",
-                champion=theirs.folder,
-                challenger=ours.folder,
-                champion_version=champion,
-                dataset=self.dataset,
-                source=self.source,
-                data=self.data,
-                devices=devices,
-                settings=self.settings,
-            )
-            # Other files with no new example in them are mended labels, or examples that were taken out.
-            files = self.registry.version(champion).tags.get(SOURCE_DIGEST_TAG, self.source.digest)
-            return contest, files != self.source.digest or not ours.examples <= theirs.examples
+    def _judgement(self, verdict: Verdict, champion: int | None) -> Judgement:
+        metric = str(self.settings.metric)
+        return Judgement(
+            champion=champion,
+            data=self.dataset.digest[:LONGEST_DATASET_DIGEST],
+            manifest_digest=self.dataset.manifest_digest,
+            run_id=self.job.run.id,
+            held=list(verdict.held),
+            thresholds=self.settings.thresholds(),
+            health=Health(
+                data=self.dataset.test_identity,
+                metric=metric,
+                score=self.scores.metrics.get(metric),
+                examples=self.dataset.sizes["test"],
+            ),
+        )
 
     def _report(self, version: int, verdict: Verdict, champion: int | None) -> None:
+        from trainshed.tasks.announcing import (
+            announce_hold,
+            announce_promotion,
+        )  # A dry run loads no Prefect.
+
         if contest := verdict.contest:
             figures = contest.model_dump(include={"champion_score", "challenger_score", "gain"})
             figures["gain_low"], figures["gain_high"] = contest.interval
             emit(Metrics({f"gate_{name}": value for name, value in figures.items()}))
-        if verdict.alias == "champion":
+        for reason in verdict.held:
+            emit(Note(f"held: {reason}"))
+        if verdict.held:
+            announce_hold(self.registry.name, version, champion, list(verdict.held))
+        elif verdict.alias == "champion":
             text = " ".join([f"{verdict.text}.", *explain(contest)])
-            from trainshed.tasks.announcing import announce_promotion  # A dry run loads no Prefect.
-
             announce_promotion(self.registry.name, version, champion, text)

@@ -56,7 +56,9 @@ def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: Exit
         spawn = functools.partial(Worker, allowance=allowance)
         # The run's own workers are the first lane, so that they are still warm for `evaluate`.
         workers = (
-            own.respawning(spawn) if number == 1 else stack.enter_context(closing(own.lane(number, spawn)))
+            own.respawning(spawn)
+            if number == 1
+            else stack.enter_context(closing(own.lane(f"lane{number}", spawn)))
         )
         # Prefect draws an edge from `context` only for the very record that it returned.
         same = share.gpus == devices.gpus
@@ -76,7 +78,7 @@ def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -
     )
     cluster.share_out(settings.cpus_per_trial, settings.trials_per_gpu)
     numbers = range(1, cluster.room() + 1)[: settings.parallel]
-    pools = [stack.enter_context(closing(own.lane(number, cluster.spawn))) for number in numbers]
+    pools = [stack.enter_context(closing(own.lane(f"lane{number}", cluster.spawn))) for number in numbers]
     if cluster.has_gpus or devices.gpus:  # Else they are this machine's kind of devices.
         machine = pools[0].unset().call(f"{KERAS.survey}:survey", with_gpus=KERAS.wants_gpus(first.strategy))
         warn_of_unusable_gpus([machine])

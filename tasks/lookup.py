@@ -44,13 +44,13 @@ class Miss:
 
 
 def look_up(
-    task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], recipe: str, run: "TrackedRun | None"
+    task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], lineage: str, run: "TrackedRun | None"
 ) -> Hit | Miss:
     try:
         stored = Stored.model_validate(entry.read())
         record = task.signature.return_annotation.model_validate(stored.record)
     except ValidationError:
-        return Miss(_why_absent(entry, recipe))
+        return Miss(_why_absent(entry, lineage))
     if changed := changed_dependencies(entry.folder / DEPENDENCIES, entry.code_folders):
         return Miss(f"{some_of(changed)} changed")
     if task.is_outdated and (reason := task.is_outdated(run, record, **arguments)):
@@ -58,14 +58,14 @@ def look_up(
     return Hit(stored, record)
 
 
-def remember_key(entry: Entry, recipe: str) -> None:
-    """So that the recipe's next miss can say what has changed."""
-    if read_json(_last_key_file(entry, recipe)) != entry.parts:
-        write_json(_last_key_file(entry, recipe), entry.parts)
+def remember_key(entry: Entry, lineage: str) -> None:
+    """So that the next miss can say what has changed."""
+    if read_json(_last_key_file(entry, lineage)) != entry.parts:
+        write_json(_last_key_file(entry, lineage), entry.parts)
 
 
-def _why_absent(entry: Entry, recipe: str) -> str:
-    last = read_json(_last_key_file(entry, recipe))
+def _why_absent(entry: Entry, lineage: str) -> str:
+    last = read_json(_last_key_file(entry, lineage))
     if entry.folder.exists() or last == entry.parts:
         return "its stored output is missing or damaged"
     if any(entry.checkpoints.glob("[!.]*")):
@@ -73,5 +73,5 @@ def _why_absent(entry: Entry, recipe: str) -> str:
     return explain_change(last, entry.parts) if last else "not run before"
 
 
-def _last_key_file(entry: Entry, recipe: str) -> Path:
-    return cache_folder() / "last-keys" / "v1" / f"{digest_of([recipe, entry.task])}.json"
+def _last_key_file(entry: Entry, lineage: str) -> Path:
+    return cache_folder() / "last-keys" / "v1" / f"{digest_of([lineage, entry.task])}.json"

@@ -3,12 +3,19 @@
 Not tasks: that may change at any time, so it is asked on every run.
 """
 
+from dataclasses import asdict
+
 from trainshed.engines.settings import EvaluateSettings, ModelSettings
 from trainshed.errors import InputError
+from trainshed.gate.records import Champion
 from trainshed.records import Consulted
 from trainshed.sources.pretrained import pin
 from trainshed.sources.settings import DataSettings
 from trainshed.sources.weights import pin_weights
+from trainshed.store.atomic import read_json, write_json
+from trainshed.store.digests import digest_of
+from trainshed.store.home import cache_folder
+from trainshed.tasks.definition import current_session
 
 
 def pinned(model: ModelSettings) -> ModelSettings:
@@ -24,6 +31,20 @@ def with_pinned_start(model: ModelSettings) -> ModelSettings:
     if model.backbone:
         model.backbone.check(pretrained)
     return model.model_copy(update={"pretrained": pretrained})
+
+
+def current_champion(name: str) -> Champion:
+    """A dry run does not wait for MLflow, and takes the champion that the last run found."""
+    remembered = cache_folder() / "champions" / "v1" / f"{digest_of(name)}.json"
+    if (run := current_session().run) is None:
+        return Champion(**read_json(remembered))
+    registry, champion = run.registry(name), Champion()
+    if registry.versions() and (number := registry.champion()):
+        version = registry.version(number)
+        manifest_digest = version.judgement.manifest_digest if version.judgement else ""
+        champion = Champion(number, version.created.isoformat(), manifest_digest)
+    write_json(remembered, asdict(champion))
+    return champion
 
 
 def consulted_by(settings: EvaluateSettings | None, data: DataSettings) -> dict[str, Consulted]:

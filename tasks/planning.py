@@ -12,10 +12,10 @@ from trainshed.tasks.lookup import Hit, look_up
 
 
 class Plan:
-    workers = display = None
+    workers = display = run = None
 
     def __init__(self, config: Config, refresh: bool) -> None:
-        self.refresh = refresh
+        self.refresh, self.lineage = refresh, config.lineage
         self.summary = Summary(recipe=config.recipe, dry_run=True, warnings=list(config.warnings))
         self.part = Part("")
 
@@ -39,7 +39,7 @@ class Plan:
             reason = f"unless the same comes out of {' and '.join(awaited)}"
         else:
             found = look_up(
-                task, task.entry(**arguments), arguments, self.summary.recipe + self.part.identity, run=None
+                task, task.entry(**arguments), arguments, self.lineage + self.part.identity, run=None
             )
             if isinstance(found, Hit) and not self.refresh:
                 self.summary.tasks.append(

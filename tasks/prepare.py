@@ -1,6 +1,7 @@
 from typing import TYPE_CHECKING, cast
 
 from trainshed.errors import InputError, RunError
+from trainshed.manifest import MANIFEST, Manifest, rows_digest
 from trainshed.problems import Step
 from trainshed.records import Dataset, Pretrained, Source
 from trainshed.sources.fetch import Files, check_unchanged, empty_folders, open_source
@@ -42,7 +43,16 @@ def prepare(job: Job, source: Source, data: DataSettings, pretrained: Pretrained
         check_unchanged(files, data)  # A file that has gone, or is half written, is then the cause.
         raise
     check_unchanged(files, data)
-    return dataset
+    if not (job.out / MANIFEST).exists():
+        return dataset
+    manifest = Manifest.read(job.out / MANIFEST)
+    return dataset.model_copy(
+        update={
+            "manifest_digest": rows_digest(manifest.rows),
+            "test_digest": rows_digest(manifest.used_in("test")),
+            "copies": sum(bool(row.copy_of) for row in manifest.rows),
+        }
+    )
 
 
 def _prepare(

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.events import Caution, emit
+from trainshed.events import Caution, Metrics, emit
 from trainshed.gate.records import Registration
 from trainshed.gate.settings import RegisterSettings
 from trainshed.gate.wording import as_markdown
@@ -19,6 +19,8 @@ from trainshed.tasks.definition import Job, cached_task
 from trainshed.tasks.dependencies import DEPENDENCIES
 from trainshed.tasks.judging import Gate
 from trainshed.tracking.location import tracking_uri
+from trainshed.tracking.manifests import store_manifest
+from trainshed.tracking.overrides import needs_verdict
 from trainshed.tracking.predictors import predictor_digest
 from trainshed.tracking.versions import (
     DATA_TAG,
@@ -76,6 +78,7 @@ def _is_outdated(
     stored: Registration,
     model: Model,
     scores: Scores,
+    dataset: Dataset,
     settings: RegisterSettings,
     **_: object,
 ) -> str | None:
@@ -87,7 +90,17 @@ def _is_outdated(
         return "the registry has lost this model"
     if not registry.has_files(live.number):
         return "the registry has lost this model's files"
-    return None if live.verdict else "its version has no verdict"
+    if needs_verdict(registry, live, dataset, settings):
+        return (
+            "its verdict is for another champion, other data or other thresholds"
+            if live.verdict
+            else "its version has no verdict"
+        )
+    if (champion := registry.champion()) and not registry.version(champion).is_scored_on(
+        dataset, str(settings.metric)
+    ):
+        return "the champion has not been scored on today's test examples"
+    return None
 
 
 def _log(run: "TrackedRun", stored: Registration, **_: object) -> None:
@@ -95,10 +108,18 @@ def _log(run: "TrackedRun", stored: Registration, **_: object) -> None:
 
     run.log_model(stored.name, stored.version, stored.model_id)
     create_markdown_artifact(
-        as_markdown(stored.name, stored.version, stored.verdict, stored.contest),
+        as_markdown(stored.name, stored.version, stored.verdict, stored.contest, stored.held),
         key="gate",
-        description="The verdict that this version got when it was registered",
+        description="The last verdict on this version",
     )
+    # From the registry and not the cache, since it holds only for as long as that champion does.
+    registry = run.registry(stored.name)
+    if champion := registry.champion():
+        for health in registry.version(champion).score_history[-1:]:
+            if health.score is not None:
+                run.log_metrics([Metrics({f"champion_{health.metric}": health.score})])
+            if health.degraded:
+                emit(Caution(f"Version {champion} has degraded: {health.describe()}."))
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
@@ -122,6 +143,7 @@ def register(
         for each in alike:
             if not registry.has_files(each.number):
                 restore_files(registry, each, packaging, scores, Path(tempfile.mkdtemp(dir=scratch)))
+                store_manifest(registry, each.number, dataset, job.run.id)
         version = next((each for each in alike if has_predictor(registry, each, packaging)), None)
         if version is None:
             named = _as_logged(data)
@@ -135,7 +157,8 @@ def register(
                 SOURCE_DIGEST_TAG: source.digest,
             }
             version = add_version(job.run, settings.name, packaging, scores, tags, Path(scratch))
-        verdict = Gate(job, registry, scores, dataset, source, devices, data, settings).judge(version.number)
+        gate = Gate(job, registry, scores, dataset, source, devices, data, settings, Path(scratch))
+        verdict = gate.judge(version.number)
     version = registry.version(version.number)
     return Registration(
         name=settings.name,
@@ -145,6 +168,7 @@ def register(
         promoted=verdict is not None and verdict.alias == "champion",
         verdict=str(version.verdict),
         contest=version.contest,
+        held=version.held,
     )
 
 

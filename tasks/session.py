@@ -33,7 +33,7 @@ from trainshed.tracking.run import TrackedRun
 class RunSession:
     def __init__(self, config: Config, refresh: bool, claim: Callable[[str], None], run: TrackedRun) -> None:
         self.refresh, self.claim, self.run = refresh, claim, run
-        self.retries = config.train.retries
+        self.retries, self.lineage = config.train.retries, config.lineage
         problem = problem_settings(config.data.problem)
         self.example_size: str = getattr(problem, "EXAMPLE_SIZE", "")
         self.part = Part("")
@@ -88,7 +88,7 @@ class RunSession:
                     record = run_in_prefect(task, label, entry, arguments, stored, work, self.retries)
                 self.display.clear()
                 self._log(task, entry, found, reporter)
-        remember_key(entry, self.summary.recipe + self.part.identity)
+        remember_key(entry, self.lineage + self.part.identity)
         if task.log:
             task.log(self.run, record, **arguments)
         done = TaskSummary(
@@ -106,7 +106,7 @@ class RunSession:
         if self.refresh:
             entry.discard_checkpoints()
             return Miss("--refresh")
-        return look_up(task, entry, arguments, self.summary.recipe + self.part.identity, self.run)
+        return look_up(task, entry, arguments, self.lineage + self.part.identity, self.run)
 
     @hiding_credentials()
     def _work(

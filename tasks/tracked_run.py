@@ -54,7 +54,10 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
             with using(session), listening(warn):
                 yield session.summary
             if model := session.summary.model:
-                model.champion = session.run.registry(model.name).champion()
+                registry = session.run.registry(model.name)
+                model.champion = registry.champion()
+                if model.champion != model.version:  # Also on a cached night, until a person has accepted it.
+                    model.held = registry.version(model.version).held
                 label_with_model(model.describe())
         except BaseException as error:
             session.close(error)

@@ -28,6 +28,7 @@ PRELOADED = {
         "trainshed.classification.report",
         "trainshed.images.evaluate",
         "trainshed.images.fit",
+        "trainshed.tracking.trial",
         "warming:keras",
     ],
     "torch": [
@@ -38,6 +39,7 @@ PRELOADED = {
         "transformers.models.bert.modeling_bert",
         "pandas",
         "pydantic.main",
+        "trainshed.tracking.trial",
     ],
     "flow": [
         "forking",

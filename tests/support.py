@@ -29,7 +29,7 @@ from trainshed.tracking.location import tracking_uri
 REPOSITORY = Path(__file__).parents[1]
 STARTUP = REPOSITORY / "tests" / "startup"
 BIN = Path(sys.executable).parent
-TASKS = ["download", "prepare", "context", "train", "evaluate", "register"]
+TASKS = ["download", "prepare", "validate", "context", "train", "evaluate", "register"]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 PROJECT_FILES = {

@@ -41,8 +41,8 @@ def suggest(wrong: str, valid: Iterable[str], prefix: str = "", otherwise: str =
     return f"{choices} {otherwise}".rstrip()
 
 
-def some_of(names: Iterable[str], most: int = 3) -> str:
+def some_of(names: Iterable[str], most: int = 3, between: str = ", ") -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    return between.join(listed[:most]) + rest

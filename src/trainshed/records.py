@@ -74,6 +74,14 @@ class Dataset(Record):
     classes: list[str]
     class_titles: list[str]
     example_shape: list[int]
+    # The `prepare` task fills these in from the manifest. A problem that writes none leaves them empty.
+    manifest_digest: str = ""
+    test_digest: str = ""
+    copies: int = 0
+
+    @property
+    def test_identity(self) -> str:
+        return self.test_digest or self.digest
 
 
 @dataclass(frozen=True)

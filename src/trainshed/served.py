@@ -17,6 +17,7 @@ class Served:
         self.folder = folder
         description = yaml.safe_load((folder / "MLmodel").read_bytes())
         self.metadata: dict[str, Any] = description.get("metadata") or {}
+        self.uuid: str = description.get("model_uuid", "")
         self._flavor: dict[str, Any] = description["flavors"].get("python_function", {})
         self._signature: dict[str, Any] = description.get("signature") or {}
 

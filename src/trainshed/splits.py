@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Protocol, TypeVar
 
+from trainshed.artifacts import write_table
 from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
-from trainshed.records import SPLITS, Split
+from trainshed.events import Caution, Metrics, emit
+from trainshed.manifest import MANIFEST, Manifest, Row
+from trainshed.records import REPORT, SPLITS, Split
 from trainshed.sources.settings import DataSettings
 from trainshed.store.digests import digest_of
 
 FEW = 10
+# Of two copies, the later is left out. Test comes before val, since test examples must choose nothing.
+COPY_ORDER: tuple[Split, ...] = ("train", "test", "val")
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -67,6 +72,64 @@ def split_examples(
     return splits
 
 
+def drop_copies(
+    splits: dict[Split, list[Example]],
+    data: DataSettings,
+    out: Path,
+    classes: list[str],
+    target: Callable[[Example], str],
+    together: Callable[[Example], str] | None = None,
+    near_copies: Mapping[str, str] = {},
+) -> dict[Split, list[Example]]:
+    """Write the manifest, and return the splits without the held-out examples that have a copy elsewhere.
+
+    `near_copies` maps an example's digest to that of an edited copy, which comes earlier in COPY_ORDER.
+    """
+    first_split: dict[str, Split] = {}
+    rows: dict[Split, list[Row]] = {split: [] for split in SPLITS}
+    for split in COPY_ORDER:
+        for example in splits[split]:
+            original = near_copies.get(example.digest, example.digest)
+            home = first_split.setdefault(example.digest, first_split.get(original, split))
+            group = data.group_by and group_of(example.name, data.group_by)
+            group = group or (together(example) if together else original)
+            copy_of = original if home != split else ""
+            rows[split].append(Row(example.digest, example.name, target(example), group, split, copy_of))
+    manifest = Manifest([row for split in SPLITS for row in rows[split]], classes)
+    manifest.write(out / MANIFEST)
+    _report_copies(manifest, out)
+    return {
+        split: [example for example, row in zip(splits[split], rows[split], strict=True) if not row.copy_of]
+        for split in SPLITS
+    }
+
+
+def _report_copies(manifest: Manifest, out: Path) -> None:
+    copies = [row for row in manifest.rows if row.copy_of]
+    val, test = ([row.name for row in copies if row.split == split] for split in ("val", "test"))
+    emit(Metrics({"val_copies": len(val), "test_copies": len(test)}))
+    if test and not manifest.used_in("test"):
+        raise InputError(
+            f"All {len(test):,} test example(s) have a copy in the training data, so no score would be "
+            f"honest: {some_of(test)}. Give test examples that are not among the training examples."
+        )
+    for names, kind, where in ((test, "test", "training"), (val, "validation", "training or test")):
+        if names:
+            emit(
+                Caution(
+                    f"{len(names):,} {kind} example(s) have a copy in the {where} data, "
+                    f"and count in no score: {some_of(names)}."
+                )
+            )
+    if copies:
+        originals = {row.digest: row.name for row in manifest.used_in("test") + manifest.used_in("train")}
+        table = [
+            {"name": row.name, "split": row.split, "copy of": originals.get(row.copy_of, "")}
+            for row in copies
+        ]
+        write_table(out / REPORT, "copies", table)
+
+
 def check_splits(splits: dict[Split, list[Example]], data: DataSettings, stops_early: bool = True) -> None:
     count = sum(map(len, splits.values()))
     if not splits["train"] and data.test_share < 1:
@@ -85,14 +148,6 @@ def check_splits(splits: dict[Split, list[Example]], data: DataSettings, stops_e
             Caution(
                 f"Only {len(splits['val'])} validation example(s), so early stopping is close to chance. "
                 "Add examples, raise data.val_share, or set train.patience=null."
-            )
-        )
-    seen = {example.digest for example in splits["train"] + splits["val"]}
-    if leaked := [example.name for example in splits["test"] if example.digest in seen]:
-        emit(
-            Caution(
-                f"{len(leaked):,} test example(s) are also in the training data, "
-                f"which flatters a model that is trained on it: {some_of(leaked)}."
             )
         )
 

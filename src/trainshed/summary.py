@@ -3,8 +3,8 @@
 from pydantic import BaseModel, field_serializer
 
 from trainshed.benchmarking.figures import Comparison, Figures
-from trainshed.gate.records import ALREADY_REGISTERED, Contest, Registration
-from trainshed.records import Devices, Model, Publication, Record, Scores
+from trainshed.gate.records import ALREADY_REGISTERED, Changed, Contest, Registration, Validation
+from trainshed.records import Dataset, Devices, Model, Publication, Record, Scores, Split
 from trainshed.searching.ranking import Leaderboard
 from trainshed.searching.trials import Trial
 from trainshed.sources.credentials import redact_setting
@@ -27,9 +27,18 @@ class ModelSummary(BaseModel):
     verdict: str
     gate: Contest | None = None  # Where this run compared the version with a champion.
     champion: int | None = None  # The version that has the alias as the run ends.
+    held: list[str] = []  # Why it waits for `trainshed promote`.
 
     def describe(self) -> str:
         return f"{self.name} version {self.version} ({self.verdict})"
+
+
+class DataSummary(Changed):
+    """The counts are against the champion's data."""
+
+    sizes: dict[Split, int]
+    copies: int = 0  # Validation and test examples that count in no score.
+    by_class: dict[str, Changed] = {}
 
 
 class BestTrial(BaseModel):
@@ -46,6 +55,7 @@ class Summary(BaseModel):
     mlflow_url: str | None = None
     devices: str | None = None
     tasks: list[TaskSummary] = []
+    data: DataSummary | None = None
     metrics: dict[str, float] = {}
     model: ModelSummary | None = None
     hub_url: str | None = None
@@ -63,6 +73,10 @@ class Summary(BaseModel):
         self.tasks.append(task)
         self.warnings += [text for text in warnings if text not in self.warnings]  # Trials repeat them.
         match record:
+            case Dataset() if task.name == "prepare":
+                self.data = DataSummary(sizes=record.sizes, copies=record.copies)
+            case Validation() if self.data:
+                self.data = DataSummary(**self.data.model_dump() | record.model_dump(exclude={"entry"}))
             case Devices():
                 self.devices = record.describe()
             case Model() if not task.cached:

@@ -8,7 +8,7 @@ import pytest
 
 from made_jets import make_jets, write_jets
 from support import command, ran, serving, write_classes
-from trainshed.gate.records import Verdict
+from trainshed.gate.records import Health, Judgement, Verdict
 from trainshed.tracking import turns, versions
 from trainshed.tracking.lookup import find_registry
 
@@ -34,6 +34,7 @@ def test_both_answer_todays_pictures_each_in_its_own_way(project, capsys):
 
     summary = project.run("register.name=pets")
     gate = summary["model"]["gate"]
+    assert summary["model"]["held"] == []
     assert (gate["examples"], gate["seen_by_champion"], gate["unknown_classes"]) == (36, 3, {"blue": 12})
     assert (gate["champion_score"], gate["challenger_score"]) == (pytest.approx(2 / 3), 1)
     assert 0 < gate["interval"][0] < 1 / 3 < gate["interval"][1]
@@ -69,7 +70,9 @@ def test_a_version_is_judged_once_and_a_rollback_holds(project, home, capsys):
     assert project.aliases() == {"champion": 1, "challenger": 2}
 
     # As on a GPU, where the same job gives other weights each time.
-    project.mlflow.set_model_version_tag("colours", "3", versions.DIGEST_TAG, "other weights")
+    project.mlflow.set_model_version_tag(
+        "colours", "3", versions.as_stored(versions.DIGEST_TAG), "other weights"
+    )
     assert "repeats the training of version 3" in project.run("register.policy=not_worse")["model"]["verdict"]
     assert project.aliases() == {"champion": 1, "challenger": 4}
 
@@ -102,8 +105,10 @@ def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
     together = threading.Barrier(len(rivals))
 
     def beat_the_first(version):
+        judgement = Judgement(champion=1, data="", health=Health(data="", metric="test_accuracy"))
+        judged = registry.version(version)
         together.wait()
-        return registry.settle(version, Verdict("champion", "better"), champion=1)
+        return registry.settle(judged, Verdict("champion", "better"), judgement)
 
     with ThreadPoolExecutor(len(rivals)) as pool:
         settled = list(pool.map(beat_the_first, rivals))

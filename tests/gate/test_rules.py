@@ -9,6 +9,7 @@ from trainshed.gate.bootstrap import interval_of
 from trainshed.gate.contest import compare
 from trainshed.gate.exam import Exam, Marks
 from trainshed.gate.records import Contest, NoContest
+from trainshed.gate.regressions import ChampionFacts
 from trainshed.gate.rules import judge_against, judge_first
 from trainshed.gate.settings import GateSettings
 from trainshed.gate.wording import as_markdown
@@ -41,7 +42,8 @@ def contest(theirs, ours, groups=None, seen=((), ()), **given):
     def mark(model, rows):
         return Marks(lambda metric, counts: float(model.marks[rows] @ counts / counts.sum()))
 
-    return compare(Exam(digests, groups or digests, mark), champion, challenger, 1, settings(**given))
+    exam = Exam(digests, groups or digests, mark)
+    return compare(exam, champion, challenger, 1, ChampionFacts(), settings(**given))[0]
 
 
 def marks(both, only_champion, only_challenger, neither=0):

@@ -1,7 +1,9 @@
 """A registered classifier's answers, set against today's classes, which need not be its own."""
 
+import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from trainshed.classification.metrics import Answers
 from trainshed.events import Progress, emit
-from trainshed.gate.exam import Rows
+from trainshed.gate.exam import Counts, Marks, Rows
 from trainshed.served import Served
 from trainshed.workers.onednn import avoid_batch_of_one
 
@@ -17,24 +19,45 @@ LEAST_PROBABILITY = 1e-12  # Of a class that the model does not know, so that it
 SMALLEST = np.finfo(np.float64).tiny
 
 
-def ask(
-    model: Served, rows: Rows, raw_input: Callable[[Rows], Any], at_once: int, classes: list[str]
-) -> NDArray[np.float32]:
-    """Log probabilities of `classes`, and after them of those that only the model has."""
-    own = model.metadata["classes"]
-    column = {name: index for index, name in enumerate(dict.fromkeys([*classes, *own]))}
-    found = np.full((len(rows), len(column)), np.log(LEAST_PROBABILITY), np.float32)
-    predictor = model.load()
-    its_columns = [column[name] for name in own]
+def ask(model: Served, rows: Rows, raw_input: Callable[[Rows], Any], at_once: int) -> NDArray[np.float32]:
+    """Return the log probabilities of the model's own classes."""
+    predictor, found = model.load(), []
     predict = avoid_batch_of_one(lambda some: predictor.predict(raw_input(some)))
     for start in range(0, len(rows), at_once):
         some = rows[start : start + at_once]
-        probabilities = np.array(predict(some)["probabilities"].tolist())
-        found[start : start + at_once, its_columns] = np.log(probabilities.clip(SMALLEST))
+        found.append(np.log(np.array(predict(some)["probabilities"].tolist()).clip(SMALLEST)))
         emit(Progress(f"scoring version {model.folder.name}", start + len(some), len(rows)))
-    return found
+    return np.concatenate(found, dtype=np.float32)
 
 
-def unknown_classes(model: Served, answers: Answers, classes: list[str]) -> dict[str, int]:
-    own = set(model.metadata["classes"])
-    return dict(Counter(classes[label] for label in answers.labels if classes[label] not in own))
+def plain_score(answers: Answers, metric: str, counts: Counts) -> float:
+    return answers.scores("test", counts).metrics[metric]
+
+
+def marks_of(
+    own_classes: Sequence[str],
+    own: Answers,
+    classes: list[str],
+    score: Callable[[Answers, str, Counts], float] = plain_score,
+) -> Marks:
+    """`own` has labels among today's `classes`, and log probabilities of the model's `own_classes`."""
+    column = {name: index for index, name in enumerate(dict.fromkeys([*classes, *own_classes]))}
+    found = np.full((len(own.labels), len(column)), np.log(LEAST_PROBABILITY), np.float32)
+    found[:, [column[name] for name in own_classes]] = own.log_probabilities
+    answers = replace(own, log_probabilities=found)
+
+    def among(allowed: Sequence[str]) -> Marks:
+        kept = [index for index, name in enumerate(own_classes) if name in allowed] or range(len(own_classes))
+        some = own.log_probabilities[:, kept]
+        rescaled = replace(own, log_probabilities=some - np.logaddexp.reduce(some, axis=1, keepdims=True))
+        return marks_of([own_classes[index] for index in kept], rescaled, classes, score)
+
+    known = set(own_classes)
+    return Marks(
+        functools.partial(score, answers),
+        dict(Counter(classes[label] for label in own.labels if classes[label] not in known)),
+        correct=(answers.predicted == own.labels).astype(np.float64),
+        losses=-found[np.arange(len(found)), own.labels].astype(np.float64),
+        weights=own.weights,
+        among=among,
+    )

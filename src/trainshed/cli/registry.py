@@ -34,7 +34,7 @@ def models_command(options: Namespace) -> None:
             "score",
             "data",
             "created",
-            "first verdict, and any promotion by hand",
+            "last verdict, and any promotion by hand",
         ]
         print_rows([row[: None if options.name else -1] for row in [headings, *map(_as_row, versions)]])
         print("\nEach score is on the test examples of its own day, so only equal data digests compare.")
@@ -87,6 +87,10 @@ def _describe(registry: "Registry") -> list[dict[str, Any]]:
                 "source": version.source,
                 "created": version.created.isoformat(timespec="seconds"),
                 "verdict": version.verdict,
+                "held": [] if aliases.get("champion") == version.number else version.held,
+                "scores": [
+                    each.model_dump(mode="json", exclude={"format"}) for each in version.score_history
+                ],
                 "gate": version.contest and version.contest.model_dump(),
                 "promoted_by_hand": version.promoted_by_hand,
                 "mlflow_run_id": version.run_id,
@@ -103,9 +107,23 @@ def _as_row(version: dict[str, Any]) -> list[str]:
     return [
         version["name"],
         str(version["version"]),
-        ", ".join(version["aliases"]),
-        f"{version['metric']} {version['score']:.4f}" if version["score"] is not None else "",
+        ", ".join([*version["aliases"], "held"] if version["held"] else version["aliases"]),
+        _scores(version),
         (version["data_digest"] or "")[:DIGEST_SHOWN],
         local(version["created"]),
         "; ".join(filter(None, [version["verdict"], by_hand])),
     ]
+
+
+def _scores(version: dict[str, Any]) -> str:
+    if version["score"] is None:
+        return ""
+    text = f"{version['metric']} {version['score']:.4f}"
+    for last in version["scores"][-1:]:
+        if (
+            last["metric"] == version["metric"]
+            and last["score"] is not None
+            and round(last["score"], 4) != version["score"]
+        ):
+            text += f", {'degraded to' if last['degraded'] else 'last'} {last['score']:.4f}"
+    return text

@@ -48,9 +48,11 @@ def print_summary(summary: Summary) -> None:
         print()
     for warning in summary.warnings:
         print(f"Warning: {printable(warning)}")
+    if (data := summary.data) and (data.added or data.removed or data.relabelled):
+        print(f"Data:   {data.describe()}, against the champion's")
     if model := summary.model:
-        print(f"Model:  {model.describe()}")
-        _print_wrapped(explain(model.gate), " " * 8)
+        print(f"Model:  {printable(model.describe())}")
+        _print_wrapped([*explain(model.gate), *(f"Held: {reason}." for reason in model.held)], " " * 8)
         if model.champion != model.version:
             served = f"The champion is version {model.champion}" if model.champion else "There is no champion"
             command = shlex.join(["trainshed", "promote", model.name, str(model.version)])

@@ -24,9 +24,9 @@ class Workers:
     def logs(self) -> list[Path]:
         return sorted(self.log.parent.glob(f"{self.log.stem}*"))
 
-    def lane(self, number: int, spawn: Spawn) -> "Workers":
+    def lane(self, name: str, spawn: Spawn) -> "Workers":
         """Further workers, whose logs count among these."""
-        return Workers(self.log.with_stem(f"{self.log.stem}-lane{number}"), self._tuning, spawn)
+        return Workers(self.log.with_stem(f"{self.log.stem}-{name}"), self._tuning, spawn)
 
     def respawning(self, spawn: Spawn) -> "Workers":
         self.close()

@@ -43,6 +43,11 @@ class Config:
     finetune: Finetuning | None = None  # Takes the place of `strategy`.
     warnings: Sequence[str] = ()
 
+    @property
+    def lineage(self) -> str:
+        """The runs among which a task says what has changed: those of one model, whatever their recipe."""
+        return self.recipe if self.benchmark else self.register.name
+
     def to_show(self) -> dict[str, Any]:
         """Every setting under the name that users type, with credentials hidden."""
         kept = {"evaluate": self.evaluate, "register": self.register}

@@ -1,13 +1,16 @@
 """On a worker: the champion and the challenger answer the same raw examples, each in its own way."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trainshed.events import listening
 from trainshed.gate.bootstrap import interval_of
 from trainshed.gate.exam import Counts, Exam
-from trainshed.gate.records import Contest, NoContest
+from trainshed.gate.health import score_champion
+from trainshed.gate.records import Contest, Health, NoContest
+from trainshed.gate.regressions import ChampionFacts, Regressions
 from trainshed.gate.settings import GateSettings
 from trainshed.problems import Step
 from trainshed.records import Dataset, Devices, Source
@@ -18,24 +21,38 @@ from trainshed.sources.settings import DataSettings
 DIGITS = 9  # A difference beyond these is rounding, and so a tie.
 
 
+def check_champion(
+    champion: Path, unscored: Health, facts: ChampionFacts, settings: GateSettings, **today: Any
+) -> Health:
+    return score_champion(_exam(**today), Served(champion), unscored, facts, settings)
+
+
 def hold_contest(
     champion: Path,
     challenger: Path,
     champion_version: int,
-    dataset: Dataset,
-    source: Source,
-    data: DataSettings,
-    devices: Devices,
+    facts: ChampionFacts,
     settings: GateSettings,
-) -> Contest | NoContest:
+    **today: Any,
+) -> tuple[Contest | NoContest, list[str]]:
+    return compare(_exam(**today), Served(champion), Served(challenger), champion_version, facts, settings)
+
+
+def _exam(dataset: Dataset, source: Source, data: DataSettings, devices: Devices) -> Exam:
     with listening(lambda event: None):  # `prepare` has said what there is to say about these files.
-        exam = Step(dataset.problem, "exam").load()(open_source(source, data), data, dataset, devices)
-    return compare(exam, Served(champion), Served(challenger), champion_version, settings)
+        exam: Exam = Step(dataset.problem, "exam").load()(open_source(source, data), data, dataset, devices)
+    return exam
 
 
 def compare(
-    exam: Exam, champion: Served, challenger: Served, champion_version: int, settings: GateSettings
-) -> Contest | NoContest:
+    exam: Exam,
+    champion: Served,
+    challenger: Served,
+    champion_version: int,
+    facts: ChampionFacts,
+    settings: GateSettings,
+) -> tuple[Contest | NoContest, list[str]]:
+    """Return the overall comparison, and any reasons to hold the challenger."""
     by_champion, by_challenger = (
         np.array([digest in model.examples for digest in exam.digests]) for model in (champion, challenger)
     )
@@ -43,11 +60,11 @@ def compare(
     if not len(rows):
         return NoContest(
             f"one of the two was trained or chosen on each of the {len(exam.digests):,} test examples"
-        )
+        ), []
     try:
         theirs = exam.mark(champion, rows)
     except ValueError as error:
-        return NoContest(f"it cannot read today's examples ({str(error).rstrip('.')})")
+        return NoContest(f"it cannot read today's examples ({str(error).rstrip('.')})"), []
     ours = exam.mark(challenger, rows)
     metric = str(settings.metric)
 
@@ -58,8 +75,8 @@ def compare(
 
     once, groups = np.ones(len(rows), np.int64), [exam.groups[row] for row in rows]
     if np.isnan(gain(once)):
-        return NoContest(f"the {len(rows):,} test example(s) that neither has seen give no {metric}")
-    return Contest(
+        return NoContest(f"the {len(rows):,} test example(s) that neither has seen give no {metric}"), []
+    contest = Contest(
         champion_version=champion_version,
         metric=metric,
         champion_score=theirs.score(metric, once),
@@ -73,3 +90,5 @@ def compare(
         seen_by_challenger=int((by_challenger & ~by_champion).sum()),
         unknown_classes=theirs.unknown_classes,
     )
+    shared_fraction = len(champion.examples & challenger.examples) / max(len(champion.examples), 1)
+    return contest, Regressions(exam, rows, theirs, ours, facts, settings).reasons_to_hold(shared_fraction)

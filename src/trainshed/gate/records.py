@@ -1,9 +1,10 @@
 """What the gate found and decided. A version stores these, so fields may only be added, with defaults."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from trainshed.records import Record
 
@@ -36,6 +37,72 @@ class Verdict:
     alias: Literal["champion", "challenger"] | None
     text: str
     contest: Contest | None = None
+    held: tuple[str, ...] = ()
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Health(BaseModel):
+    """A version's score on one test set."""
+
+    format: int = 1
+    time: datetime = Field(default_factory=_now)
+    data: str  # The digest of the test set.
+    metric: str
+    score: float | None = None  # None where it could not be scored.
+    examples: int = 0
+    reference: float | None = None  # Its score when it was judged.
+    reference_examples: int = 0
+    degraded: bool = False
+
+    def fall(self, sign: int) -> float:
+        """Return how much worse the score is than the reference, as a fraction of the reference."""
+        if self.score is None or self.reference is None:
+            return 0
+        return sign * (self.reference - self.score) / (abs(self.reference) or 1e-9)
+
+    def describe(self) -> str:
+        return (
+            f"the champion's {self.metric} has gone from {self.reference:.4f} to {self.score:.4f}, "
+            f"on {self.examples:,} test examples"
+        )
+
+
+class Judgement(BaseModel):
+    """What a verdict was reached on. It stands until the champion or the data is another."""
+
+    format: int = 1
+    champion: int | None
+    data: str
+    manifest_digest: str = ""
+    run_id: str | None = None  # Of the run that has the manifest with its names.
+    held: list[str] = []
+    thresholds: dict[str, float] = {}
+    health: Health
+
+
+@dataclass(frozen=True)
+class Champion:
+    """A name's champion, as a run finds it."""
+
+    version: int = 0  # 0 where there is none.
+    created: str = ""  # Tells it from that number under a name that was deleted.
+    manifest_digest: str = ""
+
+
+class Changed(BaseModel):
+    added: int = 0
+    removed: int = 0
+    relabelled: int = 0
+
+    def describe(self) -> str:
+        return f"{self.added:,} added, {self.removed:,} removed, {self.relabelled:,} relabelled"
+
+
+class Validation(Changed, Record):
+    by_class: dict[str, Changed] = {}
 
 
 class Registration(Record):
@@ -46,3 +113,4 @@ class Registration(Record):
     promoted: bool
     verdict: str
     contest: Contest | None
+    held: list[str]

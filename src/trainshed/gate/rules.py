@@ -50,6 +50,17 @@ def judge_against(
     return Verdict("challenger", f"challenger to version {champion}, which stays champion: {reason}", contest)
 
 
+def with_holds(verdict: Verdict, reasons: list[str], champion: int | None) -> Verdict:
+    """A version that has a reason to be held is not promoted, however it scores."""
+    if not reasons:
+        return verdict
+    text = verdict.text
+    if verdict.alias == "champion":
+        text = f"challenger to version {champion}, which stays champion" if champion else "challenger"
+        text += f": it is held, since {reasons[0]}"
+    return Verdict("challenger", text, verdict.contest, tuple(reasons))
+
+
 def _flaw(scores: Scores, settings: GateSettings) -> str | None:
     if not scores.beats_baseline:
         return "it does not beat the baseline"

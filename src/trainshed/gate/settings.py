@@ -12,7 +12,20 @@ from trainshed.settings import Direction, Settings
 SHARES = ("accuracy", "balanced_accuracy", "auc")
 
 
-class GateSettings(Settings):
+class HoldSettings(Settings):
+    """Past any of these, a version waits for a person."""
+
+    max_removed: float = Field(0.5, ge=0, le=1)  # A fraction of a class's examples, or of all.
+    max_relabelled: float = Field(0.2, ge=0, le=1)  # The same.
+    max_class_drop: float = Field(0.1, ge=0)  # In one class's recall.
+    max_loss_rise: float = Field(0.1, ge=0)
+    max_score_drop: float = Field(0.02, ge=0)  # A fraction of the champion's score.
+
+    def thresholds(self) -> dict[str, float]:
+        return self.model_dump(include=set(HoldSettings.model_fields))
+
+
+class GateSettings(HoldSettings):
     policy: Literal["better", "not_worse", "manual"] = "better"
     metric: str | None = None  # The config fills in the problem's own.
     confidence: float = Field(0.95, ge=0.5, le=0.999)

@@ -1,5 +1,7 @@
 """A contest in words, for the terminal, MLflow and Prefect."""
 
+from collections.abc import Sequence
+
 from trainshed.artifacts import markdown_table, markdown_text
 from trainshed.errors import some_of
 from trainshed.gate.records import Contest
@@ -17,8 +19,15 @@ def explain(contest: Contest | None) -> list[str]:
     ]
 
 
-def as_markdown(name: str, version: int, verdict: str, contest: Contest | None) -> str:
+def as_markdown(
+    name: str, version: int, verdict: str, contest: Contest | None, held: Sequence[str] = ()
+) -> str:
     parts = [f"**{markdown_text(name)}, version {version}:** {markdown_text(verdict)}."]
+    if held:
+        parts += [
+            "Held, until `trainshed promote` accepts it:",
+            "\n".join(f"- {markdown_text(each)}" for each in held),
+        ]
     if contest:
         low, high = contest.interval
         rows = [

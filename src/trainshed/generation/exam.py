@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.devices import activate
 from trainshed.gate.exam import Exam, Marks, Rows
+from trainshed.gate.outputs import cached_outputs
 from trainshed.generation.paths import Floats
 from trainshed.generation.scores import losses_of
 from trainshed.picture_sets.arrays import open_split
@@ -14,13 +15,19 @@ from trainshed.records import Dataset, Devices
 from trainshed.served import Served
 from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
+from trainshed.store.digests import digest_of
 
 
 def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> Exam:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
     test, reader = open_split(dataset, "test"), reader_settings(dataset)
+    # The loss depends on the class that is asked for, and on how the picture was read.
+    keys = [
+        digest_of([digest, dataset.classes[label], reader])
+        for digest, label in zip(test.digests, test.labels, strict=True)
+    ]
 
-    def mark(model: Served, rows: Rows) -> Marks:
+    def compute_losses(model: Served, rows: Rows) -> NDArray[np.float64]:
         predictor = model.load()
         if predictor.description["reader"] != reader:
             raise ValueError(
@@ -34,7 +41,10 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
         def velocity(noisy: Floats, times: Floats, labels: NDArray[np.int64]) -> Floats:
             return np.asarray(predictor.velocity(noisy, times, its_labels[labels]))
 
-        losses = losses_of(velocity, test, rows)
-        return Marks(lambda metric, counts: float(np.average(losses, weights=counts)))
+        return losses_of(velocity, test, rows)
 
-    return Exam(test.digests, test.groups(data.group_by), mark)
+    def mark(model: Served, rows: Rows) -> Marks:
+        losses = cached_outputs(model, keys, rows, lambda some: compute_losses(model, some))
+        return Marks(lambda metric, counts: float(np.average(losses, weights=counts)), losses=losses)
+
+    return Exam.of(dataset, mark)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from trainshed.classification.marking import ask, unknown_classes
+from trainshed.classification.marking import ask, marks_of
 from trainshed.classification.metrics import Answers
 from trainshed.engines.keras.devices import activate
 from trainshed.gate.exam import Exam, Marks, Rows
+from trainshed.gate.outputs import cached_outputs
 from trainshed.picture_sets.arrays import open_split
 from trainshed.picture_sets.layout import Example, find_examples, read_unchanged
 from trainshed.picture_sets.limit import VARIABLE
@@ -40,13 +41,12 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
         return pd.DataFrame({"image": [_as_file(found[test.digests[row]]) for row in rows]})
 
     def mark(model: Served, rows: Rows) -> Marks:
-        answers = Answers(test.labels[rows], ask(model, rows, as_files, PICTURES_AT_ONCE, dataset.classes))
-        return Marks(
-            lambda metric, counts: answers.scores("test", counts).metrics[metric],
-            unknown_classes(model, answers, dataset.classes),
+        outputs = cached_outputs(
+            model, test.digests, rows, lambda some: ask(model, some, as_files, PICTURES_AT_ONCE)
         )
+        return marks_of(model.metadata["classes"], Answers(test.labels[rows], outputs), dataset.classes)
 
-    return Exam(test.digests, test.groups(data.group_by), mark)
+    return Exam.of(dataset, mark)
 
 
 def _as_file(example: Example) -> bytes:

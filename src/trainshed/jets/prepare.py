@@ -20,7 +20,7 @@ from trainshed.jets.standalone.particles import BadJet, Floats, Reader, jets_at_
 from trainshed.records import SPLITS, Dataset
 from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
-from trainshed.splits import split_examples
+from trainshed.splits import drop_copies, split_examples
 from trainshed.store.atomic import write_json
 from trainshed.store.digests import bytes_digest, digest_of
 from trainshed.store.entries import finished_digest
@@ -45,6 +45,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
             )
         )
         splits = split_examples(jets["source"], jets.get("test_source", []), data)
+        splits = drop_copies(splits, data, out, classes, lambda jet: jet.label)
         check_jets(splits, classes, reader, data)
         width = {split: _write_features(splits[split], reader, features_file(out, split)) for split in SPLITS}
         with raw_test_file(out).open("wb") as file:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from trainshed.classification.files import index_file, mapped_rows
 from trainshed.records import Dataset, Split
-from trainshed.splits import group_of
 from trainshed.store.atomic import read_json
 
 
@@ -23,13 +22,6 @@ class Prepared:
     labels: NDArray[np.int64]
     names: list[str]
     digests: list[str]
-
-    def groups(self, pattern: str | None) -> list[str]:
-        """Each picture's, by `data.group_by`. One with no group stands alone."""
-        return [
-            (pattern and group_of(name, pattern)) or digest
-            for name, digest in zip(self.names, self.digests, strict=True)
-        ]
 
 
 def open_split(dataset: Dataset, split: Split) -> Prepared:

@@ -12,7 +12,7 @@ from trainshed.picture_sets.arrays import pixels_file
 from trainshed.picture_sets.layout import Example, read_unchanged, too_large
 from trainshed.picture_sets.limit import most_bytes
 from trainshed.picture_sets.reader import Reader, TooLarge, UnreadablePicture
-from trainshed.picture_sets.reuse import RowMaker
+from trainshed.picture_sets.reuse import RowMaker, list_file
 from trainshed.records import SPLITS, Split
 from trainshed.store.code import fingerprint
 from trainshed.store.digests import file_digest
@@ -50,6 +50,21 @@ def write_pixels(
     emit(Note(f"decoded {decoded:,} picture(s), and took {reused:,} from earlier runs"))
     emit(Metrics({"decoded_pictures": decoded}))
     return readable, unreadable
+
+
+def keep_rows(decoded: Splits, kept: Splits, reader: Reader, out: Path) -> None:
+    """Cut each split's pixels down to `kept`. All that was decoded stays beside them, for later runs."""
+    for split in SPLITS:
+        if len(kept[split]) == len(decoded[split]):
+            continue
+        file, wanted = pixels_file(out, split), {example.digest for example in kept[split]}
+        whole = file.rename(file.with_stem(f"{split}-decoded"))
+        list_file(file).rename(list_file(whole))
+        with whole.open("rb") as rows, file.open("wb") as written:
+            for example in decoded[split]:
+                row = rows.read(reader.image_size**2 * reader.channels)
+                if example.digest in wanted:
+                    written.write(row)
 
 
 def _key(example: Example) -> str:

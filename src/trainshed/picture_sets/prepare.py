@@ -12,14 +12,14 @@ from trainshed.classification.labels import check_classes, list_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, emit
 from trainshed.picture_sets.arrays import pixels_file
-from trainshed.picture_sets.decoding import Splits, write_pixels
+from trainshed.picture_sets.decoding import Splits, keep_rows, write_pixels
 from trainshed.picture_sets.layout import Example, find_examples
 from trainshed.picture_sets.reader import Reader
 from trainshed.picture_sets.settings import Data
 from trainshed.records import REPORT, SPLITS, Dataset
 from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
-from trainshed.splits import check_splits, split_examples
+from trainshed.splits import check_splits, drop_copies, split_examples
 from trainshed.store.atomic import write_json
 from trainshed.store.digests import digest_of
 from trainshed.store.entries import finished_digest
@@ -39,8 +39,11 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
         emit(Caution(f"Classes with no readable picture, which are left out: {some_of(lost, 10)}."))
     titles = [data.class_titles.get(name, name) for name in classes]
     emit(Note(f"{len(classes):,} classes: {some_of(titles, 10)}"))
+    decoded = splits
+    splits = drop_copies(decoded, data, out, classes, lambda example: example.label)
+    keep_rows(decoded, splits, reader, out)
     check_splits(splits, data)
-    _check_labels(splits, classes)
+    _check_labels(decoded, splits, classes)
 
     write_json(out / READER_FILE, asdict(reader))
     number = {name: index for index, name in enumerate(classes)}
@@ -79,14 +82,14 @@ def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, ou
     emit(Caution(f"{len(unreadable):,} of {total:,} pictures cannot be read and are skipped: {causes}."))
 
 
-def _check_labels(splits: Splits, classes: list[str]) -> None:
+def _check_labels(decoded: Splits, splits: Splits, classes: list[str]) -> None:
     check_classes(classes, {split: {each.label for each in examples} for split, examples in splits.items()})
     numbers = Counter(name.lstrip("0") for name in classes if name.isdecimal())
     if alike := [name for name in classes if name.isdecimal() and numbers[name.lstrip("0")] > 1]:
         emit(Caution(f"These are separate classes that differ only in leading zeros: {some_of(alike, 10)}."))
     first: dict[str, Example] = {}
     torn: dict[str, dict[str, str]] = {}
-    for example in itertools.chain(*splits.values()):
+    for example in itertools.chain(*decoded.values()):
         if (other := first.setdefault(example.digest, example)).label != example.label:
             torn.setdefault(example.digest, {other.label: other.name})[example.label] = example.name
     if torn:

@@ -20,7 +20,7 @@ from trainshed.qa.standalone.windows import Cutter, Numbers, Windows
 from trainshed.records import REPORT, SPLITS, Dataset, Pretrained, Split
 from trainshed.sources.fetch import Files
 from trainshed.sources.settings import Role
-from trainshed.splits import check_splits, split_examples
+from trainshed.splits import check_splits, drop_copies, split_examples
 from trainshed.store.atomic import write_json
 from trainshed.store.digests import digest_of, file_digest
 
@@ -33,7 +33,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
     tokenizer = load_tokenizer(pretrained, data.window)
     tokenizer.save_pretrained(out / TOKENIZER)
     cutter = Cutter(tokenizer.backend_tokenizer, data.window, data.stride)
-    splits = _split(files, data, out / REPORT)
+    splits = _split(files, data, out)
 
     content, figures, unknown, read = {}, {}, 0, 0
     for split, questions in splits.items():
@@ -68,26 +68,21 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
     )
 
 
-def _split(files: dict[Role, Files], data: Data, report: Path) -> dict[Split, list[Question]]:
+def _split(files: dict[Role, Files], data: Data, out: Path) -> dict[Split, list[Question]]:
     usable, left_out = {}, []
     for role, found in files.items():
         usable[role], unusable = locate_answers(gather_questions(found, data.max_passage_chars))
         left_out += unusable
     emit(Metrics({"left_out_questions": len(left_out)}))
     if left_out:
-        write_table(report, "left_out", left_out)
+        write_table(out / REPORT, "left_out", left_out)
     source, test_source = usable["source"], usable.get("test_source", [])
     splits = split_examples(source, test_source, data, together=lambda question: question.passage)
     is_given = test_source or any(question.split in ("val", "test") for question in source)
     if not is_given and data.test_share < 1:
         emit(Note(f"about {data.test_share:.0%} of the passages are kept for the test (data.test_share)"))
+    splits = drop_copies(splits, data, out, [], _answers_digest, together=lambda question: question.passage)
     check_splits(splits, data, stops_early=False)
-    tested = {question.digest for question in splits["test"]}
-    val = [question for question in splits["val"] if question.digest not in tested]
-    if dropped := len(splits["val"]) - len(val):
-        emit(
-            Note(f"{dropped:,} validation question(s) are dropped, since test questions must choose nothing")
-        )
     if len(splits["test"]) < FEW_TO_SCORE:
         emit(
             Caution(
@@ -95,7 +90,11 @@ def _split(files: dict[Role, Files], data: Data, report: Path) -> dict[Split, li
                 "Add questions, or raise data.test_share."
             )
         )
-    return splits | {"val": val, "test": with_distinct_ids(splits["test"])}
+    return splits | {"test": with_distinct_ids(splits["test"])}
+
+
+def _answers_digest(question: Question) -> str:
+    return digest_of(sorted({answer.text for answer in question.answers}))[:16]
 
 
 def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> Iterator[tuple[Windows, Numbers]]:

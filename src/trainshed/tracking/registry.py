@@ -15,7 +15,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from trainshed.errors import RunError
-from trainshed.gate.records import Verdict
+from trainshed.gate.records import Health, Judgement, Verdict
 from trainshed.gate.wording import as_markdown
 from trainshed.served import Served
 from trainshed.sources.credentials import redact
@@ -29,8 +29,11 @@ from trainshed.tracking.versions import (
     BY_HAND_TAG,
     CONTEST_TAG,
     DIGEST_TAG,
+    HEALTH_TAG,
+    JUDGEMENT_TAG,
     VERDICT_TAG,
     Version,
+    as_stored,
 )
 
 DESCRIPTION = "MLmodel"
@@ -42,16 +45,16 @@ class Registry:
     client: MlflowClient
     name: str  # `register.name` allows no quotes.
 
-    def versions(self, condition: str = "") -> list[Version]:
+    def versions(self) -> list[Version]:
         """The oldest first."""
-        found = all_pages(self.client.search_model_versions, f"name = '{self.name}'{condition}")
+        found = all_pages(self.client.search_model_versions, f"name = '{self.name}'")
         return sorted(map(Version.of, found), key=lambda version: version.number)
 
     def version(self, number: int) -> Version:
         return Version.of(self.client.get_model_version(self.name, str(number)))
 
-    def find(self, digest: str, tag: str = DIGEST_TAG) -> list[Version]:
-        return self.versions(f" and tag.`{tag}` = '{digest}'")
+    def find(self, digest: str) -> list[Version]:
+        return [version for version in self.versions() if version.tags.get(DIGEST_TAG) == digest]
 
     def aliases(self) -> dict[str, int]:
         found = self.client.get_registered_model(self.name).aliases
@@ -96,20 +99,26 @@ class Registry:
     def alone_in_this_home(self) -> AbstractContextManager[None]:
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")
 
-    def settle(self, version: int, verdict: Verdict, champion: int | None) -> bool:
-        """Carry out a verdict, unless the champion that it was reached against has been replaced since."""
+    def settle(self, judged: Version, verdict: Verdict, judgement: Judgement) -> bool:
+        """Carry out a verdict, unless its champion was replaced or another run has judged it since."""
+        version = judged.number
         with taking_a_turn(self.client, self.name):
-            if self.champion() != champion or self.version(version).verdict:
+            if (self.champion(), self.version(version).judgement) != (judgement.champion, judged.judgement):
                 return False
+            # The verdict goes first and comes back last, so the next run finishes what a kill cuts short.
+            if judged.verdict:
+                self.client.delete_model_version_tag(self.name, str(version), VERDICT_TAG)
             if verdict.alias:
                 self._set_alias(verdict.alias, version)
-            description = as_markdown(self.name, version, verdict.text, verdict.contest)
+            description = as_markdown(self.name, version, verdict.text, verdict.contest, verdict.held)
             self.client.update_model_version(self.name, str(version), description)
-            if verdict.contest:
-                self._tag(version, CONTEST_TAG, json.dumps(verdict.contest.model_dump()))
-            # Last, so that a version whose run was killed before here is judged by the next.
+            self._tag(version, CONTEST_TAG, json.dumps(verdict.contest and verdict.contest.model_dump()))
+            self._tag(version, JUDGEMENT_TAG, judgement.model_dump_json())
             self._tag(version, VERDICT_TAG, verdict.text)
         return True
+
+    def record_health(self, version: int, health: Health) -> None:
+        self._tag(version, f"{HEALTH_TAG}{health.time:%Y%m%dT%H%M%S%f}", health.model_dump_json())
 
     def promote(self, version: int) -> int | None:
         """Returns the champion before it."""
@@ -131,4 +140,4 @@ class Registry:
             self.client.delete_registered_model_alias(self.name, "challenger")
 
     def _tag(self, version: int, key: str, value: str) -> None:
-        self.client.set_model_version_tag(self.name, str(version), key, value)
+        self.client.set_model_version_tag(self.name, str(version), as_stored(key), value)

@@ -12,7 +12,7 @@ from trainshed.tracking.model_folder import FORMAT, save_model_folder, signature
 from trainshed.tracking.predictors import predictor_digest
 from trainshed.tracking.registry import DESCRIPTION, Registry
 from trainshed.tracking.run import TrackedRun
-from trainshed.tracking.versions import MODEL_ID_TAG, Version
+from trainshed.tracking.versions import MODEL_ID_TAG, Version, as_stored
 
 
 def add_version(
@@ -37,7 +37,11 @@ def add_version(
     # The folder itself and not models:/ID, so that the version outlives a tidying of the experiment.
     return Version.of(
         client.create_model_version(
-            name, logged.artifact_location, run.id, tags=tags, model_id=logged.model_id
+            name,
+            logged.artifact_location,
+            run.id,
+            tags={as_stored(key): value for key, value in tags.items()},
+            model_id=logged.model_id,
         )
     )
 

@@ -1,18 +1,24 @@
 """One version of a registered model, and the tags that it is stored in."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from trainshed.gate.records import Contest
+from trainshed.gate.records import Contest, Health, Judgement
+from trainshed.records import Dataset
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from mlflow.entities.model_registry import ModelVersion
 
+# MLflow's UI lists every tag of a version but those that begin with this. Version 0.1.0 wrote none so.
+HIDDEN = "mlflow."
 DIGEST_TAG = "trainshed.model_digest"
 MODEL_ID_TAG = "trainshed.model_id"
 VERDICT_TAG = "trainshed.verdict"
 CONTEST_TAG = "trainshed.gate"
+JUDGEMENT_TAG = "trainshed.judgement"
+HEALTH_TAG = "trainshed.health."  # One for each test set, with the time after it.
 BY_HAND_TAG = "trainshed.promoted_by_hand"
 JOB_TAG = "trainshed.job"
 METRIC_TAG = "trainshed.metric"
@@ -20,6 +26,11 @@ DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"
 SOURCE_DIGEST_TAG = "trainshed.source_digest"
 LONGEST_DATASET_DIGEST = 32  # MLflow takes no whole SHA-256 for a run's input.
+
+
+def as_stored(tag: str) -> str:
+    """Hide our bookkeeping from MLflow's UI. The scores and the verdict stay in sight."""
+    return HIDDEN + tag if tag.startswith("trainshed.") and tag != VERDICT_TAG else tag
 
 
 @dataclass(frozen=True)
@@ -32,8 +43,11 @@ class Version:
     @classmethod
     def of(cls, version: "ModelVersion") -> "Version":
         created = datetime.fromtimestamp(version.creation_timestamp / 1000, UTC)
+        # In this order, a hidden tag wins over the one that 0.1.0 wrote.
+        stored = sorted(version.tags.items(), key=lambda tag: tag[0].startswith(HIDDEN))
+        tags = {key.removeprefix(HIDDEN): value for key, value in stored}
         # MLflow gives the number as text or as an integer, by call.
-        return cls(int(version.version), created, version.run_id or None, version.tags)
+        return cls(int(version.version), created, version.run_id or None, tags)
 
     @property
     def model_id(self) -> str | None:
@@ -45,7 +59,50 @@ class Version:
 
     @property
     def contest(self) -> Contest | None:
-        return Contest.model_validate_json(self.tags[CONTEST_TAG]) if CONTEST_TAG in self.tags else None
+        stored = json.loads(self.tags.get(CONTEST_TAG, "null"))
+        return Contest.model_validate(stored) if stored else None
+
+    @property
+    def won(self) -> bool:
+        """Whether its last verdict made it the champion."""
+        return (self.verdict or "").startswith("champion")
+
+    @property
+    def judgement(self) -> Judgement | None:
+        if not self.verdict:
+            return None
+        if JUDGEMENT_TAG in self.tags:
+            return Judgement.model_validate_json(self.tags[JUDGEMENT_TAG])
+        # It was judged by 0.1.0, as it was registered.
+        return Judgement(
+            champion=self.contest.champion_version if self.contest else None,
+            data=self.data_digest or "",
+            health=Health(time=self.created, data="", metric=self.metric or "", score=self.score),
+        )
+
+    @property
+    def held(self) -> list[str]:
+        return self.judgement.held if self.judgement else []
+
+    @property
+    def score_history(self) -> list[Health]:
+        """Its score when it was judged, and on each test set that it met as champion, oldest first."""
+        later = [
+            Health.model_validate_json(text) for key, text in self.tags.items() if key.startswith(HEALTH_TAG)
+        ]
+        own = [self.judgement.health] if self.judgement else []
+        return sorted([*own, *later], key=lambda health: health.time)
+
+    def is_scored_on(self, dataset: Dataset, metric: str) -> bool:
+        return any(
+            (last.data, last.metric) == (dataset.test_identity, metric) for last in self.score_history[-1:]
+        )
+
+    def reference_score(self, metric: str) -> tuple[float | None, int]:
+        """Return its score when it was judged, and the number of test examples, or 0 if that is unknown."""
+        if self.judgement and (own := self.judgement.health).metric == metric:
+            return own.score, own.examples
+        return (float(self.tags[metric]) if metric in self.tags else None), 0
 
     @property
     def promoted_by_hand(self) -> str | None:

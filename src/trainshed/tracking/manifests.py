@@ -1,0 +1,57 @@
+"""Stores a version's manifest, and reads it back.
+
+The model's folder holds it without names, since a model is handed on. The run that judged it has them.
+"""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainshed.manifest import MANIFEST, Manifest, Row
+from trainshed.records import SERVED, Dataset
+from trainshed.store.atomic import read_json
+from trainshed.tracking.versions import Version
+
+if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
+    from trainshed.tracking.registry import Registry
+
+RUN_FOLDER = "register"
+
+
+def store_manifest(registry: "Registry", version: int, dataset: Dataset, run_id: str) -> None:
+    if not dataset.manifest_digest:
+        return
+    file = dataset.folder / MANIFEST
+    registry.client.log_artifact(run_id, str(file), RUN_FOLDER)
+    with tempfile.TemporaryDirectory() as scratch:
+        nameless = Manifest.read(file).without_names().write(Path(scratch, MANIFEST))
+        registry.files(version).log_artifact(str(nameless))
+
+
+def manifest_of(registry: "Registry", version: int) -> Manifest | None:
+    """Return the version's manifest, without names. None if it records nothing of its data."""
+    files = registry.files(version)
+    with tempfile.TemporaryDirectory() as scratch:
+        if any(file.path == MANIFEST for file in files.list_artifacts()):
+            return Manifest.read(Path(files.download_artifacts(MANIFEST, scratch)))
+        # A version of 0.1.0 has only these.
+        wanted = [f"data/{SERVED}/examples.json", f"data/{SERVED}/model.json"]
+        if not {file.path for file in files.list_artifacts(f"data/{SERVED}")}.issuperset(wanted):
+            return None
+        examples, model = (read_json(Path(files.download_artifacts(name, scratch))) for name in wanted)
+    rows = [Row(digest, "", None, "", "train") for digest in examples["train"] + examples["val"]]
+    return Manifest(rows, model.get("classes", []))
+
+
+def with_names(manifest: Manifest, registry: "Registry", version: Version) -> Manifest:
+    """Add the examples' names, unless the run that has them is gone."""
+    from mlflow.exceptions import MlflowException
+
+    names: dict[str, str] = {}
+    if version.judgement and (run_id := version.judgement.run_id):
+        with tempfile.TemporaryDirectory() as scratch, suppress(MlflowException, OSError):
+            file = registry.client.download_artifacts(run_id, f"{RUN_FOLDER}/{MANIFEST}", scratch)
+            names = {row.digest: row.name for row in Manifest.read(Path(file)).rows}
+    return replace(manifest, rows=[row._replace(name=names.get(row.digest, "")) for row in manifest.rows])

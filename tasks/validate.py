@@ -1,0 +1,65 @@
+from dataclasses import asdict
+from typing import Any
+
+from trainshed.artifacts import write_table
+from trainshed.errors import some_of
+from trainshed.events import Caution, Metrics, Note, emit
+from trainshed.gate.changes import Changes
+from trainshed.gate.records import Champion, Validation
+from trainshed.gate.settings import RegisterSettings
+from trainshed.manifest import MANIFEST, Manifest
+from trainshed.records import REPORT, Dataset
+from trainshed.store.digests import digest_of
+from trainshed.store.keys import Key
+from trainshed.tasks.definition import Job, cached_task
+from trainshed.tracking.manifests import manifest_of, with_names
+
+MAX_NAMES = 10_000  # Of each kind of change. MLflow's UI opens no larger table.
+
+
+def _is_comparable(dataset: Dataset, champion: Champion) -> bool:
+    return bool(champion.version and dataset.manifest_digest not in ("", champion.manifest_digest))
+
+
+def _key(dataset: Dataset, champion: Champion, settings: RegisterSettings) -> Key:
+    # All runs with nothing to compare share one key, so the night after a promotion is still fully cached.
+    compared = [dataset.entry, asdict(champion)] if _is_comparable(dataset, champion) else None
+    return Key(
+        settings={"register": settings.model_dump(include={"max_removed", "max_relabelled"})},
+        inputs={"the data or the champion": digest_of(compared)},
+        code=[Changes.__module__],
+    )
+
+
+@cached_task(_key)
+def validate(job: Job, dataset: Dataset, champion: Champion, settings: RegisterSettings) -> Validation:
+    """Compare today's examples with the champion's: which were added, removed or relabelled."""
+    registry = job.run.registry(settings.name)
+    if not _is_comparable(dataset, champion) or not (before := manifest_of(registry, champion.version)):
+        return Validation()
+    before = with_names(before, registry, registry.version(champion.version))
+    changes = Changes(before, Manifest.read(dataset.folder / MANIFEST))
+    total, by_class = changes.total(), changes.by_class()
+    emit(Note(f"against the data of version {champion.version}, the champion: {total.describe()}"))
+    emit(Metrics({f"{kind}_examples": count for kind, count in total.model_dump().items()}))
+    if reasons := changes.reasons_to_hold(settings):
+        emit(Caution(f"Against the data of version {champion.version}, {some_of(reasons, between='; ')}."))
+    if by_class:
+        rows = [{"class": name, **changed.model_dump()} for name, changed in by_class.items()]
+        write_table(job.out / REPORT, "changes_by_class", rows)
+    if named := _named(changes):
+        write_table(job.out / REPORT, "changes", named)
+    return Validation(**total.model_dump(), by_class=by_class)
+
+
+def _named(changes: Changes) -> list[dict[str, Any]]:
+    names = {row.digest: row.name for each in (changes.before, changes.today) for row in each.rows}
+    kinds = {"relabelled": changes.relabelled, "removed": changes.removed, "added": changes.added}
+    table = []
+    for kind, rows in kinds.items():
+        for row in sorted(rows, key=lambda row: names[row.digest])[:MAX_NAMES]:
+            table.append({"change": kind, "name": names[row.digest] or row.digest, "split": row.split})
+            if changes.today.classes:  # Other targets are digests.
+                table[-1]["old class"] = changes.old_targets.get(row.digest, "")
+                table[-1]["class"] = changes.targets.get(row.digest, "")
+    return table
