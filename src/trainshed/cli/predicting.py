@@ -64,14 +64,14 @@ def predict_command(options: Namespace) -> None:
         )  # Any model gains, with no gradients to take.
         workers = stack.enter_context(own_workers("predict", tuning))
         if has_nvidia_driver():
-            _select_gpu(workers, model)
+            select_gpu(workers, model)
         batches = stream(inputs, lambda rows: workers.any().call(ANSWER, folder=model.folder, rows=rows))
         _write(map(gallery.save, batches) if gallery else batches, inputs, writer, file)
     if output and sys.stderr.isatty():
         print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
 
 
-def _select_gpu(workers: Workers, model: Served) -> None:
+def select_gpu(workers: Workers, model: Served) -> None:
     """Confine the worker to one usable GPU, or to none. A model's own code may be too old to do that."""
     engine = PYTORCH if issubclass(problem_settings(model.problem).Train, FinetuneSettings) else KERAS
     warn_of_unusable_gpus(workers.any().call_each(f"{engine.survey}:survey"))
