@@ -39,10 +39,13 @@ def active_schedules(client: SyncPrefectClient, recipes: Collection[str]) -> lis
     for recipe, deployment in sorted(stored_deployments(client).items()):
         for each in deployment.schedules if recipe in recipes and not deployment.paused else []:
             if each.active and (moment := next_time(each.schedule)):
-                name = (each.slug or "(added in Prefect)").removesuffix(OFF)
                 when = f"next {moment:%a %Y-%m-%d %H:%M} {moment.tzinfo}"
-                rows.append((name, recipe, describe_timetable(each.schedule), when))
+                rows.append((schedule_name(each.slug), recipe, describe_timetable(each.schedule), when))
     return sorted(rows)
+
+
+def schedule_name(slug: str | None) -> str:
+    return (slug or "(added in Prefect)").removesuffix(OFF)
 
 
 def _stored_form(file: Path, schedule: Schedule) -> DeploymentScheduleCreate:

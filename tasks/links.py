@@ -16,14 +16,10 @@ if TYPE_CHECKING:
 MODEL_LABEL = "trainshed.model"
 
 
-def prefect_run_name() -> str:
-    return str(flow_run.name)
-
-
 def link_runs(run: "TrackedRun") -> None:
     page = f"{without_login(str(get_current_settings().ui_url))}/runs/flow-run/{flow_run.id}"
-    run.set_tags({"prefect.flow_run_id": str(flow_run.id)})
-    name = markdown_text(prefect_run_name()).replace("]", r"\]")  # Whoever starts a run may name it.
+    run.set_tags({"prefect.flow_run_id": str(flow_run.id), "prefect.flow_run_name": str(flow_run.name)})
+    name = markdown_text(str(flow_run.name)).replace("]", r"\]")  # Whoever starts a run may name it.
     run.describe(f"[{name}]({page})", heading="Prefect flow run")
     create_link_artifact(
         run.url, "Open in MLflow", key="mlflow-run", description="Curves, pictures and model"

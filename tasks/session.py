@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
+from prefect import get_run_logger
+
 from trainshed.cluster.pool import Workers
 from trainshed.config.schema import Config, problem_settings
 from trainshed.display import Display, shown
@@ -25,8 +27,11 @@ from trainshed.tasks.dependencies import noting_dependencies
 from trainshed.tasks.faults import Attempts, explaining_memory
 from trainshed.tasks.links import link_runs
 from trainshed.tasks.lookup import Hit, Miss, Stored, look_up, remember_key
+from trainshed.tasks.outcome import outcome_of
 from trainshed.tasks.prefect_cache import run_in_prefect
 from trainshed.tasks.reporting import Reporter
+from trainshed.tracking.history import History
+from trainshed.tracking.history_plot import history_plot
 from trainshed.tracking.run import TrackedRun
 
 
@@ -40,6 +45,9 @@ class RunSession:
         self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING | config.model.tuning)
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
+        self.model_name = None if config.benchmark else config.register.name
+        self.history: History | None = None  # The model's, once the last task has ended.
+        self.reasons: dict[str, str] = {}  # Unlike the summary, it has the task that failed.
 
     def begin(self, config: Config) -> None:
         self.run.log_config(config.to_show())
@@ -80,6 +88,8 @@ class RunSession:
             with waiting_for(entry.name, "waiting for an equal run, whose result this one will use"):
                 found = self._look_up(task, entry, arguments)
                 reporter.say("cached" if isinstance(found, Hit) else f"running ({found.reason})")
+                if isinstance(found, Miss):
+                    self.reasons.setdefault(task.name, found.reason)
                 stored = found.record if isinstance(found, Hit) else None
                 attempts = Attempts(reporter, self.retries)
                 # The look-up's warnings are about today, not about the result.
@@ -151,7 +161,23 @@ class RunSession:
         with self._leaving(error):
             self._log_the_rest(error)
         with self._leaving(error):
+            is_degraded = bool(self.history and self.history.is_degraded())
+            self.run.set_tags(
+                outcome_of(self.summary, self.reasons, is_degraded, error).as_tags(self.lineage)
+            )
+        with self._leaving(error):
             self._end(error)
+        if self.model_name and isinstance(error, Exception | None):
+            self._log_history_plot(self.model_name)
+
+    def _log_history_plot(self, name: str) -> None:
+        """After the run's end, so that the plot shows this run's failure, and cannot cause one."""
+        self.run.hurry()
+        try:
+            if plot := history_plot(self.history or History(self.run.registry(name))):
+                self.run.log_file(plot)
+        except Exception as error:
+            get_run_logger().warning("The champion's history was not plotted: %s", shown(str(error)))
 
     def _leaving(self, error: BaseException | None) -> AbstractContextManager[object]:
         """A stop does not wait for MLflow, and no failure to record an error hides it."""

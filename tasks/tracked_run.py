@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import cast
 
 import httpx
@@ -13,13 +14,14 @@ from trainshed.config.preflight import check_against_machine
 from trainshed.config.schema import Config
 from trainshed.display import shown
 from trainshed.events import Caution, Event, emit, listening
+from trainshed.sources.locations import with_home
 from trainshed.store.claims import claiming
 from trainshed.store.home import home
 from trainshed.store.space import explaining_a_full_disk
 from trainshed.summary import Summary
 from trainshed.tasks.cancelling import obeying_a_cancel
 from trainshed.tasks.definition import using
-from trainshed.tasks.links import label_with_model, prefect_run_name
+from trainshed.tasks.links import label_with_model
 from trainshed.tasks.orphans import marking_this_run
 
 
@@ -28,16 +30,20 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
     """One MLflow run and one pool of workers for the tasks inside, which fill in the summary."""
     # Here, so that serving the flows does not load MLflow.
     from trainshed.tasks.session import RunSession
+    from trainshed.tracking.history import History
     from trainshed.tracking.run import starting_run
+    from trainshed.tracking.system_metrics import sampling_system_metrics
 
-    flow_run = cast(FlowRun, cast(FlowRunContext, get_run_context()).flow_run)
+    context = cast(FlowRunContext, get_run_context())
+    flow_run = cast(FlowRun, context.flow_run)
+    project = with_home((context.parameters or {}).get("config_dir") or Path())
     with (
         explaining_a_full_disk(home()),
         _waiting_for_prefect_once(),
         marking_this_run(flow_run),
         obeying_a_cancel(flow_run),
         claiming() as claim,
-        starting_run(config.recipe, prefect_run_name()) as run,
+        starting_run(config.recipe, config.lineage, project) as run,
     ):
         session = RunSession(config, refresh, claim, run)
 
@@ -51,13 +57,12 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
         try:
             session.begin(config)
             check_against_machine(config)
-            with using(session), listening(warn):
+            with sampling_system_metrics(run.log_metrics), using(session), listening(warn):
                 yield session.summary
             if model := session.summary.model:
-                registry = session.run.registry(model.name)
-                model.champion = registry.champion()
-                if model.champion != model.version:  # Also on a cached night, until a person has accepted it.
-                    model.held = registry.version(model.version).held
+                history = session.history = History(run.registry(model.name))
+                model.champion = history.champion.number if history.champion else None
+                model.held = history.reasons_held(model.version)  # On a cached night too.
                 label_with_model(model.describe())
         except BaseException as error:
             session.close(error)

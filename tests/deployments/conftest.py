@@ -2,6 +2,7 @@ import functools
 import http.server
 import json
 import re
+import subprocess
 import threading
 from contextlib import suppress
 
@@ -29,7 +30,7 @@ def abandon_a_run(home):
 
     with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
         patch.setenv("TRAINSHED_HOME", str(home))
-        with starting_run("train/earlier", "never ended") as run:
+        with starting_run("train/earlier", "unended") as run:
             raise KeyboardInterrupt
     return run
 
@@ -41,6 +42,8 @@ def up(tmp_path_factory):
     Project(root, "").create()
     model = (root / "own_model.py").read_text().replace("width):", "width, weights=None):")
     write_files(root, {"conf/schedule/nightly.yaml": NIGHTLY, "own_model.py": model})
+    for arguments in (["init"], ["config", "user.name", "Zoë"]):
+        subprocess.run(["git", *arguments], cwd=root, check=True, capture_output=True)
     abandoned = abandon_a_run(root / "home")
     ports = free_port(), free_port()
     options = ["--prefect-port", ports[0], "--mlflow-port", ports[1], "--config-dir", "conf"]

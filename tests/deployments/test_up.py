@@ -110,7 +110,8 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
     assert f"export PREFECT_API_URL={up.api}\n" in up.banner
     assert re.search(r"Schedules:\n  nightly.yaml  train/colours  every 100 d  next .*\n\n", up.banner)
-    assert up.abandoned.client.get_run(up.abandoned.id).info.status == "KILLED"
+    abandoned = up.abandoned.client.get_run(up.abandoned.id).info
+    assert (abandoned.status, abandoned.run_name) == ("KILLED", "unended: killed")
     with client_of(up.api) as client:
         served = set(stored_deployments(client))
     assert served == {*ConfigFolders(None).recipes(), "train/colours"}
@@ -160,6 +161,17 @@ def test_both_servers_serve_their_own_pages_and_refuse_other_sites(up):
     assert modes == [0o700, 0o600, 0o600]
 
 
+def test_a_link_to_a_run_opens_in_prefects_new_ui(up):
+    prefect, browser = up.api.removesuffix("/api"), {"Accept": "text/html"}
+    for page in ("/", "/runs/flow-run/1?tab=Logs", "/v2/runs"):
+        opened = requests.get(prefect + page, headers=browser)
+        assert opened.ok and opened.url.rstrip("/") == f"{prefect}/v2{page.removeprefix('/v2')}".rstrip("/")
+    assert requests.get(f"{up.api}/health", headers=browser).json() is True
+    assert not requests.get(f"{prefect}/runs", headers=browser, cookies={"prefect_ui_version": "v1"}).history
+    for page in ("/runs", "/v2/runs"):
+        assert requests.get(prefect + page, headers=browser | {"Host": "site.example"}).status_code == 403
+
+
 def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, notifications, monkeypatch):
     from trainshed.tracking.client import open_client
     from trainshed.tracking.registry import Registry
@@ -178,6 +190,10 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     first_night = one_night(up, mlflow)
     assert first_night.metrics["decoded_pictures"] == 80
     assert registry.aliases() == {"champion": 1}
+    assert (first_night.tags["mlflow.runName"], first_night.tags["mlflow.user"]) == (
+        "nightly: promoted v1",
+        "Zoë",
+    )
     ended = next(line for line in up.stdout if line.startswith("colours"))
     assert "Completed. nightly version 1 (champion: the first" in ended
     before = split_of_each_photo(up)
@@ -254,6 +270,19 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
     (told,) = eventually(lambda: [text for text in notifications if text.startswith("train/colours failed")])
     assert told.endswith("Did you mean train.epochs?")
 
+    # `status` has that run, which never reached MLflow, and the schedule, though SHARE_KEY is not set for it.
+    def check_status(is_served):
+        models = {
+            each["name"]: each
+            for each in summary_of(forked_command("status", "--json", cwd=up.root))["models"]
+        }
+        assert models["colours"]["runs"][-1]["error"].endswith("Did you mean train.epochs?")
+        upcoming = models["nightly"]["next_run"]
+        assert (upcoming["schedule"], upcoming["is_served"]) == ("nightly.yaml", is_served)
+        assert models.get("imagenette", {}).get("next_run") is None  # Its schedule is paused.
+
+    check_status(is_served=True)
+
     overrides = ["data.source=photos", "train.epochs=100000", "train.patience=null"]
 
     def start_training():
@@ -272,6 +301,8 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
     client = open_client()
     runs = client.search_runs([client.get_experiment_by_name("train/colours").experiment_id])
     assert [run.info.status for run in runs if run.info.status != "FINISHED"] == ["KILLED"] * 2
+    assert {run.info.run_name for run in runs if run.info.status == "KILLED"} == {"colours: killed"}
+    check_status(is_served=False)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from trainshed.errors import InputError
 from trainshed.store.marks import abandoned
 from trainshed.tracking.client import all_pages, place_of
+from trainshed.tracking.outcomes import name_tags
 
 MARK_TAG = "trainshed.mark"
 _stdout_is_global = threading.Lock()
@@ -22,6 +23,9 @@ def end_killed_runs(client: MlflowClient) -> None:
         for run in list(all_pages(functools.partial(client.search_runs, experiments), running)):
             with suppress(InputError):  # Another user's login may not touch it, and need not fail for that.
                 client.set_tag(run.info.run_id, "error", "Its process ended before the run did.")
+                if (name := run.info.run_name).endswith(": running"):  # Not a child run's, or 0.1.0's.
+                    for key, value in name_tags(name.removesuffix(": running"), "killed").items():
+                        client.set_tag(run.info.run_id, key, value)
                 terminate(client, run.info.run_id, "KILLED")
 
 

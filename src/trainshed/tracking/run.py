@@ -18,6 +18,7 @@ from trainshed.tracking.client import experiment_id, open_client, place_of
 from trainshed.tracking.location import model_path, run_path, run_url
 from trainshed.tracking.orphans import MARK_TAG, end_killed_runs, terminate
 from trainshed.tracking.outbox import Outbox
+from trainshed.tracking.outcomes import NAME_TAG, name_tags
 from trainshed.tracking.patience import Patient
 from trainshed.tracking.provenance import provenance_tags
 from trainshed.tracking.registry import Registry
@@ -93,6 +94,9 @@ class TrackedRun:
             self._tables += [{"path": f"{name}/{table.name}", "type": "table"} for table in tables]
             self.set_tags({"mlflow.loggedArtifacts": json.dumps(self._tables)})
 
+    def log_file(self, file: Path) -> None:
+        self.client.log_artifact(self.id, str(file))
+
     def log_text(self, text: str, name: str) -> None:
         self.client.log_text(self.id, text, name)
 
@@ -116,10 +120,13 @@ class TrackedRun:
 
 
 @contextmanager
-def starting_run(recipe: str, name: str) -> Iterator[TrackedRun]:
-    """If the caller does not get to end it, the home's next run does."""
+def starting_run(recipe: str, subject: str, project: Path = Path()) -> Iterator[TrackedRun]:
+    """Start a run that is named after `subject`. If the caller cannot end it, the home's next run does."""
     client = open_client()
     experiment_id(client, recipe)  # A deleted one comes back first, since its runs come with it.
     end_killed_runs(client)
     with marked(place_of(client)) as mark:
-        yield TrackedRun(recipe, name, provenance_tags(recipe) | {MARK_TAG: mark}, client)
+        tags, running = provenance_tags(recipe, project) | {MARK_TAG: mark}, name_tags(subject, "running")
+        run = TrackedRun(recipe, running[NAME_TAG], tags, client)
+        run.set_tags(running)  # Afterwards, since child runs inherit the others.
+        yield run
