@@ -14,6 +14,7 @@ A problem is a package, named by `data.problem`, with these modules:
     package    package(model) -> Packaging                                in the flow's process
     exam       exam(files, data, dataset, devices) -> Exam                on a worker, for the gate
     predict    predict(request) -> Inputs                                 for `trainshed predict`
+    audit      audit(model, dataset, features, sheet) -> Audit            on a worker, for `trainshed audit`
 
 If `settings` has a class `Evaluate`, `evaluate` also gets `settings`, and each registered model that those
 name, as a `Served`.
@@ -51,7 +52,9 @@ def declared_metrics(
 @dataclass(frozen=True)
 class Step:
     problem: str
-    name: Literal["prepare", "embed", "objective", "fit", "evaluate", "package", "exam", "predict", "publish"]
+    name: Literal[
+        "prepare", "embed", "objective", "fit", "evaluate", "package", "exam", "predict", "audit", "publish"
+    ]
 
     @property
     def module(self) -> str:
@@ -76,3 +79,21 @@ class Packaging:
     example: Any  # Lists by column, or an array.
     libraries: list[str]  # By import name.
     metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An example whose label is probably wrong."""
+
+    input: str
+    label: str
+    suggested: str
+    score: float  # The estimated probability that the label is wrong.
+    split: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: list[Finding]  # The highest score first.
+    examples: int  # How many were checked.
+    notes: list[str]  # How they were checked, and what limits that.
