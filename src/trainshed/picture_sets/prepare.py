@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from trainshed.classification.files import READER_FILE, index_file
+import numpy as np
+
+from trainshed.classification.files import READER_FILE, index_file, mapped_rows
 from trainshed.classification.labels import check_classes, list_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, emit
 from trainshed.picture_sets.arrays import pixels_file
+from trainshed.picture_sets.copies import find_near_copies
 from trainshed.picture_sets.decoding import Splits, keep_rows, write_pixels
 from trainshed.picture_sets.layout import Example, find_examples
 from trainshed.picture_sets.reader import Reader
@@ -40,7 +43,8 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
     titles = [data.class_titles.get(name, name) for name in classes]
     emit(Note(f"{len(classes):,} classes: {some_of(titles, 10)}"))
     decoded = splits
-    splits = drop_copies(decoded, data, out, classes, lambda example: example.label)
+    near_copies = _near_copies(decoded, reader, out)
+    splits = drop_copies(decoded, data, out, classes, lambda example: example.label, near_copies=near_copies)
     keep_rows(decoded, splits, reader, out)
     check_splits(splits, data)
     _check_labels(decoded, splits, classes)
@@ -65,6 +69,14 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
         classes=classes,
         class_titles=titles,
         example_shape=[data.image_size, data.image_size, data.channels],
+    )
+
+
+def _near_copies(splits: Splits, reader: Reader, out: Path) -> dict[str, str]:
+    shape = (reader.image_size, reader.image_size, reader.channels)
+    return find_near_copies(
+        {each: mapped_rows(pixels_file(out, each), np.uint8, (len(splits[each]), *shape)) for each in SPLITS},
+        {each: [example.digest for example in splits[each]] for each in SPLITS},
     )
 
 
