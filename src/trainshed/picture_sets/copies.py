@@ -63,9 +63,11 @@ def are_copies(one: Pixels, other: Pixels) -> bool:
         return False
     for size in (32, 64, 128):
         pair = _shrink(greys, size)
-        error, edges = np.abs(pair[0] - pair[1]), _local_range(pair).min(axis=0)
-        # Edits err more at a finer scale, and at edges that both images have. An added object stands out.
-        if (error - edges / 4).max() > size / 16 * (3 + error.mean()):
+        error, ranges = np.abs(pair[0] - pair[1]), _local_range(pair)
+        edges, blur = ranges.min(axis=0), abs(ranges[0].mean() - ranges[1].mean())
+        # Edits err more at a finer scale, at edges that both images have, and if one is blurred.
+        # An added or a moved object exceeds that.
+        if (error - edges / 4).max() > size / 16 * (5 + 2 * blur):
             return False
         # Independent noise differs nearly everywhere, on flat ground too.
         if size <= 64 and np.mean(error - edges / 6 > 1) > 0.5:
