@@ -102,7 +102,8 @@ def _thumbnails(pixels: Pixels) -> Floats:
     side, step = min(THUMBNAIL_SIZE, size), max(1, MAX_VALUES // (size * size * channels))
     bands = np.array_split(np.arange(size), side)
     weights = LUMA if channels == 3 else np.ones(1, int)
-    areas = np.outer(*2 * [list(map(len, bands))]) * weights.sum()
+    widths = [len(band) for band in bands]
+    areas = np.outer(widths, widths) * weights.sum()
     thumbnails = np.empty((count, side, side), np.float32)
     for start in range(0, count, step):
         strips = np.array_split(pixels[start : start + step], side, axis=1)
