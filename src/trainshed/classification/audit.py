@@ -65,6 +65,11 @@ def audit_labels(
 
     posterior[np.arange(len(labels)), labels] = 0
     scores, agrees = posterior.sum(axis=1), np.nanargmax(logits, axis=1) == labels
+    if features is None and is_first.any():
+        # Fitting shrinks a wrong label's margin but tends to keep its rank, so ranks get held-out scores.
+        own = logits[~is_first, labels[~is_first]] - np.nanmax(logits[~is_first], axis=1)
+        by_rank = np.sort(scores[is_first])[::-1][own.argsort().argsort() * is_first.sum() // len(own)]
+        scores[~is_first] = np.maximum(scores[~is_first], by_rank)
     listed = [at for at in np.argsort(-scores, kind="stable") if scores[at] >= MIN_SCORE and not agrees[at]]
     findings = []
     for at in listed:
