@@ -35,7 +35,7 @@ from trainshed.store.addresses import running_services
 from trainshed.tasks.secrets import IN_A_BLOCK
 from trainshed.tracking.history import PastRun
 
-SECONDS_TO_ANSWER = 3
+TIMEOUT_SECONDS = 3
 MAX_FAILURES = 20
 OURS = "JOIN flow f ON f.id = d.flow_id WHERE d.entrypoint LIKE 'trainshed.%'"
 SCHEDULES = f"""
@@ -93,14 +93,19 @@ class Timeline:
 
 def read_timeline() -> Timeline:
     """Never fails for Prefect's sake. What it could not read is among the warnings."""
-    services, warnings = running_services(), []
-    for api in dict.fromkeys(
-        filter(None, [get_current_settings().api.url, services and services.prefect_api])
-    ):
-        once = {PREFECT_CLIENT_MAX_RETRIES: 0, PREFECT_API_REQUEST_TIMEOUT: SECONDS_TO_ANSWER}
+    warnings: list[str] = []
+    services = running_services()
+    servers = [get_current_settings().api.url, services.prefect_api if services else None]
+    for api in dict.fromkeys(filter(None, servers)):
         with (
             suppress(httpx.HTTPError, httpx.InvalidURL, PrefectException, RuntimeError, ValueError),
-            temporary_settings({PREFECT_API_URL: api, **once}),
+            temporary_settings(
+                {
+                    PREFECT_API_URL: api,
+                    PREFECT_CLIENT_MAX_RETRIES: 0,
+                    PREFECT_API_REQUEST_TIMEOUT: TIMEOUT_SECONDS,
+                }
+            ),
             get_client(sync_client=True) as client,
         ):
             return _from_server(client, Timeline(warnings=warnings))

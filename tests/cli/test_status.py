@@ -9,6 +9,8 @@ import pytest
 from support import command, free_port, write_classes, write_files
 from trainshed import InputError
 from trainshed.config.model_names import model_name
+from trainshed.gate.records import Health, Judgement, Verdict
+from trainshed.tracking.lookup import find_registry
 from trainshed.tracking.outcomes import RECORD_TAG
 from trainshed.tracking.run import starting_run
 
@@ -122,6 +124,15 @@ def test_a_run_with_no_recorded_outcome_is_read_from_its_tags(project, status, c
         done = command(capsys, "status", name)
         assert done.returncode == 2 and done.stderr.startswith(f"error: There is no model {name}.")
         assert "colours" in done.stderr
+
+
+def test_a_promotion_stays_in_the_history_when_its_version_is_judged_again(project, status):
+    registry = find_registry("colours")
+    before, version = status("colours")["scores"], registry.version(1)
+    registry.client.delete_registered_model_alias("colours", "champion")
+    later = Judgement(champion=None, data="", health=Health(data="", metric="test_accuracy", score=0.1))
+    assert registry.settle(version, Verdict(None, "not promoted"), later)
+    assert status("colours")["scores"] == before != []
 
 
 def test_an_empty_home_says_how_to_start_whatever_is_wrong_with_prefect(home, capsys):

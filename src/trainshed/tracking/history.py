@@ -3,14 +3,13 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 from pydantic import BaseModel, ValidationError
 
+from trainshed.gate.records import Health
 from trainshed.tracking.client import all_pages
 from trainshed.tracking.outcomes import RECORD_TAG, Outcome, outcome_of_verdict
 from trainshed.tracking.registry import Registry
@@ -42,9 +41,8 @@ class History:
     def __init__(self, registry: Registry) -> None:
         self.name, self._client = registry.name, registry.client
         self.versions = {version.number: version for version in registry.versions()}
-        self.champion: Version | None = None
-        with suppress(MlflowException):  # A name whose runs have all failed is not registered.
-            self.champion = self.versions.get(registry.champion() or 0)
+        # A name whose runs have all failed is not registered, and has no aliases to ask for.
+        self.champion = self.versions.get(registry.champion() or 0) if self.versions else None
 
     def runs(self, limit: int, condition: str = "") -> list[PastRun]:
         """Return the latest first, from every recipe."""
@@ -56,13 +54,9 @@ class History:
         """Return each version's scores from while it was the champion, oldest first."""
         scores = []
         for version in self.versions.values():
-            own = version.judgement and version.judgement.health
+            own = version.judgement.health if version.judgement else None
             healths = [each for each in version.score_history if each.score is not None]
-            events = [
-                (each.time, each, "promoted" if each == own else "degraded" if each.degraded else "scored")
-                for each in healths
-                if each != own or version.won
-            ]
+            events = [(each.time, each, _event(each, own)) for each in healths if each != own or version.won]
             if version.promoted_by_hand and healths:
                 moment = _promoted_by_hand_at(version)
                 known = [each for each in healths if each.time <= moment] or healths[:1]
@@ -129,6 +123,13 @@ def _flow_runs(client: MlflowClient, condition: str) -> Iterator[Any]:
     experiments = [each.experiment_id for each in all_pages(client.search_experiments)]
     search = functools.partial(client.search_runs, experiments, max_results=PAGE_SIZE)
     return all_pages(search, f"{FLOW_RUNS} and {condition}")
+
+
+def _event(health: Health, own: Health | None) -> str:
+    # A score that a version was judged on has no reference. An older one is kept only if it won.
+    if own and health.reference is None and health.time <= own.time:
+        return "promoted"
+    return "degraded" if health.degraded else "scored"
 
 
 def _promoted_by_hand_at(version: Version) -> datetime:

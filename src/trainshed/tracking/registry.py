@@ -105,6 +105,8 @@ class Registry:
         with taking_a_turn(self.client, self.name):
             if (self.champion(), self.version(version).judgement) != (judgement.champion, judged.judgement):
                 return False
+            if judged.won and judged.judgement:  # Its earlier promotion stays in the champion's history.
+                self.record_health(version, judged.judgement.health)
             # The verdict goes first and comes back last, so the next run finishes what a kill cuts short.
             if judged.verdict:
                 self.client.delete_model_version_tag(self.name, str(version), VERDICT_TAG)
