@@ -130,6 +130,13 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     picture = requests.get(f"{up.mlflow}/get-artifact", {"run_id": run_id, "path": "evaluate/curves.png"})
     assert picture.content.startswith(b"\x89PNG")
 
+    # The UI's table of versions gets no internal tags, and programs get them all.
+    def tags_under(prefix):
+        found = requests.get(f"{up.mlflow}/{prefix}/2.0/mlflow/model-versions/search").json()
+        return {tag["key"] for tag in found["model_versions"][0]["tags"] if "trainshed" in tag["key"]}
+
+    assert tags_under("ajax-api") == {"trainshed.verdict"} < tags_under("api")
+
     # The command line finds `up` by itself, and shares its cache.
     summary = summary_of(forked_command("run", "train/imagenette", *overrides, "--json", cwd=up.root))
     assert ran(summary) == []
