@@ -25,7 +25,9 @@ def audit(model: Path, dataset: Dataset, features: Dataset | None, sheet: Path) 
     def predict(split: Split) -> np.ndarray:
         return answer_all(splits[split], predictor.log_probabilities).log_probabilities
 
-    embedded = features and np.concatenate([open_features(features, split).features for split in SPLITS[:2]])
+    embedded = None
+    if features:
+        embedded = np.concatenate([open_features(features, split).features for split in SPLITS[:2]])
     result, positions = audit_labels(dataset, predict, embedded)
     pixels = [image for split in SPLITS for image in splits[split].pixels]
     if positions:
