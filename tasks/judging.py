@@ -133,16 +133,10 @@ class Gate:
     def _on_worker(self, function: str, champion: int, **arguments: Any) -> Any:
         changes, devices = self._changes_since(champion), self.devices.for_one_worker()
         [*_, health] = [None, *self.registry.version(champion).score_history]
-        if changes:
-            facts = ChampionFacts(
-                changes.before.classes, changes.old_test, changes.unverified_classes, health
-            )
-        else:
-            facts = ChampionFacts(health=health)
         return self.job.workers.on(devices).call(
             f"trainshed.gate.contest:{function}",
             champion=self._fetch(champion).folder,
-            facts=facts,
+            facts=ChampionFacts.of(changes, health),
             settings=self.settings,
             dataset=self.dataset,
             source=self.source,
@@ -182,11 +176,12 @@ class Gate:
     def _has_newer_data(self, version: int, champion: int) -> bool:
         if (changes := self._changes_since(champion)) and changes.has_same_training_data():
             return False
+        ours, theirs = (self._fetch(each).examples for each in (version, champion))
+        if len(ours) < (1 - self.settings.max_removed / 2) * len(theirs):
+            return False  # A model of so much less data is likely worse, by less than a test set can show.
         # Other files with no new example in them are mended labels, or examples that were taken out.
         files = self.registry.version(champion).tags.get(SOURCE_DIGEST_TAG, self.source.digest)
-        return (
-            files != self.source.digest or not self._fetch(version).examples <= self._fetch(champion).examples
-        )
+        return files != self.source.digest or not ours <= theirs
 
     def _overruled_twin(self, version: int, champion: int) -> int | None:
         """Return the earlier version whose training this one repeats, if a promotion by hand overruled it."""

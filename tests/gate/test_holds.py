@@ -55,6 +55,7 @@ HEALTHY = {
     "a new class": pets(classes=[*PETS, "elk"]),
     "mended labels": relabelled(pets(), {"cat": "dog", "owl": "fox"}, most=4),
     "a rolling window": pets(range(30, 110)),
+    "a window that has rolled most of the way": pets(range(70, 150)),
     "a window that has rolled all the way": pets(range(100, 180)),
     "renamed files": [row._replace(name=f"2026/{row.name}") for row in pets()],
 }
@@ -77,6 +78,10 @@ def test_a_healthy_change_is_not_held(change, recorded):
         (
             without(pets(), lambda row: (row.target, row.split) == ("dog", "test")),
             "class dog had 16 test examples, and has none",
+        ),
+        (
+            pets(range(20, 100), ["cat", "fox", "owl"]) + pets(range(100, 180), ["dog"]),
+            "80 of class dog's 80 examples were replaced by others",
         ),
         (pets(range(30)), "the data had 256 training examples, and has 96"),
         (
@@ -174,12 +179,36 @@ def test_a_gain_on_new_examples_does_not_hide_a_loss_on_the_old():
     assert "its test_accuracy is 0.920 against the champion's 1.000, over 200 old test examples" in found
 
 
-@pytest.mark.parametrize(("taken", "is_held"), [(20, False), (50, True)])
+@pytest.mark.parametrize(("taken", "is_held"), [(15, False), (30, True)])
 def test_a_new_class_may_take_some_of_a_similar_classs_examples(taken, is_held):
     labels = np.arange(500) % 5
     challenger = classifier([*PETS, "wolf"], labels)
     challenger.outputs[np.flatnonzero(labels == 1)[:taken]] = np.log([0.001, 0.4, 0.001, 0.001, 0.597])
     assert bool(reasons(labels, classifier(PETS, labels.clip(max=3)), challenger)) == is_held
+
+
+def test_a_new_class_that_is_an_old_one_under_another_name_is_held():
+    labels = np.arange(100) % 5
+    said = np.where((labels == 4) & (np.arange(100) < 50), 1, labels)
+    champion = classifier(PETS, np.where(labels == 4, 1, labels))
+    assert reasons(labels, champion, classifier([*PETS, "new folder"], said)) == [
+        "it cannot tell the new class new folder from dog: it confuses 10 of their 40 test examples"
+    ]
+
+
+def test_a_misfiled_batch_is_held_on_less_evidence_once_the_champion_has_degraded():
+    labels = np.r_[np.arange(48) % 4, [2] * 10]  # The last ten are dogs, filed as foxes.
+    champion = classifier(PETS, np.r_[labels[:48], [1] * 10], confidence=0.6)
+    challenger = classifier(PETS, wrong(labels, [1, 5, 9]), confidence=0.6)
+
+    def found(degraded):
+        health = Health(data="", metric="test_accuracy", degraded=degraded)
+        return reasons(labels, champion, challenger, old_test=set(map(str, range(48))), health=health)
+
+    assert found(False) == []
+    assert found(True) == [
+        "on class dog, its recall is 0.750 against the champion's 1.000, over 12 test examples"
+    ]
 
 
 @pytest.mark.parametrize("classes", [4, 50])

@@ -149,7 +149,7 @@ def test_doubtful_labels_and_leaks_are_reported(photos, prepare, heard):
     assert "differ only in case or spaces: 'Pink ', 'pink'" in cautions(heard)
     assert "AVIF picture: train/violet" in cautions(heard)
     assert "validation example(s), so early stopping is close to chance" in cautions(heard)
-    assert "3 test example(s) are also in the training data" in cautions(heard)
+    assert "3 test example(s) have a copy in the training data" in cautions(heard)
     assert "no train example, which cannot be learnt: pink" in cautions(heard)
     assert "train/blue/twin.png = train/red/1.png" in cautions(heard)
     assert "left out: train/loose.png" in cautions(heard)

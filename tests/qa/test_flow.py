@@ -126,7 +126,10 @@ def test_no_epochs_score_a_checkpoint_as_it_is(project, first, home):
         "data.test_source=null",
         "data.test_share=1",
     )
-    assert (scored["metrics"], scored["warnings"]) == (first["metrics"], [])
+    assert scored["metrics"] == first["metrics"]
+    assert scored["warnings"] == [
+        "Against the data of version 1, the data had 300 training examples, and has none."
+    ]
     assert project.versions("qa") == [1]
 
 

@@ -126,10 +126,11 @@ def test_what_would_mislead_is_said_and_no_test_question_is_left_to_choose_on(pr
     source = write_table(tmp_path / "q.csv", [["question", "context", "answer"], *rows])
     dataset = prepare(source, test_source=str(source), val_share=0.5)
     assert dataset.sizes["val"] == 0 < dataset.sizes["train"] < 12
-    assert "q.csv:2" in texts(dataset, "test")["ids"]
+    assert dataset.sizes["test"] == 12 - dataset.sizes["train"]
+    assert all(name.startswith("q.csv:") for name in texts(dataset, "test")["ids"])
     for said in (
-        "also in the training data",
-        "Only 12 test question(s)",
+        "have a copy in the training data",
+        f"Only {dataset.sizes['test']} test question(s)",
         "does not know 71% of the passages'",
     ):
         assert said in cautions(heard)

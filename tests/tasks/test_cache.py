@@ -64,13 +64,13 @@ def test_an_edit_that_gives_the_same_model_retrains_but_adds_no_version(project)
 
 def test_a_changed_training_image_reruns_what_depends_on_it(project):
     write_picture(project.photos / "train/red/0.png", "red", seed=999)
-    assert ran(project.run()) == ["download", "prepare", *AFTER_PREPARE]
+    assert ran(project.run()) == ["download", "prepare", "validate", *AFTER_PREPARE]
 
 
 def test_a_changed_test_image_is_scored_again_without_training(project):
     write_picture(project.photos / "val/red/100.png", "blue", seed=999)
     summary = project.run()
-    assert ran(summary)[:3] == ["download", "prepare", "evaluate"]
+    assert ran(summary) == ["download", "prepare", "validate", "evaluate", "register"]
     assert summary["metrics"]["test_loss"] > project.first["metrics"]["test_loss"]
 
 
@@ -86,7 +86,7 @@ def test_moved_data_reruns_nothing_and_is_read_from_its_new_place(project):
     moved = project.photos.rename(project.root / "moved (1), é=x")
     assert ran(project.run(f"data.source={moved}", dry_run=True)) == ["register"]
     summary = project.run(f"data.source={moved}", "data.test_limit=5")
-    assert ran(summary)[:2] == ["prepare", "evaluate"]
+    assert ran(summary)[:3] == ["prepare", "validate", "evaluate"]
 
 
 @pytest.mark.parametrize(
@@ -212,5 +212,5 @@ def test_a_dry_run_loads_and_starts_no_server_and_logs_nothing(project):
     assert done.returncode == 0
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert imported & {"hydra", "mlflow", "prefect", "pyarrow"} == {"hydra"}
-    assert done.stdout.count('"cached": false') == 6
+    assert done.stdout.count('"cached": false') == 7
     assert not [*fresh.rglob("*.db"), *fresh.glob("logs")]

@@ -57,6 +57,7 @@ def marks_of(
         functools.partial(score, answers),
         dict(Counter(classes[label] for label in own.labels if classes[label] not in known)),
         correct=(answers.predicted == own.labels).astype(np.float64),
+        predicted=np.array(list(column), object)[answers.predicted],
         losses=-found[np.arange(len(found)), own.labels].astype(np.float64),
         weights=own.weights,
         among=among,

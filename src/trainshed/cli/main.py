@@ -22,6 +22,8 @@ MODULES = {
     **dict.fromkeys(("up", "deploy", "worker"), "serving"),
     **dict.fromkeys(("models", "promote"), "registry"),
     **dict.fromkeys(("doctor", "install-cuda"), "doctor"),
+    "status": "status",
+    "audit": "audit",
     "predict": "predicting",
     "inspect": "inspecting",
     "gc": "collecting",
@@ -125,6 +127,12 @@ def _parser() -> argparse.ArgumentParser:
     models = command("models", "list the registered models' versions")
     models.add_argument("name", metavar="NAME", nargs="?", help="default: all models")
     models.add_argument("--json", action="store_true", help="print them as JSON")
+    status = command("status", "show the last runs, the champion's health, what is held, and what is next")
+    status.add_argument("name", metavar="NAME", nargs="?", help="default: all models")
+    status.add_argument("--json", action="store_true", help="print it as JSON")
+    audit = command("audit", "list the examples whose labels are most likely wrong")
+    audit.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
+    audit.add_argument("--json", action="store_true", help="print them as JSON Lines, and nothing else")
     promote = command("promote", "make any version the champion, to override the gate or to roll back")
     promote.add_argument("name", metavar="NAME")
     promote.add_argument("version", metavar="VERSION", help="a number, or an alias such as challenger")

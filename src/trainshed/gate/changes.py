@@ -68,6 +68,7 @@ class Changes:
             ]
         return [
             *first_few(self._lost_classes(settings.max_removed)),
+            *first_few(self._replaced_classes(settings.max_removed)),
             *self._lost_data(settings.max_removed),
             *first_few(self._relabelled_classes(settings.max_relabelled)),
             *first_few(self._misspelt_classes()),
@@ -98,6 +99,20 @@ class Changes:
                 if is_telling and has < (1 - max_removed) * had:
                     yield f"class {name} had {had:,} {what}, and has {_some(has)}"
                     break
+
+    def _replaced_classes(self, max_removed: float) -> Iterator[str]:
+        """Find classes that keep their size with other files. A rolling window takes from all alike."""
+        had, kept, has = map(_class_sizes, (_distinct(self.before.rows), self.shared, self.today.rows))
+        least = 1 - max_removed
+        for name in self.before.classes:
+            expected = had[name] * (kept.total() - kept[name]) / max(had.total() - had[name], 1)
+            if (
+                expected >= 2 * MIN_EXAMPLES
+                and kept[name] < least**2 * expected
+                and has[name] >= least * had[name]
+            ):
+                gone = had[name] - kept[name]
+                yield f"{gone:,} of class {name}'s {had[name]:,} examples were replaced by others"
 
     def _lost_classes_by_digest(self, max_removed: float) -> Iterator[str]:
         """A removed example's class is unknown, so a class counts as cut if it is also unusually small."""

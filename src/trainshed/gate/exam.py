@@ -20,6 +20,7 @@ class Marks:
     unknown_classes: dict[str, int] = field(default_factory=dict)  # With their numbers of examples.
     # For each marked row, where the problem has them. The gate looks in them for classes that got worse.
     correct: NDArray[np.float64] | None = None
+    predicted: NDArray[np.str_] | None = None
     losses: NDArray[np.float64] | None = None
     weights: NDArray[np.float64] | None = None
     among: Callable[[Sequence[str]], "Marks"] | None = None  # Its marks if it may choose only these classes.

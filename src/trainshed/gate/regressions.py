@@ -1,7 +1,8 @@
 """Finds where a challenger is surely worse than the champion, whatever its overall score."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
@@ -9,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.gate.bootstrap import interval_of
-from trainshed.gate.changes import MIN_EXAMPLES, first_few
+from trainshed.gate.changes import MIN_EXAMPLES, Changes, first_few
 from trainshed.gate.exam import Counts, Exam, Marks, Rows
 from trainshed.gate.records import Health
-from trainshed.gate.settings import GateSettings
+from trainshed.gate.settings import MAX_CONFIDENCE, GateSettings
 
 # A new class may fairly cost the old ones something, up to this many times the usual margin.
-NEW_CLASS_ALLOWANCE = 3
+NEW_CLASS_ALLOWANCE = 2
+# The champion won on the old test examples, partly by luck, and meets a challenger on them every night.
+OLD_EXAMPLES_CORRECTION = 10
 # A champion that gets no more than this of a class right has learnt something else under that name.
 MAX_RIGHT_IF_MISLABELLED = 0.2
 # It is another task if hardly any examples are shared, and the champion's score falls by this fraction.
@@ -34,6 +37,12 @@ class ChampionFacts:
     unverified_classes: list[str] = field(default_factory=list)
     health: Health | None = None
 
+    @classmethod
+    def of(cls, changes: Changes | None, health: Health | None) -> "ChampionFacts":
+        if changes is None:
+            return cls(health=health)
+        return cls(changes.before.classes, changes.old_test, changes.unverified_classes, health)
+
 
 class Regressions:
     """The champion's marks and the challenger's, on the rows of an exam that neither has seen."""
@@ -50,6 +59,11 @@ class Regressions:
         # Choosing among more classes is harder, so it is compared on the champion's own choice.
         self.theirs, self.unrestricted = theirs, ours
         self.ours = ours.among(facts.classes) if ours.among and facts.classes else ours
+        self.allowance = 1 if self.is_known.all() else NEW_CLASS_ALLOWANCE
+        self.alpha = (1 - settings.confidence) / 2
+        # If the champion has degraded there is reason to doubt the new labels, and no correction.
+        self.is_degraded = bool(facts.health and facts.health.degraded)
+        self.old_alpha = self.alpha / (1 if self.is_degraded else OLD_EXAMPLES_CORRECTION)
 
     def reasons_to_hold(self, shared_fraction: float) -> list[str]:
         """`shared_fraction` is how much of the champion's training data the challenger has too."""
@@ -57,6 +71,7 @@ class Regressions:
             *self._another_task(shared_fraction),
             *first_few(self._mislabelled_classes()),
             *first_few(self._worse_classes()),
+            *first_few(self._duplicate_classes()),
             *self._worse_loss(),
             *self._worse_on_old_examples(),
         ]
@@ -85,10 +100,37 @@ class Regressions:
 
     def _worse_classes(self) -> Iterator[str]:
         names = [name for name in self.facts.classes if name in self.classes]
+        suspect = self._suspect_class()
         for name in names:
             # Bonferroni's correction, so that many classes do not make a false hold more likely.
-            if reason := self._worse_class(name, (1 - self.settings.confidence) / len(names)):
+            tests = 1 if name == suspect else len(names)
+            if reason := self._worse_class(name, (1 - self.settings.confidence) / tests):
                 yield reason
+
+    def _suspect_class(self) -> str | None:
+        """Return the class that a misfiled batch would come from: what a degraded champion takes it for."""
+        if not self.is_degraded or self.theirs.predicted is None:
+            return None
+        is_new_mistake = self.is_known & ~self.is_old & (self.theirs.predicted != self.classes)
+        return _commonest(self.theirs.predicted[is_new_mistake])
+
+    def _duplicate_classes(self) -> Iterator[str]:
+        """Find new classes that are an old one under a second name."""
+        said = self.unrestricted.predicted
+        if said is None or self.theirs.predicted is None:
+            return
+        for name in dict.fromkeys(self.classes[~self.is_known]):
+            old = _commonest(self.theirs.predicted[self.classes == name])
+            of_new, of_old = self.classes == name, self.classes == old
+            confused = int(np.sum(of_new & (said == old)) + np.sum(of_old & (said == name)))
+            both = int(np.sum(of_new | of_old))
+            is_learnt = (said == name).any()  # Else it costs the old class nothing.
+            allowed = NEW_CLASS_ALLOWANCE * self.settings.max_class_drop * both
+            if is_learnt and confused >= MIN_EXAMPLES and confused > allowed:
+                yield (
+                    f"it cannot tell the new class {name} from {old}: "
+                    f"it confuses {confused:,} of their {both:,} test examples"
+                )
 
     def _worse_class(self, name: str, alpha: float) -> str | None:
         of_class, margin = self.classes == name, self.settings.max_class_drop
@@ -114,9 +156,8 @@ class Regressions:
         before, now = self.theirs.losses, self.ours.losses
         if before is None or now is None:
             return
-        alpha = (1 - self.settings.confidence) / 2
-        margin = self.settings.max_loss_rise * (1 if self.is_known.all() else NEW_CLASS_ALLOWANCE)
-        for mask, old in ((self.is_known, ""), (self.is_old, "old ")):
+        margin = self.allowance * self.settings.max_loss_rise
+        for mask, old, alpha in ((self.is_known, "", self.alpha), (self.is_old, "old ", self.old_alpha)):
             if self._surely_exceeds(now - before, mask, margin, alpha):
                 yield self._against("loss", now, before, mask, old)
                 return
@@ -136,8 +177,10 @@ class Regressions:
             return sign * (now - before)
 
         before, now = scores(np.ones(len(old), np.int64))
-        if sign * (before - now) > self.settings.max_score_drop * abs(before):
-            _, high = interval_of(gain, self.groups[old].tolist(), self.settings.confidence)
+        if sign * (before - now) > self.allowance * self.settings.max_score_drop * abs(before):
+            _, high = interval_of(
+                gain, self.groups[old].tolist(), min(1 - 2 * self.old_alpha, MAX_CONFIDENCE)
+            )
             if high < 0:
                 yield _compared(metric, now, before, f"{len(old):,} old")
 
@@ -161,6 +204,10 @@ class Regressions:
         return _compared(
             what, self._mean(now, mask), self._mean(before, mask), f"{mask.sum():,} {old}".strip()
         )
+
+
+def _commonest(names: Iterable[str]) -> str | None:
+    return next((name for name, _ in Counter(names).most_common(1)), None)
 
 
 def _compared(what: str, now: float, before: float, examples: str) -> str:

@@ -10,6 +10,7 @@ from trainshed.problems import declared_metrics
 from trainshed.settings import Direction, Settings
 
 SHARES = ("accuracy", "balanced_accuracy", "auc")
+MAX_CONFIDENCE = 0.999  # More would take too many resamples.
 
 
 class HoldSettings(Settings):
@@ -28,7 +29,7 @@ class HoldSettings(Settings):
 class GateSettings(HoldSettings):
     policy: Literal["better", "not_worse", "manual"] = "better"
     metric: str | None = None  # The config fills in the problem's own.
-    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    confidence: float = Field(0.95, ge=0.5, le=MAX_CONFIDENCE)
     min_gain: float = Field(0, ge=0)
     floor: float | None = None
     min_examples: PositiveInt = 30  # With fewer, a bootstrap's interval is too narrow to be trusted.

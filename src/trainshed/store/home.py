@@ -9,7 +9,7 @@ import platformdirs
 
 from trainshed.errors import InputError
 
-FOLDERS = ("artifacts", "cache", "drawn", "locks", "logs", "prefect", "unfinished")
+FOLDERS = ("artifacts", "audits", "cache", "drawn", "locks", "logs", "prefect", "unfinished")
 DATABASES = ("mlflow.db", "prefect/prefect.db")
 GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
