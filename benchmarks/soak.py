@@ -79,7 +79,8 @@ class Home:
         """All of the last run that should not depend on the kills before it."""
         summary = json.loads((self.folder / "summary").read_bytes())
         curve = "select key, step, value from metrics where run_uuid = ? and key like '%loss' order by 1, 2"
-        digests = "select version, value from model_version_tags where key like '%.model_digest'"
+        digests = """select version, json_extract(value, '$."trainshed.model_digest"')
+            from model_version_tags where key = 'mlflow.trainshed.identity'"""
         runs = [summary["mlflow_run_id"], *(trial["mlflow_run_id"] for trial in summary["trials"])]
         return {
             "scores": summary["metrics"],

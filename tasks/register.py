@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
     from trainshed.tracking.run import TrackedRun
 
-LONGEST_SOURCE = 4000
+LONGEST_SOURCE = 2000  # So that it fits into a tag with the rest of a version's identity.
 
 
 def served_digest(model: Model, scores: Scores) -> str:

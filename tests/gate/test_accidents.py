@@ -8,6 +8,7 @@ import pytest
 import requests
 
 from support import PROJECT_FILES, command, eventually, ran, task, write_classes, write_picture
+from trainshed.gate.records import Health
 from trainshed.manifest import MANIFEST, Manifest
 from trainshed.tracking.lookup import find_registry
 
@@ -127,6 +128,14 @@ def test_a_version_keeps_its_manifest_and_no_name_of_a_file_travels_with_it(proj
     manifest = Manifest.read(find_registry("colours").fetch(1, tmp_path).folder / MANIFEST)
     assert (len(manifest.rows), manifest.classes) == (57, ["blue", "green", "red"])
     assert {(row.name, row.group) for row in manifest.rows} == {("", "")}
+
+
+def test_a_long_score_history_is_kept_whole_in_few_tags(project):
+    registry = find_registry("colours")
+    for night in range(50):
+        registry.record_health(1, Health(data=f"{night:064}", metric="test_accuracy", score=night / 50))
+    assert [each.score for each in registry.version(1).score_history[1:]] == [each / 50 for each in range(50)]
+    assert sum("trainshed" in key for key in project.mlflow.get_model_version("colours", "1").tags) == 7
 
 
 def test_a_reason_compares_with_the_last_run_of_the_same_name(project):

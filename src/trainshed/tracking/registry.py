@@ -31,6 +31,7 @@ from trainshed.tracking.versions import (
     DIGEST_TAG,
     HEALTH_TAG,
     JUDGEMENT_TAG,
+    LONGEST_TAG,
     VERDICT_TAG,
     Version,
     as_stored,
@@ -120,7 +121,10 @@ class Registry:
         return True
 
     def record_health(self, version: int, health: Health) -> None:
-        self._tag(version, f"{HEALTH_TAG}{health.time:%Y%m%dT%H%M%S%f}", health.model_dump_json())
+        texts, line = self.version(version).health_tags, f"{health.model_dump_json()}\n"
+        if not texts or len(texts[-1] + line) > LONGEST_TAG:
+            texts.append("")
+        self._tag(version, f"{HEALTH_TAG}{len(texts):04}", texts[-1] + line)
 
     def promote(self, version: int) -> int | None:
         """Returns the champion before it."""

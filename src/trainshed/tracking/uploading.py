@@ -1,5 +1,6 @@
 """Puts a version's files into the registry."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from trainshed.tracking.model_folder import FORMAT, save_model_folder, signature
 from trainshed.tracking.predictors import predictor_digest
 from trainshed.tracking.registry import DESCRIPTION, Registry
 from trainshed.tracking.run import TrackedRun
-from trainshed.tracking.versions import MODEL_ID_TAG, Version, as_stored
+from trainshed.tracking.versions import IDENTITY_TAG, MODEL_ID_TAG, Version, as_stored
 
 
 def add_version(
@@ -28,10 +29,9 @@ def add_version(
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
+    identity = {**tags, MODEL_ID_TAG: logged.model_id, "trainshed.format": str(FORMAT)}
     tags = {
-        **tags,
-        MODEL_ID_TAG: logged.model_id,
-        "trainshed.format": str(FORMAT),
+        as_stored(IDENTITY_TAG): json.dumps(identity, ensure_ascii=False),
         **{key: f"{value:.4f}" for key, value in scores.metrics.items()},
     }
     # The folder itself and not models:/ID, so that the version outlives a tidying of the experiment.
@@ -40,7 +40,7 @@ def add_version(
             name,
             logged.artifact_location,
             run.id,
-            tags={as_stored(key): value for key, value in tags.items()},
+            tags=tags,
             model_id=logged.model_id,
         )
     )

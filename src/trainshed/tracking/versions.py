@@ -11,14 +11,17 @@ from trainshed.records import Dataset
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from mlflow.entities.model_registry import ModelVersion
 
-# MLflow's UI lists every tag of a version but those that begin with this. Version 0.1.0 wrote none so.
+# Most pages of MLflow's UI hide the tags that begin with this. Version 0.1.0 wrote none so.
 HIDDEN = "mlflow."
+# One JSON object of the tags that never change, since MLflow's table of versions gives each tag a line.
+IDENTITY_TAG = "trainshed.identity"
 DIGEST_TAG = "trainshed.model_digest"
 MODEL_ID_TAG = "trainshed.model_id"
 VERDICT_TAG = "trainshed.verdict"
 CONTEST_TAG = "trainshed.gate"
 JUDGEMENT_TAG = "trainshed.judgement"
-HEALTH_TAG = "trainshed.health."  # One for each test set, with the time after it.
+HEALTH_TAG = "trainshed.health."  # With a number after it. Each holds as many JSON lines as fit.
+LONGEST_TAG = 5000
 BY_HAND_TAG = "trainshed.promoted_by_hand"
 JOB_TAG = "trainshed.job"
 METRIC_TAG = "trainshed.metric"
@@ -46,6 +49,7 @@ class Version:
         # In this order, a hidden tag wins over the one that 0.1.0 wrote.
         stored = sorted(version.tags.items(), key=lambda tag: tag[0].startswith(HIDDEN))
         tags = {key.removeprefix(HIDDEN): value for key, value in stored}
+        tags = json.loads(tags.pop(IDENTITY_TAG, "{}")) | tags
         # MLflow gives the number as text or as an integer, by call.
         return cls(int(version.version), created, version.run_id or None, tags)
 
@@ -85,11 +89,13 @@ class Version:
         return self.judgement.held if self.judgement else []
 
     @property
+    def health_tags(self) -> list[str]:
+        return [text for key, text in sorted(self.tags.items()) if key.startswith(HEALTH_TAG)]
+
+    @property
     def score_history(self) -> list[Health]:
         """Its score when it was judged, and on each test set that it met as champion, oldest first."""
-        later = [
-            Health.model_validate_json(text) for key, text in self.tags.items() if key.startswith(HEALTH_TAG)
-        ]
+        later = [Health.model_validate_json(line) for text in self.health_tags for line in text.splitlines()]
         own = [self.judgement.health] if self.judgement else []
         return sorted([*own, *later], key=lambda health: health.time)
 
