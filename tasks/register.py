@@ -1,4 +1,5 @@
 import json
+import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -99,11 +100,11 @@ def _is_outdated(
     if (champion := registry.champion()) and not registry.version(champion).is_scored_on(
         dataset, str(settings.metric)
     ):
-        return "the champion has not been scored on today's test examples"
+        return "the champion was last scored on other test examples"
     return None
 
 
-def _log(run: "TrackedRun", stored: Registration, **_: object) -> None:
+def _log(run: "TrackedRun", stored: Registration, dataset: Dataset, **_: object) -> None:
     from prefect.artifacts import create_markdown_artifact
 
     run.log_model(stored.name, stored.version, stored.model_id)
@@ -119,7 +120,11 @@ def _log(run: "TrackedRun", stored: Registration, **_: object) -> None:
             if health.score is not None:
                 run.log_metrics([Metrics({f"champion_{health.metric}": health.score})])
             if health.degraded:
-                emit(Caution(f"Version {champion} has degraded: {health.describe()}."))
+                audit = shlex.join(["trainshed", "audit", f"{stored.name}/{stored.version}"])
+                advice = f" `{audit}` looks for wrong labels in today's data." if dataset.classes else ""
+                emit(Caution(f"Version {champion} has degraded: {health.describe()}.{advice}"))
+            if health.unknown_examples:
+                emit(Caution(f"The champion, version {champion}, {health.describe_unknown()}."))
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)

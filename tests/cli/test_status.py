@@ -61,7 +61,7 @@ def test_an_accident_shows_until_a_person_decides_or_it_is_mended(project, statu
     for text in [
         "DEGRADED from",
         "- 19 of class red's 19 examples have changed label, to green",
-        "To accept it: trainshed promote colours 2",
+        "Mend the cause and run again, or accept it: trainshed promote colours 2",
         f"trained: {model['runs'][1]['reasons']['train']}",
         "24 added, 0 removed, 38 relabelled",
     ]:

@@ -284,6 +284,7 @@ def test_a_new_class_does_not_degrade_the_champion():
         exam_of(labels, [*PETS, "elk"]), champion, unscored, ChampionFacts(PETS), SETTINGS
     )
     assert (health.score, health.examples, health.degraded) == (1, 400, False)
+    assert health.describe_unknown() == "does not know elk, the class of 100 test example(s)"
 
 
 def test_a_model_predicts_each_example_once_and_a_damaged_cache_is_rebuilt(home):

@@ -1,7 +1,9 @@
 """What a release stored opens, whole, with today's code. No change may weaken these tests."""
 
 import base64
+import itertools
 import json
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -99,6 +101,30 @@ def test_its_promotion_by_hand_holds_when_the_overruled_training_is_repeated(rel
         model = trainshed.run("train/colours", ["register.policy=not_worse"], config_dir="conf")["model"]
     assert "repeats the training of version 1" in model["verdict"]
     assert project.aliases()["champion"] == 2
+
+
+@pytest.mark.parametrize(
+    ("folders", "reason"),
+    [
+        (
+            {"red": "red", "green": "green"},
+            "class blue has no training examples, and 15 of the champion's 45 are gone",
+        ),
+        ({"red": "green", "green": "red", "blue": "blue"}, "class red seems to hold something else now"),
+    ],
+)
+def test_its_champion_is_guarded_against_damaged_data(released, folders, reason, tmp_path):
+    for split, (old, new) in itertools.product(("train", "val"), folders.items()):
+        shutil.copytree(released.project.photos / split / old, tmp_path / "photos" / split / new)
+    overrides = [f"data.source={tmp_path / 'photos'}", "register.policy=not_worse"]
+    with released.project.connected():
+        model = trainshed.run("train/colours", overrides, config_dir="conf")["model"]
+    assert (model["champion"], reason in " ".join(model["held"])) == (2, True), model["held"]
+
+
+def test_status_shows_its_runs_and_its_champions(released, capsys):
+    [model] = json.loads(command(capsys, "status", "particles", "--json").stdout)["models"]
+    assert (model["champion"]["version"], model["runs"][-1]["outcome"]) == (1, "promoted")
 
 
 def test_up_keeps_its_schedules_and_shows_its_runs(released):

@@ -57,6 +57,12 @@ def audit_command(options: Namespace) -> None:
             audit: Audit = workers.any().call(
                 step.function, model=model.folder, dataset=dataset, features=features, sheet=sheet
             )
+    latest = registry.versions()[-1]
+    if latest.data_digest != registry.version(number).data_digest:
+        newest = f"{registry.name}/{latest.number}"
+        audit = replace(
+            audit, notes=[*audit.notes, f"The newest version has other data. To check that, audit {newest}."]
+        )
     _print_audit(audit, name, sheet, options.json)
 
 

@@ -61,7 +61,7 @@ def _print_model(model: "ModelStatus") -> None:
         _print_wrapped(
             "Held:      ", f"v{held.version} waits for a person", *(f"- {x}" for x in held.reasons)
         )
-        print(f"           To accept it: {held.command}")
+        print(f"           Mend the cause and run again, or accept it: {held.command}")
     else:
         print("Held:      nothing")
     if run := model.next_run:
@@ -97,7 +97,9 @@ def _champion(model: "ModelStatus") -> str:
     if health.score is None:
         return f"{text}, which could not be scored on the last test examples"
     text += f", {health.metric} {health.score:.4f}"
-    return f"{text}, DEGRADED from {health.reference:.4f}" if health.degraded else text
+    if health.degraded:
+        text += f", DEGRADED from {health.reference:.4f}"
+    return f"{text}; it {health.describe_unknown()}" if health.unknown_examples else text
 
 
 def _details(run: "PastRun") -> list[str]:

@@ -56,7 +56,8 @@ def print_summary(summary: Summary) -> None:
         if model.champion != model.version:
             served = f"The champion is version {model.champion}" if model.champion else "There is no champion"
             command = shlex.join(["trainshed", "promote", model.name, str(model.version)])
-            print(f"        {served}. To use this one: {command}")
+            choice = "Mend the cause and run again, or accept this one" if model.held else "To use this one"
+            print(f"        {served}. {choice}: {command}")
         elif not model.promoted:
             print("        It is the champion.")
     if summary.hub_url:

@@ -1,9 +1,11 @@
 """Scores the champion on today's test examples, and decides whether it has surely fallen."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
+from trainshed.errors import some_of
 from trainshed.gate.bootstrap import FEWEST_RESAMPLES, interval_of
 from trainshed.gate.exam import Exam, Marks, Rows
 from trainshed.gate.records import Health
@@ -15,11 +17,18 @@ from trainshed.served import Served
 def score_champion(
     exam: Exam, champion: Served, unscored: Health, facts: ChampionFacts, settings: GateSettings
 ) -> Health:
-    """Fill in the score of `unscored`. A new class is no fault of the champion's, and is left out."""
+    """Fill in the score of `unscored`. A new class is no decline of the champion's, and is counted apart."""
     classes = exam.classes or [""] * len(exam.digests)
+    unknown = Counter(name for name in classes if facts.classes and name not in facts.classes)
+    unscored = unscored.model_copy(
+        update={
+            "unknown_examples": unknown.total(),
+            "unknown_classes": some_of(name[:50] for name in unknown),
+        }
+    )
     rows = np.flatnonzero(
         [
-            digest not in champion.examples and (not facts.classes or name in facts.classes)
+            digest not in champion.examples and name not in unknown
             for digest, name in zip(exam.digests, classes, strict=True)
         ]
     )

@@ -56,12 +56,17 @@ class Health(BaseModel):
     reference: float | None = None  # Its score when it was judged.
     reference_examples: int = 0
     degraded: bool = False
+    unknown_examples: int = 0  # Of classes that it does not know. They are not in the score.
+    unknown_classes: str = ""  # The first few, for a message.
 
     def fall(self, sign: int) -> float:
         """Return how much worse the score is than the reference, as a fraction of the reference."""
         if self.score is None or self.reference is None:
             return 0
         return sign * (self.reference - self.score) / (abs(self.reference) or 1e-9)
+
+    def describe_unknown(self) -> str:
+        return f"does not know {self.unknown_classes}, the class of {self.unknown_examples:,} test example(s)"
 
     def describe(self) -> str:
         return (

@@ -54,7 +54,7 @@ def with_holds(verdict: Verdict, reasons: list[str], champion: int | None) -> Ve
     """A version that has a reason to be held is not promoted, however it scores."""
     if not reasons:
         return verdict
-    text = verdict.text
+    text = f"{verdict.text}; it is also held, since {reasons[0]}"
     if verdict.alias == "champion":
         text = f"challenger to version {champion}, which stays champion" if champion else "challenger"
         text += f": it is held, since {reasons[0]}"
