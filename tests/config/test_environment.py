@@ -14,6 +14,7 @@ from trainshed.config.overrides import redact_override
 from trainshed.sources import as_typed, urls
 from trainshed.sources.credentials import for_a_key, redact
 from trainshed.sources.identity import check_paths_exist, identify
+from trainshed.tracking.versions import Version
 
 SECRET, TYPED = "Zq7xW3kPv9", "${oc.env:SHARE_KEY}"
 OWN_MODEL = "_target_: trainshed.images.models.mlp.mlp\nkey: null\nweights: null\nother: null\n"
@@ -195,7 +196,7 @@ def test_runs_leave_the_value_in_no_byte_of_the_home_or_the_output(project, web,
     assert f"data.source={url} could not be downloaded" in done[1].stderr
     assert ran(offline) == [] and offline["warnings"][0].startswith(f"data.source={url} is unavailable")
     assert (first.data.params["data.source"], first.data.params["model.header"]) == (url, f"Bearer {TYPED}")
-    assert url in project.mlflow.get_model_version("shared", "1").tags.values()
+    assert Version.of(project.mlflow.get_model_version("shared", "1")).source == url
     assert url in first.inputs.dataset_inputs[0].dataset.source and url in in_prefect
 
     assert SECRET not in "".join(each.stdout + each.stderr for each in done) + in_prefect

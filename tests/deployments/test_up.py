@@ -224,7 +224,7 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     code.write_text(NEVER_BLUE)
     assert tasks_run(one_night(up, mlflow)) == {"train", "evaluate", "register"}
     assert registry.aliases() == {"champion": 2, "challenger": 3}
-    assert registry.version(3).verdict.endswith("stays champion: it is worse")
+    assert "stays champion: it is worse; it is also held" in registry.version(3).verdict
     code.write_text(sound)
 
     # A rollback holds, though the next run arrives at version 2 again, which is the better.
@@ -233,8 +233,9 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     assert one_night(up, mlflow).tags["model"] == "nightly/2"
     assert registry.aliases() == {"champion": 1, "challenger": 3}
 
-    eventually(lambda: len(notifications) >= 3)
-    first, better, rollback = notifications
+    eventually(lambda: len(notifications) >= 4)
+    first, better, held, rollback = notifications
+    assert held.startswith("nightly is held: on class blue, its recall is 0.000")
     assert first.startswith("nightly is now version 1: champion: the first")
     assert better.startswith("nightly is now version 2: champion in place of version 1")
     assert rollback == "nightly is now version 1: promoted by hand"

@@ -116,9 +116,12 @@ def test_a_model_that_ends_in_softmax_trains_like_one_that_gives_logits(on_one):
 
 
 def test_after_one_update_the_resnet_answers_as_it_did_in_training(on_one, tmp_path):
-    for split in ("train", "val", "test"):
-        write_classes(tmp_path / "photos" / split, 2)
-    curves = on_one(*RESNET, on=prepared(tmp_path / "photos", tmp_path), epochs=1, lr=1e-9)["curves"]
+    for number, split in enumerate(("train", "val", "test")):
+        write_classes(tmp_path / "photos" / split, 2, first_seed=2 * number)
+    dataset = prepared(tmp_path / "photos", tmp_path)
+    for ending in ("pixels", "json"):  # Afterwards, since `prepare` leaves copies out.
+        (dataset.folder / f"val.{ending}").write_bytes((dataset.folder / f"train.{ending}").read_bytes())
+    curves = on_one(*RESNET, on=dataset, epochs=1, lr=1e-9)["curves"]
     assert curves["val_loss"] == pytest.approx(curves["train_loss"], abs=1e-4)
 
 
