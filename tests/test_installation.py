@@ -52,7 +52,7 @@ def test_the_wheel_trains_digits_from_an_empty_folder_with_no_server(checkout, t
     assert {line.partition(":")[0] for line in done.stderr.splitlines()} == set(TASKS)
     assert list(empty.iterdir()) == []
     with contextlib.closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
-        assert database.execute("select state_name from task_run").fetchall() == [("Completed",)] * 6
+        assert database.execute("select state_name from task_run").fetchall() == [("Completed",)] * 7
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -5,7 +5,6 @@ import uuid
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from trainshed.store.digests import digest_of, file_digest
 from trainshed.store.home import cache_folder
@@ -49,10 +48,10 @@ def history_plot(history: History) -> Path | None:
 
 def _draw(path: Path, name: str, scores: list[ChampionScore], marks: dict[str, Marks]) -> None:
     # On import, Matplotlib makes its folders. Like a worker's, they belong in the cache.
-    with patch.dict(os.environ, MPLCONFIGDIR=str(cache_folder() / "matplotlib")):
-        from matplotlib.dates import ConciseDateFormatter
+    os.environ.setdefault("MPLCONFIGDIR", str(cache_folder() / "matplotlib"))
+    from matplotlib.dates import ConciseDateFormatter
 
-        from trainshed.pictures import picture
+    from trainshed.pictures import picture
 
     def local(moment: datetime) -> Any:
         return moment.astimezone().replace(tzinfo=None)
