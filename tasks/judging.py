@@ -132,7 +132,7 @@ class Gate:
 
     def _on_worker(self, function: str, champion: int, **arguments: Any) -> Any:
         changes, devices = self._changes_since(champion), self.devices.for_one_worker()
-        [*_, health] = [None, *self.registry.version(champion).score_history]
+        health = self.registry.version(champion).last_health
         return self.job.workers.on(devices).call(
             f"trainshed.gate.contest:{function}",
             champion=self._fetch(champion).folder,
@@ -214,10 +214,8 @@ class Gate:
         )
 
     def _report(self, version: int, verdict: Verdict, champion: int | None) -> None:
-        from trainshed.tasks.announcing import (
-            announce_hold,
-            announce_promotion,
-        )  # A dry run loads no Prefect.
+        # A dry run loads no Prefect.
+        from trainshed.tasks.announcing import announce_hold, announce_promotion
 
         if contest := verdict.contest:
             figures = contest.model_dump(include={"champion_score", "challenger_score", "gain"})

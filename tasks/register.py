@@ -115,16 +115,15 @@ def _log(run: "TrackedRun", stored: Registration, dataset: Dataset, **_: object)
     )
     # From the registry and not the cache, since it holds only for as long as that champion does.
     registry = run.registry(stored.name)
-    if champion := registry.champion():
-        for health in registry.version(champion).score_history[-1:]:
-            if health.score is not None:
-                run.log_metrics([Metrics({f"champion_{health.metric}": health.score})])
-            if health.degraded:
-                audit = shlex.join(["trainshed", "audit", f"{stored.name}/{stored.version}"])
-                advice = f" `{audit}` looks for wrong labels in today's data." if dataset.classes else ""
-                emit(Caution(f"Version {champion} has degraded: {health.describe()}.{advice}"))
-            if health.unknown_examples:
-                emit(Caution(f"The champion, version {champion}, {health.describe_unknown()}."))
+    if (champion := registry.champion()) and (health := registry.version(champion).last_health):
+        if health.score is not None:
+            run.log_metrics([Metrics({f"champion_{health.metric}": health.score})])
+        if health.degraded:
+            audit = shlex.join(["trainshed", "audit", f"{stored.name}/{stored.version}"])
+            advice = f" `{audit}` looks for wrong labels in today's data." if dataset.classes else ""
+            emit(Caution(f"Version {champion} has degraded: {health.describe()}.{advice}"))
+        if health.unknown_examples:
+            emit(Caution(f"The champion, version {champion}, {health.describe_unknown()}."))
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)

@@ -63,7 +63,7 @@ def _model_status(history: History, timeline: Timeline) -> ModelStatus:
     tracked = {run.prefect_flow_run_id for run in runs}
     runs += [run for run in timeline.failures.get(name, []) if run.prefect_flow_run_id not in tracked]
     if version := history.champion:
-        champion = ChampionStatus(version=version.number, health=next(reversed(version.score_history), None))
+        champion = ChampionStatus(version=version.number, health=version.last_health)
     if number := history.waiting_version():
         command = shlex.join(["trainshed", "promote", name, str(number)])
         held = Hold(version=number, reasons=history.reasons_held(number), command=command)

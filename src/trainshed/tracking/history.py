@@ -67,7 +67,7 @@ class History:
         return sorted(scores, key=lambda score: score.time)
 
     def is_degraded(self) -> bool:
-        return bool(self.champion and any(last.degraded for last in self.champion.score_history[-1:]))
+        return bool(self.champion and (last := self.champion.last_health) and last.degraded)
 
     def reasons_held(self, number: int) -> list[str]:
         """Return why a version is held, unless a person has chosen a champion since."""

@@ -3,12 +3,11 @@
 from pydantic import BaseModel
 
 from trainshed.gate.records import Changed
-from trainshed.tracking.versions import as_stored
+from trainshed.tracking.versions import MAX_TAG_LENGTH, as_stored
 
 OUTCOME_TAG = "outcome"
 RECORD_TAG = as_stored("trainshed.outcome")
 NAME_TAG = "mlflow.runName"
-MAX_TAG_LENGTH = 5000  # Newer servers take 8,000 characters, and cut the rest off without a word.
 MAX_ITEMS = 8
 
 

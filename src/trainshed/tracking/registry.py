@@ -31,7 +31,7 @@ from trainshed.tracking.versions import (
     DIGEST_TAG,
     HEALTH_TAG,
     JUDGEMENT_TAG,
-    LONGEST_TAG,
+    MAX_TAG_LENGTH,
     VERDICT_TAG,
     Version,
     as_stored,
@@ -122,7 +122,7 @@ class Registry:
 
     def record_health(self, version: int, health: Health) -> None:
         texts, line = self.version(version).health_tags, f"{health.model_dump_json()}\n"
-        if not texts or len(texts[-1] + line) > LONGEST_TAG:
+        if not texts or len(texts[-1] + line) > MAX_TAG_LENGTH:
             texts.append("")
         self._tag(version, f"{HEALTH_TAG}{len(texts):04}", texts[-1] + line)
 

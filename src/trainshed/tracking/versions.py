@@ -21,13 +21,13 @@ VERDICT_TAG = "trainshed.verdict"
 CONTEST_TAG = "trainshed.gate"
 JUDGEMENT_TAG = "trainshed.judgement"
 HEALTH_TAG = "trainshed.health."  # With a number after it. Each holds as many JSON lines as fit.
-LONGEST_TAG = 5000
 BY_HAND_TAG = "trainshed.promoted_by_hand"
 JOB_TAG = "trainshed.job"
 METRIC_TAG = "trainshed.metric"
 DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"
 SOURCE_DIGEST_TAG = "trainshed.source_digest"
+MAX_TAG_LENGTH = 5000  # Newer servers take 8,000 characters, and cut the rest off without a word.
 LONGEST_DATASET_DIGEST = 32  # MLflow takes no whole SHA-256 for a run's input.
 
 
@@ -99,10 +99,13 @@ class Version:
         own = [self.judgement.health] if self.judgement else []
         return sorted([*own, *later], key=lambda health: health.time)
 
+    @property
+    def last_health(self) -> Health | None:
+        return next(reversed(self.score_history), None)
+
     def is_scored_on(self, dataset: Dataset, metric: str) -> bool:
-        return any(
-            (last.data, last.metric) == (dataset.test_identity, metric) for last in self.score_history[-1:]
-        )
+        last = self.last_health
+        return last is not None and (last.data, last.metric) == (dataset.test_identity, metric)
 
     def reference_score(self, metric: str) -> tuple[float | None, int]:
         """Return its score when it was judged, and the number of test examples, or 0 if that is unknown."""
