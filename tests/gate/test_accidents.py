@@ -143,6 +143,12 @@ def test_a_long_score_history_is_kept_whole_in_few_tags(project):
     assert sum("trainshed" in key for key in project.mlflow.get_model_version("colours", "1").tags) <= 8
 
 
+def test_a_class_name_with_a_line_separator_does_not_break_the_score_history(project):
+    health = Health(data="", metric="test_accuracy", unknown_classes="a\u2028b\x85c\nd")
+    find_registry("colours").record_health(1, health)
+    assert find_registry("colours").version(1).last_health == health
+
+
 def test_a_reason_compares_with_the_last_run_of_the_same_name(project):
     project.run("register.name=other", "train.epochs=1")
     planned = project.run("train.lr=0.02", dry_run=True)

@@ -95,7 +95,8 @@ class Version:
     @property
     def score_history(self) -> list[Health]:
         """Its score when it was judged, and on each test set that it met as champion, oldest first."""
-        later = [Health.model_validate_json(line) for text in self.health_tags for line in text.splitlines()]
+        lines = "".join(self.health_tags).split("\n")  # A class's name may hold other line separators.
+        later = [Health.model_validate_json(line) for line in lines if line]
         own = [self.judgement.health] if self.judgement else []
         return sorted([*own, *later], key=lambda health: health.time)
 
