@@ -16,11 +16,6 @@ from trainshed.store.digests import digest_of
 FEW = 10
 # Of two copies, the later is left out. Test comes before val, since test examples must choose nothing.
 COPY_ORDER: tuple[Split, ...] = ("train", "test", "val")
-SPLIT_NAMES: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing", "t10k"), "test"),
-}
 
 
 class Splittable(Protocol):
@@ -157,12 +152,6 @@ def _given_splits(examples: Sequence[Example]) -> dict[Split, list[Example]]:
     for example in examples:
         given[example.split or "train"].append(example)
     return given
-
-
-def split_named_in(file: str, names: Mapping[str, Split] = SPLIT_NAMES) -> Split | None:
-    """The last such word counts, since a folder above may be called train."""
-    words = reversed(re.findall("[a-z]+", file.lower()))
-    return next((names[word] for word in words if word in names), None)
 
 
 def group_of(name: str, pattern: str) -> str | None:

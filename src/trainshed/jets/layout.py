@@ -12,9 +12,9 @@ from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.limits import Limits
 from trainshed.formats.npz import Npz
+from trainshed.formats.split_names import SPLIT_NAMES, split_named_in
 from trainshed.records import Split
 from trainshed.sources.fetch import Files
-from trainshed.splits import SPLIT_NAMES, split_named_in
 
 ROLES = {
     "x": "particles",

@@ -5,7 +5,7 @@ import re
 import sys
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.idx import read_idx
+from trainshed.formats.split_names import SPLIT_NAMES
 from trainshed.formats.text import as_unicode
 from trainshed.picture_sets.reader import FORMATS, looks_like_a_picture
 from trainshed.picture_sets.settings import Data
 from trainshed.picture_sets.tables import label_pictures
 from trainshed.records import Split
 from trainshed.sources.fetch import Files, changed
-from trainshed.splits import SPLIT_NAMES
 from trainshed.store.digests import bytes_digest
 
 # A file with one of these is reported if it cannot be read. Any other is taken only if it opens as a picture.
@@ -40,11 +40,12 @@ class Example:
     digest: str
     split: Split | None  # None where the source does not say.
     # Where it lies, in two parts. The first is shared, since there may be millions of examples.
-    among: Path | NDArray[np.uint8]
+    among: Path | NDArray[np.uint8] | Sequence[bytes]
     place: str | int
 
     @property
-    def content(self) -> Path | NDArray[np.uint8]:
+    def content(self) -> Path | NDArray[np.uint8] | bytes:
+        """The image's file, its pixels, or the bytes of a file that a table embeds."""
         return self.among / str(self.place) if isinstance(self.among, Path) else self.among[int(self.place)]
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.labels import Labelled, read_labels
+from trainshed.formats.split_names import SPLIT_NAMES
 from trainshed.formats.text import as_unicode
 from trainshed.picture_sets.settings import Data
 from trainshed.records import Split
 from trainshed.sources.matching import match_files
-from trainshed.splits import SPLIT_NAMES
 
 Rows = dict[str, Labelled]  # By the name of the picture.
 

@@ -8,12 +8,10 @@ from pathlib import PurePosixPath
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.rows import SUFFIXES
+from trainshed.formats.split_names import split_named_in
 from trainshed.qa.questions import Question, read_questions
-from trainshed.records import Split
 from trainshed.sources.fetch import Files
-from trainshed.splits import SPLIT_NAMES, split_named_in
 
-SPLIT_WORDS: dict[str, Split] = {**SPLIT_NAMES, "dev": "val"}
 NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}  # Hugging Face's.
 
 
@@ -29,7 +27,7 @@ def gather_questions(files: Files, longest: int) -> list[Question]:
     questions = []
     for name in names:
         # A lone file is all that there is to split, whatever it is called.
-        split = split_named_in(name, SPLIT_WORDS) if len(names) > 1 else None
+        split = split_named_in(name) if len(names) > 1 else None
         read = read_questions(files.root / name, name, longest=longest)
         questions += [replace(question, split=split) for question in read] if split else read
     return _with_ids(_merged(questions))
