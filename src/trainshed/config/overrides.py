@@ -88,7 +88,8 @@ def _spell_value(key: str, value: str, may_sweep: bool) -> tuple[str, bool]:
     # What is there under that very name is meant. A user's model may have paths among its options too.
     if value != "null" and (key in PATH_KEYS or "/" in value) and os.path.lexists(with_home(value)):
         return literal("./???" if value == "???" else value), False  # OmegaConf's mark of a missing value.
-    if key in TEXT_KEYS:
+    is_text = key in TEXT_KEYS or key.startswith("data.columns.")
+    if is_text:
         value = NO_INTERPOLATION.sub(r"\\${", value)
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}")
@@ -96,7 +97,7 @@ def _spell_value(key: str, value: str, may_sweep: bool) -> tuple[str, bool]:
         items = _items(value) if key in LIST_KEYS else []
         return f"[{','.join(map(quoted, items))}]" if items else quoted(value), False
     is_axis = may_sweep and key in AXIS_KEYS and parsed.is_sweep_override()
-    if key in TEXT_KEYS and not is_axis:
+    if is_text and not is_axis:
         is_list = key in LIST_KEYS and isinstance(parsed.value(), list)
         is_quoted = value[0] in "'\"" and not parsed.is_sweep_override()
         return value if value == "null" or is_quoted or is_list else quoted(value), False

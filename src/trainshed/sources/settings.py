@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from trainshed.errors import suggest
 from trainshed.formats.limits import Limits
 from trainshed.settings import Settings
 from trainshed.sources.locations import Location, normalize
@@ -15,12 +16,14 @@ Named = Annotated[str, AfterValidator(normalize)]
 
 class DataSettings(Settings):
     reuses_earlier_results: ClassVar[bool] = False  # Whether the problem's `prepare` takes `earlier`.
+    column_roles: ClassVar[tuple[str, ...]] = ()  # What `columns` can name.
 
     problem: str = "trainshed.images"
     source: Named | Annotated[list[Named], Field(min_length=1)]
     test_source: Named | Annotated[list[Named], Field(min_length=1)] | None = None
     sha256: str | None = None
     offline: bool = False
+    columns: dict[str, str] = {}
     val_share: float = Field(0.1, ge=0, lt=1)
     test_share: float = Field(0.2, gt=0, lt=1)
     group_by: str | None = None
@@ -36,6 +39,15 @@ class DataSettings(Settings):
         if text is not None and not re.fullmatch(r"(sha256:)?[0-9a-fA-F]{64}", text):
             raise ValueError("should be 64 hexadecimal digits, as `sha256sum FILE` prints them")
         return text and text[-64:].lower()
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _names_known_roles(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        for role in given.keys() - set(cls.column_roles):
+            raise ValueError(f"has no role {role}. {suggest(str(role), cls.column_roles, 'data.columns.')}")
+        return {role: column for role, column in given.items() if column is not None}
 
     @field_validator("group_by")
     @classmethod
