@@ -50,6 +50,6 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
 
 
 def _as_file(example: Example) -> bytes:
-    if isinstance(example.content, Path):
-        return read_unchanged(example.content, example.digest)
-    return as_png(example.content)
+    if isinstance(content := example.content, Path):
+        return read_unchanged(content, example.digest)
+    return content if isinstance(content, bytes) else as_png(content)

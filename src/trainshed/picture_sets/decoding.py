@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from trainshed.events import Metrics, Note, Progress, emit
@@ -69,7 +70,7 @@ def keep_rows(decoded: Splits, kept: Splits, reader: Reader, out: Path) -> None:
 
 def _key(example: Example) -> str:
     # The digest of an IDX row is of its bytes alone, which another shape could share.
-    return example.digest + ("" if isinstance(example.among, Path) else f"x{example.among.shape[1]}")
+    return example.digest + (f"x{example.among.shape[1]}" if isinstance(example.among, np.ndarray) else "")
 
 
 def _rows(
@@ -86,13 +87,14 @@ def _rows(
 
 
 def _decode(example: Example, reader: Reader, max_pixels: int) -> bytes | UnreadablePicture:
-    if not isinstance(content := example.content, Path):
+    if isinstance(content := example.content, np.ndarray):
         return reader.fit(Image.fromarray(content)).tobytes()
-    if content.is_file() and (size := content.stat().st_size) > most_bytes(max_pixels):
-        raise too_large(example.name, f"{size:,} bytes", max_pixels)
-    file = read_unchanged(content, example.digest)
+    if isinstance(content, Path):
+        if content.is_file() and (size := content.stat().st_size) > most_bytes(max_pixels):
+            raise too_large(example.name, f"{size:,} bytes", max_pixels)
+        content = read_unchanged(content, example.digest)
     try:
-        return reader.read(file, max_pixels).tobytes()
+        return reader.read(content, max_pixels).tobytes()
     except TooLarge as error:  # Not skipped: the result would then depend on the limit.
         raise too_large(example.name, str(error), max_pixels) from None
     except UnreadablePicture as error:
