@@ -173,4 +173,4 @@ def test_a_registered_model_has_the_limit_and_gives_the_causes_that_training_giv
     good, huge, heic = map(json.loads, done.stdout.splitlines())
     assert good["label"] == "red"
     assert "400,000,000 pixels, past the limit of 300,000,000" in huge["error"]
-    assert "HEIC is not read" in heic["error"]
+    assert "a HEIC file that is damaged" in heic["error"]

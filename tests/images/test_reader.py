@@ -4,10 +4,11 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
-from trainshed.picture_sets.reader import Reader, TooLarge, UnreadablePicture
+from trainshed.picture_sets.reader import Reader, TooLarge, UnreadablePicture, looks_like_a_picture
 
 READER = Reader(image_size=16, channels=3, resize="crop")
 GREYS = np.add.outer(np.arange(16) * 4, np.arange(16) * 10).astype(np.uint8)
@@ -29,7 +30,10 @@ def turned():
 @pytest.mark.parametrize(
     "content",
     [
-        *(saved(PICTURE, form, quality=100) for form in ("JPEG", "WEBP", "BMP", "GIF", "PPM", "AVIF")),
+        *(
+            saved(PICTURE, form, quality=100)
+            for form in ("JPEG", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF")
+        ),
         *(saved(PICTURE.convert(mode)) for mode in ("L", "LA", "RGBA")),
         saved(PICTURE, "TIFF"),
         saved(PICTURE.quantize(256)),
@@ -55,7 +59,7 @@ def test_crop_keeps_the_middle_and_stretch_keeps_the_edges():
     assert Reader(16, 1, "stretch").read(wide)[0, [0, 8, 15], 0].tolist() == [255, 0, 255]
 
 
-@pytest.mark.parametrize("form", ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])
+@pytest.mark.parametrize("form", ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "HEIF"])
 def test_damaged_bytes_give_pixels_or_our_own_error(form):
     generator, whole, refused = random.Random(0), saved(PICTURE, form), 0
     for _ in range(100):
@@ -108,6 +112,31 @@ def test_pictures_from_scanners_and_phones_read_like_the_plain_one(name):
     assert np.abs(READER.read(AS_PEOPLE_HAVE_THEM[name]).astype(int) - np.asarray(PICTURE)).max() <= 1
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_heic_photo_is_turned_once(orientation):
+    stored = PICTURE.resize((64, 48))
+    content = saved(stored, "HEIF", exif=exif_of(orientation), quality=100)
+    assert pillow_heif.open_heif(content).info["exif"] == exif_of(orientation)  # Twice, as an iPhone says it.
+    shown = READER.read(saved(stored, exif=exif_of(orientation)))
+    assert np.abs(READER.read(content).astype(int) - shown).max() <= 2
+
+
+@pytest.mark.parametrize(("mode", "values"), [("RGB;16", np.dstack([DEEP] * 3)), ("I;16", DEEP)])
+def test_a_heic_photo_of_10_bits_is_read(mode, values):
+    file = io.BytesIO()
+    pillow_heif.from_bytes(mode, (16, 16), values.tobytes()).save(file, quality=100)
+    assert pillow_heif.open_heif(file).info["bit_depth"] == 10
+    assert np.abs(READER.read(file.getvalue()).astype(int) - np.asarray(PICTURE)).max() <= 2
+
+
+@pytest.mark.parametrize("form", ["HEIF", "AVIF"])
+def test_heic_and_avif_are_told_apart_under_the_brand_that_they_share(form):
+    content = saved(PICTURE, form, quality=100)
+    content = content[:8] + b"mif1" + content[12:]
+    assert looks_like_a_picture(io.BytesIO(content))
+    assert np.abs(READER.read(content).astype(int) - np.asarray(PICTURE)).max() <= 4
+
+
 def test_a_transparent_grey_of_16_bits_is_white():
     assert READER.read(saved(Image.fromarray(DEEP), transparency=0))[0, :2, 0].tolist() == [255, 10]
 
@@ -128,7 +157,7 @@ def test_any_picture_in_any_orientation_reads_like_what_pillow_shows():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF"])
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF"])
 def test_the_limit_is_exact_and_pillow_keeps_its_own(form):
     theirs, content = Image.MAX_IMAGE_PIXELS, saved(PICTURE, form)
     assert READER.read(content, max_pixels=256).shape == (16, 16, 3)

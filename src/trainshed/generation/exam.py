@@ -10,6 +10,8 @@ from trainshed.gate.outputs import cached_outputs
 from trainshed.generation.paths import Floats
 from trainshed.generation.scores import losses_of
 from trainshed.picture_sets.arrays import open_split
+from trainshed.picture_sets.ranges import give_same_pixels
+from trainshed.picture_sets.reader import Reader
 from trainshed.picture_sets.settings import Data
 from trainshed.records import Dataset, Devices
 from trainshed.served import Served
@@ -29,10 +31,10 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
 
     def compute_losses(model: Served, rows: Rows) -> NDArray[np.float64]:
         predictor = model.load()
-        if predictor.description["reader"] != reader:
+        if not give_same_pixels(Reader.of(predictor.description["reader"]), Reader.of(reader)):
             raise ValueError(
                 "it was trained with another data.image_size, data.channels or data.resize, "
-                "and losses on other pixels cannot be compared"
+                "or on another range of pixel values, and losses on other pixels cannot be compared"
             )
         own = predictor.classes
         # It answers for a class that it does not know as it does for no class.

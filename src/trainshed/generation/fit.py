@@ -3,7 +3,6 @@
 import functools
 from pathlib import Path
 
-from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.exporting import export_model
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
@@ -11,6 +10,7 @@ from trainshed.events import Caution, Note, emit
 from trainshed.generation.objective import objective
 from trainshed.generation.scores import score
 from trainshed.generation.settings import Train
+from trainshed.picture_sets.ranges import describe_reader
 from trainshed.records import Dataset, Devices, Model
 
 
@@ -43,7 +43,7 @@ def fit(
         functools.partial(matching.velocity, trained.model),
         matching.probe,
         dataset,
-        {"shape": dataset.example_shape, "reader": reader_settings(dataset), "guidable": knows_no_class},
+        {"shape": dataset.example_shape, **describe_reader(dataset), "guidable": knows_no_class},
         examples={"train": matching.train.digests, "val": matching.val.digests},
         validate=lambda graph: score(graph, dataset, "val"),
         out=out,

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Progress, emit
 from trainshed.generation.judge_inputs import JudgeInputs, Pixels
+from trainshed.picture_sets.depth import PixelRange
+from trainshed.picture_sets.png import as_png
 from trainshed.records import Dataset
 from trainshed.served import Served
 from trainshed.workers.onednn import avoid_batch_of_one
@@ -17,7 +19,10 @@ PICTURES_AT_ONCE = 64
 class Judge:
     def __init__(self, model: Served, dataset: Dataset, black_and_white: list[float]) -> None:
         self._classes, self._black_and_white = dataset.classes, black_and_white
-        self.inputs = JudgeInputs(model.inputs, tuple(dataset.example_shape))
+        # A classifier of images with more than 8 bits refuses the samples as they are.
+        deep = model.metadata.get("pixel_range") if model.problem else None
+        as_file = PixelRange(**deep).as_tiff if deep else as_png
+        self.inputs = JudgeInputs(model.inputs, tuple(dataset.example_shape), as_file)
         self.known = self._known_classes(model.metadata.get("classes", dataset.classes))
         try:
             self._predictor = model.load()

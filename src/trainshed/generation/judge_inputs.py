@@ -1,6 +1,7 @@
 """How a judge takes pictures, by its MLflow signature. That is known before any training."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,13 @@ COLUMN_TYPES = {"double": "float64", "float": "float32", "integer": "int32", "lo
 
 
 class JudgeInputs:
-    def __init__(self, signature: list[dict[str, Any]], shape: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        signature: list[dict[str, Any]],
+        shape: tuple[int, ...],
+        as_file: Callable[[Pixels], bytes] = as_png,
+    ) -> None:
+        self._as_file = as_file
         kinds = [each["type"] for each in signature]
         self._columns = [each.get("name", place) for place, each in enumerate(signature)]
         self._tensor: tuple[int, ...] | None = None
@@ -39,7 +46,7 @@ class JudgeInputs:
 
     def of(self, pixels: Pixels, black_and_white: list[float]) -> Any:
         if self._dtype is None:
-            return pd.DataFrame({self._columns[0]: list(map(as_png, pixels))})
+            return pd.DataFrame({self._columns[0]: list(map(self._as_file, pixels))})
         values = (np.interp(pixels, (0, 255), black_and_white) if self.are_floats else pixels).astype(
             self._dtype
         )

@@ -4,11 +4,14 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from trainshed.classification.marking import ask, marks_of
+from trainshed.classification.marking import ask, marks_of, refusals_as_mistakes
 from trainshed.classification.metrics import Answers
 from trainshed.engines.keras.devices import activate
+from trainshed.errors import some_of
+from trainshed.events import Caution, emit
 from trainshed.gate.exam import Exam, Marks, Rows
 from trainshed.gate.outputs import cached_outputs
 from trainshed.picture_sets.arrays import open_split
@@ -42,9 +45,24 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
 
     def mark(model: Served, rows: Rows) -> Marks:
         outputs = cached_outputs(
-            model, test.digests, rows, lambda some: ask(model, some, as_files, PICTURES_AT_ONCE)
+            model,
+            test.digests,
+            rows,
+            lambda some: ask(model, some, as_files, PICTURES_AT_ONCE, may_refuse=True),
         )
-        return marks_of(model.metadata["classes"], Answers(test.labels[rows], outputs), dataset.classes)
+        classes, refused = model.metadata["classes"], rows[np.isnan(outputs).any(axis=1)]
+        if len(refused) == len(rows):
+            ask(model, rows[:1], as_files, 1)  # Raises the model's own reason.
+        if len(refused):
+            # Else one image in a format or a range that is new to the champion would keep it for ever.
+            classes, outputs = refusals_as_mistakes(classes, outputs)
+            emit(
+                Caution(
+                    f"The champion refuses {len(refused):,} of {len(rows):,} test images, which count as "
+                    f"its mistakes: {some_of(test.names[row] for row in refused)}."
+                )
+            )
+        return marks_of(classes, Answers(test.labels[rows], outputs), dataset.classes)
 
     return Exam.of(dataset, mark)
 

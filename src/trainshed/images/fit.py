@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trainshed.classification.files import reader_settings
 from trainshed.engines.keras.exporting import export_model
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.settings import ModelSettings
@@ -13,6 +12,7 @@ from trainshed.images.objective import objective
 from trainshed.images.scores import answer_all
 from trainshed.images.settings import Train
 from trainshed.images.transfer import Frozen
+from trainshed.picture_sets.ranges import describe_reader
 from trainshed.records import Dataset, Devices, Model, Scores
 
 
@@ -43,7 +43,7 @@ def fit(
         lambda pixels: classifier.log_probabilities(whole, pixels, training=False),
         (classifier.probe,),
         dataset,
-        {"reader": reader_settings(dataset)},
+        describe_reader(dataset),
         examples={"train": classifier.train.digests, "val": classifier.val.digests},
         validate=validate,
         out=out,

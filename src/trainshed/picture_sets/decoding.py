@@ -1,8 +1,10 @@
 """Decodes the examples that no earlier run has, on all cores, in order and in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+import struct
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,47 +12,42 @@ from PIL import Image
 
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.picture_sets.arrays import pixels_file
+from trainshed.picture_sets.depth import Extent, PixelRange, is_deep, measure
 from trainshed.picture_sets.layout import Example, read_unchanged, too_large
 from trainshed.picture_sets.limit import most_bytes
+from trainshed.picture_sets.png import as_png
+from trainshed.picture_sets.ranges import choose_range
 from trainshed.picture_sets.reader import Reader, TooLarge, UnreadablePicture
 from trainshed.picture_sets.reuse import RowMaker, list_file
 from trainshed.records import SPLITS, Split
 from trainshed.store.code import fingerprint
-from trainshed.store.digests import file_digest
+from trainshed.store.digests import digest_of, file_digest
 from trainshed.workers.allowance import count_cores
 
 CHUNK = 256
+EXTENT = struct.Struct("<?3d")  # Whether an image has more than 8 bits, and if so its extent.
 
 Splits = dict[Split, list[Example]]
+Row = tuple[str, bytes]  # With its key.
+
+
+class _NeedsRange(Exception):
+    """A training image has more than 8 bits."""
 
 
 def write_pixels(
     splits: Splits, reader: Reader, max_pixels: int, out: Path, earlier: Sequence[Path]
-) -> tuple[Splits, dict[str, str]]:
-    """Returns the examples that were readable, and why the others were not."""
+) -> tuple[Reader, Splits, dict[str, str]]:
+    """Return the reader with its range, the examples that were readable, and why the others were not."""
     # This file without its imports, which reach all the code that finds and fetches pictures.
     code = fingerprint([Reader.__module__]) | {__name__: file_digest(Path(__file__))}
-    maker = RowMaker(asdict(reader) | code, reader.image_size**2 * reader.channels)
-    keys = (_key(example) for examples in splits.values() for example in examples)
-    total = sum(map(len, splits.values()))
-    readable: Splits = {split: [] for split in SPLITS}
-    unreadable = {}
-    done = reused = 0
-    with maker.reusing(earlier, keys) as find:
-        for split, examples in splits.items():
-            with maker.writing(pixels_file(out, split)) as write:
-                for example, pixels, is_reused in _rows(examples, reader, max_pixels, find):
-                    if isinstance(pixels, UnreadablePicture):
-                        unreadable[example.name] = str(pixels)
-                    else:
-                        write(_key(example), pixels)
-                        readable[split].append(example)
-                    done, reused = done + 1, reused + is_reused
-                    emit(Progress("decoding pictures", done, total))
-    decoded = done - reused - len(unreadable)
-    emit(Note(f"decoded {decoded:,} picture(s), and took {reused:,} from earlier runs"))
-    emit(Metrics({"decoded_pictures": decoded}))
-    return readable, unreadable
+    decoder = _Decoder(reader, max_pixels, out, earlier, code)
+    # Most sets have 8 bits throughout, so none is measured until it shows an image with more.
+    if not decoder.knows_deep_image(splits["train"]):
+        with suppress(_NeedsRange):
+            return reader, *decoder.write(splits, is_measured=False)
+    reader = replace(reader, pixel_range=decoder.find_range(splits["train"]))
+    return reader, *replace(decoder, reader=reader).write(splits, is_measured=True)
 
 
 def keep_rows(decoded: Splits, kept: Splits, reader: Reader, out: Path) -> None:
@@ -68,34 +65,125 @@ def keep_rows(decoded: Splits, kept: Splits, reader: Reader, out: Path) -> None:
                     written.write(row)
 
 
+@dataclass(frozen=True)
+class _Decoder:
+    reader: Reader
+    max_pixels: int
+    out: Path
+    earlier: Sequence[Path]
+    code: dict[str, str]
+
+    def knows_deep_image(self, train: list[Example]) -> bool:
+        """Return whether an earlier run has found more than 8 bits in one of these images."""
+        with RowMaker(self.code, EXTENT.size).reusing(self.earlier, map(_key, train)) as find:
+            return any((row := find(_key(example))) and EXTENT.unpack(row)[0] for example in train)
+
+    def find_range(self, train: list[Example]) -> PixelRange:
+        """Measure the training images that no earlier run has, and choose the range from all."""
+
+        def measured(example: Example, image: Image.Image) -> Row:
+            deep = is_deep(image)
+            return _key(example), EXTENT.pack(deep, *(measure(image) if deep else (0, 0, 0)))
+
+        maker, extents, has_8_bit = RowMaker(self.code, EXTENT.size), {}, False
+        with (
+            maker.reusing(self.earlier, map(_key, train)) as find,
+            maker.writing(self.out / "train.extents") as write,
+        ):
+            rows = self._rows(train, lambda example: _first(find, [_key(example)]), measured)
+            for done, (example, row, _) in enumerate(rows, 1):
+                emit(Progress("measuring images", done, len(train)))
+                if isinstance(row, UnreadablePicture):
+                    continue
+                write(*row)
+                deep, *values = EXTENT.unpack(row[1])
+                has_8_bit |= not deep
+                if deep:
+                    extents[example.label, example.name] = Extent(*values)
+        return choose_range(extents, has_8_bit)
+
+    def write(self, splits: Splits, is_measured: bool) -> tuple[Splits, dict[str, str]]:
+        """Write each split's pixels. Unless `is_measured`, stop at a deep training image."""
+        reader = self.reader
+        # The range is in the keys of the rows that depend on it, so 8-bit rows outlast a change of it.
+        scaled = f"@{digest_of(asdict(reader.pixel_range))[:16]}"
+        suffixes = [""] if reader.pixel_range.takes_8_bit else []
+        if is_measured:
+            suffixes.append(scaled)
+        unmeasured = set() if is_measured else {example.digest for example in splits["train"]}
+
+        def keys(example: Example) -> list[str]:
+            return [_key(example) + suffix for suffix in suffixes]
+
+        def decoded(example: Example, image: Image.Image) -> Row:
+            if (deep := is_deep(image)) and example.digest in unmeasured:
+                return "", b""
+            return _key(example) + (scaled if deep else ""), reader.fit(image).tobytes()
+
+        depends_on = asdict(replace(reader, pixel_range=PixelRange())) | self.code
+        maker = RowMaker(depends_on, reader.image_size**2 * reader.channels)
+        wanted = (key for examples in splits.values() for example in examples for key in keys(example))
+        total = sum(map(len, splits.values()))
+        readable: Splits = {split: [] for split in SPLITS}
+        unreadable = {}
+        done = reused = 0
+        with maker.reusing(self.earlier, wanted) as find:
+            for split, examples in splits.items():
+                rows = self._rows(examples, lambda example: _first(find, keys(example)), decoded)
+                with maker.writing(pixels_file(self.out, split)) as write, closing(rows):
+                    for example, row, is_reused in rows:
+                        if isinstance(row, UnreadablePicture):
+                            unreadable[example.name] = str(row)
+                        elif not row[1]:
+                            raise _NeedsRange
+                        else:
+                            write(*row)
+                            readable[split].append(example)
+                        done, reused = done + 1, reused + is_reused
+                        emit(Progress("decoding pictures", done, total))
+        count = done - reused - len(unreadable)
+        emit(Note(f"decoded {count:,} picture(s), and took {reused:,} from earlier runs"))
+        emit(Metrics({"decoded_pictures": count}))
+        return readable, unreadable
+
+    def _rows(
+        self,
+        examples: Sequence[Example],
+        find: Callable[[Example], Row | None],
+        make: Callable[[Example, Image.Image], Row],
+    ) -> Generator[tuple[Example, Row | UnreadablePicture, bool], None, None]:
+        """Yield each example, its row, and whether that was found instead of made."""
+        # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
+        with ThreadPoolExecutor(count_cores()) as pool:
+            for start in range(0, len(examples), CHUNK):
+                chunk = [(example, find(example)) for example in examples[start : start + CHUNK]]
+                missing = [example for example, found in chunk if found is None]
+                made = pool.map(lambda example: self._make(example, make), missing)
+                for example, found in chunk:
+                    yield example, found or next(made), bool(found)
+
+    def _make(self, example: Example, make: Callable[[Example, Image.Image], Row]) -> Row | UnreadablePicture:
+        if isinstance(content := example.content, np.ndarray):
+            if self.reader.pixel_range.takes_8_bit:
+                return make(example, Image.fromarray(content))
+            content = as_png(content)  # To be refused as a file is.
+        if isinstance(content, Path):
+            if content.is_file() and (size := content.stat().st_size) > most_bytes(self.max_pixels):
+                raise too_large(example.name, f"{size:,} bytes", self.max_pixels)
+            content = read_unchanged(content, example.digest)
+        try:
+            with self.reader.open(content, self.max_pixels) as image:
+                return make(example, image)
+        except TooLarge as error:  # Not skipped: the result would then depend on the limit.
+            raise too_large(example.name, str(error), self.max_pixels) from None
+        except UnreadablePicture as error:
+            return error
+
+
 def _key(example: Example) -> str:
     # The digest of an IDX row is of its bytes alone, which another shape could share.
     return example.digest + (f"x{example.among.shape[1]}" if isinstance(example.among, np.ndarray) else "")
 
 
-def _rows(
-    examples: Sequence[Example], reader: Reader, max_pixels: int, find: Callable[[str], bytes | None]
-) -> Iterator[tuple[Example, bytes | UnreadablePicture, bool]]:
-    # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
-    with ThreadPoolExecutor(count_cores()) as pool:
-        for start in range(0, len(examples), CHUNK):
-            chunk = [(example, find(_key(example))) for example in examples[start : start + CHUNK]]
-            missing = [example for example, found in chunk if found is None]
-            decoded = pool.map(lambda example: _decode(example, reader, max_pixels), missing)
-            for example, found in chunk:
-                yield example, found or next(decoded), bool(found)
-
-
-def _decode(example: Example, reader: Reader, max_pixels: int) -> bytes | UnreadablePicture:
-    if isinstance(content := example.content, np.ndarray):
-        return reader.fit(Image.fromarray(content)).tobytes()
-    if isinstance(content, Path):
-        if content.is_file() and (size := content.stat().st_size) > most_bytes(max_pixels):
-            raise too_large(example.name, f"{size:,} bytes", max_pixels)
-        content = read_unchanged(content, example.digest)
-    try:
-        return reader.read(content, max_pixels).tobytes()
-    except TooLarge as error:  # Not skipped: the result would then depend on the limit.
-        raise too_large(example.name, str(error), max_pixels) from None
-    except UnreadablePicture as error:
-        return error
+def _first(find: Callable[[str], bytes | None], keys: list[str]) -> Row | None:
+    return next(((key, row) for key in keys if (row := find(key))), None)

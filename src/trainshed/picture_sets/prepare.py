@@ -4,7 +4,6 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from trainshed.picture_sets.arrays import pixels_file
 from trainshed.picture_sets.copies import find_near_copies
 from trainshed.picture_sets.decoding import Splits, keep_rows, write_pixels
 from trainshed.picture_sets.layout import Example, find_examples
+from trainshed.picture_sets.ranges import settings_of
 from trainshed.picture_sets.reader import Reader
 from trainshed.picture_sets.settings import Data
 from trainshed.records import REPORT, SPLITS, Dataset
@@ -33,7 +33,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
     test_source = find_examples(files["test_source"], data) if "test_source" in files else []
     reader = Reader(data.image_size, data.channels, data.resize)
     splits = split_examples(source, test_source, data)
-    splits, unreadable = write_pixels(splits, reader, data.max_pixels, out, earlier)
+    reader, splits, unreadable = write_pixels(splits, reader, data.max_pixels, out, earlier)
     _report_unreadable(unreadable, sum(map(len, splits.values())), data, out)
     classes = list_classes(
         example.label for example in source + test_source if example.name not in unreadable
@@ -49,7 +49,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
     check_splits(splits, data)
     _check_labels(decoded, splits, classes)
 
-    write_json(out / READER_FILE, asdict(reader))
+    write_json(out / READER_FILE, settings_of(reader))
     number = {name: index for index, name in enumerate(classes)}
     content = {}
     for split, examples in splits.items():
@@ -58,7 +58,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
         names = [example.name for example in examples]
         write_json(index_file(out, split), {"labels": labels, "names": names, "digests": digests})
         content[split] = digest_of([finished_digest(pixels_file(out, split)), labels, digests])
-    fit_digest = digest_of([content["train"], content["val"], classes, asdict(reader)])
+    fit_digest = digest_of([content["train"], content["val"], classes, settings_of(reader)])
 
     emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))
     return Dataset(

@@ -9,23 +9,27 @@ import re
 import struct
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import IO
+from dataclasses import dataclass, field
+from typing import IO, Any
 
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from .depth import OutOfRange, PixelRange
 from .limit import MAX_PIXELS
 
+pillow_heif.register_heif_opener()
+
 # Pillow knows more, but some of those run outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
-# Phones and browsers save these, and Pillow does not read them.
-NOT_READ = {
-    "HEIC": re.compile(rb"....ftyp(?:(?:mif1|msf1)(?:....){1,4}?)?(?:he[iv][cxms])", re.DOTALL),
-    "JPEG XL": re.compile(rb"\0\0\0\x0cJXL |\xff\x0a"),
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
+# How files begin that are images, although Pillow cannot open them.
+NOT_OPENED = {
+    "a HEIC file that is damaged or cut short": rb"(?s)....ftyp(?:(?:mif1|msf1)(?:....){1,4}?)?he[iv][cxms]",
+    "JPEG XL is not read; export it as JPEG": rb"\0\0\0\x0cJXL |\xff\x0a",
 }
 LARGE = 50_000_000  # Pictures with more pixels are decoded one at a time.
 UPRIGHT = {
@@ -37,7 +41,6 @@ UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-WHITE_IS_ZERO = 0
 
 _pillows_limit = threading.Lock()
 
@@ -50,38 +53,55 @@ class TooLarge(UnreadablePicture):
     pass
 
 
+class Unmatched(UnreadablePicture):
+    """A sound image whose values cannot be matched to the range of the training images."""
+
+
 @dataclass(frozen=True)
 class Reader:
     image_size: int
     channels: int
     resize: str
+    pixel_range: PixelRange = field(default_factory=PixelRange)
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Reader":
+        """Build the reader that a data set or a model has stored."""
+        return cls(**{**settings, "pixel_range": PixelRange(**settings.get("pixel_range", {}))})
 
     def read(self, content: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[np.uint8]:
+        with self.open(content, max_pixels) as image:
+            return self.fit(image)
+
+    @contextmanager
+    def open(self, content: bytes, max_pixels: int) -> Iterator[Image.Image]:
+        """Yield the image before it is decoded. Whatever fails in the block raises UnreadablePicture."""
         try:
             with ExitStack() as limit:
                 limit.enter_context(_limited_to(max_pixels))
                 with Image.open(io.BytesIO(content), formats=FORMATS) as image:
                     whole = image.size
                     # Lets JPEG decode a large photo at a fraction of its size and cost.
-                    image.draft(None, (2 * self.image_size, 2 * self.image_size))
+                    if image.format != "HEIF":  # It would give its thumbnail, which may predate an edit.
+                        image.draft(None, (2 * self.image_size, 2 * self.image_size))
                     if math.prod(whole if "progressive" in image.info else image.size) <= LARGE:
                         limit.close()
-                    return self.fit(_upright(image))
+                    yield image
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             pixels = int(re.findall(r"\d+", str(error))[0])
             raise TooLarge(f"{pixels:,} pixels") from None
         except UnidentifiedImageError:
             raise UnreadablePicture(_why_unknown(content)) from None
+        except OutOfRange as error:
+            raise Unmatched(str(error)) from None
         except MemoryError:  # The machine's fault, for which a good picture must not be left out.
             raise
         except Exception as error:  # Pillow's decoders raise many kinds on damaged bytes.
-            raise UnreadablePicture(str(error) or "damaged") from error
+            raise UnreadablePicture(str(error).strip() or "damaged") from error
 
     def fit(self, image: Image.Image) -> NDArray[np.uint8]:
-        if image.mode.startswith("I"):
-            image = _in_eight_bits(image)
-        elif image.mode == "F":
-            raise UnreadablePicture("floating-point pixels have no fixed range; save it with 8 or 16 bits")
+        scaled, turn = self.pixel_range.to_8_bits(image), _turn_upright(image)
+        image = scaled if turn is None else scaled.transpose(turn)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         if image.mode != (mode := "L" if self.channels == 1 else "RGB"):
@@ -103,7 +123,7 @@ def looks_like_a_picture(file: IO[bytes]) -> bool:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         return True
     except Exception:
-        return any(pattern.match(head) for pattern in NOT_READ.values())
+        return any(re.match(pattern, head) for pattern in NOT_OPENED.values())
 
 
 @contextmanager
@@ -119,28 +139,21 @@ def _limited_to(max_pixels: int) -> Iterator[None]:
 
 
 def _why_unknown(content: bytes) -> str:
-    for name, pattern in NOT_READ.items():
-        if pattern.match(content):
-            return f"{name} is not read; export it as JPEG"
+    for cause, pattern in NOT_OPENED.items():
+        if re.match(pattern, content):
+            return cause
+    if content.startswith((b"II*\0", b"MM\0*")):  # Not in NOT_OPENED, since cameras' raw files begin so too.
+        return "a TIFF that is damaged, or has 64-bit pixels, floating-point colour or many bands"
     return f"not one of {', '.join(FORMATS)}" if content else "empty"
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Not Pillow's exif_transpose, which writes the EXIF anew and fails on some cameras' tags."""
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    """Return the turn that EXIF asks for. HEIC and TIFF are turned as they load, and then ask for none.
+
+    Pillow's exif_transpose writes the EXIF anew, and fails on some cameras' tags.
+    """
     image.load()
     try:
-        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, struct.error):  # Damaged EXIF beside sound pixels.
-        return image
-    return image if turn is None else image.transpose(turn)
-
-
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip, and leave nearly all of it white."""
-    values = np.asarray(image)
-    greys = (values.clip(0, 65535) >> 8).astype(np.uint8)
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO:
-        greys = ~greys
-    if "transparency" in image.info:
-        greys[values == image.info["transparency"]] = 255
-    return Image.fromarray(greys)
+        return None

@@ -1,6 +1,10 @@
 """The registered model: picture files in, labels out."""
 
+import base64
+import binascii
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +14,17 @@ from numpy.typing import NDArray
 from .limit import VARIABLE, limit_in_serving
 from .loading import load_graph
 from .onednn import avoid_batch_of_one
-from .reader import Reader, TooLarge, UnreadablePicture
+from .reader import Reader, TooLarge, Unmatched, UnreadablePicture
 
 BATCH_SIZE = 64
+BASE64 = re.compile(rb"(?!P[1-6]\s)[A-Za-z0-9+/=\s]+")  # A plain PGM file is such text too.
 
 
 class Predictor:
     def __init__(self, folder: Path) -> None:
         description = json.loads((folder / "model.json").read_bytes())
         self.classes: list[str] = description["classes"]
-        self.reader = Reader(**description["reader"])
+        self.reader = Reader.of(description["reader"])
         self.graph = load_graph(folder)
 
     def log_probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -44,14 +49,24 @@ class Predictor:
     def _read(self, content: bytes, row: int) -> NDArray[np.uint8]:
         limit = limit_in_serving()
         try:
-            return self.reader.read(content, limit)
+            return self.reader.read(_decoded(content), limit)
         except TooLarge as error:
             raise TooLarge(
                 f"Row {row} holds a picture of {error}, past the limit of {limit:,}. "
                 f"Scale it down, or set {VARIABLE} in the environment."
             ) from None
+        except Unmatched as error:
+            raise Unmatched(f"Row {row} holds an image unlike those of training: {error}") from None
         except UnreadablePicture as error:
             raise UnreadablePicture(f"Row {row} holds no readable picture: {error}") from None
+
+
+def _decoded(content: bytes) -> bytes:
+    """Undo base64, which MLflow's server does for data frames but not for `inputs` and `instances`."""
+    if isinstance(content, bytes) and BASE64.fullmatch(content):
+        with suppress(binascii.Error):
+            return base64.b64decode(content)
+    return content
 
 
 def _load_pyfunc(data_path: str) -> Predictor:

@@ -1,0 +1,1 @@
+../../picture_sets/depth.py
