@@ -28,6 +28,7 @@ class Stored(BaseModel):
     record: dict[str, Any]
     metrics: list[Metrics]
     cautions: list[str]
+    readings: list[str] = []
     run_id: str
     run_path: str
 

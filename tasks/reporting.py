@@ -6,7 +6,7 @@ from prefect import get_run_logger
 
 from trainshed.artifacts import printable
 from trainshed.display import Display, shown
-from trainshed.events import Caution, Event, Listener, Metrics, Note, Progress
+from trainshed.events import Caution, Event, Listener, Metrics, Note, Progress, Reading
 from trainshed.sources.credentials import redact
 from trainshed.tracking.run import TrackedRun
 
@@ -23,6 +23,7 @@ class Reporter:
         self.watch = watch
         self.metrics: list[Metrics] = []
         self.cautions: list[str] = []
+        self.readings: list[str] = []
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -30,6 +31,9 @@ class Reporter:
                 if line := self.display.progress(event):
                     self.say(line)
             case Note(text):
+                self.say(text)
+            case Reading(text) if self.task.startswith("prepare"):  # The gate reads the source again.
+                self.readings.append(text := printable(redact(text)))
                 self.say(text)
             case Caution(text):
                 text = printable(redact(text))  # It is stored too, as one line of warnings.txt.

@@ -14,7 +14,7 @@ from trainshed.cluster.pool import Workers
 from trainshed.config.schema import Config, problem_settings
 from trainshed.display import Display, shown
 from trainshed.errors import Outage, Pruned
-from trainshed.events import Caution, listening
+from trainshed.events import Caution, Reading, listening
 from trainshed.records import REPORT, Record
 from trainshed.sources.credentials import hiding_credentials, redact
 from trainshed.store.entries import Entry
@@ -110,6 +110,7 @@ class RunSession:
             mlflow_run_id=self.run.id,
         )
         self.summary.add(done, record, reporter.cautions)
+        self.summary.note_readings(reporter.readings)
         return record
 
     def _look_up(self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any]) -> Hit | Miss:
@@ -133,6 +134,7 @@ class RunSession:
                 record=record.model_dump(mode="json"),
                 metrics=reporter.metrics,
                 cautions=reporter.cautions[earlier:],
+                readings=list(dict.fromkeys(reporter.readings)),
                 run_id=self.run.id,
                 run_path=self.run.path,
             )
@@ -145,6 +147,8 @@ class RunSession:
     def _log(self, task: Task[Any, Any], entry: Entry, found: Hit | Miss, reporter: Reporter) -> None:
         if isinstance(found, Hit):
             self.run.log_metrics(found.stored.metrics)
+            for text in found.stored.readings:
+                reporter(Reading(text))
             for text in found.stored.cautions:
                 reporter(Caution(text))
             self.run.set_tags({f"task.{task.name}": f"cached from {found.stored.run_id}"})

@@ -33,13 +33,20 @@ class Caution:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """One line on how a source was read. It too is repeated from the cache."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Opened:
     """All that a user's code has read in a worker so far."""
 
     dependencies: dict[str, str]
 
 
-Event = Progress | Metrics | Note | Caution | Opened
+Event = Progress | Metrics | Note | Caution | Reading | Opened
 Listener = Callable[[Event], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

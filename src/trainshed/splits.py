@@ -1,13 +1,14 @@
 """Splits and samples that follow from an example's content, never from its neighbours or the seed."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from trainshed.artifacts import write_table
 from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Metrics, emit
+from trainshed.events import Caution, Metrics, Reading, emit
 from trainshed.manifest import MANIFEST, Manifest, Row
 from trainshed.records import REPORT, SPLITS, Split
 from trainshed.sources.settings import DataSettings
@@ -30,6 +31,14 @@ class Splittable(Protocol):
 Example = TypeVar("Example", bound=Splittable)
 
 
+def report_reading(origin: str, found: str, splits: Iterable[Split | None], split_by: str) -> None:
+    """Say how a source was read. Its path is left out, since the same result serves a copy elsewhere."""
+    counts = Counter(split or "train" for split in splits)
+    sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
+    own = f"split by {split_by} into {sizes}" if counts.keys() - {"train"} else "no held-out split of its own"
+    emit(Reading(f"{origin.partition('=')[0]} has {found}; {own}"))
+
+
 def split_examples(
     source: Sequence[Example],
     test_source: Sequence[Example],
@@ -43,8 +52,11 @@ def split_examples(
         given["test"] = theirs["test"] or theirs["val"] or theirs["train"]
     elif not given["test"]:
         given["val"], given["test"] = [], given["val"]  # The only held-out split is the one to report on.
-    if not given["train"]:
-        raise InputError("data.source has held-out examples only: there is no train/ to learn from.")
+    if not given["train"] and data.test_share < 1:
+        raise InputError(
+            "data.source has held-out examples only: there is no train/ to learn from. "
+            "If a column says so and they are meant for training, set data.columns.split=''."
+        )
 
     val_share = 0 if given["val"] else data.val_share
     test_share = 0 if given["test"] else data.test_share

@@ -53,6 +53,7 @@ class Summary(BaseModel):
     dry_run: bool = False
     mlflow_run_id: str | None = None
     mlflow_url: str | None = None
+    source: str | None = None  # How it was read. A dry run has it where that is cheap.
     devices: str | None = None
     tasks: list[TaskSummary] = []
     data: DataSummary | None = None
@@ -68,6 +69,9 @@ class Summary(BaseModel):
     @field_serializer("trials")
     def _without_credentials(self, trials: list[Trial]) -> list[Trial]:
         return [trial.model_copy(update={"point": redact_setting("", trial.point)}) for trial in trials]
+
+    def note_readings(self, readings: list[str]) -> None:
+        self.source = self.source or ". ".join(dict.fromkeys(readings)) or None
 
     def add(self, task: TaskSummary, record: Record, warnings: list[str]) -> None:
         self.tasks.append(task)

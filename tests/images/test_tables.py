@@ -110,19 +110,12 @@ def test_what_is_left_out_is_named(photos, beside, heard):
     assert TRUTH.keys() - labels_of(beside(text)).keys() == {"shots/1.png", "shots/2.png"}
     assert "2 row(s) have no label, and are left out: mine.csv, line 3, mine.csv, line 4" in cautions(heard)
     assert "are skipped: gone.png (mine.csv, line 26)" in cautions(heard)
-    assert "1 picture(s) are not in mine.csv, and are left out: shots/new.png" in cautions(heard)
+    assert "1 image(s) are not in mine.csv, and are left out: shots/new.png" in cautions(heard)
 
 
 def test_another_folders_file_of_the_same_name_lends_no_label(photos, beside):
     text = PLAIN.replace("shots/0.png,red", "elsewhere/0.png,blue")
     assert labels_of(beside(text, photos / "shots")).keys() == LABELS.keys() - {"0.png"}
-
-
-def test_class_folders_win_over_a_table_that_nobody_named(photos, tmp_path, heard):
-    write_picture(photos / "others/1.png", seed=99)
-    write_files(photos, {"labels.csv": PLAIN})
-    assert prepared(photos, tmp_path).classes == ["others", "shots"]
-    assert "labels.csv is not read. To use it, set data.labels." in cautions(heard)
 
 
 def test_a_table_that_changes_during_a_run_is_not_cached_under_its_old_digest(photos, tmp_path):
@@ -138,20 +131,20 @@ def test_a_table_that_changes_during_a_run_is_not_cached_under_its_old_digest(ph
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (PLAIN.partition("\n")[2], "has no column named label or path. Line 1 has: shots/0.png, red."),
+        (PLAIN.partition("\n")[2], "mine.csv has no header."),
         (
-            PLAIN.replace("path,", "where,"),
-            "has no column named path. Line 1 has: where, label.",
+            "where,label\nthere,red\n",
+            "has no path. It has: where, label. Set data.columns.path to the column",
         ),
         ("path,label\n", "has no rows under its header"),
         ("path,label\nshots/0.png,\n", "has no label in any row"),
         (PLAIN + ",red\n", "line 26 has no path"),
         (PLAIN + "shots/0.png,blue\n", "is red (mine.csv, line 2) and also blue (mine.csv, line 26)"),
         (PLAIN.replace("shots/", ""), "line 2: 0.png could be any of old/0.png, shots/0.png."),
-        (PLAIN.replace(".png", ".jpg"), "24 of 24 rows name no picture of data.source="),
+        (PLAIN.replace(".png", ".jpg"), "as in shots/0.jpg. The file is 0.png, with another extension."),
         (PLAIN.replace(".png", ".jpg", 2), "raise data.max_unreadable_share from 0.05"),
         ("path,label,split\nshots/0.png,red,later\n", "the split later should be train, val, test or empty"),
-        ('{"path": "shots/0.png", "label": ["red", "blue"]}', "its label should be one text or number"),
+        ('{"path": "shots/0.png", "label": ["red", "blue"]}', "has several labels: red, blue."),
     ],
 )
 def test_a_faulty_table_is_explained(photos, beside, text, message):
@@ -163,8 +156,8 @@ def test_a_faulty_table_is_explained(photos, beside, text, message):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("data.labels=all.xlsx", "is a workbook"),
-        ("data.source=all.ods", "as CSV"),
+        ("data.source=all.numbers", "as CSV"),
+        ("data.columns.lable=breed", "Did you mean data.columns.label?"),
         ("data.labels=.", "folder"),
     ],
 )

@@ -1,13 +1,18 @@
+import gzip
 import json
+from collections import Counter
 
 import pandas as pd
 import pytest
 
 from made_questions import write_lines, write_table
-from support import cautions
+from support import cautions, write_files
 from trainshed.errors import InputError
+from trainshed.qa.gathering import gather_questions
 from trainshed.qa.locating import locate_answers
 from trainshed.qa.questions import ASKED, Answer, Question, each_question, read_questions
+from trainshed.qa.settings import Data
+from trainshed.sources.fetch import open_in_place
 
 CONTEXT = 'The café opened in 1969.\nIts owner said "never again", twice; then left.'
 RIGHT = [
@@ -94,6 +99,10 @@ FORMS = {
         write_table(at / "q.CSV", TABLE, delimiter=";", lineterminator="\n"),
         lambda b: b"\xef\xbb\xbfsep=;\r\n" + b.replace(b"\n", b"\r\n") + b";;;;\r\n",
     ),
+    "compressed SQuAD": lambda at: edited(saved(at / "q.json.gz", json.dumps(SQUAD)), gzip.compress),
+    "compressed lines": lambda at: edited(write_lines(at / "q.jsonl.gz", FLAT), gzip.compress),
+    "as jq prints": lambda at: saved(at / "q.json", "\n".join(json.dumps(row, indent=2) for row in FLAT)),
+    "a workbook": lambda at: pd.DataFrame(TABLE).to_excel(at / "q.xlsx", header=False) or at / "q.xlsx",
     "tabs": lambda at: write_table(at / "q.tsv", TABLE, delimiter="\t"),
     "a title and other names": lambda at: write_table(
         at / "q.csv",
@@ -118,9 +127,13 @@ def test_every_form_gives_the_same_questions(form, tmp_path):
         (
             "q.csv",
             b"question,text,answer\na,b,c\n",
-            "no column named context. Line 1 has: question, text, answer",
+            "has no context. It has: question, text, answer. Set data.columns.context to",
         ),
-        ("q.csv", b"question,context,passage,answer\n", "context and passage, and each could be the context"),
+        (
+            "q.csv",
+            b"question,context,passage,answer\na,b,c,d",
+            "context and passage, and each could be the context",
+        ),
         ("q.csv", b"question,context,answer\na,b,b\nWho?,Ann, a cook,Ann\n", "line 3 has 4 cells"),
         ("q.csv", b'question,context,answer\nWho?,"Ann,Ann\n', "line 2 has a quotation mark out of place"),
         ("q.csv", b"question,context,answer\nWho?,Ann\n", "line 2 has no answer"),
@@ -131,13 +144,14 @@ def test_every_form_gives_the_same_questions(form, tmp_path):
             b"question,context,answers\na,b,\"{'text': array(['b']), 'answer_start': 0}\"",
             "printed and not saved",
         ),
+        ("q.csv", b"question,context,answers.text\na,at noon,['at noon']", "printed and not saved"),
         ("q.json", json.dumps(SQUAD).encode()[:-9], "not valid JSON at line 1"),
         ("q.json", b'{"question": {"0": "a"}, "context": {"0": "b"}}', 'orient="records"'),
         ("q.json", b"[1]", "item 1 should be an object"),
         (
             "q.jsonl",
             b'{"question":"a","context":"b","answer":"b"}\n\n{"question":"a"}',
-            "line 3 has no context or answer",
+            "line 3 has no context",
         ),
         ("q.jsonl", b'{"question":"a","context":["b"],"answer":"b"}', "the context should be text"),
         ("q.parquet", b"PAR1 cut short", "damaged Parquet"),
@@ -147,6 +161,61 @@ def test_a_bad_file_is_named_with_the_cause(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / name)
+
+
+def test_a_quotation_in_an_unquoted_tsv_is_text(tmp_path):
+    contexts = ['"Mind the gap" says the sign.', '"Mind the gap', 'Mind the gap"', 'It says "gap"']
+    path = saved(
+        tmp_path / "q.tsv", "question\tcontext\tanswer\n" + "".join(f"What?\t{c}\tgap\n" for c in contexts)
+    )
+    assert [context for _, _, context, _ in read(path)] == contexts
+
+
+def rows(split, /, **more):
+    """Three questions, which say what split they truly are in."""
+    return [{"question": f"{split} {n}", "context": "At noon.", "answer": "noon", **more} for n in range(3)]
+
+
+def gathered(folder, files, **columns):
+    write_files(folder / "data", {name: json.dumps(content) for name, content in files.items()})
+    data = Data(source=str(folder / "data"), columns=columns)
+    questions = gather_questions(open_in_place(data)["source"], data)
+    assert all(question.text.split()[0] == (question.split or "train") for question in questions)
+    return Counter(question.split or "train" for question in questions)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.json": rows("train"), "eval.json": rows("val")},
+        {"SemEval/all.json": rows("train"), "SemEval/devset.json": rows("val")},
+        {"Training/q.json": rows("train"), "Validation/q.json": rows("val")},
+        {"q.json": rows("train", split="train") + rows("val", split="Dev")},
+        {"q.json": rows("train", use="training") + rows("val", use="validation")},
+        {"q.json": rows("train", is_valid=False) + rows("val", is_valid=True)},
+        {"q.json": {"train": rows("train"), "dev": rows("val")}},
+        {"q.json": {"data": [{"set": split, "qas": rows(split)} for split in ("train", "val")]}},
+    ],
+)
+def test_questions_that_their_owner_held_out_stay_held_out(tmp_path, files):
+    assert gathered(tmp_path, files) == {"train": 3, "val": 3}
+
+
+@pytest.mark.parametrize("answer", [{}, {"answer": ""}, {"answers": {"text": [], "answer_start": []}}])
+def test_a_split_with_no_answers_is_left_out(tmp_path, heard, answer):
+    test = [{"question": "test", "context": "At noon.", **answer}]
+    assert gathered(tmp_path, {"train.json": rows("train"), "test.json": test}) == {"train": 3}
+    assert cautions(heard) == "Splits with no answers, which are left out: test."
+
+
+def test_any_column_can_be_named(tmp_path):
+    files = {
+        "q.json": [{"Frage": "train", "text": "At noon.", "context": "ferries", "a": "noon", "split": "B"}]
+    }
+    names = {"question": "frage", "context": "text", "answer": "a"}
+    with pytest.raises(InputError, match=r"the split B should be .* set data\.columns\.split=''"):
+        gathered(tmp_path, files, **names)
+    assert gathered(tmp_path, files, **names, split="") == {"train": 1}
 
 
 def test_prediction_needs_no_answers(tmp_path):

@@ -20,6 +20,8 @@ VERDICT_WIDTH = 110
 
 def print_summary(summary: Summary) -> None:
     if summary.dry_run:
+        if summary.source:
+            print(printable(summary.source))
         for trial in summary.trials:
             point = printable(" ".join(trial.overrides))
             print(f"{trial.name}{' (pruned before)' * (trial.status == 'pruned')}: {point}")

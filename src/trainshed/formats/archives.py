@@ -11,6 +11,7 @@ from pathlib import Path
 from trainshed.errors import InputError
 from trainshed.events import Progress, emit
 from trainshed.formats.limits import Limits
+from trainshed.formats.rows import WORKBOOKS
 from trainshed.formats.tars import is_tar, unpack_tar
 from trainshed.formats.unpacking import Destination
 from trainshed.formats.zips import unpack_zip
@@ -35,7 +36,7 @@ def is_the_disks_fault(error: Exception) -> bool:
 
 
 def is_archive(path: Path) -> bool:
-    if path.suffix.lower() == ".npz":  # A zip inside, but one file to its reader.
+    if path.suffix.lower() in (".npz", *WORKBOOKS):  # A zip inside, but one file to its reader.
         return False
     with path.open("rb") as file:
         # The name and the first bytes count too, so that a damaged archive is reported as one.

@@ -1,83 +1,173 @@
-"""Tables in which each row names a file and gives its label."""
+"""Tables in which each row names an image, or holds one, and gives its label."""
 
+import ast
+import functools
 import posixpath
 import re
 import sys
 import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, Self
 
-from trainshed.errors import InputError
-from trainshed.formats.rows import Columns, Row, read_items
+from trainshed.errors import InputError, some_of
+from trainshed.formats.columns import Columns, plain
+from trainshed.formats.rows import Row
+from trainshed.formats.split_names import FLAGS, SPLIT_COLUMNS, is_split_flag, split_called
 from trainshed.formats.text import SURROGATE
+from trainshed.records import Split
 
-# A table may have several of these, as in id,file_name,path. The first says the most.
-PLACES = {
-    "path": ("paths", "filepath", "file_path", "filepaths", "image_path", "img_path", "full_path"),
-    "file": (
-        "filename",
-        "file_name",
-        "fname",
-        "image",
-        "image_name",
-        "image_file",
-        "img",
-        "photo",
-        "picture",
-    ),
-    "id": ("image_id", "img_id"),
-}
-OTHERS = {"label": ("labels", "class", "class_name", "category", "target"), "split": ("set", "subset")}
-COLUMNS = Columns(
-    required=["label"],
-    optional=[*PLACES, "split"],
-    also_called={other: name for name, others in (PLACES | OTHERS).items() for other in others},
-    one_of=list(PLACES),
+# A table may have several of these, as in id,file_name,path. The earlier says more.
+PATHS = ("path", "paths", "filepath", "file_path", "filepaths", "image_path", "img_path", "full_path")
+FILES = (
+    *("file", "files", "filename", "filenames", "file_name", "fname"),
+    *("image", "images", "image_name", "image_file", "img", "photo", "picture"),
 )
+IDS = ("id", "image_id", "img_id")
+LABELS = (
+    *("labels", "label_name", "label_id", "class", "classes", "class_name", "class_id"),
+    *("category", "target", "choice"),
+)
+COLUMNS = Columns(
+    {"path": (*PATHS, *FILES, *IDS), "label": LABELS, "split": SPLIT_COLUMNS},
+    required=("path", "label"),
+    settable=("path", "label", "split"),
+)
+ROW_NUMBER = re.compile(r"|unnamed_\d+|index|index_level_\d+")  # As pandas and R write it.
 NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}  # As R, Excel and databases export it.
+MAX_GUESSED_NUMBERS = 20  # A column of more whole numbers may be an age or a width.
+ONE_LABEL = "Every packaged recipe takes one label for each example"
 
 
-@dataclass(frozen=True, slots=True)
-class Labelled:
-    path: str
-    label: str  # Empty where the row has none, and so is the split.
-    split: str
-    where: str
+@dataclass(frozen=True)
+class Table:
+    name: str
+    cells: dict[str, list[Any]]  # By column.
+    places: list[str]
+    sheets: list[Split | None]
 
+    @classmethod
+    def of(cls, rows: Iterable[Row], name: str, embed: Callable[[Any, int, str], str]) -> Self:
+        """`embed` takes a cell that holds a file, with its row and column, and returns a name for it."""
+        kept = []
+        for number, row in enumerate(rows):
+            if not isinstance(row.value, dict):
+                example = '{"path": "1.jpg", "label": "cat"}'
+                raise InputError(row.fault or f"{row.where} should be one object, as in {example}.")
+            for column, cell in row.value.items():
+                if isinstance(cell, bytes | dict):
+                    row.value[column] = embed(cell, number, column) if file_in(cell) else _reference(cell)
+            kept.append(row)
+        header = dict.fromkeys(column for row in kept for column in row.value)
+        cells = {column: [row.value.get(column) for row in kept] for column in header}
+        return cls(name, cells, [row.where for row in kept], [row.split for row in kept])
 
-def read_labels(table: Path, name: str) -> list[Labelled]:
-    rows = list(map(_labelled, read_items(table, name, COLUMNS)))
-    if not rows:
-        raise InputError(f"{name} has no rows under its header.")
-    return rows
+    @functools.cached_property
+    def texts(self) -> dict[str, list[str]]:
+        """The cells as text. A list or an object is empty here."""
+        return {column: list(map(_text, cells)) for column, cells in self.cells.items()}
 
 
 def path_in(cell: str) -> str:
     """The table may have been written on Windows."""
-    return posixpath.expanduser(cell.strip().replace("\\", "/"))
+    return cell and posixpath.normpath(posixpath.expanduser(cell.strip().replace("\\", "/")))
 
 
-def _labelled(row: Row) -> Labelled:
-    if not isinstance(row.value, dict):
-        raise InputError(f'{row.where} should be one object, as in {{"path": "1.jpg", "label": "cat"}}.')
-    cells = {name: cell_text(value, name, row) for name, value in COLUMNS.pick(row.value, row.where).items()}
-    place = next((cells[name] for name in PLACES if name in cells), "")
-    if not place:
-        raise InputError(f"{row.where} has no path. Fill it in, or remove the row.")
-    path = posixpath.normpath(path_in(place))
-    label = plain_label(cells.get("label", ""))
-    return Labelled(path, sys.intern(label), sys.intern(cells.get("split", "")), row.where)
+def file_in(cell: Any) -> bytes | None:
+    """Return the file that a cell embeds. Hugging Face stores one as {"bytes": ..., "path": ...}."""
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    return content if isinstance(content, bytes) else None
+
+
+def _reference(cell: Any) -> Any:
+    """An image that Hugging Face has not embedded has only its path."""
+    return cell.get("path", cell) if isinstance(cell, dict) else ""
+
+
+def label_columns(table: Table, others: Sequence[str], columns: Columns) -> list[str]:
+    """Return the label's column, or a column for each class, or none. `others` have no other role."""
+    named = columns.only("label", columns.fitting("label", others), table.name)
+    if named or "label" in columns.given:
+        return [named] if named else []
+    rest = [column for column in others if not _is_bookkeeping(column, table.texts[column])]
+    if len(rest) > 1:
+        is_one_hot = all(text.lower() in FLAGS for each in rest for text in set(table.texts[each]) if text)
+        return rest if is_one_hot else []
+    numbers = {text for column in rest for text in table.texts[column] if plain_label(text).isdecimal()}
+    return rest if len(numbers) <= MAX_GUESSED_NUMBERS else []
+
+
+def _is_bookkeeping(column: str, texts: Sequence[str]) -> bool:
+    is_split = any(texts) and all(map(split_called, filter(None, set(texts))))
+    has_a_role = any(COLUMNS.fitting(role, [column]) for role in ("path", "split"))
+    return bool(is_split or has_a_role or is_split_flag(column) or ROW_NUMBER.fullmatch(plain(column)))
+
+
+def read_labels(table: Table, chosen: Sequence[str]) -> list[str]:
+    """Return each row's one label from the columns that `label_columns` chose. Empty where it has none."""
+    rows: Iterable[Sequence[Any]]
+    if len(chosen) > 1:
+        classes = [column for column in chosen if plain(column) != "unlabeled"]  # Roboflow's name for none.
+        flags = zip(*(table.texts[column] for column in classes), strict=True)
+        rows = (
+            [name for name, flag in zip(classes, row, strict=True) if FLAGS.get(flag.lower())]
+            for row in flags
+        )
+    else:
+        rows = map(_as_list, table.cells[chosen[0]])
+    labels = []
+    for where, row in zip(table.places, rows, strict=True):
+        if len(row) > 1:
+            raise InputError(f"{where} has several labels: {some_of(map(str, row)):.200}. {ONE_LABEL}.")
+        labels.append(sys.intern(plain_label(cell_text(row[0], "label", where))) if row else "")
+    _refuse_joined(dict(zip(reversed(labels), reversed(table.places), strict=True)))
+    return labels
+
+
+def _as_list(cell: Any) -> Sequence[Any]:
+    """A CSV file has a list as it was printed, and Label Studio's as {"choices": [...]}."""
+    if isinstance(cell, str) and re.fullmatch(r'\s*(\[.*\]|\{"choices".*\})\s*', cell, re.DOTALL):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            cell = ast.literal_eval(re.sub(r"'\s+'", "', '", cell.strip()))  # NumPy prints no commas.
+        if isinstance(cell, str):
+            cell = cell.strip(" []").replace(",", " ").split()
+    cell = cell.get("choices", cell) if isinstance(cell, dict) else cell
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _refuse_joined(places: Mapping[str, str]) -> None:
+    """Refuse labels such as `scab rust`, which join others. `places` has each label's first row."""
+    parts = {label: [part for part in re.split(r"[\s,;|]+", label) if part] for label in places}
+    words = {word for each in parts.values() for word in each}
+    # Tags that seldom stand alone still make more labels than there are words, and of many lengths.
+    are_tags = len({frozenset(each) for each in parts.values()}) > len(words)
+    are_tags = are_tags and len({len(each) for each in parts.values() if each}) > 2
+    for label, each in sorted(parts.items()):
+        listed = [part.strip() for part in re.split(r"[;|]", label)]
+        joins = all(part in places for part in each) or (listed[1:] and not places.keys().isdisjoint(listed))
+        if len(each) > 1 and (are_tags or joins):
+            raise InputError(
+                f"{places[label]} has several labels: {label:.200}. {ONE_LABEL}. "
+                f"If that is one class, join its words, as in {'_'.join(each):.200}."
+            )
 
 
 def plain_label(label: str) -> str:
     """pandas writes 1 as 1.0 as soon as one of the column is missing, and NumPy as 1.000e+00."""
+    if not label[:1].isdecimal() and not label.startswith("-"):
+        return unicodedata.normalize("NFC", label)
     if re.fullmatch(r"-?\d\.\d+e\+0\d", label) and float(label).is_integer():
         return str(int(float(label)))
     return re.sub(r"^(-?\d+)\.0{1,2}$", r"\1", unicodedata.normalize("NFC", label))
 
 
-def cell_text(value: object, column: str, row: Row) -> str:
-    if not isinstance(value, str | int | float | None) or "\0" in str(value) or SURROGATE.search(str(value)):
-        raise InputError(f"{row.where}: its {column} should be one text or number, not {value!r:.60}.")
-    text = "" if value is None else str(value).strip()
+def cell_text(value: object, column: str, where: str) -> str:
+    if isinstance(value, list | dict | bytes) or "\0" in str(value) or SURROGATE.search(str(value)):
+        raise InputError(f"{where}: its {column} should be one text or number, not {value!r:.60}.")
+    return _text(value)
+
+
+def _text(value: object) -> str:
+    text = "" if value is None or isinstance(value, list | dict | bytes) else str(value).strip()
     return "" if text in NO_VALUE else text

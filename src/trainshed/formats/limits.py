@@ -30,6 +30,9 @@ class Limits:
             raise _past(f"{name} declares an array of {in_gb(size)}", "max_array_gb", self.max_array_gb)
 
 
+DEFAULT_LIMITS = Limits()
+
+
 def check_room(name: str, size: int, folder: Path) -> None:
     disk = shutil.disk_usage(folder)
     # Some network file systems give no figures at all.

@@ -1,97 +1,70 @@
-"""Reads CSV, JSON, JSON Lines and Parquet as rows of named values. The content tells which it is."""
+"""Reads CSV, JSON, JSON Lines, Parquet and workbooks as rows of named values."""
 
 import csv
 import itertools
 import json
 import re
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 from trainshed.errors import InputError, some_of
-from trainshed.formats.text import open_text
+from trainshed.formats.columns import Columns
+from trainshed.formats.limits import DEFAULT_LIMITS, Limits
+from trainshed.formats.signatures import PARQUET, kind_of
+from trainshed.formats.split_names import split_named_in
+from trainshed.formats.text import COMPRESSED, check_text, open_text
+from trainshed.records import Split
 
-SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")  # Known only to be refused.
-DELIMITERS = ",;\t|"
-MOST_ROWS_ABOVE_HEADER = 20
-PARQUET_ROWS_AT_ONCE = 1024
-SPACE = re.compile(r"\s*")
-REST_OF_LINE = re.compile(".*")
-
-
-@dataclass(frozen=True)
-class Columns:
-    required: Sequence[str]
-    optional: Sequence[str]
-    also_called: Mapping[str, str]
-    one_of: Sequence[str] = ()  # Among the optional ones.
-
-    def standard(self, name: str) -> str:
-        plain = re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
-        return self.also_called.get(plain, plain)
-
-    def pick(self, given: Mapping[str, Any], where: str) -> dict[str, Any]:
-        known = self.known_among(list(given), where)
-        return {name: given[as_given] for name, as_given in known.items()}
-
-    def known_among(self, names: Sequence[str], where: str) -> dict[str, str]:
-        wanted = {*self.required, *self.optional}
-        known = [(standard, name) for name in names if (standard := self.standard(name)) in wanted]
-        for repeated, count in Counter(standard for standard, _ in known).items():
-            if count > 1:
-                both = " and ".join(name for standard, name in known if standard == repeated)
-                raise InputError(f"{where} has {both}, and each could be the {repeated}. Keep one.")
-        return dict(known)
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+SUFFIXES = (".parquet", *WORKBOOKS, *(text + ending for text in TEXTS for ending in ("", *COMPRESSED)))
+MAX_HEADER_ROW = 21
+PARQUET_BATCH_SIZE = 256
+# A cell that opens with a quotation mark, and is not quoted as a whole.
+QUOTATION = re.compile(r'(?:^|\t)"(?!(?:[^"]|"")*+"(?:\t|$))')
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     value: Any  # From a table, a dictionary. From JSON, whatever stands there.
     where: str
     fault: str = ""  # Why it has no value.
+    split: Split | None = None  # What the name of its sheet says.
 
 
-def read_rows(path: Path, name: str, columns: Columns, keep_faulty: bool = False) -> Iterator[Row]:
-    for row in _rows(path, name, columns):
-        if row.fault and not keep_faulty:
-            raise InputError(row.fault)
-        yield row
+def is_table(name: str) -> bool:
+    """Tell by a file's name. Excel keeps a lock file named ~$NAME beside a workbook that is open."""
+    return name.lower().endswith(SUFFIXES) and not name.rpartition("/")[2].startswith("~$")
 
 
-def read_items(path: Path, name: str, columns: Columns, keep_faulty: bool = False) -> Iterator[Row]:
-    """As `read_rows`, but a JSON file may hold its rows in one array."""
-    for row in read_rows(path, name, columns, keep_faulty):
-        yield from _items_of(row)
+def text_suffix(path: Path) -> str:
+    """Return .csv for both a.csv and a.CSV.gz."""
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
-def _items_of(row: Row) -> Iterator[Row]:
-    if not isinstance(row.value, list):
-        yield row
-        return
-    for number, value in enumerate(row.value, 1):
-        yield from _items_of(Row(value, f"{row.where}, item {number:,}"))
-
-
-def _rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
-    with path.open("rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-    if is_parquet:
-        yield from _parquet_rows(path, name)
-        return
-    with open_text(path, name) as file:
+def read_rows(path: Path, name: str, columns: Columns, limits: Limits = DEFAULT_LIMITS) -> Iterator[Row]:
+    """Yield the rows, the faulty ones too. `columns` tells the header from a title above it."""
+    if kind_of(path) == PARQUET:
+        return _parquet_rows(path, name)
+    if path.suffix.lower() in WORKBOOKS:
+        return _workbook_rows(path, name, columns)
+    check_text(path, name, limits)
+    with open_text(path) as file:
         start = "".join(line.strip()[:99] for line in itertools.islice(filter(str.strip, file), 3))
-        if not start:
-            raise InputError(f"{name} is empty.")
-        file.seek(0)
-        is_json = "json" in path.suffix.lower() or re.match(r'(\[\s*)?\{\s*"', start)
-        is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
-        try:
-            yield from _json_rows(file, name, is_lines) if is_json else _csv_rows(file, name, columns)
-        except (RecursionError, ValueError) as error:  # Python's own limits on depth and on digits.
-            raise InputError(f"{name} is nested too deeply, or holds too long a number: {error}") from None
+    if not start:
+        raise InputError(f"{name} is empty.")
+    is_json = "json" in text_suffix(path) or re.match(r'(\[\s*)?\{\s*"', start)
+    return _json_rows(path, name) if is_json else _csv_rows(path, name, columns)
+
+
+def read_items(path: Path, name: str, columns: Columns, limits: Limits = DEFAULT_LIMITS) -> Iterator[Row]:
+    """As `read_rows`, but a JSON file may hold its rows in one array."""
+    for row in read_rows(path, name, columns, limits):
+        if isinstance(row.value, list):
+            yield from (Row(value, f"{row.where}, item {n:,}") for n, value in enumerate(row.value, 1))
+        else:
+            yield row
 
 
 def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
@@ -99,121 +72,167 @@ def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
 
     try:
         with pyarrow.parquet.ParquetFile(path) as table:
-            rows = (row for batch in table.iter_batches(PARQUET_ROWS_AT_ONCE) for row in batch.to_pylist())
+            # Hugging Face stores a class as its number, the names beside the table, and no label as -1.
+            hub = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+            classes = {
+                column: {-1: None, **dict(enumerate(feature["names"]))}
+                for column, feature in hub.get("info", {}).get("features", {}).items()
+                if "names" in feature
+            }
+            rows = (row for batch in table.iter_batches(PARQUET_BATCH_SIZE) for row in batch.to_pylist())
             for number, row in enumerate(rows, 1):
+                for column in classes.keys() & row.keys():
+                    if isinstance(row[column], int):
+                        row[column] = classes[column].get(row[column], row[column])
                 yield Row(row, f"{name}, row {number:,}")
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{name} is a damaged Parquet file: {error}") from None
 
 
-def _json_rows(file: TextIO, name: str, is_lines: bool) -> Iterator[Row]:
-    """Line by line for as long as each holds one value, so that a long file is not held in memory."""
+def _workbook_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
+    import python_calamine as calamine
+
+    try:
+        with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
+            sheets = {
+                sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                for sheet in book.sheets_metadata
+                if sheet.visible == calamine.SheetVisibleEnum.Visible
+            }
+    except calamine.CalamineError as error:
+        raise InputError(f"{name} is damaged, locked by a password, or not a workbook ({error}).") from None
+    texts = {title: [list(map(_as_typed, row)) for row in rows] for title, rows in sheets.items() if rows}
+    headers = {
+        title: min((_unlikeliness(row, columns), n) for n, row in enumerate(rows[:MAX_HEADER_ROW]))
+        for title, rows in texts.items()
+    }
+    titles = [title for title, (score, _) in headers.items() if score == min(headers.values())[0]]
+    if len(titles) > 1 and not all(map(split_named_in, titles)):
+        raise InputError(
+            f"{name} has the sheets {some_of(titles, 10)}, and each could be the table. "
+            "Hide all but one, or name them train, val and test."
+        )
+    if any(map(split_named_in, titles)):  # A split with no labels fits less well, and is a split still.
+        titles = list(filter(split_named_in, texts))
+    for title in titles:
+        where = f"{name}, sheet {title}, row" if len(texts) > 1 else f"{name}, row"
+        records = ((f"{where} {n:,}", cells) for n, cells in enumerate(texts[title], 1))
+        for row in _under_header(itertools.islice(records, headers[title][1], None)):
+            yield row._replace(split=split_named_in(title) if len(texts) > 1 else None)
+
+
+def _as_typed(cell: object) -> str:
+    """A workbook stores 7 as 7.0."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _json_rows(path: Path, name: str) -> Iterator[Row]:
+    """Read a value from each line, so that a long file is not held in memory, or else whole documents."""
     decoder = json.JSONDecoder(strict=False)
-    filled = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-    for this, following in itertools.pairwise(itertools.chain(filled, [(0, "")])):
-        number, line = this
-        try:
-            value = decoder.decode(line)
-        except json.JSONDecodeError:
-            file.seek(0)
-            deque(itertools.islice(file, number - 1), maxlen=0)
-            yield from _json_values("\n" * (number - 1) + file.read(), name, is_lines)
-            return
-        yield Row(value, name if number == 1 and not following[0] else f"{name}, line {number:,}")
-        is_lines = True
+    is_lines = text_suffix(path) in (".jsonl", ".ndjson")
+    try:
+        with open_text(path) as file:
+            filled = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+            for (number, line), (following, _) in itertools.pairwise(itertools.chain(filled, [(0, "")])):
+                where = f"{name}, line {number:,}" if is_lines or following else name
+                try:
+                    yield Row(decoder.decode(line), where)
+                    is_lines = True
+                except json.JSONDecodeError as error:
+                    if not is_lines:
+                        break
+                    yield Row(None, where, f"{where} is not valid JSON: {error.msg.removesuffix(' at')}.")
+            else:
+                return
+        with open_text(path) as file:
+            text, end, values = file.read(), 0, []
+        while start := re.compile(r"\S").search(text, end):  # jq prints one document after another.
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+        yield Row(values if len(values) > 1 else values[0], name)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno:,}, column {error.colno:,}"
+        raise InputError(f"{name} is not valid JSON at {place}: {error.msg.removesuffix(' at')}.") from None
+    except (RecursionError, ValueError) as error:  # Python's own limits on depth and on digits.
+        raise InputError(f"{name} is nested too deeply, or holds too long a number: {error}") from None
 
 
-def _json_values(text: str, name: str, is_lines: bool) -> Iterator[Row]:
-    """One value after another, so a file of one document and a file of lines are read alike."""
-    decoder, end, line = json.JSONDecoder(strict=False), 0, 1
-    while (start := SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", end, start)
-        where = f"{name}, line {line:,}"
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            cause = error.msg.removesuffix(" at")
-            fault = f"{name} is not valid JSON at line {error.lineno:,}, column {error.colno:,}: {cause}."
-            if not is_lines:
-                raise InputError(fault) from None
-            end = REST_OF_LINE.match(text, start).end()  # type: ignore[union-attr]
-            yield Row(
-                None, where, fault if error.lineno == line else f"{where} is not valid JSON: it ends early."
-            )
-            continue
-        yield Row(value, name if line == 1 and SPACE.fullmatch(text, end) else where)
-        is_lines = not (breaks := text.count("\n", start, end))
-        line += breaks
-
-
-def _csv_rows(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
+def _csv_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
-    held = deque(itertools.islice(file, MOST_ROWS_ABOVE_HEADER + 1))  # From the row's first line on.
-    delimiter, above = _find_header(list(held), name, columns)
-    header: list[str] = []
-    at = 0
+    with open_text(path) as file:
+        top = list(itertools.islice(file, MAX_HEADER_ROW))
+        _, above, _, delimiter = min(
+            (_unlikeliness(cells, columns), number, -len(cells), delimiter)
+            for number, line in enumerate(top)
+            for delimiter in ",;\t|"
+            for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        )
+        # Spaces after a delimiter are the cell's own, which offsets count, unless the header has them too.
+        dialect = {"delimiter": delimiter, "skipinitialspace": f"{delimiter} " in top[above]}
+        if delimiter == "\t" and _is_unquoted(path, above):
+            dialect["quoting"] = csv.QUOTE_NONE
+        lines = itertools.chain(top[above:], file)
+        yield from _under_header(_csv_records(lines, dialect, name, above + 1), delimiter)
 
-    def rest() -> Iterator[str]:
-        yield from held
-        for line in file:
-            held.append(line)
+
+def _is_unquoted(path: Path, above: int) -> bool:
+    """Whether each line of a TSV is a whole row, and a quotation mark in one of them is just text."""
+    with open_text(path) as file:
+        lines = filter(str.strip, itertools.islice(file, above, None))
+        shapes = {(line.count("\t"), bool(QUOTATION.search(line))) for line in lines}
+    return len({tabs for tabs, _ in shapes}) == 1 and any(has_quotation for _, has_quotation in shapes)
+
+
+def _csv_records(
+    lines: Iterator[str], dialect: dict[str, Any], name: str, number: int
+) -> Iterator[tuple[str, list[str] | csv.Error]]:
+    """Yield each record with its place. After a faulty one, the lines that it swallowed are read again."""
+    taken: list[str] = []
+    again: deque[str] = deque()
+    is_quoted = "quoting" not in dialect
+
+    def taking() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            taken.append(line)
             yield line
 
-    def advance(lines: int) -> None:
-        nonlocal at
-        at += lines
-        for _ in range(lines):
-            held.popleft()
-        if not held:
-            held.extend(itertools.islice(file, 1))
-
-    advance(above)
-    is_spaced = f"{delimiter} " in held[0]
-    while held:
-        where = f"{name}, line {at + 1:,}"
-        # Spaces after a delimiter are the cell's own, which offsets count, unless they were typed for looks.
-        for_looks = is_spaced or bool(re.search(rf'(^|{re.escape(delimiter)}) +"', held[0]))
-        # A reader for each row, so that the lines which an open quotation swallowed are read again.
-        reader = csv.reader(rest(), delimiter=delimiter, skipinitialspace=for_looks, strict=True)
+    while True:
         try:
-            cells = next(reader)
+            for cells in csv.reader(taking(), strict=True, **dialect):
+                if is_quoted and ' "' in taken[0] and any(re.match(' +"', cell) for cell in cells):  # a, "b"
+                    cells = next(csv.reader(taken, delimiter=dialect["delimiter"], skipinitialspace=True))
+                yield f"{name}, line {number:,}", cells
+                number += len(taken)
+                taken.clear()
+            return
         except csv.Error as error:
-            fault = (
-                f'{where} has a quotation mark out of place ({error}). Inside a quoted cell, write " twice.'
-            )
+            yield f"{name}, line {number:,}", error
+            number += 1
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()
+
+
+def _under_header(records: Iterable[tuple[str, list[str] | csv.Error]], delimiter: str = "") -> Iterator[Row]:
+    first: list[str] = []
+    header: list[str] = []
+    for where, cells in records:
+        if isinstance(cells, csv.Error):
+            fault = f'{where} has a quotation mark out of place ({cells}). In a quoted cell, write " twice.'
             if not header:
-                raise InputError(fault) from None
+                raise InputError(fault)
             yield Row(None, where, fault)
-            advance(1)
-            continue
-        advance(reader.line_num)
-        if not header:
-            header = cells
-            columns.known_among(header, name)
-        elif "".join(cells[len(header) :]).strip():
+        elif not header:
+            first = cells  # Two columns of one name are told apart by spaces, so that neither is lost.
+            header = [cell + " " * cells[:place].count(cell) for place, cell in enumerate(cells)]
+        elif len(cells) > len(header) and "".join(cells[len(header) :]).strip():
             counts = f"{where} has {len(cells)} cells and the header has {len(header)}."
             yield Row(None, where, f"{counts} Put quotation marks around text that holds {delimiter!r}.")
-        elif "".join(cells).strip() and cells != header:  # Joined files repeat their header.
+        elif any(map(str.strip, cells)) and cells != first:  # Joined files repeat their header.
             yield Row(dict(zip(header, cells, strict=False)), where)
 
 
-def _find_header(lines: list[str], name: str, columns: Columns) -> tuple[str, int]:
-    """The first line that names the required columns, and the delimiter with which it does."""
-    tries = [
-        (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)), delimiter, number)
-        for number, line in enumerate(lines)
-        for delimiter in DELIMITERS
-    ]
-
-    def missing(cells: list[str]) -> list[str]:
-        found = set(map(columns.standard, cells))
-        needed = [*columns.required, *(columns.one_of[:1] if found.isdisjoint(columns.one_of) else ())]
-        return [column for column in needed if column not in found]
-
-    cells, delimiter, number = min(tries, key=lambda each: (len(missing(each[0])), each[2], -len(each[0])))
-    if missing(cells):
-        raise InputError(
-            f"{name} has no column named {' or '.join(missing(cells))}. "
-            f"Line {number + 1} has: {some_of((cell[:30] for cell in cells), 8) or 'nothing'}."
-        )
-    return delimiter, number
+def _unlikeliness(cells: list[str], columns: Columns) -> tuple[bool, int]:
+    """Rank a row as the header: it has a cell for each required column, and names the most of them."""
+    filled = list(filter(str.strip, cells))
+    unnamed = sum(not columns.fitting(role, filled) for role in columns.required)
+    return len(filled) < len(columns.required), unnamed

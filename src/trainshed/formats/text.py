@@ -1,34 +1,71 @@
-"""Users' text files."""
+"""Users' text files, compressed or not."""
 
+import bz2
+import gzip
+import io
+import lzma
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from trainshed.errors import InputError
+from trainshed.formats.limits import DEFAULT_LIMITS, Limits
+from trainshed.formats.signatures import BZIP2, GZIP, XZ, ZSTD, kind_of
 
 SURROGATE = re.compile("[\ud800-\udfff]")
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+
+
+def _open_zstd(path: Path) -> Any:
+    import pyarrow  # Slow to import, and few files need it.
+
+    return pyarrow.input_stream(path, "zstd")
+
+
+OPENERS: dict[str | None, Callable[[Path], Any]] = {
+    None: lambda path: path.open("rb"),
+    GZIP: gzip.open,
+    BZIP2: bz2.open,
+    XZ: lzma.open,
+    ZSTD: _open_zstd,
+}
 
 
 def read_text(path: Path, name: str) -> str:
-    with open_text(path, name) as file:
+    check_text(path, name)
+    with open_text(path) as file:
         return file.read()
 
 
-@contextmanager
-def open_text(path: Path, name: str) -> Iterator[TextIO]:
-    """Without a byte-order mark, and with plain line ends. All of it is checked before any is read."""
-    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        for number, line in enumerate(file, 1):
-            # UTF-16 with no byte-order mark decodes, to text that is half NULs.
-            if (not line.isascii() and SURROGATE.search(line)) or (number == 1 and "\0" in line[:4]):
-                raise InputError(
-                    f"{name} is not UTF-8 text (line {number:,}). "
-                    "Save it as UTF-8; Excel calls that CSV UTF-8."
-                )
-        file.seek(0)
-        yield file
+def open_text(path: Path) -> TextIO:
+    """Open a file that `check_text` has passed, without a byte-order mark and with plain line ends."""
+    return io.TextIOWrapper(OPENERS[kind_of(path)](path), "utf-8-sig", "surrogateescape")
+
+
+def check_text(path: Path, name: str, limits: Limits = DEFAULT_LIMITS) -> None:
+    """Refuse a file unless all of it is UTF-8 text, so that nothing is done with a part of it."""
+    if (kind := kind_of(path)) not in OPENERS:
+        raise InputError(f"{name} is {kind}. It should be text, such as CSV or JSON.")
+    lines = size = 0
+    try:
+        with open_text(path) as file:
+            while text := file.read(2**16):
+                wrong = None if text.isascii() else SURROGATE.search(text)
+                # UTF-16 with no byte-order mark decodes, to text that is half NULs.
+                if wrong or (not size and "\0" in text[:4]):
+                    line = lines + text.count("\n", 0, wrong.start() if wrong else 0) + 1
+                    raise InputError(
+                        f"{name} is not UTF-8 text (line {line:,}). "
+                        "Save it as UTF-8; Excel calls that CSV UTF-8."
+                    )
+                lines, size = lines + text.count("\n"), size + len(text)
+                limits.check_unpacked(name, size)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if not kind or getattr(error, "errno", None):
+            raise
+        raise InputError(f"{name} is {kind} that is cut short or damaged ({error}).") from None
 
 
 def as_unicode(name: str) -> str:

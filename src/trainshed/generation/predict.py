@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.errors import InputError, nearest, some_of
-from trainshed.formats.labels import OTHERS, cell_text, plain_label
-from trainshed.formats.rows import SUFFIXES as TABLES
-from trainshed.formats.rows import Columns, Row, read_items
+from trainshed.formats.columns import Columns
+from trainshed.formats.labels import LABELS, cell_text, plain_label
+from trainshed.formats.rows import Row, is_table, read_items
 from trainshed.generation.standalone.seeds import SEEDS
 from trainshed.picture_sets.layout import PICTURE_SUFFIXES
 from trainshed.predicting.inputs import Inputs, Item, Request, unreadable
@@ -21,7 +21,7 @@ PICTURES_AT_ONCE = 32
 MOST_PICTURES = 1_000_000
 LONGEST_STEM = 50  # Characters, of up to four bytes each.
 DRAWN = ("label", "seed", "file")
-ASKED = Columns(["label"], ["seed"], {"seeds": "seed", **dict.fromkeys(OTHERS["label"], "label")})
+ASKED = Columns({"label": LABELS, "seed": ["seeds"]}, required=["label"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
         raise InputError(f"This model draws pictures, and reads none. Give it labels. {_offer('', classes)}")
     if os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on a long list of labels
         return _listed(path, spelled)
-    if path.suffix.lower() in TABLES:
+    if is_table(path.name):
         raise InputError(f"There is no file {path}.")
     raise InputError(
         f"{unknown[0]!r:.200} is neither a class nor a table of labels. {_offer(unknown[0], classes)}"
@@ -78,7 +78,7 @@ def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
 
 def _listed(table: Path, spelled: dict[str, str]) -> list[Wish | InputError]:
     wishes: list[Wish | InputError] = []
-    for row in read_items(table, table.name, ASKED, keep_faulty=True):
+    for row in read_items(table, table.name, ASKED):
         try:
             wishes.append(_wish(row, spelled))
         except InputError as error:
@@ -90,7 +90,9 @@ def _listed(table: Path, spelled: dict[str, str]) -> list[Wish | InputError]:
 
 def _wish(row: Row, spelled: dict[str, str]) -> Wish:
     cells = ASKED.pick(row.value, row.where) if isinstance(row.value, dict) else {"label": row.value}
-    label, seed = (plain_label(cell_text(cells.get(name), name, row)) for name in ("label", "seed"))
+    label, seed = (plain_label(cell_text(cells.get(name), name, row.where)) for name in ("label", "seed"))
+    if "label" not in cells:
+        raise ASKED.missing("label", row.value, row.where)
     if not label:
         raise InputError(row.fault or f"{row.where} has no label.")
     if label not in spelled:

@@ -1,27 +1,30 @@
-"""Finds the labelled pictures in a source: a folder for each class, a table of labels, or IDX files."""
+"""Finds the labelled images in a source: in class folders, in tables, or in IDX files."""
 
 import math
 import re
 import sys
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.classification.labels import refuse_unlearnable
 from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
 from trainshed.formats.idx import read_idx
 from trainshed.formats.split_names import SPLIT_NAMES
 from trainshed.formats.text import as_unicode
-from trainshed.picture_sets.reader import FORMATS, looks_like_a_picture
+from trainshed.picture_sets.embedded import Embedded
+from trainshed.picture_sets.folders import HOW_TO_LABEL
+from trainshed.picture_sets.labelling import label_images
+from trainshed.picture_sets.reader import looks_like_a_picture
 from trainshed.picture_sets.settings import Data
-from trainshed.picture_sets.tables import label_pictures
-from trainshed.records import Split
+from trainshed.picture_sets.tables import Tables
+from trainshed.records import SPLITS, Split
 from trainshed.sources.fetch import Files, changed
+from trainshed.splits import report_reading
 from trainshed.store.digests import bytes_digest
 
 # A file with one of these is reported if it cannot be read. Any other is taken only if it opens as a picture.
@@ -29,7 +32,6 @@ PICTURE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
 }
-OWN_TABLES = ("labels.csv", "labels.tsv")
 IDX_IMAGES = re.compile(r"(?:.*[/_-])?(train|test|t10k)-images[-.]idx3-ubyte(?:\.gz)?", re.IGNORECASE)
 
 
@@ -40,26 +42,39 @@ class Example:
     digest: str
     split: Split | None  # None where the source does not say.
     # Where it lies, in two parts. The first is shared, since there may be millions of examples.
-    among: Path | NDArray[np.uint8] | Sequence[bytes]
+    among: Path | NDArray[np.uint8] | Embedded
     place: str | int
 
     @property
     def content(self) -> Path | NDArray[np.uint8] | bytes:
         """The image's file, its pixels, or the bytes of a file that a table embeds."""
+        if isinstance(self.among, Embedded):
+            return self.among[str(self.place)]
         return self.among / str(self.place) if isinstance(self.among, Path) else self.among[int(self.place)]
 
 
 def find_examples(files: Files, data: Data) -> list[Example]:
     idx_images = [match for name in files.digests if (match := IDX_IMAGES.fullmatch(name))]
-    is_idx = idx_images and not files.table
-    examples = list(_from_idx(files, idx_images, data) if is_idx else _from_files(files, data))
+    if idx_images and not files.table:
+        examples = list(_from_idx(files, idx_images, data))
+        labelled_by, split_by = "their IDX files", "the files' names"
+    else:
+        examples, labelled_by, split_by = _from_files(files, data)
     if not examples:
         found = f"It holds {_some(files.digests)}" if files.digests else "It is empty"
-        raise InputError(
-            f"{files.origin} has no labelled pictures. {found}. Put each class's pictures in a folder "
-            "named for the class, with or without train/ and test/ above them, "
-            "or give a CSV file of path and label as data.labels."
-        )
+        raise InputError(f"{files.origin} has no labelled images. {found}. {HOW_TO_LABEL}")
+    labels = {
+        split: [each.label for each in examples if (each.split or "train") == split] for split in SPLITS
+    }
+    count = len({example.label for example in examples})
+    found = (
+        f"{len(examples):,} images of {count:,} class{'es' if count > 1 else ''}, labelled by {labelled_by}"
+    )
+    report_reading(files.origin, found, (example.split for example in examples), split_by)
+    if files.origin.startswith("data.source") and labels["train"]:
+        if data.test_source:
+            labels["test"] = []  # It is not used.
+        refuse_unlearnable(labels)
     return examples
 
 
@@ -113,115 +128,21 @@ def too_large(name: str, size: str, limit: int) -> InputError:
     )
 
 
-def _from_files(files: Files, data: Data) -> Iterator[Example]:
-    pictures = [name for name in files.digests if _has_picture_suffix(name) or is_picture(files.root / name)]
-    table = files.table or _own_table(files, pictures)
-    if table is None:
-        yield from _from_folders(files, pictures)
-        return
-    for name, (label, split) in sorted(label_pictures(table, pictures, files.origin, data).items()):
-        yield Example(as_unicode(name), label, files.digests[name], split, files.root, name)
+def _from_files(files: Files, data: Data) -> tuple[list[Example], str, str]:
+    images = [name for name in files.digests if _has_picture_suffix(name) or is_picture(files.root / name)]
+    tables = Tables(files, images, data)
+    found, embedded = label_images(tables, data), tables.embedded
+    examples = [
+        Example(as_unicode(name), label, digests[name], found.splits[name], among, name)
+        for digests, among in ((files.digests, files.root), (embedded.digests, embedded))
+        for name, label in sorted(found.labels.items())
+        if name in digests
+    ]
+    return examples, found.labelled_by, found.split_by
 
 
-def _own_table(files: Files, pictures: list[str]) -> Path | None:
-    """The source's own labels.csv, unless its folders are classes."""
-    tables = [name for name in files.digests if name.lower().rpartition("/")[2] in OWN_TABLES]
-    if len(tables) != 1:
-        return None
-    depth, splits = _above_classes(pictures)
-    folders = {name.lower().rpartition("/")[2] for name in _folders(pictures, depth + bool(splits))}
-    if len(folders - SPLIT_NAMES.keys()) < 2:
-        read_unchanged(files.root / tables[0], files.digests[tables[0]])
-        return files.root / tables[0]
-    emit(
-        Caution(f"The folders give the labels, and {_some(tables)} is not read. To use it, set data.labels.")
-    )
-    return None
-
-
-def _above_classes(pictures: list[str]) -> tuple[int, dict[str, Split]]:
-    """How many lone folders there are, and the splits below them."""
-    counts = Counter(name.rpartition("/")[0] for name in pictures if "/" in name)
-    folders = {tuple(folder.split("/")): count for folder, count in counts.items()}
-    depth = _wrapping_depth(folders)
-    return depth, _split_folders(
-        {path[depth:]: count for path, count in folders.items() if len(path) > depth}
-    )
-
-
-def _from_folders(files: Files, pictures: list[str]) -> Iterator[Example]:
-    depth, splits = _above_classes(pictures)
-    class_depth = depth + bool(splits)
-    unlabelled = []
-    for name in pictures:
-        path = name.split("/")
-        if len(path) < class_depth + 2 or (splits and path[depth] not in splits):
-            unlabelled.append(name)
-            continue
-        label = _class_of(path[class_depth], files.origin)
-        yield Example(as_unicode(name), label, files.digests[name], splits.get(path[depth]), files.root, name)
-
-    if 0 < len(unlabelled) < len(pictures):
-        place = f"a class folder under {_some(splits)}" if splits else "a class folder"
-        emit(
-            Caution(
-                f"{len(unlabelled):,} picture(s) are not in {place}, and are left out: {_some(unlabelled)}."
-            )
-        )
-    if not pictures:
-        return
-    with_files = _folders(files.digests, class_depth)
-    if barren := with_files - _folders(pictures, class_depth):
-        emit(
-            Caution(f"These folders hold files but no {', '.join(FORMATS)} picture: {_some(sorted(barren))}.")
-        )
-    if empty := _folders((f"{name}/" for name in files.empty_folders), class_depth) - with_files:
-        emit(Caution(f"These class folders are empty: {_some(sorted(empty), 10)}."))
-
-
-def _class_of(folder: str, origin: str) -> str:
-    if as_unicode(folder) != folder:
-        raise InputError(
-            f"{origin} has the class folder {as_unicode(folder)}, whose name is not UTF-8. Rename it."
-        )
-    return sys.intern(unicodedata.normalize("NFC", folder))  # macOS writes accents decomposed.
-
-
-def _some(names: Iterable[str], most: int = 3) -> str:
-    return as_unicode(some_of(names, most))
-
-
-def _folders(names: Iterable[str], depth: int) -> set[str]:
-    return {"/".join(name.split("/")[: depth + 1]) for name in names if name.count("/") > depth}
-
-
-def _split_folders(counts: dict[tuple[str, ...], int]) -> dict[str, Split]:
-    """The top folders that are splits; none if they are classes, one of which may be of trains."""
-    nesting: Counter[str] = Counter()
-    for (folder, *inner), count in counts.items():
-        nesting[folder] += count if inner else -count
-    holding_folders = [folder for folder, balance in nesting.items() if balance > 0]
-    splits = {
-        folder: SPLIT_NAMES[word.lower()]
-        for folder in holding_folders
-        for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", folder)  # As in seg_train or TestSet.
-        if word.lower() in SPLIT_NAMES
-    }
-    return splits if len(splits) == len(holding_folders) or len(set(splits.values())) > 1 else {}
-
-
-def _wrapping_depth(paths: Collection[tuple[str, ...]]) -> int:
-    """How many lone folders, such as an archive's own, lie above the splits or the classes."""
-    depth = 0
-    while True:
-        folders = {path[depth] for path in paths if len(path) > depth}
-        below = {path[depth + 1].lower() for path in paths if len(path) > depth + 1}
-        if len(folders) != 1 or not below:
-            return depth
-        # An archive named train.zip often unpacks to train/train/.
-        if folders.pop().lower() in SPLIT_NAMES and not below <= SPLIT_NAMES.keys():
-            return depth
-        depth += 1
+def _some(names: Iterable[str]) -> str:
+    return as_unicode(some_of(names))
 
 
 def _has_picture_suffix(name: str) -> bool:

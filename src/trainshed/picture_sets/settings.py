@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from trainshed.formats.rows import SUFFIXES, WORKBOOKS
+from trainshed.formats.rows import SUFFIXES
 from trainshed.picture_sets.limit import MAX_PIXELS
 from trainshed.settings import Settings
 from trainshed.sources.locations import Location
@@ -17,6 +17,8 @@ TABLES = (*SUFFIXES, ".txt")
 
 class Data(DataSettings):
     reuses_earlier_results = True
+    column_roles = ("path", "label", "split")
+    layout_reader = "trainshed.picture_sets.layout:find_examples"
 
     labels: Named | None = None
     image_size: int = Field(128, ge=1, le=2048)
@@ -28,9 +30,9 @@ class Data(DataSettings):
 
     @field_validator("source", "test_source", "labels")
     @classmethod
-    def _is_no_workbook(cls, given: object) -> object:
-        if isinstance(given, str) and given.lower().endswith(WORKBOOKS):
-            raise ValueError("is a workbook; save its sheet as CSV UTF-8, and give that file")
+    def _is_not_from_numbers(cls, given: object) -> object:
+        if isinstance(given, str) and given.lower().endswith(".numbers"):
+            raise ValueError("is a file of Apple's Numbers; export it to Excel or as CSV, and give that file")
         return given
 
     @field_validator("labels")

@@ -1,81 +1,172 @@
-"""Takes the pictures' labels and splits from a table."""
+"""Finds the tables that list a source's images, and matches their rows to the images."""
 
+import functools
+import itertools
 import posixpath
-from collections.abc import Collection
-from dataclasses import replace
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
-from trainshed.formats.labels import Labelled, read_labels
-from trainshed.formats.split_names import SPLIT_NAMES
-from trainshed.formats.text import as_unicode
+from trainshed.errors import InputError
+from trainshed.formats.columns import Columns
+from trainshed.formats.labels import COLUMNS, Table, label_columns, path_in
+from trainshed.formats.rows import is_table, read_items
+from trainshed.formats.split_names import split_called, split_named_in, splits_in
+from trainshed.formats.text import as_unicode, read_text
+from trainshed.picture_sets.embedded import Embedded
+from trainshed.picture_sets.folders import Folders
 from trainshed.picture_sets.settings import Data
 from trainshed.records import Split
-from trainshed.sources.matching import match_files
+from trainshed.sources.fetch import Files, changed
+from trainshed.sources.matching import SAMPLE_SIZE, Matcher, columns_that_fit, match_files, path_column
+from trainshed.store.digests import file_digest
 
-Rows = dict[str, Labelled]  # By the name of the picture.
-
-
-def label_pictures(
-    table: Path, pictures: Collection[str], origin: str, data: Data
-) -> dict[str, tuple[str, Split | None]]:
-    rows = read_labels(table, table.name)
-    meant = match_files([row.path for row in rows], pictures)
-    if blank := [row.where for row in rows if not row.label]:
-        if len(blank) == len(rows):
-            raise InputError(f"{table.name} has no label in any row.")
-        emit(Caution(f"{len(blank):,} row(s) have no label, and are left out: {some_of(blank)}."))
-    rows = [row for row in rows if row.label]
-    _report_missing([row for row in rows if row.path not in meant], len(rows), origin, data)
-    by_picture = _one_for_each([row for row in rows if row.path in meant], meant)
-    if unlisted := sorted(set(pictures).difference(*meant.values())):
-        count = f"{len(unlisted):,} picture(s)"
-        emit(Caution(f"{count} are not in {table.name}, and are left out: {as_unicode(some_of(unlisted))}."))
-    splits = _written_splits(by_picture) or _folder_splits(by_picture)
-    return {name: (row.label, splits.get(name)) for name, row in by_picture.items()}
+# A table with such a name is meant to be read, so its faults are reported.
+TELLING_NAME = re.compile(r"label|metadata|classes|annotation|\.parquet$", re.IGNORECASE)
 
 
-def _report_missing(missing: list[Labelled], total: int, origin: str, data: Data) -> None:
-    if not missing:
-        return
-    which = some_of(f"{row.path} ({row.where})" for row in missing)
-    found = f"{len(missing):,} of {total:,} rows name no picture of {origin}"
-    if len(missing) == total:
-        raise InputError(f"{found}: {which}. Give the pictures as data.source, and the table as data.labels.")
-    if len(missing) > data.max_unreadable_share * total:
-        raise InputError(
-            f"{found}: {which}. Mend or remove them, "
-            f"or raise data.max_unreadable_share from {data.max_unreadable_share:g} to skip them."
-        )
-    emit(Caution(f"{found}, and are skipped: {which}."))
+@dataclass(frozen=True)
+class Listing:
+    """A table whose rows have been matched to images."""
+
+    table: Table
+    path_column: str
+    label_columns: list[str]  # One, or one for each class, or none.
+    split_columns: list[str]
+    images: list[Sequence[str]]  # Those that each row could mean.
+    splits: list[Split | None]
 
 
-def _one_for_each(rows: list[Labelled], meant: dict[str, list[str]]) -> Rows:
-    by_picture: Rows = {}
-    for row in rows:
-        name, *others = meant[row.path]
-        if others:
+class Tables:
+    def __init__(self, files: Files, images: list[str], data: Data) -> None:
+        self.files, self.images, self.folders, self.limits = files, images, Folders(images), data.limits
+        self.columns: Columns = replace(COLUMNS, given=data.columns)
+        self.embedded = Embedded(data.limits)
+        self.faults: list[InputError] = []  # Why other tables could not be read or matched.
+
+    def listings(self) -> list[Listing]:
+        """Read the table that the settings name, or else every one in the source that lists its images."""
+        if table := self.files.table:
+            return [self._listing(self._read(table, table.name), "", None)]
+        stems = {posixpath.splitext(image)[0] for image in self.images}  # Many tools save a file beside each.
+        names = [name for name in self.files.digests if posixpath.splitext(name)[0] not in stems]
+        tables = list(self._own_tables(name for name in names if is_table(name)))
+        tables += self._split_lists(name for name in names if name.lower().endswith(".txt"))
+        return [
+            self._listing(table, posixpath.dirname(name), self._split_of(name, len(tables) == 1))
+            for name, table in tables
+        ]
+
+    def _split_of(self, table: str, is_alone: bool) -> Split | None:
+        """Return the split that a table's name or folder gives. A lone test_tubes.csv gives none."""
+        base = posixpath.basename(table)
+        stem = base.partition(".")[0]
+        return (split_called(stem) if is_alone else split_named_in(base)) or self.folders.split_of(table)
+
+    def _own_tables(self, names: Iterator[str]) -> Iterator[tuple[str, Table]]:
+        for name in names:
+            if "submission" in name.lower():  # Kaggle's sample has made-up labels.
+                continue
+            path, base = self.files.root / name, posixpath.basename(name)
+            try:
+                start = self._read(path, name, SAMPLE_SIZE)
+            except InputError as error:
+                # JSON of such a name is often no table at all.
+                if (TELLING_NAME.search(base) or split_named_in(base)) and not base.lower().endswith(".json"):
+                    raise
+                self.faults.append(error)
+                continue
+            if self._nearest_first(start, posixpath.dirname(name))[1]:
+                yield name, self._read(path, name)
+                if (
+                    file_digest(path) != self.files.digests[name]
+                ):  # Else it would be cached under the old key.
+                    raise changed(path)
+            elif column := path_column(start, {}, self.columns):
+                self.faults.append(unmatched(start, column, self.images, self.files.origin))
+
+    def _split_lists(self, names: Iterator[str]) -> Iterator[tuple[str, Table]]:
+        """Yield files such as test.txt, each line of which names an image, perhaps before its label."""
+        for name in names:
+            if split_called(posixpath.basename(name)[: -len(".txt")]):
+                with suppress(InputError):
+                    lines = read_text(self.files.root / name, name).splitlines()
+                    rows = {
+                        n: re.sub(r"\s+-?\d+$", "", line) for n, line in enumerate(lines, 1) if line.strip()
+                    }
+                    places = [f"{as_unicode(name)}, line {number:,}" for number in rows]
+                    table = Table(as_unicode(name), {"path": list(rows.values())}, places, [None] * len(rows))
+                    if self._nearest_first(table, "")[1]:
+                        yield name, table
+
+    def _read(self, path: Path, name: str, most: int | None = None) -> Table:
+        rows = itertools.islice(read_items(path, as_unicode(name), self.columns, self.limits), most)
+        return Table.of(rows, as_unicode(name), functools.partial(self.embedded.add, as_unicode(name)))
+
+    def _nearest_first(self, table: Table, folder: str) -> tuple[Matcher, dict[str, list[Sequence[str]]]]:
+        """Return how a table's paths find images, in its own folder if they can, and the columns that do."""
+        for start in dict.fromkeys([folder and f"{folder}/", ""]):
+            match = functools.partial(_match_below, start, [*self.images, *self.embedded.digests])
+            if fitting := columns_that_fit(table, match):
+                break
+        return match, fitting
+
+    def _listing(self, table: Table, folder: str, split: Split | None) -> Listing:
+        if not table.places:
+            raise InputError(f"{table.name} has no rows under its header.")
+        match, fitting = self._nearest_first(table, folder)
+        column = path_column(table, fitting, self.columns)
+        if column is None:
+            raise self.columns.missing("path", table.cells, table.name)
+        if "." in column and match([path_in(column)]):
             raise InputError(
-                f"{row.where}: {row.path} could be any of {some_of(meant[row.path])}. Give more of its path."
+                f"{table.name} has no header. Add a first line that names the columns: path,label."
             )
-        first = by_picture.setdefault(name, row)
-        if replace(row, path=first.path, where=first.where) != first:
-            one, other = (f"{each.label} {each.split}".rstrip() for each in (first, row))
-            raise InputError(f"{name} is {one} ({first.where}) and also {other} ({row.where}). Keep one row.")
-    return by_picture
+        others = [each for each in table.cells if each != column and each not in fitting]
+        labels = label_columns(table, others, self.columns)
+        rest = {each: table.texts[each] for each in others if each not in labels}
+        splits, split_columns = splits_in(rest, self.columns, table.name, table.places)
+        splits = [written or sheet or split for written, sheet in zip(splits, table.sheets, strict=True)]
+        paths = list(map(path_in, table.texts[column]))
+        found = match(list(filter(None, paths)))
+        texts = table.texts[labels[0]] if labels else itertools.repeat("")
+        rows = zip(paths, splits, texts, strict=False)
+        images = [self._narrowed(found.get(path, ()), its_split, label) for path, its_split, label in rows]
+        return Listing(table, column, labels, split_columns, images, splits)
+
+    def _narrowed(self, images: Sequence[str], split: Split | None, label: str) -> Sequence[str]:
+        """Of files with one name, keep those in the row's split, and then those in a folder of its label."""
+        if len(images) > 1:
+            images = [each for each in images if split and self.folders.split_of(each) == split] or images
+            images = [each for each in images if label in each.split("/")[:-1]] or images
+        return images
 
 
-def _written_splits(rows: Rows) -> dict[str, Split]:
-    for row in rows.values():
-        if row.split and row.split.lower() not in SPLIT_NAMES:
-            raise InputError(f"{row.where}: the split {row.split} should be train, val, test or empty.")
-    return {name: SPLIT_NAMES[row.split.lower()] for name, row in rows.items() if row.split}
+def unmatched(table: Table, column: str, images: Collection[str], origin: str) -> InputError:
+    """Explain a table whose rows name no image, by the first of them."""
+    path = next(filter(None, table.texts[column]), "")
+    name = posixpath.basename(path_in(path))
+    names = {as_unicode(posixpath.basename(image)) for image in images}
+    stems = {posixpath.splitext(each)[0]: each for each in names}
+    if ending := max((each for each in names if each != name and name.endswith(each)), key=len, default=""):
+        cause = (
+            f"The file is {ending}: take the prefix {name.removesuffix(ending)} and its like off the names."
+        )
+    elif (other := stems.get(posixpath.splitext(name)[0], name)) != name:
+        cause = f"The file is {other}, with another extension."
+    elif names:
+        cause = (
+            f"The images have names such as {min(names)}. If another column has those, set data.columns.path."
+        )
+    else:
+        cause = "Give the images as data.source, and the table as data.labels."
+    return InputError(
+        f"The column {column} of {table.name} names no image of {origin}, as in {path:.200}. {cause}"
+    )
 
 
-def _folder_splits(rows: Rows) -> dict[str, Split]:
-    """Only if all the top folders are splits, since one among others may be of trains."""
-    shared = posixpath.commonprefix(list(rows)).rfind("/") + 1
-    tops = {name: name[shared:].partition("/")[0].lower() for name in rows}
-    are_splits = set(tops.values()) <= SPLIT_NAMES.keys()
-    return {name: SPLIT_NAMES[top] for name, top in tops.items()} if are_splits else {}
+def _match_below(start: str, images: Collection[str], paths: Collection[str]) -> dict[str, list[str]]:
+    names = [image.removeprefix(start) for image in images if image.startswith(start)]
+    return {path: [start + name for name in found] for path, found in match_files(paths, names).items()}

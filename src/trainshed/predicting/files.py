@@ -1,20 +1,22 @@
 """The files that a file, a folder or a table of paths stands for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.archives import SUFFIXES as ARCHIVES
-from trainshed.formats.labels import COLUMNS, PLACES, path_in
-from trainshed.formats.rows import SUFFIXES as TABLES
-from trainshed.formats.rows import WORKBOOKS, Columns, Row, read_items
+from trainshed.formats.labels import COLUMNS, Table, file_in, path_in
+from trainshed.formats.rows import Row, is_table, read_items
 from trainshed.formats.text import as_unicode
 from trainshed.predicting.inputs import Request
 from trainshed.sources.folders import list_files
+from trainshed.sources.matching import columns_that_fit, near, path_column
 
-PATHS = Columns((), (*PLACES,), {"input": "path", **COLUMNS.also_called}, one_of=(*PLACES,))
+# The output of an earlier `predict` has its paths in the column input.
+PATHS = replace(COLUMNS, names={"path": ("input", *COLUMNS.names["path"])}, required=("path",), settable=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +38,9 @@ def named_files(request: Request, is_wanted: Callable[[Path], bool], kind: str) 
         return [Named(whole := str(path / name), whole) for name in files_in(path, is_wanted, kind)]
     if path.name.lower().endswith(ARCHIVES):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    if path.suffix.lower() in WORKBOOKS:
-        raise InputError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
-    if path.suffix.lower() not in TABLES:
-        return [Named(str(path), str(path))]
-    listed = [_listed(row, path.parent) for row in read_items(path, path.name, PATHS, keep_faulty=True)]
-    if not listed:
-        raise InputError(f"{path} has no rows.")
-    return listed
+    if path.suffix.lower() == ".numbers":
+        raise InputError(f"{path} is a file of Apple's Numbers. Export it to Excel or as CSV.")
+    return _listed_in(path, request.scratch) if is_table(path.name) else [Named(str(path), str(path))]
 
 
 def files_in(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> list[str]:
@@ -56,9 +53,35 @@ def files_in(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> list
     return [name for name, wanted in names.items() if wanted]
 
 
-def _listed(row: Row, beside: Path) -> Named:
-    cells = PATHS.pick(row.value, row.where) if isinstance(row.value, dict) else {"path": row.value}
-    given = next((cells[name] for name in PLACES if name in cells), None)
-    if not isinstance(given, str) or not given.strip() or "\0" in given:
-        return Named(row.where, InputError(row.fault or f"{row.where} has no path."))
-    return Named(given, str(beside / path_in(given)))
+def _listed_in(file: Path, scratch: Path) -> list[Named]:
+    saved: dict[str, str] = {}
+    faults: list[str] = []
+
+    def save(cell: Any, row: int, _: str) -> str:
+        """Embedded files go to disk, since they may not fit in memory."""
+        (copy := scratch / f"embedded-{len(saved)}.image").write_bytes(file_in(cell) or b"")
+        saved[str(copy)] = f"{file}#{row}"
+        return str(copy)
+
+    def as_cells(row: Row) -> Row:
+        faults.append(row.fault)
+        return (
+            row
+            if isinstance(row.value, dict)
+            else row._replace(value={"path": row.value} if row.value else {})
+        )
+
+    table = Table.of(map(as_cells, read_items(file, file.name, PATHS)), file.name, save)
+    if not table.places:
+        raise InputError(f"{file} has no rows.")
+    column = path_column(table, columns_that_fit(table, near(file.parent)), PATHS)
+    if not (column := column or PATHS.only("path", PATHS.fitting("path", table.cells), file.name)):
+        raise InputError(faults[0]) if all(faults) else PATHS.missing("path", table.cells, file.name)
+    if "." in column and (file.parent / path_in(column)).is_file():
+        raise InputError(f"{file.name} has no header. Add a first line that says path.")
+    return [
+        Named(saved.get(given, given), str(file.parent / path_in(given)))
+        if given and "\0" not in given
+        else Named(where, InputError(fault or f"{where} has no path."))
+        for given, where, fault in zip(table.texts[column], table.places, faults, strict=True)
+    ]

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.errors import InputError
-from trainshed.formats.rows import Columns, Row, read_rows
-from trainshed.formats.text import open_text
+from trainshed.formats.columns import Columns
+from trainshed.formats.limits import Limits
+from trainshed.formats.rows import Row, read_rows, text_suffix
+from trainshed.formats.text import check_text, open_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,13 +22,15 @@ class _Packed:
     text: str
 
 
-def rows_of(path: Path, name: str, columns: Columns, keep_faulty: bool) -> Iterable[Row]:
+def rows_of(path: Path, name: str, columns: Columns, limits: Limits) -> Iterable[Row]:
     """As `read_rows`, but a value or an item of a list may have to be `unpacked`."""
-    if path.suffix.lower() == ".json":
+    if text_suffix(path) == ".json":
         # Anything else is in another format, or has a fault that `read_rows` names.
-        with suppress(InputError, ValueError, RecursionError), open_text(path, name) as file:
-            return [Row(json.load(file, strict=False, object_hook=_packed), name)]
-    return read_rows(path, name, columns, keep_faulty)
+        with suppress(InputError, ValueError, RecursionError):
+            check_text(path, name, limits)
+            with open_text(path) as file:
+                return [Row(json.load(file, strict=False, object_hook=_packed), name)]
+    return read_rows(path, name, columns, limits)
 
 
 def unpacked(value: Any) -> Any:

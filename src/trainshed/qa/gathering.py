@@ -1,40 +1,64 @@
 """The questions of all of a source's files, each with its split and an id of its own."""
 
+import posixpath
 import re
 from collections import Counter
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
-from trainshed.formats.rows import SUFFIXES
+from trainshed.formats.rows import is_table
 from trainshed.formats.split_names import split_named_in
-from trainshed.qa.questions import Question, read_questions
+from trainshed.qa.questions import ANSWERED, ASKED, Question, read_questions, written_splits
+from trainshed.qa.settings import Data
 from trainshed.sources.fetch import Files
+from trainshed.splits import report_reading
 
-NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}  # Hugging Face's.
+# Hugging Face's notes on a data set, and Kaggle's sample of an entry.
+NOT_DATA = re.compile(r"(^|/)(dataset_(infos?|dict)|state)\.json$|submission", re.IGNORECASE)
 
 
-def gather_questions(files: Files, longest: int) -> list[Question]:
+def gather_questions(files: Files, data: Data) -> list[Question]:
     names = list(files.digests)
     if len(names) != 1:
         names = list(filter(could_hold_questions, names))
     if not names:
         raise InputError(
-            f"{files.origin} holds no file of questions. Give JSON, JSON Lines, Parquet or CSV; "
-            "save a spreadsheet as CSV UTF-8."
+            f"{files.origin} holds no file of questions, only {some_of(files.digests) or 'nothing'}. "
+            "Give JSON, JSON Lines, Parquet, CSV or a workbook."
         )
-    questions = []
+    shared = len(posixpath.commonpath(names))  # A folder that all lie in tells none apart.
+    questions, split_by = [], set()
     for name in names:
-        # A lone file is all that there is to split, whatever it is called.
-        split = split_named_in(name) if len(names) > 1 else None
-        read = read_questions(files.root / name, name, longest=longest)
-        questions += [replace(question, split=split) for question in read] if split else read
-    return _with_ids(_merged(questions))
+        of_file = split_named_in(name[shared:])  # None for a lone file, which is all that there is to split.
+        columns = replace(ANSWERED, given=data.columns)
+        if of_file in ("val", "test"):  # It may have no answers, and is then left out.
+            columns = replace(columns, required=ASKED.required)
+        read = read_questions(files.root / name, name, data.max_passage_chars, columns, data.limits)
+        written, used = written_splits(read, name, columns)
+        for question, split in zip(read, written, strict=True):
+            questions.append(replace(question, split=split or question.split or of_file, other_cells=None))
+        split_by.add(f"the column {some_of(used)}" if used else "name")
+    questions = _with_ids(_merged(_labelled_splits(questions)))
+    given = "".join(f", the {role} in {column}" for role, column in data.columns.items() if column)
+    found = f"{len(questions):,} questions in {some_of(names)}{given}"
+    splits = (question.split for question in questions)
+    report_reading(files.origin, found, splits, " and ".join(sorted(split_by)))
+    return questions
 
 
 def could_hold_questions(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and PurePosixPath(name).name not in NOT_DATA
+    return is_table(name) and not NOT_DATA.search(name)
+
+
+def _labelled_splits(questions: list[Question]) -> list[Question]:
+    """Leave out a held-out split in which no question has an answer, as a contest's test split has none."""
+    answered = {question.split for question in questions if question.answers}
+    unlabelled = {question.split for question in questions}.intersection(["val", "test"]) - answered
+    if not (answered and unlabelled):
+        return questions
+    emit(Caution(f"Splits with no answers, which are left out: {some_of(sorted(map(str, unlabelled)))}."))
+    return [question for question in questions if question.split not in unlabelled]
 
 
 def with_distinct_ids(questions: list[Question]) -> list[Question]:

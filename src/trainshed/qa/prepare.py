@@ -71,7 +71,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
 def _split(files: dict[Role, Files], data: Data, out: Path) -> dict[Split, list[Question]]:
     usable, left_out = {}, []
     for role, found in files.items():
-        usable[role], unusable = locate_answers(gather_questions(found, data.max_passage_chars))
+        usable[role], unusable = locate_answers(gather_questions(found, data))
         left_out += unusable
     emit(Metrics({"left_out_questions": len(left_out)}))
     if left_out:

@@ -13,9 +13,13 @@ from trainshed.sources.settings import DataSettings
 GATE_METRICS = {"test_f1": "maximize", "test_exact_match": "maximize"}
 EXAMPLE_SIZE = "data.window"
 TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+ROLES = ("question", "context", "answer", "answer_start", "id", "title", "split")
 
 
 class Data(DataSettings):
+    column_roles = ROLES
+    layout_reader = "trainshed.qa.gathering:gather_questions"
+
     test_share: float = Field(0.2, gt=0, le=1)  # 1 is for scoring a checkpoint as it is.
     window: int = Field(384, ge=16)
     stride: int = Field(128, ge=0)  # The tokens that one window shares with the next.

@@ -5,9 +5,71 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
+
+from trainshed.formats.columns import Columns, plain
+from trainshed.formats.labels import COLUMNS, FILES, IDS, PATHS, ROW_NUMBER, Table, file_in, path_in
+from trainshed.formats.rows import read_items
+
+SAMPLE_SIZE = 200
+FILE_NAME = re.compile(r"\.[a-z]\w{1,3}$", re.IGNORECASE)
+LABEL_STUDIO = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-")  # What it puts before an uploaded file's name.
+
+Matcher = Callable[[Collection[str]], Mapping[str, Sequence[str]]]
+
+
+def files_named_in(table: Path, root: Path) -> list[str]:
+    """Return the files that any column names, from `root`. `prepare` chooses among the columns."""
+    first = next(read_items(table, table.name, COLUMNS), None)
+    if first and isinstance(first.value, dict) and any(map(file_in, first.value.values())):
+        return []
+    whole = Table.of(read_items(table, table.name, COLUMNS), table.name, lambda *_: "")
+    useful = {*columns_that_fit(whole, near(root)), *COLUMNS.fitting("path", whole.cells)}
+    return files_near(root, (path_in(text) for column in useful for text in whole.texts[column] if text))
+
+
+def near(root: Path) -> Matcher:
+    return lambda paths: match_files(paths, files_near(root, paths))
+
+
+def columns_that_fit(table: Table, match: Matcher) -> dict[str, list[Sequence[str]]]:
+    """Return the columns whose cells mostly name files, each with the files of a sample of the rows."""
+    fitting = {}
+    for column, texts in table.texts.items():
+        paths = list(map(path_in, texts[:: len(texts) // SAMPLE_SIZE + 1]))
+        filled = list(filter(None, paths))
+        # The labels 0 and 1 could be 0.png and 1.png, but they repeat.
+        if _are_file_names(filled) or len(set(filled)) > len(filled) / 2:
+            found = match(filled)
+            if sum(path in found for path in filled) > len(filled) / 2:
+                fitting[column] = [found.get(path, ()) for path in paths]
+    return fitting
+
+
+def path_column(table: Table, fitting: Mapping[str, object], columns: Columns) -> str | None:
+    """Return the column that names the files. If none does, return the one that is meant to, if any."""
+    if "path" in columns.given:
+        return columns.only("path", columns.fitting("path", table.cells), table.name)
+
+    def called(names: Sequence[str]) -> list[str]:
+        return [column for column in table.cells if plain(column) in names]
+
+    like_files = [column for column, texts in table.texts.items() if _are_file_names(texts[:SAMPLE_SIZE])]
+    meant = [*called(PATHS), *called(FILES), *like_files]
+    others = [column for column in fitting if not ROW_NUMBER.fullmatch(plain(column))]
+    # An id may be a row number that fits by chance, so it never stands in for names that find nothing.
+    for candidates in (called(PATHS), called(FILES), others if not meant or fitting.keys() & meant else ()):
+        distinct = {str(fitting[column]): column for column in reversed(candidates) if column in fitting}
+        if distinct:
+            return columns.only("path", list(distinct.values())[::-1], table.name)
+    return next(iter(meant + called(IDS)), None)
+
+
+def _are_file_names(cells: Sequence[str]) -> bool:
+    return sum(bool(FILE_NAME.search(cell)) for cell in cells) > len(cells) / 2
 
 
 def files_near(root: Path, paths: Iterable[str]) -> list[str]:
@@ -17,7 +79,7 @@ def files_near(root: Path, paths: Iterable[str]) -> list[str]:
         wanted[folder].update({_loose(name), _as_number(name)})
     found = []
     for folder, names in wanted.items():
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(root / folder) as items:
+        with suppress(OSError, ValueError), os.scandir(root / folder) as items:  # A cell may be any text.
             found += [
                 posixpath.join(folder, item.name)
                 for item in items
@@ -30,6 +92,8 @@ def files_near(root: Path, paths: Iterable[str]) -> list[str]:
 def match_files(paths: Collection[str], names: Collection[str]) -> dict[str, list[str]]:
     """The names that each path could mean. A path that means none is absent."""
     exact = set(paths) & set(names)
+    if len(exact) == len(set(paths)):
+        return {path: [path] for path in exact}
     whole, ends, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
     for name in sorted(set(names) - exact):
         if number := _as_number(_stem(name)):
@@ -42,10 +106,13 @@ def match_files(paths: Collection[str], names: Collection[str]) -> dict[str, lis
     meant = {path: [path] for path in exact}
     longer = {}
     for path in sorted(set(paths) - exact):
-        if found := whole.get(_loose(path)) or ends.get(_loose(path)) or numbered.get(_as_number(path)):
+        loose = _loose(path)
+        if found := whole.get(loose) or ends.get(loose) or numbered.get(_as_number(path)):
             meant[path] = found
-        elif cut := next((cut for cut in _cuts(_loose(path)) if cut[1] in whole), None):
+        elif cut := next((cut for cut in _cuts(loose) if cut[1] in whole), None):
             longer[path] = cut
+        elif (tool := LABEL_STUDIO.match(loose)) and (own := unquote(loose[tool.end() :])):
+            meant |= {path: found} if (found := whole.get(own) or ends.get(own)) else {}
     # Only one folder can have been the source. Else other/1.jpg would lend its label to photos/1.jpg.
     for source, _ in Counter(start for start, _ in longer.values()).most_common(1):
         meant |= {path: whole[end] for path, (start, end) in longer.items() if start == source}

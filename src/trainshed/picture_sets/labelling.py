@@ -1,0 +1,259 @@
+"""Gives each image of a source its label and its split, from the tables that list it or from its folders."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from trainshed.errors import InputError, some_of
+from trainshed.events import Caution, emit
+from trainshed.formats.labels import read_labels
+from trainshed.formats.text import as_unicode
+from trainshed.picture_sets.folders import Folder, Folders, class_folder, folder_of, shown
+from trainshed.picture_sets.reader import FORMATS
+from trainshed.picture_sets.settings import Data
+from trainshed.picture_sets.tables import Listing, Tables, unmatched
+from trainshed.records import Split
+
+Value = TypeVar("Value", bound=str)
+
+
+@dataclass(frozen=True)
+class Labelling:
+    labels: dict[str, str]
+    splits: dict[str, Split | None]
+    labelled_by: str  # As in "their folders".
+    split_by: str
+
+
+def label_images(tables: Tables, data: Data) -> Labelling:
+    listings, folders, images = tables.listings(), tables.folders, tables.images
+    try:
+        classes, fault = folders.class_folders(tables.files.origin), None
+    except InputError as error:
+        classes, fault = {}, error
+    by_folder = {image: classes[folder] for image in images if (folder := class_folder(image, classes))}
+    has_classes = len(set(by_folder.values())) > 1
+    if data.columns.get("label") == "" or not listings:
+        from_tables = False
+    else:
+        is_told = bool(tables.files.table) or "label" in data.columns
+        from_tables = is_told or not has_classes or _tables_win(listings, by_folder, tables)
+
+    if from_tables:
+        labels, labelled_by = _table_labels(listings, tables, data), _label_columns(listings)
+    else:
+        if not has_classes and (first := next(iter(tables.faults), fault)):
+            raise first
+        if data.columns.get("label"):
+            raise InputError(
+                f"data.columns.label is set, but no table lists the images of {tables.files.origin}."
+            )
+        labels, labelled_by = by_folder, "their folders"
+        _report_folders(classes, labels, tables)
+    written = _by_image(listings, (listing.splits for listing in listings), "split", among=labels)
+    splits = {image: written.get(image) or folders.split_of(image, label) for image, label in labels.items()}
+    return Labelling(labels, splits, labelled_by, _split_sources(listings, folders, written, splits))
+
+
+def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: Tables) -> bool:
+    """Decide between tables and folders, where either could give the labels."""
+    names, classes = _names(listings), set(by_folder.values())
+    labelled = [listing for listing in listings if listing.label_columns]
+    if any(_is_classes(each.label_columns, classes) for each in labelled if len(each.label_columns) > 1):
+        return False
+    alike = [
+        pairs
+        for listing in labelled or listings
+        for column in listing.label_columns or listing.table.texts
+        if _repeats_folders(pairs := list(_pairs(listing, column, by_folder)), classes)
+    ]
+    if alike:
+        if other := sum(text != folder for pairs in alike for text, folder in pairs if text in classes):
+            emit(
+                Caution(
+                    f"The folders give the labels, though {other:,} row(s) of {names} give another. "
+                    "To use the table, set data.columns.label."
+                )
+            )
+        return False
+    listed = {image for listing in labelled for images in listing.images for image in images}
+    is_named = any(tables.columns.fitting("label", listing.label_columns) for listing in labelled)
+    if is_named and len(listed) > len(tables.images) / 2:
+        emit(
+            Caution(
+                f"The labels come from {names}, so the folders {some_of(sorted(classes))} are no classes. "
+                "If they are, set data.columns.label=''."
+            )
+        )
+        return True
+    values = {text for listing in labelled for text in listing.table.texts[listing.label_columns[0]]}
+    are_batches = len({re.sub(r"\d+", "", name) for name in classes}) == 1  # As in part_1 and part_2.
+    has_columns = any(len(listing.table.cells) > 1 + len(listing.split_columns) for listing in listings)
+    if is_named or 0 < len(values) <= len(listed) / 2 or (are_batches and has_columns):
+        raise InputError(
+            f"Either {names} or the folders {some_of(sorted(classes))} could give the labels. Set "
+            f"data.columns.label to one of {some_of(listings[0].table.cells, 20)}, or to '' for the folders."
+        )
+    if has_columns:
+        emit(Caution(f"The folders give the labels. To take them from {names}, set data.columns.label."))
+    return False
+
+
+def _pairs(listing: Listing, column: str, by_folder: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for text, images in zip(listing.table.texts[column], listing.images, strict=True):
+        if text and images and images[0] in by_folder:
+            yield text, by_folder[images[0]]
+
+
+def _repeats_folders(pairs: Sequence[tuple[str, str]], classes: set[str]) -> bool:
+    """Whether a column holds the folders' names, or one name or number for each folder."""
+    texts, folders = ({pair[side] for pair in pairs} for side in (0, 1))
+    return _is_classes(texts, classes) or 1 < len(texts) == len(folders) == len(set(pairs))
+
+
+def _is_classes(names: Iterable[str], classes: set[str]) -> bool:
+    plain = {name.strip().casefold() for name in names}
+    return len(plain & {name.casefold() for name in classes}) > len(plain) / 2
+
+
+def _table_labels(listings: list[Listing], tables: Tables, data: Data) -> dict[str, str]:
+    labelled = [listing for listing in listings if listing.label_columns]
+    for listing in listings:  # Only a held-out split, or the list of a split, may go without labels.
+        is_list = len(listing.table.cells) == 1 + len(listing.split_columns)
+        if not listing.label_columns and not (labelled and (is_list or all(listing.splits))):
+            raise tables.columns.missing("label", listing.table.cells, listing.table.name)
+    columns = [read_labels(listing.table, listing.label_columns) for listing in labelled]
+    if not any(map(any, columns)):
+        raise InputError(f"{_names(labelled)} has no label in any row.")
+    for listing, labels in zip(labelled, columns, strict=True):
+        _report_missing(listing, labels, tables, data)
+    by_image = _by_image(labelled, columns, "label")
+
+    listed = {image for listing in listings for images in listing.images for image in images}
+    blank = [
+        where
+        for listing in listings
+        for where, images in zip(listing.table.places, listing.images, strict=True)
+        if by_image.keys().isdisjoint(images) and images
+    ]
+    if blank:
+        emit(Caution(f"{len(blank):,} row(s) have no label, and are left out: {some_of(blank)}."))
+    places = (place for each in data.locations().values() for place in each)
+    is_the_source = any(place.names_files and str(place) == tables.files.origin for place in places)
+    if not is_the_source and (unlisted := [image for image in tables.images if image not in listed]):
+        _report_left_out(unlisted, by_image, tables.folders, f"are not in {_names(listings)}")
+    for fault in tables.faults:
+        emit(Caution(f"A table is not read. {fault}"))
+    return by_image
+
+
+def _report_missing(listing: Listing, labels: list[str], tables: Tables, data: Data) -> None:
+    table, paths = listing.table, listing.table.texts[listing.path_column]
+    rows = [row for row, label in enumerate(labels) if label]
+    if not (missing := [row for row in rows if not listing.images[row]]):
+        return
+    for row in (row for row in missing if not paths[row]):
+        raise InputError(f"{table.places[row]} has no path. Fill it in, or remove the row.")
+    if len(missing) == len(rows):
+        raise unmatched(table, listing.path_column, tables.images, tables.files.origin)
+    if missing[0] == 0 and paths == list(map(str, range(len(paths)))):
+        raise InputError(
+            f"The column {listing.path_column} of {table.name} counts the rows from 0, and there is no "
+            "image 0, so each label may belong to another image. Add a column of the files' names."
+        )
+    which = some_of(f"{paths[row]} ({table.places[row]})" for row in missing)
+    found = f"{len(missing):,} of {len(rows):,} rows name no image of {tables.files.origin}"
+    if len(missing) > data.max_unreadable_share * len(rows):
+        raise InputError(
+            f"{found}: {which}. Mend or remove them, "
+            f"or raise data.max_unreadable_share from {data.max_unreadable_share:g} to skip them."
+        )
+    emit(Caution(f"{found}, and are skipped: {which}."))
+
+
+def _by_image(
+    listings: list[Listing],
+    columns: Iterable[Sequence[Value | None]],
+    what: str,
+    among: Mapping[str, str] = {},
+) -> dict[str, Value]:
+    """Return the label or the split that the rows give each image. Two that differ are refused."""
+    said: dict[str, tuple[Value, str]] = {}
+    for listing, values in zip(listings, columns, strict=True):
+        paths = listing.table.texts[listing.path_column]
+        for value, images, path, where in zip(
+            values, listing.images, paths, listing.table.places, strict=True
+        ):
+            if not value or not images or (among and among.keys().isdisjoint(images)):
+                continue
+            if len(images) > 1:
+                raise InputError(f"{where}: {path} could be any of {_some(images)}. Give more of its path.")
+            first, place = said.setdefault(images[0], (value, where))
+            if first != value:
+                raise InputError(
+                    f"{_some(images)} is {first} ({place}) and also {value} ({where}). "
+                    f"An image has one {what}: keep one row."
+                )
+    return {image: value for image, (value, _) in said.items()}
+
+
+def _report_folders(classes: Mapping[Folder, str], labels: Mapping[str, str], tables: Tables) -> None:
+    if not labels:
+        return
+    if loose := [image for image in tables.images if image not in labels]:
+        _report_left_out(loose, labels, tables.folders, "are not in a class folder")
+    levels = {folder[:-1] for folder in classes}
+
+    def beside_classes(files: Iterable[str]) -> set[Folder]:
+        folders = set(map(folder_of, files))
+        found = {
+            folder[: len(level) + 1]
+            for folder in folders
+            for level in levels
+            if folder[:-1][: len(level)] == level
+        }
+        return {folder for folder in found if folder and folder not in tables.folders.total}
+
+    barren = beside_classes(tables.files.digests)
+    if barren:
+        emit(Caution(f"These folders hold files but no {', '.join(FORMATS)} image: {shown(sorted(barren))}."))
+    if empty := beside_classes(f"{name}/" for name in tables.files.empty_folders) - barren:
+        emit(Caution(f"These class folders are empty: {shown(sorted(empty), 10)}."))
+
+
+def _report_left_out(images: list[str], labels: Mapping[str, str], folders: Folders, cause: str) -> None:
+    used = set(map(folders.split_folder, labels))
+    in_splits = {image: folders.split_folder(image) for image in images}
+    if unlabelled := sorted({folder for folder in in_splits.values() if folder and folder not in used}):
+        emit(Caution(f"Splits with no labels, which are left out: {shown(unlabelled)}."))
+    if rest := [image for image, folder in in_splits.items() if folder not in unlabelled]:
+        emit(Caution(f"{len(rest):,} image(s) {cause}, and are left out: {_some(rest)}."))
+
+
+def _label_columns(listings: list[Listing]) -> str:
+    labelled = [listing for listing in listings if listing.label_columns]
+    first, *more = labelled[0].label_columns
+    column = "a column for each class" if more else f"the column {first.strip()}"
+    return f"{column} of {_names(labelled)}, matched by {labelled[0].path_column.strip()}"
+
+
+def _split_sources(
+    listings: list[Listing],
+    folders: Folders,
+    written: Mapping[str, Split],
+    splits: Mapping[str, Split | None],
+) -> str:
+    if columns := dict.fromkeys(column.strip() for each in listings for column in each.split_columns):
+        return f"the column {some_of(columns)}"
+    if written:
+        return _names(listing for listing in listings if any(listing.splits))
+    return shown(sorted({folders.split_folder(image) or () for image, split in splits.items() if split}))
+
+
+def _names(listings: Iterable[Listing]) -> str:
+    return some_of(listing.table.name for listing in listings)
+
+
+def _some(images: Iterable[str]) -> str:
+    return as_unicode(some_of(images))
