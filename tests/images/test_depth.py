@@ -45,14 +45,14 @@ def saved(values, dtype="u2", form="TIFF", **options):
 
 
 def tiff(values, dtype):
-    """Return a TIFF with pixels of a kind that Pillow does not write."""
-    values = np.asarray(values).astype(dtype)
-    bands, kind = values.size // 144, "uif".index(values.dtype.kind) + 1
-    tags = {256: 12, 257: 12, 258: 8 * values.itemsize, 262: 1 if bands == 1 else 2, 273: 8, 277: bands}
-    tags |= {279: values.nbytes, 339: kind}
-    entries = b"".join(struct.pack("<2H2I", tag, 3, 1, value) for tag, value in tags.items())
-    head = struct.pack("<4sI", b"II*\0", 8 + values.nbytes)
-    return head + values.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4)
+    """Return a compressed TIFF with pixels of a kind that Pillow does not write."""
+    values, order = np.asarray(values).astype(dtype), dtype[0]
+    bands, kind, packed = values.size // 144, "uif".index(dtype[1]) + 1, zlib.compress(values.tobytes())
+    tags = {256: 12, 257: 12, 258: 8 * values.itemsize, 259: 8, 262: 1 if bands == 1 else 2, 273: 8}
+    tags |= {277: bands, 279: len(packed), 339: kind}
+    entries = b"".join(struct.pack(f"{order}2HI2H", tag, 3, 1, value, 0) for tag, value in tags.items())
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(packed))
+    return head + packed + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
 
 
 def colour_png(values):
@@ -129,6 +129,9 @@ KINDS = {
     "32 bits": (lambda values: saved(values * 2**12, "i4"), 0, 2**20),
     "32 bits with no sign": (lambda values: tiff(values * 2**24, "<u4"), 0, 2**32),
     "CT": (lambda values: tiff(values * 16 - 1024, "<i2"), -1024, 3072),
+    "big-endian CT": (lambda values: tiff(values * 16 - 1024, ">i2"), -1024, 3072),
+    "big-endian 32 bits": (lambda values: tiff(values * 2**12, ">i4"), 0, 2**20),
+    "big-endian floating point": (lambda values: tiff(values / 256, ">f4"), 0, 1),
     "thermal": (lambda values: saved(values * 4 + 29_696), 29_696, 30_720),
     "floating point": (lambda values: saved(values / 256, "f4"), 0, 1),
     "hot pixels": (lambda values: saved(spotted(values * 16, 65_535)), 0, 4096),

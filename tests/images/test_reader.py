@@ -129,6 +129,14 @@ def test_a_heic_photo_of_10_bits_is_read(mode, values):
     assert np.abs(READER.read(file.getvalue()).astype(int) - np.asarray(PICTURE)).max() <= 2
 
 
+def test_a_tiled_heic_photo_that_is_cut_short_is_unreadable():
+    content = saved(Image.effect_noise((128, 128), 40), "HEIF", tile_size=64)
+    assert READER.read(content + b"a trailer, as some phones add").min() > 64
+    for length in (len(content) // 2, len(content) - 10):
+        with pytest.raises(UnreadablePicture, match="cut short"):
+            READER.read(content[:length])
+
+
 @pytest.mark.parametrize("form", ["HEIF", "AVIF"])
 def test_heic_and_avif_are_told_apart_under_the_brand_that_they_share(form):
     content = saved(PICTURE, form, quality=100)

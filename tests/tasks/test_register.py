@@ -60,7 +60,7 @@ def test_the_model_has_a_signature_pinned_requirements_and_the_digests_of_its_ex
         "problem": "trainshed.images",
         "classes": ["blue", "green", "red"],
     }
-    libraries = ["mlflow", "numpy", "pandas", "pillow", "tensorflow"]
+    libraries = ["mlflow", "numpy", "pandas", "pillow", "pillow_heif", "tensorflow"]
     pins = [f"{name}=={importlib.metadata.version(name)}" for name in libraries]
     assert (folder / "requirements.txt").read_text().split() == pins
     seen = json.loads((folder / "data/served/examples.json").read_text())

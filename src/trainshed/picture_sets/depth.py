@@ -14,6 +14,8 @@ MAX_SAMPLED = 1_000_000  # Of an image's pixels, to measure its extent.
 MAX_EXCESS = 2  # Values up to so many widths beyond the range are clipped.
 MIN_COLOUR_WIDTH = 2**14  # Pillow keeps the high byte of 16-bit colour, which is 64 levels of this range.
 NO_DATA = (-32768, -9999)  # What scanners and maps write where they have no value.
+# libtiff unpacks to the machine's byte order, and Pillow would swap these again.
+NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 GDAL_NO_DATA, WHITE_IS_ZERO, UNSIGNED = 42113, 0, 1
 
 
@@ -112,6 +114,9 @@ def measure(image: Image.Image) -> Extent:
 
 
 def _values(image: Image.Image) -> NDArray[Any]:
+    tiles = getattr(image, "tile", [])
+    if tiles and tiles[0].codec_name == "libtiff" and (native := NATIVE.get(tiles[0].args[0])):
+        tiles[0] = tiles[0]._replace(args=(native, *tiles[0].args[1:]))
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     if values.ndim == 3:
         return np.asarray(values[..., :3] * np.uint16(257))

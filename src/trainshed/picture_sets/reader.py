@@ -81,8 +81,9 @@ class Reader:
                 limit.enter_context(_limited_to(max_pixels))
                 with Image.open(io.BytesIO(content), formats=FORMATS) as image:
                     whole = image.size
-                    # Lets JPEG decode a large photo at a fraction of its size and cost.
-                    if image.format != "HEIF":  # It would give its thumbnail, which may predate an edit.
+                    if image.format == "HEIF":  # Its draft is its thumbnail, which may predate an edit.
+                        _check_whole(content)
+                    else:  # Lets JPEG decode a large photo at a fraction of its size and cost.
                         image.draft(None, (2 * self.image_size, 2 * self.image_size))
                     if math.prod(whole if "progressive" in image.info else image.size) <= LARGE:
                         limit.close()
@@ -145,6 +146,16 @@ def _why_unknown(content: bytes) -> str:
     if content.startswith((b"II*\0", b"MM\0*")):  # Not in NOT_OPENED, since cameras' raw files begin so too.
         return "a TIFF that is damaged, or has 64-bit pixels, floating-point colour or many bands"
     return f"not one of {', '.join(FORMATS)}" if content else "empty"
+
+
+def _check_whole(heic: bytes) -> None:
+    """Raise if the file is cut short. Phones store tiles, and libheif leaves the missing ones black."""
+    start = 0
+    while start + 16 <= len(heic):
+        size, kind, long_size = struct.unpack_from(">I4sQ", heic, start)
+        start += max(long_size if size == 1 else size or len(heic) - start, 8)
+        if kind == b"mdat" and start > len(heic):
+            raise ValueError("a HEIC file that is cut short")
 
 
 def _turn_upright(image: Image.Image) -> Image.Transpose | None:
