@@ -12,7 +12,7 @@ from made_jets import make_jets, prepared_jets, write_jets
 from support import cautions
 from trainshed import InputError
 from trainshed.formats.limits import Limits
-from trainshed.formats.npz import Npz
+from trainshed.formats.named_arrays import list_arrays
 from trainshed.jets.predict import predict
 from trainshed.jets.standalone.particles import Reader
 from trainshed.predicting.inputs import Request
@@ -170,8 +170,8 @@ def test_a_spoilt_file_gives_its_own_numbers_or_a_message(tmp_path):
         spoilt[random.integers(-100, 190)] = random.integers(256)  # The headers are at both ends.
         path.write_bytes(spoilt)
         try:
-            file = Npz(path, "jets.npz", tmp_path, Limits())
-            assert all(np.array_equal(file.read(key), X[:2]) for key in file.keys)
+            arrays = list_arrays(path, "jets.npz")
+            assert all(np.array_equal(array.read(tmp_path, Limits()), X[:2]) for array in arrays)
         except InputError as error:
             assert "jets.npz" in str(error)
             refused += 1

@@ -8,9 +8,16 @@ from numpy.typing import NDArray
 from trainshed.classification.labels import check_classes
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
-from trainshed.jets.layout import Jet
+from trainshed.jets.reading import Jet
 from trainshed.jets.settings import Data
-from trainshed.jets.standalone.particles import SPECIES, Floats, Reader, jets_at_once
+from trainshed.jets.standalone.particles import (
+    MAX_AZIMUTH,
+    SPECIES,
+    Floats,
+    Reader,
+    jets_at_once,
+    not_radians,
+)
 from trainshed.records import Split
 from trainshed.splits import check_splits
 
@@ -31,9 +38,24 @@ def with_particles(jets: list[Jet], data: Data) -> list[Jet]:
     return [jet for jet in jets if jet.count]
 
 
+def check_radians(jets: NDArray[Any], name: str, reader: Reader) -> None:
+    """Refuse a whole array in degrees: on its own, a jet that lies near 0 degrees would pass for radians."""
+    if reader.features != "jet":
+        return
+    pt, _, azimuth = _sample(jets, reader).T[:3]
+    # Wrong padding and infinities have messages of their own.
+    is_beyond = (np.abs(azimuth) > MAX_AZIMUTH) & np.isfinite(azimuth) & (pt > 0) & (pt != azimuth)
+    if is_beyond.any(axis=0).mean() > 0.5:
+        raise InputError(f"{name} {not_radians(azimuth[is_beyond])}")
+
+
+def _sample(jets: NDArray[Any], reader: Reader) -> NDArray[Any]:
+    return jets[:: max(1, len(jets) // jets_at_once(jets.shape[1], reader.columns, SAMPLE))]
+
+
 def doubt_padding(jets: NDArray[Any], name: str, reader: Reader) -> None:
     """Jets of one length need none. But it may have another value, or lie along another axis."""
-    sample = jets[:: max(1, len(jets) // jets_at_once(jets.shape[1], reader.columns, SAMPLE))]
+    sample = _sample(jets, reader)
     if not len(sample) or not reader.is_real(sample).all():
         return
     lasts, counts = np.unique(sample[:, -1], axis=0, return_counts=True)
@@ -67,13 +89,13 @@ def _looks_like_padding(is_filler: NDArray[np.bool_]) -> bool:
 def check_jets(splits: dict[Split, list[Jet]], classes: list[str], reader: Reader, data: Data) -> None:
     check_splits(splits, data)
     present = {split: {jet.label for jet in jets if jet.weight} for split, jets in splits.items()}
+    check_classes(classes, present)
     for split, jets in splits.items():
         if jets and len(present[split]) < 2:
             raise InputError(
                 f"The {len(jets):,} jet(s) of the {split} split are all of one class, or weigh nothing, "
                 "and an AUC needs two classes. Add jets, or raise that split's share or limit."
             )
-    check_classes(classes, present)
     if reader.features == "jet":
         sample = splits["train"][
             : jets_at_once(max(jet.count for jet in splits["train"]), reader.columns, SAMPLE)

@@ -1,174 +1,329 @@
-"""Finds the jets, their labels and their weights in .npz files."""
+"""Finds which of a source's arrays are the jets, their labels and their weights, by names and shapes."""
 
-from collections.abc import Iterator
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import cached_property
 
 from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
-from trainshed.formats.limits import Limits
-from trainshed.formats.npz import Npz
-from trainshed.formats.split_names import SPLIT_NAMES, split_named_in
-from trainshed.records import Split
+from trainshed.formats.named_arrays import Array, holds_arrays, list_arrays, other_format
+from trainshed.formats.split_names import SPLIT_NAMES, split_named_in, words_of
+from trainshed.jets.settings import Data
+from trainshed.records import SPLITS, Split
 from trainshed.sources.fetch import Files
 
 ROLES = {
     "x": "particles",
-    **dict.fromkeys(("y", "label", "labels"), "labels"),
-    **dict.fromkeys(("w", "weight", "weights", "sample_weight", "sample_weights"), "weights"),
+    **dict.fromkeys(("y", "label", "labels"), "label"),
+    **dict.fromkeys(("w", "weight", "weights", "sample_weight", "sample_weights"), "weight"),
 }
+SELECTORS = ("is", "mask", "idx", "index", "indices")  # As in is_test and test_idx.
 NUMBERS = "biuf"  # Kinds of numpy type.
+SPLIT_WORD = "|".join(SPLIT_NAMES)
+GLUED = re.compile(rf"(?i)\b(?:([xyw])({SPLIT_WORD})|({SPLIT_WORD})([xyw]))\b")  # As in Xtrain.
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
-    name: str  # As in "X_train in jets.npz".
-    split: Split | None
-    particles: NDArray[Any]  # Jets, particles, features.
-    labels: list[str]
-    weights: NDArray[np.float64] | None
+class Column:
+    """An array, and what its name says. A source's .npy files count as one file, with their paths as keys."""
 
-
-@dataclass(frozen=True, slots=True)
-class Jet:
-    block: Block
-    row: int
-    digest: str
-    count: int
+    array: Array
+    key: str
 
     @property
-    def name(self) -> str:
-        return f"row {self.row} of {self.block.name}"
+    def file(self) -> str:
+        return self.array.file if self.array.key else ""
 
     @property
+    def shown(self) -> str:
+        return self.array.key or self.array.file
+
+    @cached_property
     def split(self) -> Split | None:
-        return self.block.split
+        return split_named_in(_unglued(self.key))
+
+    @cached_property
+    def is_numbered(self) -> bool:
+        """Whether a number in its name counts shards, as in x_0.npy. numpy's arr_0 is a name of its own."""
+        return not self.file and not re.search(r"\barr_\d+$", self.key)
+
+    @cached_property
+    def stems(self) -> list[str]:
+        return _stems(self.key, self.is_numbered)
 
     @property
-    def label(self) -> str:
-        return self.block.labels[self.row]
+    def stem(self) -> str:
+        """What the array is called in every split."""
+        return self.stems[-1] if self.stems else ""
+
+    @cached_property
+    def group(self) -> tuple[object, ...]:
+        """The same for jets and their labels."""
+        return self.file, self.split, *(re.findall(r"\d+", self.key) if self.is_numbered else ())
+
+    @cached_property
+    def place(self) -> tuple[str, ...]:
+        """Tells apart the arrays of one group, as in a/X and b/X, or X_test and X_holdout."""
+        words = [word for word in words_of(_unglued(self.key)) if word in SPLIT_NAMES]
+        return posixpath.dirname(self.key), *words
 
     @property
-    def weight(self) -> float:
-        return 1.0 if self.block.weights is None else float(self.block.weights[self.row])
+    def marks_splits(self) -> bool:
+        """Whether it names each jet's split, or selects the jets of one."""
+        kind = self.array.dtype.kind
+        selects = self.split is not None and self.stem in SELECTORS and kind in "biu"
+        return len(self.array.shape) == 1 and (selects or (self.stem == "split" and kind in "SU"))
+
+    def lies_with(self, other: "Column") -> bool:
+        """Whether both are of one file, folder and shard, whatever splits they name."""
+        return (self.file, self.place[0], self.group[2:]) == (other.file, other.place[0], other.group[2:])
+
+    def is_called(self, given: str) -> bool:
+        wanted = _stems(given.removesuffix(".npy"), self.is_numbered)
+        return self.stems[-len(wanted) :] == wanted
 
 
-def find_blocks(files: Files, scratch: Path, limits: Limits) -> list[Block]:
-    # A lone file may have any name: a URL need not end in one.
-    names = [name for name in files.digests if name.lower().endswith(".npz") or len(files.digests) == 1]
-    if not names:
-        raise InputError(f"{files.origin} holds no .npz file, only: {some_of(files.digests) or 'nothing'}.")
-    named_splits = list(map(split_named_in, names))
-    # The names say something only if they tell files apart: a lone test.npz is just someone's trial.
-    splits = named_splits if len(set(named_splits)) > 1 else [None] * len(names)
-    return [
-        block
-        for name, split in zip(names, splits, strict=True)
-        for block in _read_file(Npz(files.root / name, name, scratch, limits), split)
+@dataclass(frozen=True)
+class Part:
+    """Arrays that have a row for each of the same jets."""
+
+    split: Split | None
+    particles: Column
+    label: Column
+    weight: Column | None
+    markers: list[Column]  # They give single jets a split.
+
+
+@dataclass(frozen=True)
+class Layout:
+    parts: list[Part]
+    warnings: list[str]
+
+
+def describe(files: Files, data: Data) -> str:
+    """Say in one line how the source is read. No array's content is read."""
+    parts = find_layout(files, data).parts
+    names = list(dict.fromkeys(part.particles.file for part in parts))
+    where = f" in {some_of(filter(None, names))}" if any(names) else ""
+
+    def arrays_of(some: list[Part]) -> str:
+        pairs = (
+            f"{part.particles.shown} and {part.label.shown}"
+            + (f" weighted by {part.weight.shown}" if part.weight else "")
+            for part in some
+        )
+        return some_of(dict.fromkeys(pairs), 2)
+
+    def count(some: list[Part]) -> int:
+        return sum(part.particles.array.shape[0] for part in some)
+
+    if not any(part.split for part in parts):
+        markers = some_of(dict.fromkeys(marker.shown for part in parts for marker in part.markers))
+        splits = f"the splits in {markers}" if markers else "no splits of its own"
+        return f"{count(parts):,} jets from {arrays_of(parts)}{where}, with {splits}"
+    by_split = {split: [part for part in parts if (part.split or "train") == split] for split in SPLITS}
+    each = [f"{arrays_of(some)} ({split}: {count(some):,})" for split, some in by_split.items() if some]
+    return f"jets from {' and '.join(each)}{where}"
+
+
+def find_layout(files: Files, data: Data) -> Layout:
+    columns, warnings = _list_columns(files)
+    origin = some_of(dict.fromkeys(column.array.file for column in columns)) or files.origin
+    roles = _choose_roles(columns, data.columns, origin)
+    groups: dict[object, dict[str, list[Column]]] = defaultdict(lambda: defaultdict(list))
+    for role, chosen in roles.items():
+        for column in chosen:
+            groups[column.group][role].append(column)
+
+    parts, unlabelled = [], []
+    all_markers = [column for column in columns if column.marks_splits and column not in roles["label"]]
+    for particles, split in _with_splits(roles["particles"]).items():
+        found = {role: _beside(particles, role, groups[particles.group], data) for role in roles}
+        if found["particles"] is not particles:
+            continue
+        if found["label"] is None:
+            unlabelled.append(particles)
+            continue
+        is_unsplit = particles.split is None and split in (None, "train")
+        markers = [each for each in all_markers if is_unsplit and each.lies_with(particles)]
+        parts.append(Part(split, particles, found["label"], found["weight"], markers))
+        _check_shapes(parts[-1])
+    lacking = some_of(column.array.name for column in unlabelled)
+    if unlabelled and not any(part.split in (None, "train") for part in parts):
+        raise InputError(f"The jets of {lacking} have no labels. {_way_to_name('label', columns)}")
+    if unlabelled:
+        warnings.append(f"The jets of {lacking} have no labels, and are left out.")
+
+    used = {each for part in parts for each in (part.particles, part.label, part.weight, *part.markers)}
+    unread = defaultdict(list)
+    for column in columns:
+        if column not in used and column not in unlabelled:
+            unread[column.file or files.origin].append(column.shown)
+    warnings += [
+        f"These arrays of {file} are not read: {some_of(keys, 10)}." for file, keys in unread.items()
     ]
+    return Layout(parts, warnings)
 
 
-def role_of(key: str) -> str | None:
-    return ROLES.get("_".join(word for word in key.lower().split("_") if word not in SPLIT_NAMES))
-
-
-def check_particles(particles: NDArray[Any], name: str) -> None:
-    if particles.ndim != 3 or particles.dtype.kind not in NUMBERS or not particles.shape[2]:
+def check_particles(array: Array) -> None:
+    array.check()
+    if not could_be_particles(array):
         raise InputError(
-            f"{name} should be numbers in the shape (jets, particles, features), "
-            f"but is {particles.dtype} in the shape {particles.shape}."
+            f"{array.name} should be numbers in the shape (jets, particles, features), "
+            f"but is {array.dtype} in the shape {array.shape}."
         )
-    if len(particles) and not particles.shape[1]:
-        raise InputError(f"{name} has the shape {particles.shape}, so none of its jets has a particle.")
+    if array.shape[0] and not array.shape[1]:
+        raise InputError(f"{array.name} has the shape {array.shape}, so none of its jets has a particle.")
 
 
-def _read_file(file: Npz, split_of_file: Split | None) -> Iterator[Block]:
-    found: dict[Split | None, dict[str, str]] = {}
-    unread = []
-    for key in file.keys:
-        split = next((SPLIT_NAMES[word] for word in key.lower().split("_") if word in SPLIT_NAMES), None)
-        role = role_of(key)
-        if role is None:
-            unread.append(key)
-        elif (other := found.setdefault(split, {}).setdefault(role, key)) != key:
-            raise InputError(f"{file.name} has both {other} and {key}, and either could be the {role}.")
-    if not found or any({"particles", "labels"} - keys.keys() for keys in found.values()):
+def could_be_particles(array: Array) -> bool:
+    return len(array.shape) == 3 and array.dtype.kind in NUMBERS and array.shape[2] > 0
+
+
+def listing(columns: Iterable[Column]) -> str:
+    shown = {
+        each.shown: f"{each.shown} {each.array.shape}" if each.array.shape else each.shown for each in columns
+    }
+    return some_of(shown.values(), 12) or "none"
+
+
+def _unglued(key: str) -> str:
+    return GLUED.sub(lambda match: "_".join(filter(None, match.groups())), key)
+
+
+def _stems(key: str, is_numbered: bool) -> list[str]:
+    """Return each level of a key in lower case, without what names a split or counts a shard."""
+    stems = []
+    for level in _unglued(key).split("/"):
+        words = [word for word in words_of(level) if word not in SPLIT_NAMES]
+        numbers = [] if is_numbered else re.findall(r"\d+", level.replace("t10k", ""))
+        stems.append("_".join(words + numbers))
+    return list(filter(None, stems))
+
+
+def _list_columns(files: Files) -> tuple[list[Column], list[str]]:
+    # A lone file may have any name: a URL need not end in one.
+    names = [name for name in files.digests if len(files.digests) == 1 or holds_arrays(files.root / name)]
+    if not names:
+        known = ((name, other_format(files.root / name)) for name in sorted(files.digests, key=_is_a_note))
         raise InputError(
-            f"{file.name} should hold X and y, or X_train, Y_train, X_test and Y_test. "
-            f"It holds: {some_of(file.keys, 10) or 'no arrays'}."
+            f"{files.origin} holds no .npz, .npy or HDF5 file, only: {some_of(files.digests) or 'nothing'}."
+            + next((f" {name} is {what}" for name, what in known if what), "")
         )
-    if None in found and "train" in found:
-        raise InputError(
-            f"{file.name} has both {found[None]['particles']} and {found['train']['particles']}, "
-            "which may be the same jets. Save one of them."
-        )
-    if unread:
-        emit(Caution(f"These arrays of {file.name} are not read: {some_of(unread, 10)}."))
-    for split, keys in found.items():
-        yield _read_block(file, keys, split or split_of_file)
+    as_npz = {name[: -len(".npz")] for name in names if name.lower().endswith(".npz")}
+    twins = [name for name in names if posixpath.splitext(name)[0] in as_npz and name[-4:].lower() != ".npz"]
+    warnings = [f"{name} is not read, since an .npz file has the same name." for name in twins]
+    folder = posixpath.commonpath(map(posixpath.dirname, names))  # An archive's own folder names no split.
+    return [
+        Column(array, array.key or posixpath.splitext(name.removeprefix(f"{folder}/"))[0])
+        for name in names
+        if name not in twins
+        for array in list_arrays(files.root / name, name)
+    ], warnings
 
 
-def _read_block(file: Npz, keys: dict[str, str], split: Split | None) -> Block:
-    names = {role: f"{key} in {file.name}" for role, key in keys.items()}
-    arrays = {role: file.read(key) for role, key in keys.items()}
-    particles = arrays["particles"]
-    check_particles(particles, names["particles"])
-    for role, array in arrays.items():
-        if array.shape[:1] != particles.shape[:1]:
+def _is_a_note(name: str) -> bool:
+    return posixpath.splitext(name)[1].lower() in ("", ".md", ".txt")
+
+
+def _choose_roles(columns: list[Column], named: dict[str, str], origin: str) -> dict[str, list[Column]]:
+    """Choose by the setting, else by the usual names, else by the shape if only one name has it."""
+    roles: dict[str, list[Column]] = {}
+    for role, given in named.items():
+        roles[role] = [column for column in columns if column.is_called(given)]
+        if not roles[role]:
             raise InputError(
-                f"{names[role]} has the shape {array.shape}, and needs one row for each of the "
-                f"{len(particles):,} jets of {keys['particles']}."
+                f"data.columns.{role}={given} is not in {origin}. The arrays are: {listing(columns)}."
             )
-    weights = _read_weights(arrays["weights"], names["weights"]) if "weights" in keys else None
-    return Block(
-        names["particles"], split, particles, _read_labels(arrays["labels"], names["labels"]), weights
+    free = [each for each in columns if not any(each in chosen for chosen in roles.values())]
+    for role in Data.column_roles:
+        roles.setdefault(role, [column for column in free if ROLES.get(column.stem) == role])
+    free = [column for column in free if column.stem not in ROLES and not column.marks_splits]
+
+    def by_shape(role: str, shape: str, fits: Callable[[Column], bool]) -> list[Column]:
+        fitting = list(filter(fits, free))
+        if len({column.stem for column in fitting}) == 1:
+            return fitting
+        if fitting:
+            cause = f"Several arrays of {origin} could be the {role}."
+            raise InputError(f"{cause} {_way_to_name(role, columns, fitting[0].shown)}")
+        for column in columns:  # One that cannot be read is the likelier cause.
+            column.array.check()
+        raise InputError(f"No array of {origin} has {shape}. {_way_to_name(role, columns)}")
+
+    roles["particles"] = roles["particles"] or by_shape(
+        "particles", "the shape (jets, particles, features)", lambda each: could_be_particles(each.array)
+    )
+    for column in roles["particles"]:
+        check_particles(column.array)
+    lengths = {(column.group, column.array.shape[:1]) for column in roles["particles"]}
+    roles["label"] = roles["label"] or by_shape(
+        "label",
+        "a label for each jet" + " (give the folder that holds both .npy files)" * _is_a_lone_npy(columns),
+        lambda each: len(each.array.shape) < 3 and (each.group, each.array.shape[:1]) in lengths,
+    )
+    return roles
+
+
+def _is_a_lone_npy(columns: list[Column]) -> bool:
+    return len(columns) == 1 and not columns[0].file
+
+
+def _way_to_name(role: str, columns: list[Column], example: str = "") -> str:
+    return (
+        f"The arrays are: {listing(columns)}. Name one with data.columns.{role}=NAME"
+        + f", as in data.columns.{role}={example}" * bool(example)
+        + "."
     )
 
 
-def _read_labels(labels: NDArray[Any], name: str) -> list[str]:
-    if labels.shape[1:] == (1,):
-        labels = labels[:, 0]
-    if labels.ndim == 1 and labels.dtype.kind in "SU":
-        return _read_names(labels, name)
-    if labels.ndim > 2 or labels.dtype.kind not in NUMBERS:
-        raise InputError(f"{name} should be a class number or a one-hot row for each jet.")
-    if labels.ndim == 2:
-        _refuse(((labels == 1).sum(axis=1) != 1) | ((labels != 0).sum(axis=1) != 1), labels, name, "one-hot")
-        labels = labels.argmax(axis=1)
-    _refuse(~np.isfinite(labels) | (np.nan_to_num(labels) % 1 != 0), labels, name, "a whole number")
-    return [str(int(label)) for label in labels]
-
-
-def _read_names(labels: NDArray[Any], name: str) -> list[str]:
-    distinct, numbers = np.unique(labels, return_inverse=True)
-    try:
-        names = (np.char.decode(distinct, "utf-8") if labels.dtype.kind == "S" else distinct).tolist()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name} holds {error.object!r}, which is not UTF-8 text.") from None
-    if len(blank := np.flatnonzero(np.array([not each.strip() for each in names], bool)[numbers])):
-        emit(
-            Caution(
-                f"{len(blank):,} label(s) of {name} are empty, first in row {blank[0]}, "
-                "and count as a class. Remove any jets that are merely unlabelled."
+def _with_splits(particles: list[Column]) -> dict[Column, Split | None]:
+    """Return each array's split: the one in its own name, or else in its file's."""
+    of_file = {column.file: split_named_in(column.file) for column in particles}
+    if len(set(of_file.values())) == 1:  # The names must tell files apart: a lone test.npz is a trial.
+        of_file = dict.fromkeys(of_file)
+    arrays_in = Counter(column.file for column in particles)
+    training = {column.file: column for column in particles if column.split == "train"}
+    splits = {}
+    for column in particles:
+        if column.split is None and (other := training.get(column.file)):
+            raise InputError(
+                f"{column.file or 'The source'} has both {column.shown} and {other.shown}, "
+                "which may be the same jets. Save one of them."
             )
+        # One script may have written X_train into both train.npz and test.npz.
+        is_outranked = column.split == "train" and arrays_in[column.file] == 1
+        splits[column] = (
+            (of_file[column.file] if is_outranked else None) or column.split or of_file[column.file]
         )
-    return [names[number] for number in numbers]
+    return splits
 
 
-def _read_weights(weights: NDArray[Any], name: str) -> NDArray[np.float64]:
-    if weights.shape[1:] not in ((), (1,)) or weights.dtype.kind not in NUMBERS:
-        raise InputError(f"{name} should be one number for each jet.")
-    with np.errstate(over="ignore"):
-        weights = weights.reshape(-1).astype(np.float32).astype(np.float64)
-    _refuse(~np.isfinite(weights) | (weights < 0), weights, name, "a weight of 0 or more")
-    return weights
+def _beside(particles: Column, role: str, group: dict[str, list[Column]], data: Data) -> Column | None:
+    """Return the one array that has this role for these jets."""
+    found = group[role]
+    near = [column for column in found if column.place == particles.place]
+    if len(group["particles"]) > 1 or near:
+        found = near
+    if len(found) > 1 and (given := data.columns.get(role)):
+        found = [column for column in found if given in column.shown] or found  # Of X and x.
+    if len(found) > 1:
+        raise InputError(
+            f"{particles.file or 'The source'} has both {found[0].shown} and {found[1].shown}, and either "
+            f"could be the {role}. Name one, as in data.columns.{role}={found[0].shown}."
+        )
+    return next(iter(found), None)
 
 
-def _refuse(wrong: NDArray[np.bool_], values: NDArray[Any], name: str, expected: str) -> None:
-    if wrong.any():
-        row = wrong.argmax()
-        raise InputError(f"Row {row} of {name} is {values[row].tolist()}, which is not {expected}.")
+def _check_shapes(part: Part) -> None:
+    jets = part.particles.array.shape[0]
+    for column in filter(None, (part.label, part.weight)):
+        array = column.array
+        array.check()
+        if array.shape[:1] != (jets,):
+            raise InputError(
+                f"{array.name} has the shape {array.shape}, and needs one row for each of the "
+                f"{jets:,} jets of {part.particles.shown}."
+            )

@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError
+from trainshed.events import Note, emit
 from trainshed.formats.limits import Limits
-from trainshed.formats.npz import Npz, read_npy
-from trainshed.jets.checks import doubt_padding
-from trainshed.jets.layout import check_particles, role_of
+from trainshed.formats.named_arrays import Array, holds_arrays, list_arrays
+from trainshed.jets.checks import check_radians, doubt_padding
+from trainshed.jets.layout import ROLES, Column, check_particles, could_be_particles, listing
 from trainshed.jets.standalone.particles import Reader, jets_at_once
 from trainshed.predicting.files import Named, named_files
 from trainshed.predicting.inputs import CLASSIFIED, Inputs, Item, Request, unreadable
@@ -20,15 +22,22 @@ JETS_AT_ONCE = 1024
 
 
 def predict(request: Request) -> Inputs:
-    files = named_files(request, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
+    files = named_files(request, holds_arrays, ".npz, .npy or HDF5 files")
     model, limits = request.metadata, limits_in_force()
     reader = Reader(model["features"], model["pad_value"], model["columns"])
     arrays: list[tuple[str, NDArray[Any] | Exception]] = []
+    in_a_folder = len(files) > 1 and request.path is not None and request.path.is_dir()
     for file in files:
         try:
-            arrays += list(_arrays(file, request, reader, limits))
+            found = _particles_in(file, reader, in_a_folder)
+            names = {array: f"{file.name}:{array.key}" if len(found) > 1 else file.name for array in found}
+            arrays += [
+                (name, _read(each, name, request.scratch, reader, limits)) for each, name in names.items()
+            ]
         except (InputError, OSError) as error:
             arrays.append((file.name, error))
+    if not arrays:
+        raise InputError(f"{request.path} holds labels or weights, and no jets.")
     total = sum(1 if isinstance(jets, Exception) else len(jets) for _, jets in arrays)
     longest = max((jets.shape[1] for _, jets in arrays if not isinstance(jets, Exception)), default=0)
     items = (item for name, jets in arrays for item in _items(name, jets))
@@ -43,26 +52,41 @@ def _items(name: str, jets: NDArray[Any] | Exception) -> Iterator[Item]:
         yield Item({"input": f"{name}#{row}"}, functools.partial(dict, particles=particles))
 
 
-def _arrays(
-    file: Named, request: Request, reader: Reader, limits: Limits
-) -> Iterator[tuple[str, NDArray[Any]]]:
+def _particles_in(file: Named, reader: Reader, in_a_folder: bool) -> list[Array]:
+    """Return the arrays called X, or else those of the one name that the model can take."""
     if isinstance(file.path, InputError):
         raise file.path
-    if file.path.suffix.lower() == ".npy":
-        arrays = {file.name: read_npy(file.path, file.name, limits)}
-    else:
-        npz = Npz(file.path, file.name, request.scratch, limits)
-        keys = [key for key in npz.keys if role_of(key) == "particles" or len(npz.keys) == 1]
-        if not keys:
-            raise InputError(f"{file.name} should hold X. It holds: {some_of(npz.keys, 10) or 'no arrays'}.")
-        arrays = {file.name + f":{key}" * (len(keys) > 1): npz.read(key) for key in keys}
-    for name, jets in arrays.items():
-        check_particles(jets, name)
-        if not len(jets):
-            raise InputError(f"{name} holds no jets.")
-        if jets.shape[2] != reader.columns:
-            raise InputError(
-                f"{name} has {jets.shape[2]} features a particle, and the model takes {reader.columns}."
-            )
-        doubt_padding(jets, name, reader)
-        yield name, jets
+    arrays = list_arrays(file.path, file.name)
+    columns = [Column(array, array.key or file.path.stem) for array in arrays]
+    if len(columns) == 1:
+        [only] = columns
+        is_labels = len(only.array.shape) == 1 or ROLES.get(only.stem) in ("label", "weight")
+        if in_a_folder and is_labels and not only.file and not could_be_particles(only.array):
+            emit(Note(f"{file.name} holds labels or weights, and is left out"))
+            return []
+        return arrays
+    fitting = [each for each in columns if could_be_particles(each.array)]
+    fitting = [each for each in fitting if each.array.shape[2] == reader.columns] or fitting
+    chosen = [each for each in columns if ROLES.get(each.stem) == "particles"] or fitting
+    if len({each.stem for each in chosen}) == 1:
+        return [each.array for each in chosen]
+    for array in [] if chosen else arrays:  # One that cannot be read is the likelier cause.
+        array.check()
+    raise InputError(
+        f"{'Several arrays' if chosen else 'No array'} of {file.name} could be the particles. The arrays "
+        f"are: {listing(columns)}. Call that of the jets X, or save it in a file of its own."
+    )
+
+
+def _read(array: Array, name: str, scratch: Path, reader: Reader, limits: Limits) -> NDArray[Any]:
+    check_particles(array)
+    jets = array.read(scratch, limits)
+    if not len(jets):
+        raise InputError(f"{name} holds no jets.")
+    if jets.shape[2] != reader.columns:
+        raise InputError(
+            f"{name} has {jets.shape[2]} features a particle, and the model takes {reader.columns}."
+        )
+    check_radians(jets, name, reader)
+    doubt_padding(jets, name, reader)
+    return jets

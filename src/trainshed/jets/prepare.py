@@ -14,7 +14,7 @@ from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.jets.arrays import raw_test_file
 from trainshed.jets.checks import check_jets, doubt_padding, with_particles
-from trainshed.jets.layout import Block, Jet, find_blocks
+from trainshed.jets.reading import Block, Jet, read_blocks
 from trainshed.jets.settings import Data
 from trainshed.jets.standalone.particles import BadJet, Floats, Reader, jets_at_once
 from trainshed.records import SPLITS, Dataset
@@ -30,7 +30,7 @@ JETS_AT_ONCE = 2048
 
 def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
     with tempfile.TemporaryDirectory(dir=out) as scratch:
-        blocks = {role: find_blocks(found, Path(scratch), data.limits) for role, found in files.items()}
+        blocks = {role: read_blocks(found, data, Path(scratch)) for role, found in files.items()}
         reader = _reader_for([block for found in blocks.values() for block in found], data)
         jets = {
             role: with_particles([jet for block in found for jet in _jets(block, reader)], data)

@@ -28,6 +28,8 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Data(DataSettings):
+    column_roles: ClassVar[tuple[str, ...]] = ("particles", "label", "weight")
+
     features: Literal["jet", "generic"] = "jet"
     pad_value: float = 0
     signal: str | None = None  # Of two classes.

@@ -13,6 +13,8 @@ Counts = NDArray[np.int32]
 SPECIES = ((22,), (11,), (13,), (211,), (321,), (130, 310, 311), (2212,), (2112,))
 COMMON_PADDING = (0, -1, -9, -99, -999, -9999)
 NO_PARTICLES = "has no particles, only padding or NaN."
+OTHER_COLUMNS = "If the columns are not pT, rapidity, azimuth and PDG id, use data.features=generic."
+MAX_AZIMUTH = 3 * np.pi  # A jet's axis is within a turn of 0, and a particle within half a turn of the axis.
 NUMBERS_AT_ONCE = 2**20  # Of a padded array. Working on them takes some fifty bytes each.
 
 
@@ -114,13 +116,22 @@ class Reader:
             if self.features == "jet" or constant.sum() > max(1, len(particles) / 10):
                 refuse(constant, f"is padded with {value:g}, but data.pad_value is {self.pad_value:g}.")
         if self.features == "jet":
-            other = "If the columns are not pT, rapidity, azimuth and PDG id, use data.features=generic."
-            refuse(particles[:, 0] <= 0, f"has a particle whose pT is not above 0. {other}")
+            refuse(particles[:, 0] <= 0, f"has a particle whose pT is not above 0. {OTHER_COLUMNS}")
             if self.columns > 3:
                 refuse(
                     particles[:, 3] % 1 != 0,
-                    f"has a particle whose id is not a whole number, as a raw PDG id is. {other}",
+                    f"has a particle whose id is not a whole number, as a raw PDG id is. {OTHER_COLUMNS}",
                 )
+            if (is_beyond := np.abs(particles[:, 2]) > MAX_AZIMUTH).any():
+                refuse(is_beyond, not_radians(particles[is_beyond, 2]))
+
+
+def not_radians(azimuths: NDArray[Any]) -> str:
+    """Say what is wrong with azimuths beyond MAX_AZIMUTH."""
+    cause = f"has an azimuth of {azimuths[0]:.4g}, which is not in radians"
+    if np.abs(azimuths).max() > np.degrees(MAX_AZIMUTH):
+        return f"{cause}. {OTHER_COLUMNS}"
+    return f"{cause} and looks like degrees. Convert the third column with numpy.radians. {OTHER_COLUMNS}"
 
 
 def _as_float32(values: Any) -> NDArray[np.float32]:
