@@ -13,7 +13,7 @@ from trainshed.events import Caution, emit
 from trainshed.formats.limits import check_room
 from trainshed.formats.unpacking import Destination
 
-ENCRYPTED, UTF_8 = 0x1, 0x800
+ENCRYPTED = 0x1
 # zipfile expands all that it reads of the last two at once, and bzip2 can grow a millionfold.
 READ_AT_ONCE = {
     zipfile.ZIP_STORED: 2**20,
@@ -28,13 +28,14 @@ LONGEST_LINK = 4096
 def unpack_zip(packed: BinaryIO, into: Destination) -> Iterator[None]:
     """Yields after each member."""
     into.limits.check_count(into.archive, _declared_count(packed))  # Before zipfile lists them all in memory.
-    with zipfile.ZipFile(packed) as zipped:
+    with _open(packed, into.archive) as zipped:
         items = zipped.infolist()
         size = sum(item.file_size for item in items)
         into.limits.check_count(into.archive, len(items))
         into.limits.check_unpacked(into.archive, size)
         check_room(into.archive, size, into.folder)
-        for item, name in zip(items, _names(items, into.archive), strict=True):
+        for item in items:
+            name = item.filename
             if name.endswith(("/", "\\")):
                 into.add_folder(name)
                 continue
@@ -55,20 +56,20 @@ def _declared_count(packed: BinaryIO) -> int:
     return int(struct.unpack("<Q", found[1])[0]) if found else 0
 
 
-def _names(items: list[zipfile.ZipInfo], archive: str) -> list[str]:
+def _open(packed: BinaryIO, archive: str) -> zipfile.ZipFile:
     """macOS and `zip` write UTF-8 without saying so. Windows writes its own code page, and not which."""
-    unmarked = [item.filename for item in items if not item.flag_bits & UTF_8 and not item.filename.isascii()]
     try:
-        meant = {name: name.encode("cp437").decode() for name in unmarked}
-    except UnicodeError:
-        meant = {}
-        emit(
-            Caution(
-                f"The names in {archive} are not UTF-8, and are read as an English Windows writes them: "
-                f"{some_of(unmarked)}. If they look wrong, unpack it yourself and give the folder."
-            )
+        return zipfile.ZipFile(packed, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        zipped = zipfile.ZipFile(packed, metadata_encoding="cp437")
+    names = some_of(name for name in zipped.namelist() if not name.isascii())
+    emit(
+        Caution(
+            f"The names in {archive} are not UTF-8, and are read as an English Windows writes them: "
+            f"{names}. If they look wrong, unpack it yourself and give the folder."
         )
-    return [meant.get(item.filename, item.filename) for item in items]
+    )
+    return zipped
 
 
 def _check_readable(item: zipfile.ZipInfo, archive: str) -> None:
