@@ -21,6 +21,7 @@ from trainshed.display import shown
 from trainshed.engines.hardware import has_nvidia_driver
 from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError, RunError
+from trainshed.gate.names import file_stem
 from trainshed.problems import Audit, Step
 from trainshed.records import Dataset
 from trainshed.store.atomic import read_json
@@ -41,7 +42,7 @@ def audit_command(options: Namespace) -> None:
     from trainshed.tracking.lookup import find_registered  # Imports MLflow, which reads the environment.
 
     registry, number = find_registered(options.model)
-    name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{registry.name}-{number}.png"
+    name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{file_stem(registry.name, number)}.png"
     with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, claiming() as claim, showing_progress():
         model = registry.fetch(number, Path(scratch))
         step = Step(model.problem or "", "audit")

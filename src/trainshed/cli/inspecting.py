@@ -14,6 +14,7 @@ from trainshed.cli.working import own_workers, showing_progress
 from trainshed.deployments.environment import settle_environment
 from trainshed.display import shown
 from trainshed.errors import InputError
+from trainshed.gate.names import fits_in_a_uri
 from trainshed.sources.locations import with_home
 from trainshed.weights.contents import Weights
 from trainshed.weights.exporting import export
@@ -21,7 +22,7 @@ from trainshed.weights.opening import open_weights
 from trainshed.weights.safetensors_files import SUFFIX
 
 MOST_BYTES_READ = 250 * 10**6  # Some damage shows only when a chunk is unpacked, and this much is quick.
-MODEL = re.compile(r"(models:/)?\w[\w .-]*(/\d+|@[\w-]+)?")
+MODEL = re.compile(r"(?:models:/)?(\w[^/@]*)(/\d+|@[\w-]+)?")
 
 
 def inspect_command(options: Namespace) -> None:
@@ -46,7 +47,8 @@ def _open(typed: str, scratch: Path) -> tuple[str, Weights]:
     path = with_home(typed)
     if "://" in typed or not typed:
         raise InputError("Give a path on this machine, or a registered model. Download a remote one first.")
-    if os.path.lexists(path) or not MODEL.fullmatch(typed) or typed.endswith((SUFFIX, "_sharding")):
+    is_a_name = (parts := MODEL.fullmatch(typed)) and fits_in_a_uri(parts[1])
+    if os.path.lexists(path) or not is_a_name or typed.endswith((SUFFIX, "_sharding")):
         weights = open_weights(path)
         return str(weights.path), weights
     settle_environment()

@@ -19,6 +19,7 @@ from trainshed.engines.parallel import FinetuneSettings
 from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError
 from trainshed.events import Caution, emit
+from trainshed.gate.names import file_stem
 from trainshed.predicting.gallery import Gallery
 from trainshed.predicting.inputs import Inputs, Request
 from trainshed.predicting.streaming import stream
@@ -130,7 +131,7 @@ def _fetch(typed: str, scratch: Path) -> tuple[Served, Path]:
         raise InputError(
             f"trainshed does not know what {typed} takes{cause}. Load it with mlflow.pyfunc, or serve it."
         )
-    return model, home() / "drawn" / f"{registry.name}-{version}"
+    return model, home() / "drawn" / file_stem(registry.name, version)
 
 
 def _write(batches: Iterator[list[dict[str, Any]]], inputs: Inputs, writer: Writer, file: BinaryIO) -> None:

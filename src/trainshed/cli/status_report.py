@@ -1,16 +1,15 @@
 """Gathers what `trainshed status` shows. `--json` prints it, so fields are never taken away."""
 
-import re
 import shlex
 
 from pydantic import BaseModel
 
 from trainshed.deployments.timeline import NextRun, Timeline, read_timeline
 from trainshed.errors import InputError, suggest
+from trainshed.gate.names import fits_in_a_uri, normalize_name
 from trainshed.gate.records import Health
 from trainshed.tracking.client import all_pages, open_client
 from trainshed.tracking.history import ChampionScore, History, PastRun, names_of_unfinished_runs
-from trainshed.tracking.lookup import NAME
 from trainshed.tracking.orphans import end_killed_runs
 from trainshed.tracking.registry import Registry
 
@@ -48,8 +47,8 @@ def read_status(name: str | None) -> Status:
     timeline = read_timeline()
     registered = {model.name for model in all_pages(client.search_registered_models)}
     found = {*registered, *names_of_unfinished_runs(client), *timeline.next_runs, *timeline.failures}
-    names = sorted(each for each in found if re.fullmatch(NAME, each))
-    if name is not None and name not in names:
+    names = sorted(filter(fits_in_a_uri, found))
+    if name is not None and name not in names and (name := normalize_name(name)) not in names:
         hint = suggest(name, names) if names else "Start with: trainshed run train/digits"
         raise InputError(f"There is no model {name}. {hint}")
     chosen = [name] if name else names

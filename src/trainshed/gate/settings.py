@@ -1,11 +1,11 @@
 """The `register` settings."""
 
-import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from trainshed.errors import InputError, suggest
+from trainshed.gate.names import MAX_LENGTH, is_valid_name, normalize_name
 from trainshed.problems import declared_metrics
 from trainshed.settings import Direction, Settings
 
@@ -65,6 +65,9 @@ class RegisterSettings(GateSettings):
     @field_validator("name")
     @classmethod
     def _fits_in_a_model_uri(cls, name: str) -> str:
-        if not re.fullmatch(r"\w([\w .-]{0,198}\w)?", name):
-            raise ValueError("should be letters, digits and _, with spaces, dots or dashes between them")
+        if not is_valid_name(name := normalize_name(name)):
+            raise ValueError(
+                "should be letters, digits and _, with spaces, dots or dashes between them, "
+                f"and at most {MAX_LENGTH} characters"
+            )
         return name

@@ -51,14 +51,16 @@ def _draw(path: Path, name: str, scores: list[ChampionScore], marks: dict[str, M
     os.environ.setdefault("MPLCONFIGDIR", str(cache_folder() / "matplotlib"))
     from matplotlib.dates import ConciseDateFormatter
 
-    from trainshed.pictures import picture
+    from trainshed.pictures import can_draw, picture
 
     def local(moment: datetime) -> Any:
         return moment.astimezone().replace(tzinfo=None)
 
     with picture(path, 9, 4) as figure:
         axes, strip = figure.subplots(2, sharex=True, height_ratios=[5, 1])
-        axes.set(title=f"The champion of {name}", ylabel=scores[-1].metric)
+        axes.set(
+            title=f"The champion of {name}" if can_draw(name) else "The champion", ylabel=scores[-1].metric
+        )
         # A score stands until the next one, and the last until the last mark.
         end = max([scores[-1].time, *(moment for moments in marks.values() for moment, _ in moments)])
         times, values = [local(each.time) for each in scores], [each.score for each in scores]

@@ -5,27 +5,27 @@ import re
 from mlflow.exceptions import MlflowException
 
 from trainshed.errors import InputError, some_of, suggest
+from trainshed.gate.names import fits_in_a_uri, normalize_name
 from trainshed.tracking.client import all_pages, open_client
 from trainshed.tracking.registry import Registry
-
-NAME = r"[\w .-]+"
 
 
 def all_registries() -> list[Registry]:
     client = open_client()
     names = sorted(model.name for model in all_pages(client.search_registered_models))
-    return [Registry(client, name) for name in names if re.fullmatch(NAME, name)]
+    return [Registry(client, name) for name in names if fits_in_a_uri(name)]
 
 
 def find_registry(name: str) -> Registry:
-    registry = Registry(open_client(), name)
-    try:
-        if re.fullmatch(NAME, name):
+    # As it is typed first: another tool may have registered it with its accents apart.
+    for spelling in dict.fromkeys([name, normalize_name(name)] if fits_in_a_uri(name) else []):
+        registry = Registry(open_client(), spelling)
+        try:
             registry.aliases()
             return registry
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
     names = [each.name for each in all_registries()]
     raise InputError(f"There is no registered model {name}. {suggest(name, names)}")
 
@@ -45,8 +45,8 @@ def find_version(registry: Registry, wanted: str) -> int:
 
 def find_registered(typed: str) -> tuple[Registry, int]:
     """NAME is its champion. NAME/VERSION and NAME@ALIAS are as in MLflow."""
-    parts = re.fullmatch(rf"(?:models:/)?({NAME})(?:/(\d+)|@([\w-]+))?", typed)
-    if parts is None:
+    parts = re.fullmatch(r"(?:models:/)?([^/@]+)(?:/(\d+)|@([\w-]+))?", typed)
+    if parts is None or not fits_in_a_uri(parts[1]):
         raise InputError(f"{typed} does not name a model. Write NAME, NAME/VERSION or NAME@ALIAS.")
     registry = find_registry(parts[1])
     return registry, find_version(registry, parts[2] or parts[3] or "champion")
