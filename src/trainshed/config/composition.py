@@ -1,7 +1,5 @@
 """Hydra's part: a recipe and its overrides become one plain dictionary."""
 
-import re
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -10,17 +8,16 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from trainshed.config.environment import remember_as_typed
 from trainshed.config.folders import ConfigFolders
-from trainshed.config.overrides import Override, read_override
+from trainshed.config.interpolation import hydra_is_global, one_line, with_values
+from trainshed.config.overrides import Override, read_override, redact_override
 from trainshed.errors import InputError, suggest
 
 ROOT = "trainshed_root"
-_hydra_is_global = threading.Lock()
 
 
 def compose(
@@ -32,21 +29,12 @@ def compose(
     values = [override for override in overrides if override not in choices]
     with _hydra_over(folders, recipe, _recipe_beneath(recipe, values, folders)):
         spelled = _spell_choices(choices, folders)
-        known = _resolved(hydra.compose(ROOT, spelled), resolve=False) if values else {}
-        return _resolved(
-            hydra.compose(ROOT, spelled + [_spell_value(value, known) for value in values]), resolve
-        )
-
-
-def with_values(unresolved: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
-    """What `compose` would give with these as further overrides."""
-    config = OmegaConf.create(unresolved)
-    try:
-        for key, value in values.items():
-            OmegaConf.update(config, key, value)
-        return _resolved(config)
-    except OmegaConfBaseException as error:
-        raise InputError(_one_line(error)) from error
+        known = _composed(spelled) if values else {}
+        config = _composed(spelled + [_spell_value(value, known) for value in values])
+    # As they were typed, and not as they were spelled for Hydra.
+    typed = config["hydra"]["overrides"]["task"] = list(map(redact_override, texts))
+    config["hydra"]["job"] |= {"config_name": recipe, "override_dirname": ",".join(sorted(typed))}
+    return with_values(config, {}) if resolve else config
 
 
 def is_choice(key: str, folders: ConfigFolders) -> bool:
@@ -61,22 +49,33 @@ def _recipe_beneath(recipe: str, values: list[Override], folders: ConfigFolders)
         return None
     typed = [_spell_value(value, {}) for value in values if value.key == f"{flow}.recipe"]
 
-    def name_over(stand_in: str | None) -> Any:
-        with _hydra_over(folders, recipe, stand_in):
-            return OmegaConf.select(hydra.compose(ROOT, typed), f"{flow}.recipe")
+    def named_and_chosen() -> tuple[Any, list[str]]:
+        config = hydra.compose(ROOT, typed, return_hydra_config=True)
+        return OmegaConf.select(config, f"{flow}.recipe"), _groups_in(config)
 
-    try:
-        named = name_over(None)
-    except InputError as error:
-        if "Could not override" not in str(error):
+    with _hydra_over(folders, recipe):
+        try:
+            named, own = named_and_chosen()
+        except MissingConfigException:
             raise
-        named = name_over("train/digits")  # An `override /model` needs some model beneath it.
+        except ConfigCompositionException:  # An `override /model` needs some model beneath it.
+            with _hydra_over(folders, recipe, "train/digits"):
+                named, own = named_and_chosen()[0], []
     if named is None:
         return None
     beneath = str(named) if "/" in str(named) else f"train/{named}"
     if not beneath.startswith("train/"):
         raise InputError(f"{flow}.recipe={named} should name a train recipe, such as train/mnist.")
     folders.check_recipe(beneath)
+    with _hydra_over(folders, beneath):
+        theirs = _groups_in(_composed([])) if own else []
+    if twice := [group for group in own if group in theirs]:
+        way_out = (
+            "benchmark/strategies takes any recipe, and strategy=NAME for each count of devices."
+            if recipe == "benchmark/towers"
+            else f"In {recipe}, write `override /{twice[0]}: NAME`."
+        )
+        raise InputError(f"{recipe} chooses its own {' and '.join(twice)}, and so does {beneath}. {way_out}")
     return beneath
 
 
@@ -84,7 +83,7 @@ def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]
     """`model=mlp` works whether or not the recipe chose a model."""
     if not choices:
         return []
-    chosen = hydra.compose(ROOT, return_hydra_config=True).hydra.runtime.choices
+    chosen = _groups_in(_composed([]))
     spelled = {}
     for choice in choices:
         options = folders.options(choice.key)
@@ -112,10 +111,13 @@ def _spell_value(override: Override, known: dict[str, Any]) -> str:
     return override.spelled("~" if override.prefix == "~" else "++")
 
 
-def _resolved(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
-    if resolve:
-        remember_as_typed(_resolved(config, resolve=False))
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
+def _composed(overrides: list[str]) -> dict[str, Any]:
+    config = hydra.compose(ROOT, overrides, return_hydra_config=True)
+    return cast(dict[str, Any], OmegaConf.to_container(config))
+
+
+def _groups_in(config: Any) -> list[str]:
+    return [key for key in config["hydra"]["runtime"]["choices"] if not key.startswith(("hydra/", "recipe/"))]
 
 
 @contextmanager
@@ -124,9 +126,9 @@ def _hydra_over(folders: ConfigFolders, recipe: str, beneath: str | None = None)
     layers = [name.split("/") for name in (beneath, recipe) if name]
     root = {
         "defaults": ["_self_", *({f"recipe/{flow}@_global_": name} for flow, name in layers)],
-        "hydra": {"searchpath": [f"file://{folder}" for folder in rest]},
+        "hydra": {"searchpath": [f"file://{folder}" for folder in rest], "job": {"name": layers[0][1]}},
     }
-    with _hydra_is_global:
+    with hydra_is_global:
         ConfigStore.instance().store(ROOT, root)
         callers_hydra = GlobalHydra.instance().hydra  # The caller may be a Hydra program itself.
         GlobalHydra.instance().clear()
@@ -140,21 +142,8 @@ def _hydra_over(folders: ConfigFolders, recipe: str, beneath: str | None = None)
                 hint = f"Write `/{group.rpartition('/')[2]}: {name}`, with the slash."
             raise InputError(f"{recipe} asks for {group}: {name}, which does not exist. {hint}") from error
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
-            if beneath and (twice := re.match(r"Multiple values for (\w+)", str(error))):
-                way_out = (
-                    "benchmark/strategies takes any recipe, and strategy=NAME for each count of devices."
-                    if recipe == "benchmark/towers"
-                    else f"In {recipe}, write `override /{twice[1]}: NAME`."
-                )
-                raise InputError(
-                    f"{recipe} chooses its own {twice[1]}, and so does {beneath}. {way_out}"
-                ) from error
             whole = f"{recipe} over {beneath}" if beneath else recipe
-            raise InputError(f"The config of {whole} cannot be composed: {_one_line(error)}") from error
+            cause = f"{error} {error.__cause__ or ''}" if isinstance(error, HydraException) else str(error)
+            raise InputError(f"The config of {whole} cannot be composed: {one_line(cause)}") from error
         finally:
             GlobalHydra.instance().hydra = callers_hydra
-
-
-def _one_line(error: BaseException) -> str:
-    text = f"{error} {error.__cause__ or ''}" if isinstance(error, HydraException) else str(error)
-    return " ".join(re.sub(r"\s*(object|reference)_type=\w+", "", text).split())

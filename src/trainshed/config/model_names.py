@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 
-from trainshed.config.composition import compose, with_values
+from trainshed.config.composition import compose
 from trainshed.config.folders import ConfigFolders
+from trainshed.config.interpolation import with_values
 from trainshed.errors import InputError
+from trainshed.gate.names import normalize_name
 
 
 def model_name(recipe: str, overrides: list[str], config_dir: str | None) -> str | None:
@@ -20,5 +22,5 @@ def model_name(recipe: str, overrides: list[str], config_dir: str | None) -> str
             if "${" in str(config.get("register", {}).get("name")):
                 config = with_values(config, {})
             default = str(config.get("search", {}).get("recipe", name)).removeprefix("train/")
-            return str(config.get("register", {}).get("name", default))
-    return typed.get("register.name", name)
+            return normalize_name(str(config.get("register", {}).get("name", default)))
+    return normalize_name(typed.get("register.name", name))

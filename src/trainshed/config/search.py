@@ -6,10 +6,12 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
-from trainshed.config.composition import compose, is_choice, with_values
+from trainshed.config.composition import compose, is_choice
 from trainshed.config.folders import ConfigFolders
+from trainshed.config.interpolation import with_values
 from trainshed.config.overrides import literal, read_override, redact_override
 from trainshed.config.schema import Config, typed_config
 from trainshed.config.search_checks import (
@@ -35,6 +37,7 @@ class Search:
     def __init__(self, recipe: str, texts: Sequence[str], folders: ConfigFolders) -> None:
         self._recipe, self._folders = recipe, folders
         self.config_dir = folders.own
+        self._now = datetime.now()  # So that `${now:...}` is the same in every trial.
         overrides = [read_override(text, may_sweep=True) for text in texts]
         last = {override.key: override for override in overrides}
         swept = {key: override.value for key, override in last.items() if override.is_sweep}
@@ -112,7 +115,8 @@ class Search:
         if name not in self._bases:
             compose(self._recipe, [*self._fixed, *self._spelled(point)], self._folders)  # Checks the keys.
             self._bases[name] = compose(self._recipe, [*self._fixed, *name], self._folders, resolve=False)
-        composed = with_values(self._bases[name], {key: point[key] for key in point if key not in groups})
+        values = {key: point[key] for key in point if key not in groups}
+        composed = with_values(self._bases[name], values, self._now)
         del composed["search"]
         return composed
 
