@@ -88,6 +88,22 @@ def test_marks_follow_squads_rules(given, right, exact_match, f1):
     assert mark_answers([given], [right])[0] == pytest.approx([exact_match, f1])
 
 
+@pytest.mark.parametrize(
+    ("given", "right", "passage", "exact_match", "f1"),
+    [
+        ("北京", "北京市", "他住在北京市。", 0, 80),
+        ("「北京」。", "北京", "他住在北京市。", 100, 100),
+        ("1969年", "1969年7月", "阿波罗于1969年7月登月。", 0, 200 / 3),
+        ("维生素", "维生素A", "胡萝卜含有维生素A。", 0, 600 / 7),
+        ("タワー", "東京タワー", "東京タワーは高い。", 0, 75),
+        ("ข้าว", "กินข้าว", "ฉันกินข้าวแล้ว", 0, 800 / 11),
+        ("大元", "大元通制", "The code was called 大元通制 in the time of the Yuan.", 0, 0),
+    ],
+)
+def test_characters_count_where_the_passage_has_no_spaces(given, right, passage, exact_match, f1):
+    assert mark_answers([given], [[right]], [passage])[0] == pytest.approx([exact_match, f1])
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_no_threshold_scores_higher_than_the_chosen_one(seed):
     random = np.random.default_rng(seed)

@@ -139,16 +139,41 @@ def test_an_offset_that_fits_two_countings_goes_with_the_rest_of_its_file(heard)
         ("👩", f"{ARTIST} 👩", [("👩", 4)]),
         ("a a", "aa a  a", [("a  a", 3)]),
         ("1969.0", "in 1969.", [("1969", 3)]),
+        ("no", "It leaves at noon, by the piano.", []),
+        ("art", "Артём's party", []),
+        ("कित", "किताब", []),
+        ("19", "in 1969", []),
+        ("5", "3.5 or 5,000", []),
+        ("1,024", "of 1,024, or 2", [("1,024", 3)]),
+        ("550", "at 550kg", [("550", 3)]),
+        ("Ann", "Ann's", [("Ann", 0)]),
+        ("ข้าว", "กินข้าวแล้ว", [("ข้าว", 3)]),
+        ("서울", "그는 서울에서 산다", [("서울", 3)]),
+        ("nasa", "NASA는 1958년에", [("NASA", 0)]),
+        ("1958", "NASA는 1958년에", [("1958", 6)]),
+        ("대한", "대한민국의 수도", []),
+        ("민국", "대한민국의 수도", []),
     ],
 )
 def test_an_answer_is_found_as_a_reader_would_find_it(typed, context, found):
     assert occurrences(typed, context) == [Answer(*each) for each in found]
 
 
+def test_an_answer_inside_a_word_is_left_out_unless_its_offset_points_at_it(heard):
+    guessed, missed, pointed = (
+        Question(name, "", "Is it free?", "At noon.", answers=(Answer("no", start),))
+        for name, start in (("guessed", None), ("missed", 0), ("pointed", 3))
+    )
+    usable, left_out = locate_answers([guessed, missed, pointed])
+    assert (usable, [row["id"] for row in left_out]) == ([pointed], ["guessed", "missed"])
+    assert heard[0].text.startswith("2 question(s) have an answer that is in their passage only as a part")
+
+
 def test_a_long_answer_that_nearly_matches_everywhere_is_found():
     context, answer = "a " * 150_000 + "b", "A " * 30_000 + "B"
     assert occurrences(answer, context) == [Answer(answer.lower(), 240_000)]
-    assert occurrences("a" * 60_000, "a" * 300_000)[0].start == 0
+    assert occurrences("北" * 60_000, "北" * 300_000)[0].start == 0
+    assert occurrences("a" * 60_000, "a" * 300_000) == []
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -35,7 +35,8 @@ def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exa
 
     def mark(model: Served, rows: Rows) -> Marks:
         given = cached_outputs(model, digests, rows, lambda some: answer(model, some))
-        exact_match, f1 = mark_answers(given.tolist(), [texts["answers"][row] for row in rows]).T
+        right, passages = ([texts[name][row] for row in rows] for name in ("answers", "contexts"))
+        exact_match, f1 = mark_answers(given.tolist(), right, passages).T
         marks = {"test_exact_match": exact_match, "test_f1": f1}
         return Marks(lambda metric, counts: float(np.average(marks[metric], weights=counts)))
 

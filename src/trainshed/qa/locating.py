@@ -12,6 +12,7 @@ from trainshed.qa.searching import occurrences
 LEFT_OUT = {
     "blank": "no question or no passage",
     "absent": "an answer that is not in their passage",
+    "inside": "an answer that is in their passage only as a part of another word",
     "ambiguous": "an answer_start that misses an answer which occurs more than once",
 }
 KEPT = {
@@ -83,7 +84,7 @@ def _locate(answer: Answer, context: str, countings: list[str]) -> tuple[Answer 
                 return Answer(answer.text, place), finding
     places = occurrences(answer.text, context)
     if not places:
-        return None, "absent"
+        return None, "inside" if answer.text in context else "absent"
     if answer.start is None:
         return places[0], "first" if len(places) > 1 else "right"
     by_start = {found.start: found for found in places}

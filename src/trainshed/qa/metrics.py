@@ -1,25 +1,35 @@
-"""Exact match and F1 by SQuAD's rules, and the threshold for giving no answer."""
+"""Exact match and F1 by SQuAD's rules or, in scripts with no spaces, MLQA's. Also when to give no answer."""
 
+import functools
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.qa.scripts import is_unspaced
+
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+ZERO_WIDTH_SPACE = "\u200b"  # Thai and Khmer text may have one between words.
 ARTICLES = re.compile(r"\b(a|an|the)\b")
 
 Marks = NDArray[np.float64]  # A row for each question: exact match and F1, from 0 to 100.
 
 
-def mark_answers(given: Sequence[str], right: Sequence[Sequence[str]]) -> Marks:
-    """Each against the best of its right answers. Where there is none, only an empty answer is right."""
+def mark_answers(given: Sequence[str], right: Sequence[Sequence[str]], passages: Sequence[str] = ()) -> Marks:
+    """Score each against the best of its right answers. Where there is none, only an empty answer is right.
+
+    A passage's script decides whether words or characters count. With no passages, the right answers' does.
+    """
     marks = np.zeros((len(given), 2))
-    for row, (answer, accepted) in enumerate(zip(given, right, strict=True)):
-        words = _words(answer)
-        targets = [target for target in map(_words, accepted) if target] or [[]]
+    samples = passages or [" ".join(accepted) for accepted in right]
+    for row, (answer, accepted, sample) in enumerate(zip(given, right, samples, strict=True)):
+        split = _characters if _has_no_spaces(sample) else _words
+        words = split(answer)
+        targets = [target for target in map(split, accepted) if target] or [[]]
         marks[row] = words in targets, max(_f1(words, target) for target in targets)
     return 100 * marks
 
@@ -36,6 +46,22 @@ def best_threshold(doubts: NDArray[np.float32], answering: Marks, declining: Mar
 
 def _words(text: str) -> list[str]:
     return ARTICLES.sub(" ", text.lower().translate(NO_PUNCTUATION)).split()
+
+
+def _characters(text: str) -> list[str]:
+    """Split into the characters of scripts with no spaces and the words of others, without punctuation."""
+    plain = unicodedata.normalize("NFC", text).lower().translate(NO_PUNCTUATION)
+    kept = (each for each in plain if unicodedata.category(each)[0] != "P" and each != ZERO_WIDTH_SPACE)
+    return "".join(f" {each} " if is_unspaced(each) else each for each in kept).split()
+
+
+@functools.lru_cache(4)  # The questions about a passage follow each other.
+def _has_no_spaces(text: str) -> bool:
+    """Whether such scripts make up most of it. An English passage may well quote a Chinese name."""
+    if text.isascii() or not any(map(is_unspaced, set(text))):
+        return False
+    pieces = _characters(text)
+    return 2 * sum(is_unspaced(piece[0]) for piece in pieces) > len(pieces)
 
 
 def _f1(words: list[str], target: list[str]) -> float:

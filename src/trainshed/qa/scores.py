@@ -36,10 +36,13 @@ class Reading:
         return self.spans.answers(self.texts["contexts"], threshold)
 
     def marks(self, threshold: float | None) -> Marks:
-        return mark_answers([text for text, *_ in self.answers(threshold)], self.texts["answers"])
+        return self._score([text for text, *_ in self.answers(threshold)])
 
     def marks_for_silence(self) -> Marks:
-        return mark_answers([""] * len(self.is_answerable), self.texts["answers"])
+        return self._score([""] * len(self.is_answerable))
+
+    def _score(self, given: list[str]) -> Marks:
+        return mark_answers(given, self.texts["answers"], self.texts["contexts"])
 
     def metrics(self, threshold: float | None) -> dict[str, float]:
         marks = self.marks(threshold)
@@ -51,7 +54,7 @@ class Reading:
 
     def baseline(self) -> dict[str, float]:
         """The better of two that never read the question: the whole passage, and no answer."""
-        either = mark_answers(self.texts["contexts"], self.texts["answers"]), self.marks_for_silence()
+        either = self._score(self.texts["contexts"]), self.marks_for_silence()
         return _means("baseline", max(either, key=lambda marks: marks[:, 1].mean()))
 
 
