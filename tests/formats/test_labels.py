@@ -51,7 +51,7 @@ def read(tmp_path):
         paths, labels = COLUMNS.fitting("path", table.cells), label_columns(table, list(table.cells), COLUMNS)
         if not (paths and labels):
             raise COLUMNS.missing("label", table.cells, name)
-        return list(zip(table.texts[paths[0]], read_labels(table, labels), strict=True))
+        return list(zip(table.texts[paths[0]], read_labels(table, labels, COLUMNS), strict=True))
 
     return read
 

@@ -136,7 +136,7 @@ def test_a_contests_test_split_has_no_labels_whatever_its_sample_entry_says(read
     }
     assert read(images("train_images/{n}.png"), images("test_images/t{n}.png"), tables) == {"train": 6}
     assert cautions(heard) == "Splits with no labels, which are left out: test_images/."
-    assert read({"test.csv": table("image_id,width,height", "t{n}.png,8,8")}) == {"train": 6}
+    assert read({"test.csv": table("image_id,width", "t{n}.png,8")}) == {"train": 6}
 
 
 @pytest.mark.parametrize(
@@ -175,6 +175,8 @@ def test_a_column_holds_images_out_whatever_gives_the_labels(
         ("image,label,class_name", "{n}.png,{dog},{label}", {"label": "Class Name"}),
         ("Bild,Tier,Ort", "{n}.png,{label},Bonn", {"label": "Tier"}),
         ("path,label,is_valid", "{n}.png,{label},True", {"split": ""}),
+        ("path,cat,dog,Remarks", "{n}.png,{cat}.0,{dog}.000e+00,", {}),
+        ("path,cat,dog,width", "{n}.png,{cat},{dog},8", {"label": "cat,dog"}),
     ],
 )
 def test_a_column_is_the_only_one_that_fits_or_the_one_that_is_named(read, header, row, columns):
@@ -203,6 +205,29 @@ def test_a_table_that_could_mean_two_things_is_refused_with_the_way_out(read, he
         read(images("{n}.png"), {"mine.csv": table(header, row)})
 
 
+def test_a_column_of_splits_with_one_odd_cell_is_not_passed_over(read):
+    rows = (
+        table("path,label,use", "{n}.png,{label},train")
+        .replace("train", "test", 2)
+        .replace("train", "tset", 1)
+    )
+    with pytest.raises(InputError, match="line 4: the split tset should be"):
+        read(images("{n}.png"), {"mine.csv": rows})
+
+
+@pytest.mark.parametrize("folder", ["Test", "Test/images"])
+def test_a_table_labels_the_test_images_beside_class_folders(read, folder):
+    test = images(folder + "/t{n}.png", "test") | {
+        "Test.csv": table("Path,ClassId", folder + "/t{n}.png,{label}")
+    }
+    assert read(images("Train/{label}/{n}.png"), test) == {"train": 6, "test": 6}
+
+
+def test_a_table_of_the_classes_is_not_taken_for_one_of_images(read):
+    names = {"classes.csv": "id,label,class_name\n0,a,Cat\n1,b,Dog\n"}
+    assert read(images("{n}.png"), names, {"train.csv": table("id,label", "{n},{label}")}) == {"train": 6}
+
+
 def test_a_row_number_is_not_taken_for_files_that_count_from_one(read):
     rows = "".join(f"{n},{PETS[n % 2]}\n" for n in range(40))
     with pytest.raises(InputError, match="counts the rows from 0, and there is no image 0"):
@@ -214,6 +239,7 @@ def test_a_row_number_is_not_taken_for_files_that_count_from_one(read):
     [
         ("path,label", "{label}/{n}.png,{label}", ""),
         ("path,label", "{n}.png,{dog}", ""),
+        ("class id,filepaths,labels", "{dog},{n}.png,{label}", ""),
         ("input,label,probability", "{label}/{n}.png,cat,0.5", "though 3 row(s) of mine.csv give another"),
         (
             "file_name,text",
@@ -330,7 +356,7 @@ def test_a_run_and_a_dry_run_say_how_the_source_is_read(tmp_path, heard):
     overrides = [f"data.source={tmp_path / 'data'}"]
     assert trainshed.run("train/digits", overrides, dry_run=True)["source"] == (
         "data.source has 12 images of 2 classes, labelled by the column breed of dev.csv, train.csv, "
-        "matched by id; split by dev.csv, train.csv into 6 train, 6 val"
+        "matched by id; split by dev.csv into 6 train, 6 val"
     )
     with pytest.raises(InputError, match=r"has no column kind, which data\.columns\.label names"):
         trainshed.run("train/digits", [*overrides, "data.columns.label=kind"], dry_run=True)

@@ -70,8 +70,19 @@ def test_a_table_gives_what_class_folders_give_however_it_is_named(photos, besid
         "id," + PLAIN.replace("shots/", "7,./shots/"),
         PLAIN.replace("shots/", "C:\\Users\\ann\\photos\\Shots\\").replace(".png", ".PNG"),
         PLAIN.replace("shots/", "photos/shots/", 9) + "shots/23.png,blue\n",
+        PLAIN.partition("\n")[2],
+        PLAIN.partition("\n")[2].replace("shots/", "").replace(".png", ""),
     ],
-    ids=["windows", "by hand", "ids", "an id too", "another machine", "mixed and repeated"],
+    ids=[
+        "windows",
+        "by hand",
+        "ids",
+        "an id too",
+        "another machine",
+        "mixed and repeated",
+        "no header",
+        "bare ids",
+    ],
 )
 def test_a_table_is_read_as_people_save_it(beside, heard, text):
     assert labels_of(beside(text)) == TRUTH
@@ -131,7 +142,6 @@ def test_a_table_that_changes_during_a_run_is_not_cached_under_its_old_digest(ph
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (PLAIN.partition("\n")[2], "mine.csv has no header."),
         (
             "where,label\nthere,red\n",
             "has no path. It has: where, label. Set data.columns.path to the column",

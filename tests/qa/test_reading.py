@@ -101,7 +101,7 @@ FORMS = {
     ),
     "compressed SQuAD": lambda at: edited(saved(at / "q.json.gz", json.dumps(SQUAD)), gzip.compress),
     "compressed lines": lambda at: edited(write_lines(at / "q.jsonl.gz", FLAT), gzip.compress),
-    "as jq prints": lambda at: saved(at / "q.json", "\n".join(json.dumps(row, indent=2) for row in FLAT)),
+    "as jq prints": lambda at: saved(at / "q.jsonl", "\n".join(json.dumps(row, indent=2) for row in FLAT)),
     "a workbook": lambda at: pd.DataFrame(TABLE).to_excel(at / "q.xlsx", header=False) or at / "q.xlsx",
     "tabs": lambda at: write_table(at / "q.tsv", TABLE, delimiter="\t"),
     "a title and other names": lambda at: write_table(

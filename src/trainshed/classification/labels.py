@@ -69,6 +69,7 @@ def check_classes(classes: list[str], present: Mapping[Split, Set[str]]) -> None
     for split, consequence in consequences.items():
         if absent := [name for name in classes if name not in present[split]]:
             emit(Caution(f"Classes with no {split} example, which {consequence}: {some_of(absent, 10)}."))
-    spellings = Counter(name.strip().casefold() for name in classes)
-    if alike := [repr(name) for name in classes if spellings[name.strip().casefold()] > 1]:
+    plain = {name: "".join(name.casefold().split()) for name in classes}
+    spellings = Counter(plain.values())
+    if alike := [repr(name) for name in classes if spellings[plain[name]] > 1]:
         emit(Caution(f"These are separate classes that differ only in case or spaces: {some_of(alike, 10)}."))

@@ -26,10 +26,15 @@ class Columns:
         """Return the columns that could play a role, by their names."""
         columns = list(header)
         if (given := self.given.get(role)) is not None:
-            exact = [column for column in columns if given and column == given]
-            return exact or [column for column in columns if given and plain(column) == plain(given)]
+            return self.called(given, columns)
         usual = {role, *self.names.get(role, ())}.difference(map(plain, self.given.values()))
         return [column for column in columns if plain(column) in usual]
+
+    @staticmethod
+    def called(name: str, columns: Sequence[str]) -> list[str]:
+        """Return the columns of a name, in any spelling if none has it exactly."""
+        exact = [column for column in columns if name and column == name]
+        return exact or [column for column in columns if name and plain(column) == plain(name)]
 
     def only(self, role: str, fitting: Sequence[str], where: str) -> str | None:
         """Return the one column that fits, or None. Several are refused."""

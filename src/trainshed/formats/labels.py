@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import posixpath
 import re
 import sys
@@ -14,7 +15,7 @@ from typing import Any, Self
 from trainshed.errors import InputError, some_of
 from trainshed.formats.columns import Columns, plain
 from trainshed.formats.rows import Row
-from trainshed.formats.split_names import FLAGS, SPLIT_COLUMNS, is_split_flag, split_called
+from trainshed.formats.split_names import FLAGS, SPLIT_COLUMNS, holds_splits, is_split_flag, split_called
 from trainshed.formats.text import SURROGATE
 from trainshed.records import Split
 
@@ -37,7 +38,7 @@ COLUMNS = Columns(
 ROW_NUMBER = re.compile(r"|unnamed_\d+|index|index_level_\d+")  # As pandas and R write it.
 NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}  # As R, Excel and databases export it.
 MAX_GUESSED_NUMBERS = 20  # A column of more whole numbers may be an age or a width.
-ONE_LABEL = "Every packaged recipe takes one label for each example"
+ONE_LABEL = "No packaged recipe takes more than one for an example"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Table:
     cells: dict[str, list[Any]]  # By column.
     places: list[str]
     sheets: list[Split | None]
+    is_numbered: bool = False  # It has no header, so its columns are called 1, 2 and so on.
 
     @classmethod
     def of(cls, rows: Iterable[Row], name: str, embed: Callable[[Any, int, str], str]) -> Self:
@@ -62,6 +64,13 @@ class Table:
         header = dict.fromkeys(column for row in kept for column in row.value)
         cells = {column: [row.value.get(column) for row in kept] for column in header}
         return cls(name, cells, [row.where for row in kept], [row.split for row in kept])
+
+    def without_header(self) -> "Table":
+        """Return the table with what was taken for its header as its first row."""
+        cells = {str(n): [first, *rest] for n, (first, rest) in enumerate(self.cells.items(), 1)}
+        return Table(
+            self.name, cells, [f"{self.name}, first row", *self.places], self.sheets[:1] + self.sheets, True
+        )
 
     @functools.cached_property
     def texts(self) -> dict[str, list[str]]:
@@ -86,34 +95,37 @@ def _reference(cell: Any) -> Any:
 
 
 def label_columns(table: Table, others: Sequence[str], columns: Columns) -> list[str]:
-    """Return the label's column, or a column for each class, or none. `others` have no other role."""
-    named = columns.only("label", columns.fitting("label", others), table.name)
-    if named or "label" in columns.given:
-        return [named] if named else []
+    """Return those of `others` that could be the label's column, or else a column for each class."""
+    if (named := columns.fitting("label", others)) or "label" in columns.given:
+        each_class = [columns.called(name, others) for name in columns.given.get("label", "").split(",")]
+        return named or [found[0] for found in each_class if all(each_class)]
     rest = [column for column in others if not _is_bookkeeping(column, table.texts[column])]
     if len(rest) > 1:
-        is_one_hot = all(text.lower() in FLAGS for each in rest for text in set(table.texts[each]) if text)
+        is_one_hot = all(_flag(text) is not None for each in rest for text in set(table.texts[each]))
         return rest if is_one_hot else []
-    numbers = {text for column in rest for text in table.texts[column] if plain_label(text).isdecimal()}
+    numbers = {text for column in rest for text in set(table.texts[column]) if plain_label(text).isdecimal()}
     return rest if len(numbers) <= MAX_GUESSED_NUMBERS else []
 
 
 def _is_bookkeeping(column: str, texts: Sequence[str]) -> bool:
-    is_split = any(texts) and all(map(split_called, filter(None, set(texts))))
-    has_a_role = any(COLUMNS.fitting(role, [column]) for role in ("path", "split"))
-    return bool(is_split or has_a_role or is_split_flag(column) or ROW_NUMBER.fullmatch(plain(column)))
+    has_a_role = any(COLUMNS.fitting(role, [column]) for role in ("path", "split")) or is_split_flag(column)
+    only_splits = all(map(split_called, filter(None, set(texts))))  # Or nothing at all.
+    return bool(has_a_role or only_splits or holds_splits(texts) or ROW_NUMBER.fullmatch(plain(column)))
 
 
-def read_labels(table: Table, chosen: Sequence[str]) -> list[str]:
-    """Return each row's one label from the columns that `label_columns` chose. Empty where it has none."""
+@functools.lru_cache(64)
+def _flag(text: str) -> bool | None:
+    return FLAGS.get(plain_label(text.lower()) or "0")
+
+
+def read_labels(table: Table, chosen: Sequence[str], columns: Columns) -> list[str]:
+    """Return each row's one label from the columns that `label_columns` gave. Empty where it has none."""
+    columns.only("label", columns.fitting("label", chosen), table.name)
     rows: Iterable[Sequence[Any]]
     if len(chosen) > 1:
         classes = [column for column in chosen if plain(column) != "unlabeled"]  # Roboflow's name for none.
-        flags = zip(*(table.texts[column] for column in classes), strict=True)
-        rows = (
-            [name for name, flag in zip(classes, row, strict=True) if FLAGS.get(flag.lower())]
-            for row in flags
-        )
+        cells = zip(*(table.texts[column] for column in classes), strict=True)
+        rows = (list(itertools.compress(classes, map(_flag, row))) for row in cells)
     else:
         rows = map(_as_list, table.cells[chosen[0]])
     labels = []

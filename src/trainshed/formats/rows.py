@@ -133,13 +133,13 @@ def _json_rows(path: Path, name: str) -> Iterator[Row]:
     try:
         with open_text(path) as file:
             filled = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-            for (number, line), (following, _) in itertools.pairwise(itertools.chain(filled, [(0, "")])):
+            for (number, line), (following, below) in itertools.pairwise(itertools.chain(filled, [(0, "")])):
                 where = f"{name}, line {number:,}" if is_lines or following else name
                 try:
                     yield Row(decoder.decode(line), where)
                     is_lines = True
                 except json.JSONDecodeError as error:
-                    if not is_lines:
+                    if not is_lines or (number == 1 and line.strip() in "[{" and below[:1].isspace()):
                         break
                     yield Row(None, where, f"{where} is not valid JSON: {error.msg.removesuffix(' at')}.")
             else:

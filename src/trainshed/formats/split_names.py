@@ -1,6 +1,7 @@
 """What splits are called, in the names of folders, files and arrays, and in a table's columns."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from trainshed.errors import InputError
@@ -50,6 +51,13 @@ def is_split_flag(column: str) -> bool:
     return first in ("is", "in") and bool(split_called("_".join(rest)))
 
 
+def holds_splits(texts: Sequence[str]) -> bool:
+    """Whether a column, of any name, has several splits in most of its cells."""
+    counts = Counter(filter(None, texts))
+    splits = {text: split for text, _ in counts.most_common(20) if (split := split_called(text))}
+    return len(set(splits.values())) > 1 and sum(counts[text] for text in splits) > counts.total() / 2
+
+
 def splits_in(
     cells: Mapping[str, Sequence[str]], columns: Columns, name: str, places: Sequence[str]
 ) -> tuple[list[Split | None], list[str]]:
@@ -70,7 +78,7 @@ def splits_in(
             column
             for column, texts in values.items()
             if (column in named and (words_of(column) == ["split"] or any(map(split_named_in, texts))))
-            or (all(map(split_called, texts)) and len(set(map(split_called, texts))) > 1)
+            or holds_splits(cells[column])
         ]
         columns.only("split", used, name)
         used = used or [column for column in flags if is_split_flag(column) or split_called(column)]

@@ -27,40 +27,65 @@ class Labelling:
 
 
 def label_images(tables: Tables, data: Data) -> Labelling:
-    listings, folders, images = tables.listings(), tables.folders, tables.images
+    folders, origin = tables.folders, tables.files.origin
     try:
-        classes, fault = folders.class_folders(tables.files.origin), None
+        classes, fault = folders.class_folders(origin), None
     except InputError as error:
         classes, fault = {}, error
-    by_folder = {image: classes[folder] for image in images if (folder := class_folder(image, classes))}
-    has_classes = len(set(by_folder.values())) > 1
+    by_folder = {
+        image: classes[folder] for image in tables.images if (folder := class_folder(image, classes))
+    }
+    trained = {label for image, label in by_folder.items() if folders.split_of(image) in (None, "train")}
+    in_classes = {image: label for image, label in by_folder.items() if label in trained}
+    listings = tables.listings(has_classes=len(trained) > 1)
+    if not listings and any(data.columns.values()):
+        raise next(iter(tables.faults), InputError(f"data.columns is set, but no table lists {origin}."))
+
     if data.columns.get("label") == "" or not listings:
         from_tables = False
     else:
         is_told = bool(tables.files.table) or "label" in data.columns
-        from_tables = is_told or not has_classes or _tables_win(listings, by_folder, tables)
-
+        from_tables = is_told or len(trained) < 2 or _tables_win(listings, in_classes, tables)
     if from_tables:
         labels, labelled_by = _table_labels(listings, tables, data), _label_columns(listings)
     else:
-        if not has_classes and (first := next(iter(tables.faults), fault)):
+        if len(set(by_folder.values())) < 2 and (first := next(iter(tables.faults), fault)):
             raise first
-        if data.columns.get("label"):
-            raise InputError(
-                f"data.columns.label is set, but no table lists the images of {tables.files.origin}."
-            )
         labels, labelled_by = by_folder, "their folders"
+        if held_out := _held_out_listings(listings, in_classes, tables):
+            columns = (read_labels(each.table, each.label_columns, tables.columns) for each in held_out)
+            labels = _by_image(held_out, columns, "label")
+            labels, labelled_by = by_folder | labels | in_classes, f"their folders and {_names(held_out)}"
         _report_folders(classes, labels, tables)
     written = _by_image(listings, (listing.splits for listing in listings), "split", among=labels)
     splits = {image: written.get(image) or folders.split_of(image, label) for image, label in labels.items()}
     return Labelling(labels, splits, labelled_by, _split_sources(listings, folders, written, splits))
 
 
+def _held_out_listings(
+    listings: list[Listing], in_classes: Mapping[str, str], tables: Tables
+) -> list[Listing]:
+    """Return the tables that give the folders' classes to held-out images in no class folder."""
+    return [
+        listing
+        for listing in listings
+        if len(listing.label_columns) == 1
+        and _is_classes(listing.table.texts[listing.label_columns[0]], set(in_classes.values()))
+        and any(
+            images
+            and images[0] not in in_classes
+            and (split or tables.folders.split_of(images[0])) in ("val", "test")
+            for images, split in zip(listing.images, listing.splits, strict=True)
+        )
+    ]
+
+
 def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: Tables) -> bool:
     """Decide between tables and folders, where either could give the labels."""
+    listings = [each for each in listings if any(_pairs(each, each.path_column, by_folder))]
     names, classes = _names(listings), set(by_folder.values())
     labelled = [listing for listing in listings if listing.label_columns]
-    if any(_is_classes(each.label_columns, classes) for each in labelled if len(each.label_columns) > 1):
+    if not listings or any(_is_classes(each.label_columns, classes) for each in labelled):
         return False
     alike = [
         pairs
@@ -78,7 +103,7 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
             )
         return False
     listed = {image for listing in labelled for images in listing.images for image in images}
-    is_named = any(tables.columns.fitting("label", listing.label_columns) for listing in labelled)
+    is_named = any(listing.is_named for listing in labelled)
     if is_named and len(listed) > len(tables.images) / 2:
         emit(
             Caution(
@@ -123,7 +148,7 @@ def _table_labels(listings: list[Listing], tables: Tables, data: Data) -> dict[s
         is_list = len(listing.table.cells) == 1 + len(listing.split_columns)
         if not listing.label_columns and not (labelled and (is_list or all(listing.splits))):
             raise tables.columns.missing("label", listing.table.cells, listing.table.name)
-    columns = [read_labels(listing.table, listing.label_columns) for listing in labelled]
+    columns = [read_labels(listing.table, listing.label_columns, tables.columns) for listing in labelled]
     if not any(map(any, columns)):
         raise InputError(f"{_names(labelled)} has no label in any row.")
     for listing, labels in zip(labelled, columns, strict=True):

@@ -4,7 +4,7 @@ import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from trainshed.errors import InputError
 from trainshed.formats.columns import Columns
 from trainshed.formats.labels import COLUMNS, Table, label_columns, path_in
-from trainshed.formats.rows import is_table, read_items
+from trainshed.formats.rows import Row, is_table, read_items
 from trainshed.formats.split_names import split_called, split_named_in, splits_in
 from trainshed.formats.text import as_unicode, read_text
 from trainshed.picture_sets.embedded import Embedded
@@ -20,11 +20,19 @@ from trainshed.picture_sets.folders import Folders
 from trainshed.picture_sets.settings import Data
 from trainshed.records import Split
 from trainshed.sources.fetch import Files, changed
-from trainshed.sources.matching import SAMPLE_SIZE, Matcher, columns_that_fit, match_files, path_column
+from trainshed.sources.matching import (
+    SAMPLE_SIZE,
+    Matcher,
+    are_file_names,
+    columns_that_fit,
+    match_files,
+    path_column,
+)
 from trainshed.store.digests import file_digest
 
 # A table with such a name is meant to be read, so its faults are reported.
 TELLING_NAME = re.compile(r"label|metadata|classes|annotation|\.parquet$", re.IGNORECASE)
+LISTED = re.compile(r"(?P<path>.+?)(?:[\s,]+(?P<label>-?\d+)(?:\s+-?\d+)*)?")
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,8 @@ class Listing:
 
     table: Table
     path_column: str
-    label_columns: list[str]  # One, or one for each class, or none.
+    label_columns: list[str]  # As `label_columns` gives them.
+    is_named: bool  # Whether they have a label's name. Else they are only all that is left.
     split_columns: list[str]
     images: list[Sequence[str]]  # Those that each row could mean.
     splits: list[Split | None]
@@ -46,18 +55,35 @@ class Tables:
         self.embedded = Embedded(data.limits)
         self.faults: list[InputError] = []  # Why other tables could not be read or matched.
 
-    def listings(self) -> list[Listing]:
+    def listings(self, has_classes: bool) -> list[Listing]:
         """Read the table that the settings name, or else every one in the source that lists its images."""
         if table := self.files.table:
             return [self._listing(self._read(table, table.name), "", None)]
         stems = {posixpath.splitext(image)[0] for image in self.images}  # Many tools save a file beside each.
         names = [name for name in self.files.digests if posixpath.splitext(name)[0] not in stems]
-        tables = list(self._own_tables(name for name in names if is_table(name)))
-        tables += self._split_lists(name for name in names if name.lower().endswith(".txt"))
-        return [
+        tables = dict(self._own_tables(filter(is_table, names))) | dict(self._split_lists(names))
+        sure = {name: table for name, table in tables.items() if not self._may_list_classes(name, table)}
+        tables = sure if sure or has_classes else tables
+        listings = [
             self._listing(table, posixpath.dirname(name), self._split_of(name, len(tables) == 1))
-            for name, table in tables
+            for name, table in tables.items()
         ]
+        # The test.csv of a contest has no label, but may have one other column.
+        trained = [each.label_columns for each in listings if not all(each.splits) and each.label_columns]
+        return [
+            replace(each, label_columns=[])
+            if trained
+            and len(each.label_columns) == 1
+            and each.label_columns not in trained
+            and not each.is_named
+            else each
+            for each in listings
+        ]
+
+    def _may_list_classes(self, name: str, table: Table) -> bool:
+        """Whether it is short and has no file's name: its ids 0 and 1 may be images only by chance."""
+        is_short = len(table.places) < len(self.images) / 2 and not self._split_of(name, is_alone=False)
+        return is_short and not any(map(are_file_names, table.texts.values()))
 
     def _split_of(self, table: str, is_alone: bool) -> Split | None:
         """Return the split that a table's name or folder gives. A lone test_tubes.csv gives none."""
@@ -65,7 +91,7 @@ class Tables:
         stem = base.partition(".")[0]
         return (split_called(stem) if is_alone else split_named_in(base)) or self.folders.split_of(table)
 
-    def _own_tables(self, names: Iterator[str]) -> Iterator[tuple[str, Table]]:
+    def _own_tables(self, names: Iterable[str]) -> Iterator[tuple[str, Table]]:
         for name in names:
             if "submission" in name.lower():  # Kaggle's sample has made-up labels.
                 continue
@@ -80,26 +106,26 @@ class Tables:
                 continue
             if self._nearest_first(start, posixpath.dirname(name))[1]:
                 yield name, self._read(path, name)
-                if (
-                    file_digest(path) != self.files.digests[name]
-                ):  # Else it would be cached under the old key.
+                # Else what is new would be cached under the old key.
+                if file_digest(path) != self.files.digests[name]:
                     raise changed(path)
             elif column := path_column(start, {}, self.columns):
                 self.faults.append(unmatched(start, column, self.images, self.files.origin))
 
-    def _split_lists(self, names: Iterator[str]) -> Iterator[tuple[str, Table]]:
-        """Yield files such as test.txt, each line of which names an image, perhaps before its label."""
+    def _split_lists(self, names: list[str]) -> Iterator[tuple[str, Table]]:
+        """Yield files such as test.txt, whose lines name an image each, and perhaps a class's number."""
         for name in names:
-            if split_called(posixpath.basename(name)[: -len(".txt")]):
+            if name.lower().endswith(".txt") and split_called(posixpath.basename(name)[: -len(".txt")]):
                 with suppress(InputError):
-                    lines = read_text(self.files.root / name, name).splitlines()
-                    rows = {
-                        n: re.sub(r"\s+-?\d+$", "", line) for n, line in enumerate(lines, 1) if line.strip()
-                    }
-                    places = [f"{as_unicode(name)}, line {number:,}" for number in rows]
-                    table = Table(as_unicode(name), {"path": list(rows.values())}, places, [None] * len(rows))
+                    lines = enumerate(read_text(self.files.root / name, name).splitlines(), 1)
+                    rows = (
+                        Row(listed.groupdict(), f"{as_unicode(name)}, line {number:,}")
+                        for number, line in lines
+                        if (listed := LISTED.fullmatch(line.strip()))
+                    )
+                    table = Table.of(rows, as_unicode(name), lambda *_: "")
                     if self._nearest_first(table, "")[1]:
-                        yield name, table
+                        yield name, replace(table, cells={k: v for k, v in table.cells.items() if any(v)})
 
     def _read(self, path: Path, name: str, most: int | None = None) -> Table:
         rows = itertools.islice(read_items(path, as_unicode(name), self.columns, self.limits), most)
@@ -120,21 +146,21 @@ class Tables:
         column = path_column(table, fitting, self.columns)
         if column is None:
             raise self.columns.missing("path", table.cells, table.name)
-        if "." in column and match([path_in(column)]):
-            raise InputError(
-                f"{table.name} has no header. Add a first line that names the columns: path,label."
-            )
+        if not (table.is_numbered or self.columns.fitting("path", [column])) and match([path_in(column)]):
+            return self._listing(table.without_header(), folder, split)
         others = [each for each in table.cells if each != column and each not in fitting]
         labels = label_columns(table, others, self.columns)
         rest = {each: table.texts[each] for each in others if each not in labels}
-        splits, split_columns = splits_in(rest, self.columns, table.name, table.places)
-        splits = [written or sheet or split for written, sheet in zip(splits, table.sheets, strict=True)]
+        written, split_columns = splits_in(rest, self.columns, table.name, table.places)
+        named = [sheet or split for sheet in table.sheets]
         paths = list(map(path_in, table.texts[column]))
         found = match(list(filter(None, paths)))
-        texts = table.texts[labels[0]] if labels else itertools.repeat("")
-        rows = zip(paths, splits, texts, strict=False)
-        images = [self._narrowed(found.get(path, ()), its_split, label) for path, its_split, label in rows]
-        return Listing(table, column, labels, split_columns, images, splits)
+        rows = zip(paths, written, named, table.texts[labels[0] if labels else column], strict=True)
+        images = [self._narrowed(found.get(path, ()), cell or its, label) for path, cell, its, label in rows]
+        # A table called train often lists every image, so it takes none back that is held out elsewhere.
+        splits = [cell or (None if its == "train" else its) for cell, its in zip(written, named, strict=True)]
+        is_named = bool(self.columns.fitting("label", labels))
+        return Listing(table, column, labels, is_named, split_columns, images, splits)
 
     def _narrowed(self, images: Sequence[str], split: Split | None, label: str) -> Sequence[str]:
         """Of files with one name, keep those in the row's split, and then those in a folder of its label."""

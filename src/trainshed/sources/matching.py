@@ -42,7 +42,7 @@ def columns_that_fit(table: Table, match: Matcher) -> dict[str, list[Sequence[st
         paths = list(map(path_in, texts[:: len(texts) // SAMPLE_SIZE + 1]))
         filled = list(filter(None, paths))
         # The labels 0 and 1 could be 0.png and 1.png, but they repeat.
-        if _are_file_names(filled) or len(set(filled)) > len(filled) / 2:
+        if are_file_names(filled) or len(set(filled)) > len(filled) / 2:
             found = match(filled)
             if sum(path in found for path in filled) > len(filled) / 2:
                 fitting[column] = [found.get(path, ()) for path in paths]
@@ -57,7 +57,7 @@ def path_column(table: Table, fitting: Mapping[str, object], columns: Columns) -
     def called(names: Sequence[str]) -> list[str]:
         return [column for column in table.cells if plain(column) in names]
 
-    like_files = [column for column, texts in table.texts.items() if _are_file_names(texts[:SAMPLE_SIZE])]
+    like_files = [column for column, texts in table.texts.items() if are_file_names(texts[:SAMPLE_SIZE])]
     meant = [*called(PATHS), *called(FILES), *like_files]
     others = [column for column in fitting if not ROW_NUMBER.fullmatch(plain(column))]
     # An id may be a row number that fits by chance, so it never stands in for names that find nothing.
@@ -68,7 +68,7 @@ def path_column(table: Table, fitting: Mapping[str, object], columns: Columns) -
     return next(iter(meant + called(IDS)), None)
 
 
-def _are_file_names(cells: Sequence[str]) -> bool:
+def are_file_names(cells: Sequence[str]) -> bool:
     return sum(bool(FILE_NAME.search(cell)) for cell in cells) > len(cells) / 2
 
 
