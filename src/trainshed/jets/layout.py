@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trainshed.errors import InputError, some_of
+from trainshed.events import Reading, emit
 from trainshed.formats.named_arrays import Array, holds_arrays, list_arrays, other_format
 from trainshed.formats.split_names import SPLIT_NAMES, split_named_in, words_of
 from trainshed.jets.settings import Data
@@ -100,6 +101,10 @@ class Part:
 class Layout:
     parts: list[Part]
     warnings: list[str]
+
+
+def report_layout(files: Files, data: Data) -> None:
+    emit(Reading(f"{files.origin.partition('=')[0]} has {describe(files, data)}"))
 
 
 def describe(files: Files, data: Data) -> str:

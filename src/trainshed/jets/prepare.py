@@ -14,6 +14,7 @@ from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Note, Progress, emit
 from trainshed.jets.arrays import raw_test_file
 from trainshed.jets.checks import check_jets, doubt_padding, with_particles
+from trainshed.jets.layout import report_layout
 from trainshed.jets.reading import Block, Jet, read_blocks
 from trainshed.jets.settings import Data
 from trainshed.jets.standalone.particles import BadJet, Floats, Reader, jets_at_once
@@ -29,6 +30,8 @@ JETS_AT_ONCE = 2048
 
 
 def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
+    for found in files.values():
+        report_layout(found, data)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         blocks = {role: read_blocks(found, data, Path(scratch)) for role, found in files.items()}
         reader = _reader_for([block for found in blocks.values() for block in found], data)
