@@ -6,7 +6,7 @@ import shutil
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -74,18 +74,29 @@ def _survey() -> list[Stored]:
     for folder in [*entries, cache / COMPILED]:
         with suppress(FileNotFoundError):  # A run has renamed it since.
             if folder.is_dir() and not folder.is_symlink():
-                found.append(Stored(folder.relative_to(cache).as_posix(), *_size_and_last_use(folder)))
-    return found
+                size, last_used, linked = _measure(folder)
+                found.append((Stored(folder.relative_to(cache).as_posix(), size, last_used), linked))
+    # A file with several names counts for the folder that was used last, since only its removal frees it.
+    stored, counted = [], set[int]()
+    for each, linked in sorted(found, key=lambda pair: (pair[0].is_debris, -pair[0].last_used)):
+        stored.append(replace(each, size=each.size + sum(linked[inode] for inode in linked.keys() - counted)))
+        counted |= linked.keys()
+    return stored
 
 
-def _size_and_last_use(folder: Path) -> tuple[int, float]:
-    size, last_used = 0, folder.stat().st_mtime
+def _measure(folder: Path) -> tuple[int, float, dict[int, int]]:
+    """Return the size of the folder's own files, its last use, and the sizes of its hard links by inode."""
+    size, last_used, linked = 0, folder.stat().st_mtime, {}
     for parent, _, names in os.walk(folder):
         last_used = max(last_used, Path(parent).stat().st_mtime)
         for name in names:
             with suppress(FileNotFoundError):
-                size += Path(parent, name).lstat().st_size
-    return size, last_used
+                status = Path(parent, name).lstat()
+                if status.st_nlink > 1:
+                    linked[status.st_ino] = status.st_size
+                else:
+                    size += status.st_size
+    return size, last_used, linked
 
 
 def _throw_away(stored: Stored) -> None:
