@@ -42,7 +42,7 @@ $(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into .venv, with the development tools; the first time takes a few minutes."
-	$(PIP) '.[bench,dask,dev,orbax]'
+	$(PIP) '.[bench,dask,dev,orbax,s3]'
 	touch $(RUNNABLE) $@
 
 $(BIN)/pip:

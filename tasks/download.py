@@ -1,7 +1,8 @@
 from trainshed.errors import InputError
 from trainshed.records import Source
-from trainshed.sources.fetch import DIGITS_MODULE, fetch
+from trainshed.sources.fetch import DIGITS_MODULE, PROVISIONAL, fetch
 from trainshed.sources.identity import check_paths_exist, identify, urls_are_unchanged
+from trainshed.sources.mirrors import remembering_listings
 from trainshed.sources.settings import DataSettings
 from trainshed.sources.urls import DownloadFailed
 from trainshed.store.digests import digest_of
@@ -27,6 +28,8 @@ def _key(data: DataSettings) -> Key:
 def _is_outdated(_: object, source: Source, data: DataSettings) -> str | None:
     if (source.folder / CHANGED).exists():
         return "the source changed while it was last read"
+    if (source.folder / PROVISIONAL).exists():
+        return "a bucket was unavailable when it was last read"
     return None if urls_are_unchanged(source, data) else "a URL with no checksum may have changed"
 
 
@@ -40,11 +43,12 @@ def _offline_advice(data: DataSettings) -> str:
 @cached_task(_key, is_outdated=_is_outdated)
 def download(job: Job, data: DataSettings) -> Source:
     """Fetch and unpack the data, and note the digest of each file."""
-    try:
-        source = fetch(data, job.out)
-    except DownloadFailed as error:
-        raise InputError(f"{error} {_offline_advice(data)}".rstrip()) from None
-    # A photo that arrives now need not fail the run. But this is then not what the key stands for.
-    if download.entry(data).folder != job.out.with_suffix(""):
-        (job.out / CHANGED).touch()
+    with remembering_listings():
+        try:
+            source = fetch(data, job.out)
+        except DownloadFailed as error:
+            raise InputError(f"{error} {_offline_advice(data)}".rstrip()) from None
+        # A photo that arrives now need not fail the run. But this is then not what the key stands for.
+        if download.entry(data).folder != job.out.with_suffix(""):
+            (job.out / CHANGED).touch()
     return source

@@ -19,7 +19,8 @@ URL = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 # With one slash too, which is what becomes of a URL that is taken for a path.
 IN_TEXT = re.compile(r"(://|https?:/(?!/))(\S*[^\s'\".,:;)\]])", re.IGNORECASE)
 SECRET_NAME = re.compile(
-    r"(.*_)?(\w*password|passwd|secret|token|auth_string|(api|access|secret|cluster)_?key)", re.IGNORECASE
+    r"(.*_)?(\w*password|passwd|secret|token|(auth|connection)_string|(api|access|account|secret|cluster)_?key)",
+    re.IGNORECASE,
 )
 REFERRING_LOGIN = re.compile(rf"(([\w.-]*|{REFERENCE}):)?{REFERENCE}")
 SHORTEST_SECRET = 8  # A shorter one would be found in ordinary words and figures.
@@ -132,5 +133,6 @@ def _in_the_environment() -> list[tuple[str, str]]:
             passwords += [login.split(":", 1)[-1], unquote(login.split(":", 1)[-1])]
         elif _is_secret(name, value):
             passwords += [value, value.partition(":")[2] * name.endswith("AUTH_STRING")]
+            passwords += re.findall(r"(?:AccountKey|SharedAccessSignature)=([^;]+)", value)  # Azure's
     found |= {password: HIDDEN for password in passwords if len(password) >= SHORTEST_SECRET}
     return sorted((pair for pair in found.items() if pair[0] != pair[1]), key=lambda pair: -len(pair[0]))

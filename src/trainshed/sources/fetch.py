@@ -11,11 +11,13 @@ from trainshed.errors import InputError, RunError
 from trainshed.events import Caution, Progress, emit
 from trainshed.formats.archives import is_archive, unpack
 from trainshed.formats.limits import Limits, check_room
+from trainshed.formats.split_names import split_named_in
 from trainshed.formats.text import as_unicode
 from trainshed.records import Source
 from trainshed.sources.folders import list_tree
 from trainshed.sources.identity import folder_content, identify, named_digests, reading, unpinned_urls
 from trainshed.sources.locations import Location
+from trainshed.sources.mirrors import fetch_objects
 from trainshed.sources.settings import DataSettings, Role
 from trainshed.sources.urls import download_url, url_version
 from trainshed.store.atomic import read_json, write_json
@@ -23,6 +25,7 @@ from trainshed.store.digests import digest_of, file_digest, remembered_digests
 
 LISTING = "files.json"
 EMPTY_FOLDERS = "empty-folders.json"
+PROVISIONAL = "provisional"  # Made while a bucket was unavailable, so its warning is not for later runs.
 # Loaded by name, so that only the digits wait for scikit-learn and have it in their cache key.
 DIGITS_MODULE = "trainshed.sources.digits"
 
@@ -44,6 +47,9 @@ def fetch(data: DataSettings, out: Path) -> Source:
     for role, locations in data.locations().items():
         listing[role], empty[role] = _gather(locations, out / role, data.limits, doubtful)
     for url in doubtful:
+        if url.kind == "bucket":
+            (out / PROVISIONAL).touch()
+            continue
         url_versions[identify(url)] = None  # So that it is never taken from the cache.
         emit(
             Caution(
@@ -63,6 +69,28 @@ def open_source(source: Source, data: DataSettings) -> dict[Role, Files]:
         copies = source.folder / role
         table = copies / first.file_name if first.names_files else None
         opened[role] = Files(first.root or copies, listing[role], str(first), table, empty.get(role, ()))
+    return _with_labels(opened)
+
+
+def open_in_place(data: DataSettings) -> dict[Role, Files]:
+    """Open the sources with no download, if each is one local folder or plain file. Else return none."""
+    opened = {}
+    for role, (first, *others) in data.locations().items():
+        if others or first.kind != "path" or (not first.is_folder and is_archive(first.path)):
+            return {}
+        if first.is_folder:
+            digests, empty = folder_content(first)
+            opened[role] = Files(first.path, digests, str(first), None, empty)
+            continue
+        digests = remembered_digests(first.path.parent, [first.path.name])
+        digests |= named_digests(first, first.path) if first.names_files else {}
+        opened[role] = Files(
+            first.path.parent, digests, str(first), first.path if first.names_files else None
+        )
+    return _with_labels(opened)
+
+
+def _with_labels(opened: dict[Role, Files]) -> dict[Role, Files]:
     if labels := opened.pop("labels", None):
         if len(labels.digests) != 1:
             raise InputError(f"{labels.origin} should be one table, with the columns path and label.")
@@ -96,22 +124,28 @@ def changed(file: Path) -> RunError:
 def _gather(
     locations: list[Location], folder: Path, limits: Limits, doubtful: list[Location]
 ) -> tuple[dict[str, str], list[str]]:
-    """The digests, and the empty folders. Adds to `doubtful` the URLs that may have arrived in part."""
+    """The digests, and the empty folders. Adds to `doubtful` what must not be taken from the cache."""
     if len(locations) == 1 and locations[0].is_folder:
         return folder_content(locations[0])
     folder.mkdir()
+    known: dict[str, str] = {}
     for location in locations:
         if location.is_folder:
             raise InputError(f"{location} is a folder, and a list takes only files and URLs.")
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             (files := Path(scratch) / "files").mkdir()
-            if not _obtain(location, files, limits):
+            if location.kind == "bucket":
+                digests, is_stale = _obtain_objects(location, files, limits, in_list=len(locations) > 1)
+                known |= digests
+                if is_stale:
+                    doubtful.append(location)
+            elif not _obtain(location, files, limits):
                 doubtful.append(location)
             _merge(files, folder, location)
     names, empty = list_tree(folder)
     digests = {}
     for done, name in enumerate(names, 1):
-        digests[name] = file_digest(folder / name)
+        digests[name] = known.get(name) or file_digest(folder / name)
         emit(Progress("checking files", done, len(names)))
     if (first := locations[0]).names_files:
         digests |= named_digests(first, folder / first.file_name)
@@ -135,6 +169,22 @@ def _obtain(location: Location, files: Path, limits: Limits) -> bool:
         check_room(str(location), path.stat().st_size, files)
         shutil.copyfile(path, files / location.file_name)
         return True
+
+
+def _obtain_objects(
+    location: Location, files: Path, limits: Limits, in_list: bool
+) -> tuple[dict[str, str], bool]:
+    """Return the digests that are known already, and whether this is only the last download."""
+    (objects := files.with_name("objects")).mkdir()
+    snapshot = fetch_objects(location, objects, limits)
+    if snapshot.is_one_object and is_archive(archive := objects / location.file_name):
+        unpack(archive, files, limits)
+        return {}, snapshot.is_stale
+    # Else a list of a bucket's train/ and test/ would pour them together.
+    keeps_name = in_list and not snapshot.is_one_object and split_named_in(location.file_name)
+    prefix = f"{location.file_name}/" if keeps_name else ""
+    objects.replace(files / prefix)
+    return {prefix + name: digest for name, digest in snapshot.digests.items()}, snapshot.is_stale
 
 
 def _merge(files: Path, folder: Path, location: Location) -> None:

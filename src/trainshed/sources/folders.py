@@ -13,6 +13,10 @@ LITTER = {
 }
 
 
+def is_ignored(name: str) -> bool:
+    return name.startswith(".") or name.lower() in LITTER
+
+
 def list_files(root: Path) -> list[str]:
     """Relative names. Links are followed; hidden files and what desktops leave behind are not listed."""
     return list_tree(root)[0]
@@ -31,7 +35,7 @@ def _walk(folder: Path, prefix: str, not_again: set[Path]) -> Iterator[str]:
     is_empty = True
     with os.scandir(folder) as items:
         for item in items:
-            if item.name.startswith(".") or item.name.lower() in LITTER:
+            if is_ignored(item.name):
                 continue
             is_empty = False
             if Path(item).is_dir() if item.is_symlink() else item.is_dir():  # Only Path's survives a loop.

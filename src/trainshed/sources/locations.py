@@ -1,4 +1,4 @@
-"""One place that data comes from: a URL, a local path, or data that ships inside a library."""
+"""One place that data comes from: a URL, a bucket, a local path, or data that ships inside a library."""
 
 import os
 import re
@@ -7,16 +7,18 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 from urllib.parse import quote, unquote, urlsplit
 
+from trainshed.formats.split_names import SPLIT_NAMES
 from trainshed.formats.text import SURROGATE
 from trainshed.sources.as_typed import REFERENCE, text_as_typed
 from trainshed.sources.credentials import HIDDEN, URL, redact_setting, slow_digest
+from trainshed.sources.providers import PROVIDERS, bucket_address
 
 DIGITS = "sklearn:digits"
 NOT_UTF8 = "is not UTF-8, so Prefect and MLflow cannot record it; rename it, or give a link to it"
 WORD = re.compile(r"[^\W_]+")
 # What readers look for in a file's name: its split, its role and its format.
 TELLING_WORD = re.compile(
-    r"train(ing)?|val(id|idation)?|dev|test(ing)?|t10k|images|labels|idx\d|ubyte|tar|(nd)?jsonl?|parquet",
+    "|".join([*SPLIT_NAMES, r"images|labels|idx\d|ubyte|tar|gz|csv|tsv|(nd)?jsonl?|parquet"]),
     re.IGNORECASE,
 )
 
@@ -30,8 +32,13 @@ def normalize(text: str) -> str:
     if url := URL.match(text.strip()):
         if url[1].lower() in ("http", "https"):
             return _escaped(text.strip())
+        if url[1].lower() in PROVIDERS:
+            if not is_utf8(text):
+                raise ValueError("is not UTF-8")
+            return bucket_address(url[1].lower(), text.strip()[url.end() :])
         if url[1].lower() != "file":
-            raise ValueError(f"{url[0]} is not supported; give an http(s) URL or a local path")
+            schemes = ", ".join(f"{scheme}://" for scheme in PROVIDERS)
+            raise ValueError(f"{url[0]} is not supported; give {schemes}, an http(s) URL or a local path")
         text = unquote(urlsplit(text).path)
     path = os.path.abspath(with_home(text))  # noqa: PTH100 - pathlib's keeps `..`
     if not is_utf8(path):
@@ -76,19 +83,21 @@ def _has_a_host(url: str) -> bool:
 
 @dataclass(frozen=True)
 class Location:
-    kind: Literal["url", "path", "digits"]
+    kind: Literal["url", "bucket", "path", "digits"]
     text: str
     setting: str
     sha256: str | None
     names_files: bool = False  # A table on this machine, which stands for the files in its rows too.
+    offline: bool = False  # Whether the last download may stand in for it.
 
     @classmethod
-    def parse(cls, text: str, setting: str, sha256: str | None) -> Self:
+    def parse(cls, text: str, setting: str, sha256: str | None, offline: bool = False) -> Self:
         if not URL.match(text):
             return cls("digits" if text == DIGITS else "path", text, setting, sha256)
         # A checksum that is part of the URL goes away with it when a user names another source.
         url, _, attached = text.partition("#sha256=")
-        return cls("url", url, setting, sha256 or attached.lower() or None)
+        kind: Literal["url", "bucket"] = "bucket" if text.partition("://")[0] in PROVIDERS else "url"
+        return cls(kind, url, setting, sha256 or attached.lower() or None, offline=offline)
 
     @property
     def path(self) -> Path:

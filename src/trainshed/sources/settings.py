@@ -17,6 +17,8 @@ Named = Annotated[str, AfterValidator(normalize)]
 class DataSettings(Settings):
     reuses_earlier_results: ClassVar[bool] = False  # Whether the problem's `prepare` takes `earlier`.
     column_roles: ClassVar[tuple[str, ...]] = ()  # What `columns` can name.
+    # As "module:function", of the files and these settings. It emits a `Reading`, and `--dry-run` calls it.
+    layout_reader: ClassVar[str] = ""
 
     problem: str = "trainshed.images"
     source: Named | Annotated[list[Named], Field(min_length=1)]
@@ -74,7 +76,7 @@ class DataSettings(Settings):
         given = {role: getattr(self, role, None) for role in get_args(Role)}
         return {
             role: [
-                Location.parse(text, f"data.{role}", self.sha256 if role == "source" else None)
+                Location.parse(text, f"data.{role}", self.sha256 if role == "source" else None, self.offline)
                 for text in ([texts] if isinstance(texts, str) else texts)
             ]
             for role, texts in given.items()
