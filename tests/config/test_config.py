@@ -67,7 +67,7 @@ def test_the_mlp_recipe_is_the_known_one():
         ("train.lr", "is not an override. Write KEY=VALUE"),
         ("train.lr=${nowhere}", "nowhere"),
         ("data.source=", "should name a folder, a file or a URL"),
-        ("data.source=s3://bucket/photos", "s3:// is not supported"),
+        ("data.source=ftp://bucket/photos", "ftp:// is not supported"),
         ("~data.source", "data.source must be set."),
         ("data.sha256=abc", "64 hexadecimal digits"),
         ("data.group_by=(", "should be a regular expression"),

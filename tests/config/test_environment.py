@@ -126,7 +126,7 @@ def test_a_file_keeps_the_words_that_its_reader_needs(monkeypatch):
 @pytest.mark.parametrize(
     "override",
     [
-        f"data.source=s3://{TYPED}/a",
+        f"data.source=ftp://{TYPED}/a",
         f"data.source=https://host:{TYPED}/a",
         f"data.group_by=({TYPED}",
         f"data.image_size={TYPED}",
