@@ -315,7 +315,10 @@ def test_a_passage_past_the_limit_is_refused_in_less_memory_than_its_tokens_woul
         tmp_path / "q.jsonl", [{"question": "Who?", "context": "a " * 5_000_000, "answer": "a"}]
     )
     done = subprocess.run([sys.executable, "-c", CAPPED, path], capture_output=True, text=True)
-    said = "InputError('q.jsonl has a passage of 10,000,000 characters, past data.max_passage_chars=5000000."
+    said = (
+        "InputError('q.jsonl, line 1 has a passage of 10,000,000 characters, "
+        "past data.max_passage_chars=5000000."
+    )
     assert [line[: len(said)] for line in done.stdout.splitlines()] == [said] * 2, done.stderr
 
 
