@@ -239,7 +239,7 @@ def test_a_class_with_nothing_to_read_is_reported(photos, tmp_path, heard, packi
     assert prepared(source, tmp_path).classes == ["blue", "green", "red"]
     assert "class folders are empty: export/Train/pink/, export/Train/tan/." in cautions(heard)
     assert "no readable picture, which are left out: grey." in cautions(heard)
-    assert "2.JFIF (empty), export/Train/grey/IMG_1 (" in cautions(heard)
+    assert "2.JFIF (empty), export/Train/grey/IMG_1 (a HEIC file that is damaged" in cautions(heard)
 
 
 def test_a_class_is_one_whether_its_accents_are_composed_or_not(photos, prepare):

@@ -61,7 +61,12 @@ def _particles_in(file: Named, reader: Reader, in_a_folder: bool) -> list[Array]
     if len(columns) == 1:
         [only] = columns
         is_labels = len(only.array.shape) == 1 or ROLES.get(only.stem) in ("label", "weight")
-        if in_a_folder and is_labels and not only.file and not could_be_particles(only.array):
+        if (
+            in_a_folder
+            and is_labels
+            and not (only.file or only.array.fault)
+            and not could_be_particles(only.array)
+        ):
             emit(Note(f"{file.name} holds labels or weights, and is left out"))
             return []
         return arrays
