@@ -1,11 +1,13 @@
 """The set-up of docs/team.md, for real on loopback. It stops at the first claim that does not hold.
 
-    pip install --constraint constraints.txt --editable '.[team]'
-    python benchmarks/team_trial.py
+    pip install --constraint constraints.txt --editable '.[s3,team]'
+    python benchmarks/team_trial.py [--artifacts s3://BUCKET/EMPTY_FOLDER]
 
 It needs PostgreSQL's programs, on the PATH or where Debian puts them. The last step waits five minutes.
+For --artifacts, set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, for a server of your own, AWS_ENDPOINT_URL.
 """
 
+import argparse
 import json
 import os
 import secrets
@@ -19,6 +21,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import psutil
 import requests
 from PIL import Image
@@ -58,8 +61,13 @@ def free_port() -> int:
 class Team:
     """The servers, the workers and the people, each with a home of its own under `root`."""
 
-    def __init__(self, root: Path, stack: ExitStack) -> None:
-        self.root, self.stack = root, stack
+    def __init__(self, root: Path, stack: ExitStack, bucket: str | None) -> None:
+        self.root, self.stack, self.bucket = root, stack, bucket
+        self.bucket_login: dict[str, str] = {}
+        if bucket:
+            PASSWORDS["bucket"] = os.environ["AWS_SECRET_ACCESS_KEY"]
+            self.bucket_login = {"AWS_SECRET_ACCESS_KEY": PASSWORDS["bucket"]}
+            os.environ["AWS_SECRET_ACCESS_KEY"] = "only-the-server-has-the-right-one"
         self.ports = {name: free_port() for name in ("postgres", "prefect", "mlflow")}
         self.api, self.mlflow = (
             f"{loopback_url(self.ports['prefect'])}/api",
@@ -102,7 +110,8 @@ class Team:
         server = self._start(
             "mlflow-server",
             f"mlflow server --app-name basic-auth --host {LOOPBACK} --port {self.ports['mlflow']} --workers 1"
-            " --backend-store-uri sqlite:///mlflow.db --artifacts-destination artifacts",
+            f" --backend-store-uri sqlite:///mlflow.db --artifacts-destination {self.bucket or 'artifacts'}",
+            **self.bucket_login,
             MLFLOW_AUTH_ADMIN_PASSWORD=PASSWORDS["admin"],
             MLFLOW_FLASK_SERVER_SECRET_KEY=secrets.token_hex(16),
             MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
@@ -164,6 +173,18 @@ class Team:
         listed = json.loads(self.command("trainshed", "models", "digits", "--json", user="reader"))
         return {alias: each["version"] for each in listed["versions"] for alias in each["aliases"]}
 
+    def copy_artifacts(self) -> Path:
+        """Return the folder of MLflow's artifacts. Those in a bucket are copied into it first."""
+        if self.bucket:
+            store = fsspec.filesystem(
+                "s3",
+                key=os.environ["AWS_ACCESS_KEY_ID"],
+                secret=PASSWORDS["bucket"],
+                use_listings_cache=False,
+            )
+            store.get(f"{self.bucket.rstrip('/')}/", f"{self.root}/artifacts/", recursive=True)
+        return self.root / "artifacts"
+
     def _home(self, name: str) -> dict[str, str]:
         return {"TRAINSHED_HOME": str(self.root / name), "PREFECT_HOME": str(self.root / name / "prefect")}
 
@@ -208,6 +229,9 @@ def train_two_versions(team: Team) -> Child:
     Image.new("L", (8, 8)).save(team.root / "blank.png")
     answer = json.loads(team.command("trainshed", "predict", "digits", "blank.png", user="reader"))
     holds("a reader predicts with the champion", answer["label"].isdigit())
+    if team.bucket:
+        holds("no machine holds a registered model", not any(team.root.rglob("MLmodel")))
+        holds("the bucket holds both", len(list(team.copy_artifacts().rglob("MLmodel"))) == 2)
     holders = {file.relative_to(team.root).parts[0] for file in team.root.rglob("MLmodel")}
     holds("only MLflow's server holds the registered models", holders == {"artifacts"}, str(holders))
     return second
@@ -263,6 +287,7 @@ def kill_a_worker(team: Team, worker: Child, server: Child) -> None:
 def look_for_passwords(team: Team) -> None:
     team.postgres("pg_dump", f"postgresql://{team.database}")
     holds("Prefect's runs are in PostgreSQL", ENDLESS[1] in (team.root / "pg_dump.log").read_text())
+    team.copy_artifacts()
     files = [file for file in team.root.rglob("*") if file.is_file()]
     leaks = [
         f"{file}" for file in files if any(word.encode() in file.read_bytes() for word in PASSWORDS.values())
@@ -275,6 +300,9 @@ def look_for_passwords(team: Team) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--artifacts", help="a folder in an S3 bucket, for MLflow's artifacts")
+    options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
         del os.environ[name]
     os.environ.update(QUIET, NO_PROXY=LOOPBACK)
@@ -282,7 +310,7 @@ def main() -> None:
     print(f"Logs are in {root}, which is kept if a step fails.", flush=True)
     os.chdir(root)
     with ExitStack() as stack:
-        team = Team(root, stack)
+        team = Team(root, stack, options.artifacts)
         team.start_postgres()
         server = team.start_prefect()
         team.start_mlflow()
