@@ -72,7 +72,7 @@ def test_a_pasted_password_is_escaped_or_the_way_to_do_it_is_named():
 
 @pytest.mark.parametrize(
     "typed",
-    ["{}", "train.epochs={}", "data.sorce=a,{}", "model={}", "data.source=[{}?a=b,s3://c]", "a.b=${{{}"],
+    ["{}", "train.epochs={}", "data.sorce=a,{}", "model={}", "data.source=[{}?a=b,ftp://c]", "a.b=${{{}"],
 )
 def test_a_refused_override_is_not_repeated_with_its_password(typed):
     with pytest.raises(InputError) as refusal:
