@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,13 @@ class Entry:
             found = stamp_files(self.folder, list(files), files)
         except OSError:
             return None
-        return content if all(found[name][1] == digest for name, (_, digest) in files.items()) else None
+        if any(found[name][1] != digest for name, (_, digest) in files.items()):
+            return None
+        # A copied home, or a hard link made or removed, changes the stamps. Else every run would hash again.
+        if any(found[name][0] != stamp for name, (stamp, _) in files.items()):
+            with suppress(OSError):
+                _write_manifest(self.folder, manifest | {"files": found})
+        return content
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -61,13 +67,17 @@ class Entry:
             "files": stamp_files(staged, names, _digested.get(staged, {})),
             "content": content,
         }
-        write_json(staged / MANIFEST, manifest | {"checksum": digest_of(manifest)})
+        _write_manifest(staged, manifest)
         shutil.rmtree(self.folder, ignore_errors=True)
         staged.rename(self.folder)
         self.discard_checkpoints()
 
     def discard_checkpoints(self) -> None:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    write_json(folder / MANIFEST, manifest | {"checksum": digest_of(manifest)})
 
 
 def finished_digest(file: Path) -> str:
