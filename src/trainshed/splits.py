@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from trainshed.artifacts import write_table
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Reading, emit
+from trainshed.formats.split_names import speaks_of_splits
+from trainshed.formats.text import as_unicode
 from trainshed.manifest import MANIFEST, Manifest, Row
 from trainshed.records import REPORT, SPLITS, Split
 from trainshed.sources.settings import DataSettings
@@ -39,6 +41,26 @@ def report_reading(origin: str, found: str, splits: Iterable[Split | None], spli
     emit(Reading(f"{origin.partition('=')[0]} has {found}; {own}"))
 
 
+def check_given_splits(
+    origin: str, splits: Set[Split | None], unread: Iterable[str], data: DataSettings
+) -> None:
+    """Refuse a source with nothing to train on, or whose `unread` files and arrays list its splits."""
+    if not origin.startswith("data.source"):
+        return
+    if splits.isdisjoint([None, "train"]) and data.test_share < 1:
+        raise InputError(
+            "data.source has held-out examples only: there is no train/ to learn from. "
+            "If a table says so and they are meant for training, set data.columns.split=''."
+        )
+    lists = [as_unicode(name) for name in unread if speaks_of_splits(name)]
+    if lists and splits <= {None, "train"} and data.columns.get("split") != "":
+        raise InputError(
+            f"{origin} has {some_of(lists)}, which seems to hold examples out, in a form that is not read. "
+            "Put those examples in a folder or a file of their own, or give each its split in a column named "
+            "split. Only if nothing is held out, set data.columns.split=''."
+        )
+
+
 def split_examples(
     source: Sequence[Example],
     test_source: Sequence[Example],
@@ -46,17 +68,13 @@ def split_examples(
     together: Callable[[Example], str] = lambda example: example.digest,
 ) -> dict[Split, list[Example]]:
     """Keep the splits that the source gives, and carve the missing ones out of its training examples."""
+    check_given_splits("data.source", {example.split for example in source}, [], data)
     given = _given_splits(source)
     if test_source:
         theirs = _given_splits(test_source)
         given["test"] = theirs["test"] or theirs["val"] or theirs["train"]
     elif not given["test"]:
         given["val"], given["test"] = [], given["val"]  # The only held-out split is the one to report on.
-    if not given["train"] and data.test_share < 1:
-        raise InputError(
-            "data.source has held-out examples only: there is no train/ to learn from. "
-            "If a column says so and they are meant for training, set data.columns.split=''."
-        )
 
     val_share = 0 if given["val"] else data.val_share
     test_share = 0 if given["test"] else data.test_share

@@ -129,6 +129,61 @@ def test_a_table_for_each_split_gives_the_labels_and_the_splits(read, heard, lay
     assert cautions(heard) == ""
 
 
+HELD_OUT = [f"{label}/t{n}.png" for n, label in enumerate(PETS)]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"meta/testlist01.txt": "\n".join(HELD_OUT), "meta/trainval.txt": "cat/0.png"},
+        {"clipart_test.txt": "".join(f"{path} {n % 2}\n" for n, path in enumerate(HELD_OUT))},
+        {"split.txt": "file\tsplit\n" + "".join(f"{path}\ttest\n" for path in HELD_OUT)},
+        {"test.json": json.dumps(HELD_OUT)},
+        {"splits.json": json.dumps({"train": ["cat/0.png"], "test": HELD_OUT})},
+        {"meta.json": pd.DataFrame({"file": HELD_OUT, "split": "test"}).to_json()},
+        {"wide.csv": table("train,test", "{label}/{n}.png,{label}/t{n}.png")},
+        {"d/split=test/0.csv": table("path", "{label}/t{n}.png")},
+        {
+            "d/test/0.csv": table("path", "{label}/t{n}.png"),
+            "d/train/0.csv": table("path", "{label}/{n}.png"),
+        },
+    ],
+)
+def test_a_list_holds_images_out_however_it_was_saved(read, files):
+    assert read(images("{label}/{n}.png"), images("{label}/t{n}.png", "test"), files) == {
+        "train": 6,
+        "test": 6,
+    }
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{"train_test_split.txt": "1 0\n2 1\n"}, {"test.txt": "cat/0.png".encode("utf-16")}, {"val.mat": ""}],
+)
+def test_a_list_of_splits_that_cannot_be_read_is_not_passed_over(read, files):
+    with pytest.raises(InputError, match=f"has {next(iter(files))}, which seems to hold examples out"):
+        read(images("{label}/{n}.png"), files)
+    assert read(split="") == {"train": 6}
+
+
+def test_a_list_holds_images_out_beside_a_table_that_is_named(tmp_path):
+    rows = "".join(f"{n}.png {n % 2}\n" for n in range(6))
+    write_files(tmp_path, images("data/{n}.png") | {"data/test.txt": "4.png\n5.png\n", "all.txt": rows})
+    data = Data(source=str(tmp_path / "data"), labels=str(tmp_path / "all.txt"))
+    examples = find_examples(open_in_place(data)["source"], data)
+    assert [(each.label, each.split) for each in examples[3:]] == [("1", None), ("0", "test"), ("1", "test")]
+
+
+def test_masks_and_unsorted_images_are_no_examples(read):
+    stray = images("{label}/masks/{n}.png", "mask") | images("unlabeled/{n}.png", "none")
+    assert read(images("{label}/images/{n}.png"), stray) == {"train": 6}
+
+
+def test_a_table_beside_the_masks_labels_the_images(read):
+    masks = images("notes/trimaps/{n}.png", "mask") | {"notes/all.csv": table("id,label", "{n},{label}")}
+    assert read(images("images/{n}.png"), masks) == {"train": 6}
+
+
 def test_a_contests_test_split_has_no_labels_whatever_its_sample_entry_says(read, heard):
     tables = {
         "train.csv": table("image_id,label", "{n}.png,{label}"),
@@ -147,6 +202,8 @@ def test_a_contests_test_split_has_no_labels_whatever_its_sample_entry_says(read
         ("is_train", "1", "0", "val"),
         ("Usage", "Training", "PublicTest", "test"),
         ("data set", "train", "dev", "val"),
+        ("holdout", "", "x", "test"),
+        ("tags", '"train,reviewed"', '"reviewed,test"', "test"),
         ("partition", "", "holdout", "test"),
     ],
 )
@@ -166,6 +223,8 @@ def test_a_column_holds_images_out_whatever_gives_the_labels(
     ("header", "row", "columns"),
     [
         ("filenames,label", "{n}.png,{label}", {}),
+        ("image,breed,kfold", "/data/local-files/?d=pets%2F{n}.png,{label},{n}", {}),
+        ("url,label", "https://example.org/{n}.png?w=1,{label}", {}),
         ("Path,ClassId", "{n}.png,{label}", {}),
         (",name,Species", "{next},{n}.png,{label}", {}),
         ("id,name,label", "{n},{n}.png,{label}", {}),
@@ -195,6 +254,10 @@ def test_a_column_is_the_only_one_that_fits_or_the_one_that_is_named(read, heade
         ("id,image,label", "{n},a1b2_{n}.png,{label}", "The file is 0.png: take the prefix a1b2_"),
         ("image,label,class_name", "{n}.png,{dog},{label}", "Set data.columns.label to one of them"),
         ("image,dx,site", "{n}.png,{label},arm", "It has: image, dx, site. Set data.columns.label to"),
+        ("id,name,label", "{next},IMG_{n},{label}", "id and name, whose numbers name different images"),
+        ("image,kfold", "{n}.png,{dog}", "has no label. It has: image, kfold."),
+        ("image,label,partition", "{n}.png,{label},{dog}", "the split 0 should be train, val, test or empty"),
+        ("image,label,is_test", "{n}.png,{label},FALSCH", "the split FALSCH should be true, false or empty"),
         ("image,cat,dog", "{n}.png,1,{dog}", "line 3 has several labels: cat, dog."),
         ("path,label,is_valid", "{n}.png,{label},True", "may mark the sound rows"),
         ("path,label", "{n}.png,cat", "needs two classes or more"),
@@ -267,10 +330,11 @@ def test_a_table_gives_the_labels_of_images_that_lie_in_batches(read, heard):
     ("patterns", "message"),
     [
         (["train/{n}.png", "test/{n}.png"], "has the splits test/, train/, but no labels"),
-        (["seg_train/{n}.png", "seg_test/{n}.png"], "but no labels"),
-        (["{label}_train/{n}.png", "{label}_test/{n}.png"], "but no labels"),
+        (["seg_train/{n}.png", "seg_test/{n}.png"], "which are names of splits"),
+        (["{label}_train/{n}.png", "{label}_test/{n}.png"], "which are names of splits"),
         (["{label}/{n}.png", "test/{n}.png"], "has test/ beside cat/, dog/, with no class folders in it"),
         (["train/{label}/{n}.png", "val/images/{n}.png"], "No class of the val split is a training class"),
+        (["treino/{label}/{n}.png", "teste/{label}/{n}.png"], "has cat, dog in each of teste/, treino/"),
         (["train/cat/{n}.png", "test/{label}/{n}.png"], "has only cat to train on"),
         (["train/{label}/{n}.png", "gallery/{label}/{n}.png"], "If it is held out, name it val or test"),
         (
@@ -290,6 +354,7 @@ def test_folders_that_cannot_be_meant_are_refused_with_the_cause(read, patterns,
         (lambda n: f"{n % 25}.5,train", "labels are measurements"),
         (lambda n: f"{1000 + n},train", "labels seldom repeat"),
         (lambda n: f"{n % 2},train" if n < 40 else "-1,test", "No class of the test split .* it has -1"),
+        (lambda n: f"{n % 2},train" if n < 40 else "0,test", "seems to stand in for unknown labels"),
         (lambda n: ["train,", "test,"][n % 2], "which are names of splits"),
     ],
 )
@@ -309,6 +374,14 @@ def test_a_workbooks_sheets_may_be_the_splits(read, tmp_path):
             pd.DataFrame({"File": [f"{letter}{n}.png" for n in range(6)], "Pet": PETS}).to_excel(
                 book, sheet_name=sheet
             )
+    assert read() == {"train": 6, "test": 6}
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(read, tmp_path):
+    write_files(tmp_path / "data", images("a{n}.png") | images("b{n}.png", "test"))
+    files = [f"{letter}{n}.png" for letter in "ab" for n in range(6)]
+    rows = pd.DataFrame({"split": ["train"] * 6 + ["test"] * 6, "file": files, "label": PETS * 2})
+    rows.set_index(["split", "file"]).to_excel(tmp_path / "data/pets.xlsx")
     assert read() == {"train": 6, "test": 6}
 
 
@@ -355,8 +428,8 @@ def test_a_run_and_a_dry_run_say_how_the_source_is_read(tmp_path, heard):
     write_files(tmp_path / "data", TABLES["Kaggle"]("train", "train") | TABLES["Kaggle"]("dev", "val"))
     overrides = [f"data.source={tmp_path / 'data'}"]
     assert trainshed.run("train/digits", overrides, dry_run=True)["source"] == (
-        "data.source has 12 images of 2 classes, labelled by the column breed of dev.csv, train.csv, "
-        "matched by id; split by dev.csv into 6 train, 6 val"
+        "data.source has 12 images of 2 classes (cat, dog), labelled by the column breed of "
+        "dev.csv, train.csv, matched by id; split by dev.csv into 6 train, 6 val"
     )
     with pytest.raises(InputError, match=r"has no column kind, which data\.columns\.label names"):
         trainshed.run("train/digits", [*overrides, "data.columns.label=kind"], dry_run=True)

@@ -83,6 +83,8 @@ def test_a_class_of_trains_is_not_a_split(photos, prepare):
 def test_classes_with_folders_inside_stay_classes(photos, prepare):
     for name in ("car", "freight_train"):
         write_classes(photos / name, first_seed=100 * len(name))
+    assert prepare(columns={"label": ""}).classes == ["car", "freight_train"]
+    (photos / "car/red").rename(photos / "car/old")
     assert prepare().classes == ["car", "freight_train"]
 
 

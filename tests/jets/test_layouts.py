@@ -119,9 +119,7 @@ def test_a_split_with_no_labels_is_left_out(read, heard):
 
 def test_a_setting_chooses_where_several_arrays_fit(read, tmp_path):
     files = {"jets.h5": {"jetConstituentList": X, "jetImage": X[..., :2], "pid": Y, "mass": X[:, 0, 0]}}
-    with pytest.raises(
-        InputError, match=r"jetImage \(120, 9, 2\).*data\.columns\.particles=jetConstituentList"
-    ):
+    with pytest.raises(InputError, match=r"jetImage \(120, 9, 2\).*data\.columns\.particles=NAME"):
         read(files)
     columns = {"particles": "jetConstituentList"}
     with pytest.raises(InputError, match=r"could be the label.*data\.columns\.label="):
@@ -257,3 +255,22 @@ def test_a_source_is_described_without_reading_an_array(tmp_path, monkeypatch, f
     monkeypatch.delattr(named_arrays.Array, "read")
     found = Files(tmp_path, dict.fromkeys(list_files(save(tmp_path, files)), ""), "data.source")
     assert describe(found, Data(source=str(tmp_path))) == said
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"j.npz": {"X": X, "y": Y, "split": np.arange(len(Y)) % 3}},
+        {"j.h5": {"X": X, "y": Y, "splits/test": np.arange(9)}},
+        {"j.npz": {"X": X, "y": Y}, "test_idx.txt": b"1\n2\n"},
+    ],
+)
+def test_splits_in_a_form_that_is_not_read_are_not_passed_over(read, files):
+    with pytest.raises(InputError, match="which seems to hold examples out"):
+        read(files)
+    assert sum(read(files, columns={"split": ""}).sizes.values()) == len(Y)
+
+
+def test_a_count_of_particles_is_not_taken_for_the_label(read):
+    with pytest.raises(InputError, match="has a label for each jet"):
+        read({"g.h5": {"particle_features": X, "num_particles": REAL.sum(axis=(1, 2))}})

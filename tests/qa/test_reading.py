@@ -188,6 +188,7 @@ def gathered(folder, files, **columns):
     "files",
     [
         {"train.json": rows("train"), "eval.json": rows("val")},
+        {"train_dev.json": rows("train"), "dev.json": rows("val"), "all.json": rows("train") + rows("val")},
         {"SemEval/all.json": rows("train"), "SemEval/devset.json": rows("val")},
         {"Training/q.json": rows("train"), "Validation/q.json": rows("val")},
         {"q.json": rows("train", split="train") + rows("val", split="Dev")},
@@ -206,6 +207,11 @@ def test_a_split_with_no_answers_is_left_out(tmp_path, heard, answer):
     test = [{"question": "test", "context": "At noon.", **answer}]
     assert gathered(tmp_path, {"train.json": rows("train"), "test.json": test}) == {"train": 3}
     assert cautions(heard) == "Splits with no answers, which are left out: test."
+
+
+def test_a_list_of_held_out_ids_is_not_passed_over(tmp_path):
+    with pytest.raises(InputError, match=r"has test_ids\.txt, which seems to hold examples out"):
+        gathered(tmp_path, {"q.json": rows("train"), "test_ids.txt": 2})
 
 
 def test_any_column_can_be_named(tmp_path):

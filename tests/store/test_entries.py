@@ -22,6 +22,13 @@ def test_an_entry_is_found_only_by_its_own_task_and_key(entry):
     assert Entry("train", {"setting size": "8"}).read() is None
 
 
+def test_a_file_that_was_only_touched_is_read_again_once(entry, heard):
+    os.utime(entry.folder / "data", (0, 0))
+    heard.clear()
+    assert [entry.read(), entry.read()] == [{"rows": 3}] * 2
+    assert heard == [Progress("checking files", 1, 1)]
+
+
 @pytest.mark.parametrize(
     ("name", "damage"),
     [

@@ -34,7 +34,10 @@ class Columns:
     def called(name: str, columns: Sequence[str]) -> list[str]:
         """Return the columns of a name, in any spelling if none has it exactly."""
         exact = [column for column in columns if name and column == name]
-        return exact or [column for column in columns if name and plain(column) == plain(name)]
+        letters = plain(name).replace("_", "")
+        return exact or [
+            column for column in columns if letters and plain(column).replace("_", "") == letters
+        ]
 
     def only(self, role: str, fitting: Sequence[str], where: str) -> str | None:
         """Return the one column that fits, or None. Several are refused."""

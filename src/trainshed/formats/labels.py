@@ -7,10 +7,11 @@ import posixpath
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
+from urllib.parse import unquote
 
 from trainshed.errors import InputError, some_of
 from trainshed.formats.columns import Columns, plain
@@ -35,6 +36,8 @@ COLUMNS = Columns(
     required=("path", "label"),
     settable=("path", "label", "split"),
 )
+URL = re.compile(r".*/data/local-files/\?d=(.+)|https?://([^?#]+).*")  # The first is Label Studio's.
+NO_LABEL = re.compile(r"(.*_)?(k?fold|group|patient|subject|width|height|size|url|date|time)(_.*)?")
 ROW_NUMBER = re.compile(r"|unnamed_\d+|index|index_level_\d+")  # As pandas and R write it.
 NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}  # As R, Excel and databases export it.
 MAX_GUESSED_NUMBERS = 20  # A column of more whole numbers may be an age or a width.
@@ -79,8 +82,11 @@ class Table:
 
 
 def path_in(cell: str) -> str:
-    """The table may have been written on Windows."""
-    return cell and posixpath.normpath(posixpath.expanduser(cell.strip().replace("\\", "/")))
+    """Return the path in a cell, which may have been written on Windows, or be a URL."""
+    path = cell.strip().replace("\\", "/")
+    if url := URL.fullmatch(path):
+        path = unquote(url[1] or url[2])
+    return path and posixpath.normpath(posixpath.expanduser(path))
 
 
 def file_in(cell: Any) -> bytes | None:
@@ -94,12 +100,17 @@ def _reference(cell: Any) -> Any:
     return cell.get("path", cell) if isinstance(cell, dict) else ""
 
 
-def label_columns(table: Table, others: Sequence[str], columns: Columns) -> list[str]:
-    """Return those of `others` that could be the label's column, or else a column for each class."""
+def label_columns(
+    table: Table, others: Sequence[str], columns: Columns, paths: Collection[str] = ()
+) -> list[str]:
+    """Return those of `others` that could be the label's column, or else a column for each class.
+
+    `paths` are columns that seem to name files, and are taken only by their names.
+    """
     if (named := columns.fitting("label", others)) or "label" in columns.given:
         each_class = [columns.called(name, others) for name in columns.given.get("label", "").split(",")]
         return named or [found[0] for found in each_class if all(each_class)]
-    rest = [column for column in others if not _is_bookkeeping(column, table.texts[column])]
+    rest = [each for each in others if each not in paths and not _is_bookkeeping(each, table.texts[each])]
     if len(rest) > 1:
         is_one_hot = all(_flag(text) is not None for each in rest for text in set(table.texts[each]))
         return rest if is_one_hot else []
@@ -110,7 +121,8 @@ def label_columns(table: Table, others: Sequence[str], columns: Columns) -> list
 def _is_bookkeeping(column: str, texts: Sequence[str]) -> bool:
     has_a_role = any(COLUMNS.fitting(role, [column]) for role in ("path", "split")) or is_split_flag(column)
     only_splits = all(map(split_called, filter(None, set(texts))))  # Or nothing at all.
-    return bool(has_a_role or only_splits or holds_splits(texts) or ROW_NUMBER.fullmatch(plain(column)))
+    is_other = ROW_NUMBER.fullmatch(plain(column)) or NO_LABEL.fullmatch(plain(column))
+    return bool(has_a_role or only_splits or is_other or holds_splits(texts))
 
 
 @functools.lru_cache(64)

@@ -13,13 +13,24 @@ from trainshed.errors import InputError, some_of
 from trainshed.formats.columns import Columns
 from trainshed.formats.limits import DEFAULT_LIMITS, Limits
 from trainshed.formats.signatures import PARQUET, kind_of
-from trainshed.formats.split_names import split_named_in
+from trainshed.formats.split_names import split_called, split_named_in
 from trainshed.formats.text import COMPRESSED, check_text, open_text
 from trainshed.records import Split
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 SUFFIXES = (".parquet", *WORKBOOKS, *(text + ending for text in TEXTS for ending in ("", *COMPRESSED)))
+LISTS = (
+    *SUFFIXES,
+    ".txt",
+    ".lst",
+    ".list",
+    ".mat",
+    ".npy",
+    ".npz",
+    ".pkl",
+    ".pickle",
+)  # Splits come in these.
 MAX_HEADER_ROW = 21
 PARQUET_BATCH_SIZE = 256
 # A cell that opens with a quotation mark, and is not quoted as a whole.
@@ -59,12 +70,31 @@ def read_rows(path: Path, name: str, columns: Columns, limits: Limits = DEFAULT_
 
 
 def read_items(path: Path, name: str, columns: Columns, limits: Limits = DEFAULT_LIMITS) -> Iterator[Row]:
-    """As `read_rows`, but a JSON file may hold its rows in one array."""
+    """As `read_rows`, but a JSON file may hold its rows in one array, in one for each split, or by column."""
     for row in read_rows(path, name, columns, limits):
-        if isinstance(row.value, list):
-            yield from (Row(value, f"{row.where}, item {n:,}") for n, value in enumerate(row.value, 1))
-        else:
-            yield row
+        yield from _items_of(row)
+
+
+def _items_of(row: Row) -> Iterator[Row]:
+    if isinstance(row.value, list):
+        for number, value in enumerate(row.value, 1):
+            yield Row(value, f"{row.where}, item {number:,}", split=row.split)
+    elif not isinstance(row.value, dict) or not isinstance(
+        first := next(iter(row.value.values()), 0), list | dict
+    ):
+        yield row
+    elif all(map(split_called, row.value)):  # As in {"train": [...], "test": [...]}.
+        for key, value in row.value.items():
+            yield from _items_of(Row(value, f"{row.where}, {key}", split=split_called(key)))
+    elif isinstance(first, dict) and all(_are_rows(each, first) for each in row.value.values()):
+        for key in first:  # pandas writes one object for each column, by default.
+            yield Row({column: cells[key] for column, cells in row.value.items()}, f"{row.where}, row {key}")
+    else:
+        yield row
+
+
+def _are_rows(cells: Any, first: dict[str, Any]) -> bool:
+    return isinstance(cells, dict) and cells.keys() == first.keys() and "".join(cells).isdecimal()
 
 
 def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
@@ -95,13 +125,13 @@ def _workbook_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
     try:
         with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
             sheets = {
-                sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                sheet.name: _cells_of(book.get_sheet_by_name(sheet.name))
                 for sheet in book.sheets_metadata
                 if sheet.visible == calamine.SheetVisibleEnum.Visible
             }
     except calamine.CalamineError as error:
         raise InputError(f"{name} is damaged, locked by a password, or not a workbook ({error}).") from None
-    texts = {title: [list(map(_as_typed, row)) for row in rows] for title, rows in sheets.items() if rows}
+    texts = {title: rows for title, rows in sheets.items() if rows}
     headers = {
         title: min((_unlikeliness(row, columns), n) for n, row in enumerate(rows[:MAX_HEADER_ROW]))
         for title, rows in texts.items()
@@ -121,9 +151,16 @@ def _workbook_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
             yield row._replace(split=split_named_in(title) if len(texts) > 1 else None)
 
 
-def _as_typed(cell: object) -> str:
-    """A workbook stores 7 as 7.0."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+def _cells_of(sheet: Any) -> list[list[str]]:
+    """Return the cells as they are shown: 7.0 as 7, and a merged cell's text in each of its rows."""
+    rows = [
+        [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in row]
+        for row in sheet.to_python(skip_empty_area=False)
+    ]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _json_rows(path: Path, name: str) -> Iterator[Row]:

@@ -1,7 +1,6 @@
 """What splits are called, in the names of folders, files and arrays, and in a table's columns."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from trainshed.errors import InputError
@@ -9,17 +8,22 @@ from trainshed.formats.columns import Columns
 from trainshed.records import Split
 
 SPLIT_NAMES: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing", "holdout", "heldout", "t10k"), "test"),
 }
 # Words that make no other thing of a split's name, as "freight" does of "train".
-FILLERS = {"set", "data", "dataset", "split", "images", "image", "imgs", "img", "photos", "public", "private"}
+FILLERS = {
+    *("set", "data", "dataset", "split", "public", "private", "images", "image", "imgs", "img", "photos"),
+    *("labels", "annotations", "list", "files", "ids", "idx", "index", "indices", "mask"),
+}
+SPLIT_WORDS = {"split", "splits", "partition", "partitions"}
+MAX_SPLIT_VALUES = 20  # Of a column that is taken for the split by its cells alone.
 SPLIT_COLUMNS = ("set", "subset", "partition")
 WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
-JOINED = re.compile(r"(?i)(?<![a-z])(train|training|val|valid|validation|dev|eval|test|testing)(?=set|data)")
+JOINED = re.compile(rf"(?i)(?<![a-z])({'|'.join(SPLIT_NAMES)})(?=set|data|list)")
 FLAGS = {
-    **dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), True),
+    **dict.fromkeys(("true", "yes", "y", "t", "x", "1", "1.0"), True),
     **dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), False),
 }
 
@@ -31,8 +35,12 @@ def words_of(name: str) -> list[str]:
 
 
 def split_named_in(name: str) -> Split | None:
-    """Return the split that a word of the name gives. The last counts, as in train_data/test.csv."""
-    return next((SPLIT_NAMES[word] for word in reversed(words_of(name)) if word in SPLIT_NAMES), None)
+    """Return the split that a word of the name gives. Of a path, the last part with such a word counts."""
+    for part in reversed(name.split("/")):
+        if named := {SPLIT_NAMES[word] for word in words_of(part) if word in SPLIT_NAMES}:
+            # train_val is for training, and train_test_split says nothing of which is which.
+            return None if {"train", "test"} <= named else min(named, key=["train", "test", "val"].index)
+    return None
 
 
 def split_called(name: str) -> Split | None:
@@ -51,11 +59,18 @@ def is_split_flag(column: str) -> bool:
     return first in ("is", "in") and bool(split_called("_".join(rest)))
 
 
+def speaks_of_splits(name: str) -> bool:
+    """Whether a file's or an array's name, such as test_ids or splits, says that it holds examples out."""
+    last = name.rpartition("/")[2].partition(".")[0]
+    return split_called(last) in ("val", "test") or not SPLIT_WORDS.isdisjoint(words_of(last))
+
+
 def holds_splits(texts: Sequence[str]) -> bool:
-    """Whether a column, of any name, has several splits in most of its cells."""
-    counts = Counter(filter(None, texts))
-    splits = {text: split for text, _ in counts.most_common(20) if (split := split_called(text))}
-    return len(set(splits.values())) > 1 and sum(counts[text] for text in splits) > counts.total() / 2
+    """Whether a column of any name has splits. valid or dev alone may be a status or an environment."""
+    if not 1 < len(values := set(texts)) <= MAX_SPLIT_VALUES:
+        return False
+    named = {split_called(tag) for text in values for tag in text.split(",")}
+    return "test" in named or {"train", "val"} <= named
 
 
 def splits_in(
@@ -66,18 +81,18 @@ def splits_in(
     flags = [
         column
         for column, texts in values.items()
-        if all(text.lower() in FLAGS for text in texts) and split_named_in(column)
+        if len(texts) <= 2 or all(text.lower() in FLAGS for text in texts)
+        if split_named_in(column) and not any(map(split_named_in, texts))
     ]
-    if "split" in columns.given:
-        used = columns.fitting("split", cells)
-        if columns.given["split"] and not used:
-            raise columns.missing("split", cells, name)
-    else:
-        named = columns.fitting("split", cells)
+    used = columns.fitting("split", cells)
+    if "split" not in columns.given:
         used = [
             column
             for column, texts in values.items()
-            if (column in named and (words_of(column) == ["split"] or any(map(split_named_in, texts))))
+            if (
+                column in used
+                and (SPLIT_WORDS.issuperset(words_of(column)) or any(map(split_named_in, texts)))
+            )
             or holds_splits(cells[column])
         ]
         columns.only("split", used, name)
@@ -88,12 +103,13 @@ def splits_in(
         if column in flags:
             meaning = _flag_meaning(column, cells[column], name, is_certain="split" in columns.given)
         else:
-            meaning = {text: split_named_in(text) for text in values[column]}
-            if unknown := next((text for text in cells[column] if text and not meaning[text]), None):
-                raise InputError(
-                    f"{places[cells[column].index(unknown)]}: the split {unknown:.40} should be train, val, "
-                    f"test or empty. If {column} is no split, set data.columns.split=''."
-                )
+            meaning = {text: split for text in values[column] if (split := split_named_in(text))}
+        if unknown := next((text for text in cells[column] if text and text not in meaning), None):
+            right = "true, false" if column in flags else "train, val, test"
+            raise InputError(
+                f"{places[cells[column].index(unknown)]}: the split {unknown:.40} should be {right} or "
+                f"empty. Change it to one. Only if {column} holds nothing out, set data.columns.split=''."
+            )
         splits = list(map(furthest_held_out, splits, map(meaning.get, cells[column])))
     return splits, used
 
@@ -107,4 +123,4 @@ def _flag_meaning(column: str, texts: Sequence[str], name: str, is_certain: bool
             f"and not a split. Set data.columns.split={column} to hold them out, or data.columns.split=''."
         )
     meanings: dict[bool, Split | None] = {False: "val", True: None} if split == "train" else {True: split}
-    return {text: meanings.get(FLAGS[text.lower()]) for text in set(texts) if text}
+    return {text: meanings.get(FLAGS[text.lower()]) for text in set(texts) if text.lower() in FLAGS}

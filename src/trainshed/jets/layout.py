@@ -10,10 +10,12 @@ from functools import cached_property
 from trainshed.errors import InputError, some_of
 from trainshed.events import Reading, emit
 from trainshed.formats.named_arrays import Array, holds_arrays, list_arrays, other_format
+from trainshed.formats.rows import LISTS
 from trainshed.formats.split_names import SPLIT_NAMES, split_named_in, words_of
 from trainshed.jets.settings import Data
 from trainshed.records import SPLITS, Split
 from trainshed.sources.fetch import Files
+from trainshed.splits import check_given_splits
 
 ROLES = {
     "x": "particles",
@@ -21,6 +23,7 @@ ROLES = {
     **dict.fromkeys(("w", "weight", "weights", "sample_weight", "sample_weights"), "weight"),
 }
 SELECTORS = ("is", "mask", "idx", "index", "indices")  # As in is_test and test_idx.
+COUNT = re.compile(r"(^|_)(n|num|count|counts|mask|length|lengths)(_|$)")  # Of particles, and so no label.
 NUMBERS = "biuf"  # Kinds of numpy type.
 SPLIT_WORD = "|".join(SPLIT_NAMES)
 GLUED = re.compile(rf"(?i)\b(?:([xyw])({SPLIT_WORD})|({SPLIT_WORD})([xyw]))\b")  # As in Xtrain.
@@ -144,6 +147,10 @@ def find_layout(files: Files, data: Data) -> Layout:
 
     parts, unlabelled = [], []
     all_markers = [column for column in columns if column.marks_splits and column not in roles["label"]]
+    if (given := data.columns.get("split")) is not None:
+        all_markers = [each for each in columns if given and each.is_called(given)]
+        if given and [each.array.dtype.kind in "SU" for each in all_markers] != [True]:
+            raise InputError(f"data.columns.split={given} should name an array of train, val and test.")
     for particles, split in _with_splits(roles["particles"]).items():
         found = {role: _beside(particles, role, groups[particles.group], data) for role in roles}
         if found["particles"] is not particles:
@@ -169,6 +176,13 @@ def find_layout(files: Files, data: Data) -> Layout:
     warnings += [
         f"These arrays of {file} are not read: {some_of(keys, 10)}." for file, keys in unread.items()
     ]
+    keys = [each.key for each in columns if each not in used and each not in unlabelled]
+    others = (name for name in files.digests if name.lower().endswith(LISTS))
+    unused = set(others) - {each.array.file for each in [*filter(None, used), *unlabelled]}
+    splits = {part.split for part in parts} | {column.split for column in unlabelled}
+    if any(part.markers for part in parts):
+        splits.add("test")
+    check_given_splits(files.origin, splits, sorted({*keys, *unused}), data)
     return Layout(parts, warnings)
 
 
@@ -237,13 +251,15 @@ def _choose_roles(columns: list[Column], named: dict[str, str], origin: str) -> 
     """Choose by the setting, else by the usual names, else by the shape if only one name has it."""
     roles: dict[str, list[Column]] = {}
     for role, given in named.items():
+        if role == "split":
+            continue
         roles[role] = [column for column in columns if column.is_called(given)]
         if not roles[role]:
             raise InputError(
                 f"data.columns.{role}={given} is not in {origin}. The arrays are: {listing(columns)}."
             )
     free = [each for each in columns if not any(each in chosen for chosen in roles.values())]
-    for role in Data.column_roles:
+    for role in dict.fromkeys(ROLES.values()):
         roles.setdefault(role, [column for column in free if ROLES.get(column.stem) == role])
     free = [column for column in free if column.stem not in ROLES and not column.marks_splits]
 
@@ -253,7 +269,7 @@ def _choose_roles(columns: list[Column], named: dict[str, str], origin: str) -> 
             return fitting
         if fitting:
             cause = f"Several arrays of {origin} could be the {role}."
-            raise InputError(f"{cause} {_way_to_name(role, columns, fitting[0].shown)}")
+            raise InputError(f"{cause} {_way_to_name(role, columns)}")
         for column in columns:  # One that cannot be read is the likelier cause.
             column.array.check()
         raise InputError(f"No array of {origin} has {shape}. {_way_to_name(role, columns)}")
@@ -267,7 +283,11 @@ def _choose_roles(columns: list[Column], named: dict[str, str], origin: str) -> 
     roles["label"] = roles["label"] or by_shape(
         "label",
         "a label for each jet" + " (give the folder that holds both .npy files)" * _is_a_lone_npy(columns),
-        lambda each: len(each.array.shape) < 3 and (each.group, each.array.shape[:1]) in lengths,
+        lambda each: (
+            len(each.array.shape) < 3
+            and (each.group, each.array.shape[:1]) in lengths
+            and not COUNT.search(each.stem)
+        ),
     )
     return roles
 
@@ -276,12 +296,8 @@ def _is_a_lone_npy(columns: list[Column]) -> bool:
     return len(columns) == 1 and not columns[0].file
 
 
-def _way_to_name(role: str, columns: list[Column], example: str = "") -> str:
-    return (
-        f"The arrays are: {listing(columns)}. Name one with data.columns.{role}=NAME"
-        + f", as in data.columns.{role}={example}" * bool(example)
-        + "."
-    )
+def _way_to_name(role: str, columns: list[Column]) -> str:
+    return f"The arrays are: {listing(columns)}. Name one with data.columns.{role}=NAME."
 
 
 def _with_splits(particles: list[Column]) -> dict[Column, Split | None]:

@@ -28,7 +28,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Data(DataSettings):
-    column_roles: ClassVar[tuple[str, ...]] = ("particles", "label", "weight")
+    column_roles: ClassVar[tuple[str, ...]] = ("particles", "label", "weight", "split")
     layout_reader = "trainshed.jets.layout:report_layout"
 
     features: Literal["jet", "generic"] = "jet"

@@ -1,5 +1,6 @@
 """What the folders of a source say of its images: their splits, and their classes."""
 
+import re
 import sys
 import unicodedata
 from collections import Counter, defaultdict
@@ -11,6 +12,9 @@ from trainshed.formats.text import as_unicode
 from trainshed.records import Split
 
 Folder = tuple[str, ...]
+YEAR = re.compile(r"(19|20)\d\d")
+MASKS = re.compile(r"(.*[ _-])?(masks|trimaps|segmentations)", re.IGNORECASE)
+UNLABELLED = re.compile(r"_?(unlabell?ed|unsorted)", re.IGNORECASE)
 HOW_TO_LABEL = (
     "Put each class's images in a folder named for the class, with or without train/ and test/ above "
     "them, or give a table of path and label as data.labels."
@@ -39,8 +43,25 @@ class Folders:
         folder = self.split_folder(image)
         return self.splits[folder] if folder and folder[-1].casefold() != label.casefold() else None
 
-    def class_folders(self, origin: str) -> dict[Folder, str]:
-        """Return the folders that are classes, each with its class. An ambiguous layout is refused."""
+    def class_folders(self, origin: str, is_told: bool) -> dict[Folder, str]:
+        """Return the folders that are classes, each with its class. `is_told` confirms the outer ones."""
+        folders = [each for each in self._outer_folders(origin) if not UNLABELLED.fullmatch(each[-1])]
+        inside = {frozenset(self._subclasses(folder)) for folder in folders}
+        # As in treino/cat/ and teste/cat/, or photo/cat/ and sketch/cat/.
+        if not is_told and len(folders) > 1 and len(inside) == 1 and len(alike := sorted(*inside)) > 1:
+            raise InputError(
+                f"{origin} has {as_unicode(some_of(alike))} in each of {shown(folders)}, so either level "
+                "could be the classes. For the inner ones, name the outer ones train, val and test, or give "
+                "one of them as data.source. For the outer ones, set data.columns.label=''."
+            )
+        return {folder: _class_of(folder, origin) for folder in folders}
+
+    def _subclasses(self, folder: Folder) -> Iterator[str]:
+        for inner in self.children[folder]:
+            if not (inner in self.splits or YEAR.search(inner[-1]) or MASKS.fullmatch(inner[-1])):
+                yield inner[-1]
+
+    def _outer_folders(self, origin: str) -> list[Folder]:
         nested = [folder for folder in self.splits if self._is_nested(folder)]
         parents = sorted({folder[:-1] for folder in nested})
         if len(parents) > 1:
@@ -49,11 +70,11 @@ class Folders:
                 "could be the classes. Give one of them as data.source, or a table as data.labels."
             )
         if parents and (classes := self._classes_in_splits(parents[0], nested, origin)):
-            return {folder: _class_of(folder, origin) for folder in classes}
+            return classes
         top = self.children[self._unwrapped(())]
         # Trains are a class like any other, and so is valid beside invalid.
         held_out = [each for each in top if self.splits.get(each, "train") != "train"]
-        if held_out and len(top) > 1:
+        if len(top) > 1 and any(split_called(folder[-1]) for folder in held_out):
             others = [folder for folder in top if folder not in self.splits]
             if len(others) > 1:
                 raise InputError(
@@ -61,7 +82,7 @@ class Folders:
                     "it is a split with no labels, move it out of the source. If it is a class, rename it."
                 )
             raise InputError(f"{origin} has the splits {shown(top)}, but no labels. {HOW_TO_LABEL}")
-        return {folder: _class_of(folder, origin) for folder in top}
+        return top
 
     def _classes_in_splits(self, parent: Folder, nested: list[Folder], origin: str) -> list[Folder]:
         """Return none where the only split is a class of trains."""
@@ -121,7 +142,9 @@ def folder_of(file: str) -> Folder:
 
 
 def class_folder(file: str, classes: Collection[Folder]) -> Folder | None:
-    return _first_among(folder_of(file), classes)
+    """Return the class folder that a file lies in. Masks inside one are no examples of it."""
+    found = _first_among(folder := folder_of(file), classes)
+    return None if not found or any(map(MASKS.fullmatch, folder[len(found) :])) else found
 
 
 def shown(folders: Iterable[Folder], most: int = 3) -> str:

@@ -9,13 +9,14 @@ from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.labels import read_labels
 from trainshed.formats.text import as_unicode
-from trainshed.picture_sets.folders import Folder, Folders, class_folder, folder_of, shown
+from trainshed.picture_sets.folders import YEAR, Folder, Folders, class_folder, folder_of, shown
 from trainshed.picture_sets.reader import FORMATS
 from trainshed.picture_sets.settings import Data
 from trainshed.picture_sets.tables import Listing, Tables, unmatched
 from trainshed.records import Split
 
 Value = TypeVar("Value", bound=str)
+MIN_PLACEHOLDERS = 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Labelling:
 def label_images(tables: Tables, data: Data) -> Labelling:
     folders, origin = tables.folders, tables.files.origin
     try:
-        classes, fault = folders.class_folders(origin), None
+        classes, fault = folders.class_folders(origin, is_told=data.columns.get("label") == ""), None
     except InputError as error:
         classes, fault = {}, error
     by_folder = {
@@ -40,6 +41,9 @@ def label_images(tables: Tables, data: Data) -> Labelling:
     listings = tables.listings(has_classes=len(trained) > 1)
     if not listings and any(data.columns.values()):
         raise next(iter(tables.faults), InputError(f"data.columns is set, but no table lists {origin}."))
+
+    if data.columns.get("split") and not any(listing.split_columns for listing in listings):
+        raise tables.columns.missing("split", listings[0].table.cells, listings[0].table.name)
 
     if data.columns.get("label") == "" or not listings:
         from_tables = False
@@ -59,7 +63,19 @@ def label_images(tables: Tables, data: Data) -> Labelling:
         _report_folders(classes, labels, tables)
     written = _by_image(listings, (listing.splits for listing in listings), "split", among=labels)
     splits = {image: written.get(image) or folders.split_of(image, label) for image, label in labels.items()}
+    if from_tables:
+        _refuse_placeholders(labels, splits)
     return Labelling(labels, splits, labelled_by, _split_sources(listings, folders, written, splits))
+
+
+def _refuse_placeholders(labels: Mapping[str, str], splits: Mapping[str, Split | None]) -> None:
+    trained = {label for image, label in labels.items() if splits[image] in (None, "train")}
+    test = [label for image, label in labels.items() if splits[image] == "test"]
+    if len(test) >= MIN_PLACEHOLDERS and len(set(test)) == 1 and set(test) < trained:
+        raise InputError(
+            f"All {len(test):,} test images have the label {test[0]}, which seems to stand in for "
+            "unknown labels. Empty those cells, or take the test split out of the source."
+        )
 
 
 def _held_out_listings(
@@ -87,9 +103,11 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
     labelled = [listing for listing in listings if listing.label_columns]
     if not listings or any(_is_classes(each.label_columns, classes) for each in labelled):
         return False
+    are_batches = len({re.sub(r"\d+", "", name) for name in classes}) == 1  # As in part_1 and part_2.
+    are_batches = (are_batches and not all(map(str.isdecimal, classes))) or all(map(YEAR.search, classes))
     alike = [
         pairs
-        for listing in labelled or listings
+        for listing in labelled or ([] if are_batches else listings)
         for column in listing.label_columns or listing.table.texts
         if _repeats_folders(pairs := list(_pairs(listing, column, by_folder)), classes)
     ]
@@ -104,7 +122,9 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
         return False
     listed = {image for listing in labelled for images in listing.images for image in images}
     is_named = any(listing.is_named for listing in labelled)
-    if is_named and len(listed) > len(tables.images) / 2:
+    # A category or a target may be anything else about the images.
+    is_label = any(re.search("(?i)label|class", each.label_columns[0]) for each in labelled if each.is_named)
+    if (is_label or (is_named and are_batches)) and len(listed) > len(tables.images) / 2:
         emit(
             Caution(
                 f"The labels come from {names}, so the folders {some_of(sorted(classes))} are no classes. "
@@ -113,7 +133,6 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
         )
         return True
     values = {text for listing in labelled for text in listing.table.texts[listing.label_columns[0]]}
-    are_batches = len({re.sub(r"\d+", "", name) for name in classes}) == 1  # As in part_1 and part_2.
     has_columns = any(len(listing.table.cells) > 1 + len(listing.split_columns) for listing in listings)
     if is_named or 0 < len(values) <= len(listed) / 2 or (are_batches and has_columns):
         raise InputError(
@@ -144,10 +163,10 @@ def _is_classes(names: Iterable[str], classes: set[str]) -> bool:
 
 def _table_labels(listings: list[Listing], tables: Tables, data: Data) -> dict[str, str]:
     labelled = [listing for listing in listings if listing.label_columns]
-    for listing in listings:  # Only a held-out split, or the list of a split, may go without labels.
-        is_list = len(listing.table.cells) == 1 + len(listing.split_columns)
-        if not listing.label_columns and not (labelled and (is_list or all(listing.splits))):
-            raise tables.columns.missing("label", listing.table.cells, listing.table.name)
+    training = [listing for listing in listings if not all(listing.splits)] or listings
+    if not any(listing.label_columns for listing in training):
+        widest = max((listing.table for listing in training), key=lambda table: len(table.cells))
+        raise tables.columns.missing("label", widest.cells, widest.name)
     columns = [read_labels(listing.table, listing.label_columns, tables.columns) for listing in labelled]
     if not any(map(any, columns)):
         raise InputError(f"{_names(labelled)} has no label in any row.")
@@ -213,7 +232,10 @@ def _by_image(
             if not value or not images or (among and among.keys().isdisjoint(images)):
                 continue
             if len(images) > 1:
-                raise InputError(f"{where}: {path} could be any of {_some(images)}. Give more of its path.")
+                raise InputError(
+                    f"{where}: {path} could be any of {_some(images)}. Give more of its path, or "
+                    "give the images' own folder as data.source and the table as data.labels."
+                )
             first, place = said.setdefault(images[0], (value, where))
             if first != value:
                 raise InputError(
@@ -227,7 +249,7 @@ def _report_folders(classes: Mapping[Folder, str], labels: Mapping[str, str], ta
     if not labels:
         return
     if loose := [image for image in tables.images if image not in labels]:
-        _report_left_out(loose, labels, tables.folders, "are not in a class folder")
+        _report_left_out(loose, labels, tables.folders, "are not in a class folder, or are masks")
     levels = {folder[:-1] for folder in classes}
 
     def beside_classes(files: Iterable[str]) -> set[Folder]:

@@ -24,7 +24,7 @@ from trainshed.picture_sets.settings import Data
 from trainshed.picture_sets.tables import Tables
 from trainshed.records import SPLITS, Split
 from trainshed.sources.fetch import Files, changed
-from trainshed.splits import report_reading
+from trainshed.splits import check_given_splits, report_reading
 from trainshed.store.digests import bytes_digest
 
 # A file with one of these is reported if it cannot be read. Any other is taken only if it opens as a picture.
@@ -57,20 +57,22 @@ def find_examples(files: Files, data: Data) -> list[Example]:
     idx_images = [match for name in files.digests if (match := IDX_IMAGES.fullmatch(name))]
     if idx_images and not files.table:
         examples = list(_from_idx(files, idx_images, data))
-        labelled_by, split_by = "their IDX files", "the files' names"
+        labelled_by, split_by, unread = "their IDX files", "the files' names", list[str]()
     else:
-        examples, labelled_by, split_by = _from_files(files, data)
+        examples, labelled_by, split_by, unread = _from_files(files, data)
     if not examples:
         found = f"It holds {_some(files.digests)}" if files.digests else "It is empty"
         raise InputError(f"{files.origin} has no labelled images. {found}. {HOW_TO_LABEL}")
     labels = {
         split: [each.label for each in examples if (each.split or "train") == split] for split in SPLITS
     }
-    count = len({example.label for example in examples})
-    found = (
-        f"{len(examples):,} images of {count:,} class{'es' if count > 1 else ''}, labelled by {labelled_by}"
+    classes = sorted({example.label for example in examples})
+    kinds = (
+        f"{len(classes):,} classes ({some_of(classes):.120})" if classes[1:] else f"the class {classes[0]}"
     )
+    found = f"{len(examples):,} images of {kinds}, labelled by {labelled_by}"
     report_reading(files.origin, found, (example.split for example in examples), split_by)
+    check_given_splits(files.origin, {example.split for example in examples}, unread, data)
     if files.origin.startswith("data.source") and labels["train"]:
         if data.test_source:
             labels["test"] = []  # It is not used.
@@ -128,7 +130,7 @@ def too_large(name: str, size: str, limit: int) -> InputError:
     )
 
 
-def _from_files(files: Files, data: Data) -> tuple[list[Example], str, str]:
+def _from_files(files: Files, data: Data) -> tuple[list[Example], str, str, list[str]]:
     images = [name for name in files.digests if _has_picture_suffix(name) or is_picture(files.root / name)]
     tables = Tables(files, images, data)
     found, embedded = label_images(tables, data), tables.embedded
@@ -138,7 +140,7 @@ def _from_files(files: Files, data: Data) -> tuple[list[Example], str, str]:
         for name, label in sorted(found.labels.items())
         if name in digests
     ]
-    return examples, found.labelled_by, found.split_by
+    return examples, found.labelled_by, found.split_by, sorted(tables.unread)
 
 
 def _some(names: Iterable[str]) -> str:

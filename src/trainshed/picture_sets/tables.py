@@ -5,18 +5,18 @@ import itertools
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from trainshed.errors import InputError
 from trainshed.formats.columns import Columns
 from trainshed.formats.labels import COLUMNS, Table, label_columns, path_in
-from trainshed.formats.rows import Row, is_table, read_items
-from trainshed.formats.split_names import split_called, split_named_in, splits_in
+from trainshed.formats.rows import LISTS, Row, is_table, read_items
+from trainshed.formats.split_names import speaks_of_splits, split_called, split_named_in, splits_in
 from trainshed.formats.text import as_unicode, read_text
 from trainshed.picture_sets.embedded import Embedded
-from trainshed.picture_sets.folders import Folders
+from trainshed.picture_sets.folders import MASKS, Folders, folder_of
 from trainshed.picture_sets.settings import Data
 from trainshed.records import Split
 from trainshed.sources.fetch import Files, changed
@@ -27,6 +27,7 @@ from trainshed.sources.matching import (
     columns_that_fit,
     match_files,
     path_column,
+    rival_of_ids,
 )
 from trainshed.store.digests import file_digest
 
@@ -54,20 +55,31 @@ class Tables:
         self.columns: Columns = replace(COLUMNS, given=data.columns)
         self.embedded = Embedded(data.limits)
         self.faults: list[InputError] = []  # Why other tables could not be read or matched.
+        self.unread: set[str] = set()  # The files that could be lists, and were not understood.
 
     def listings(self, has_classes: bool) -> list[Listing]:
-        """Read the table that the settings name, or else every one in the source that lists its images."""
-        if table := self.files.table:
-            return [self._listing(self._read(table, table.name), "", None)]
+        """Read the source's tables and lists that name its images, and the one that the settings name."""
         stems = {posixpath.splitext(image)[0] for image in self.images}  # Many tools save a file beside each.
-        names = [name for name in self.files.digests if posixpath.splitext(name)[0] not in stems]
-        tables = dict(self._own_tables(filter(is_table, names))) | dict(self._split_lists(names))
+        names = [name for name in self.files.digests if name.lower().endswith(LISTS)]
+        names = [name for name in names if posixpath.splitext(name)[0] not in stems]
+        if named := self.files.table:  # The others can only hold images out.
+            digest = file_digest(named)
+            names = [name for name in names if speaks_of_splits(name) and self.files.digests[name] != digest]
+        self.unread = set(names)
+        tables = dict(self._own_tables(names))
         sure = {name: table for name, table in tables.items() if not self._may_list_classes(name, table)}
-        tables = sure if sure or has_classes else tables
+        tables = sure if sure or has_classes or named else tables
+        folders = Folders(tables)
         listings = [
-            self._listing(table, posixpath.dirname(name), self._split_of(name, len(tables) == 1))
+            self._listing(table, posixpath.dirname(name), self._split_of(name, folders, len(tables) == 1))
             for name, table in tables.items()
         ]
+        if named:
+            others = [replace(each, label_columns=[]) for each in listings]
+            table = self._read(named, named.name)
+            if len(table.cells) == 1 and named.suffix.lower() == ".txt":
+                table = Table.of(_listed_rows(named, table.name), table.name, lambda *_: "")
+            return [self._listing(table, "", None), *others]
         # The test.csv of a contest has no label, but may have one other column.
         trained = [each.label_columns for each in listings if not all(each.splits) and each.label_columns]
         return [
@@ -82,59 +94,62 @@ class Tables:
 
     def _may_list_classes(self, name: str, table: Table) -> bool:
         """Whether it is short and has no file's name: its ids 0 and 1 may be images only by chance."""
-        is_short = len(table.places) < len(self.images) / 2 and not self._split_of(name, is_alone=False)
+        is_short = len(table.places) < len(self.images) / 2 and not split_named_in(name)
         return is_short and not any(map(are_file_names, table.texts.values()))
 
-    def _split_of(self, table: str, is_alone: bool) -> Split | None:
+    def _split_of(self, table: str, of_tables: Folders, is_alone: bool) -> Split | None:
         """Return the split that a table's name or folder gives. A lone test_tubes.csv gives none."""
-        base = posixpath.basename(table)
-        stem = base.partition(".")[0]
-        return (split_called(stem) if is_alone else split_named_in(base)) or self.folders.split_of(table)
+        if self.columns.given.get("split") == "":
+            return None
+        stem = posixpath.basename(table).partition(".")[0]
+        by_name = split_called(stem) if is_alone and is_table(table) else split_named_in(stem)
+        return by_name or self.folders.split_of(table) or (None if is_alone else of_tables.split_of(table))
 
     def _own_tables(self, names: Iterable[str]) -> Iterator[tuple[str, Table]]:
         for name in names:
-            if "submission" in name.lower():  # Kaggle's sample has made-up labels.
-                continue
             path, base = self.files.root / name, posixpath.basename(name)
+            is_list = base.lower().endswith(".txt") and (split_named_in(base) or speaks_of_splits(base))
+            if (
+                not (is_table(name) or is_list) or "submission" in name.lower()
+            ):  # Kaggle's has made-up labels.
+                continue
             try:
-                start = self._read(path, name, SAMPLE_SIZE)
+                start = self._read(path, name, SAMPLE_SIZE, is_found=True)
             except InputError as error:
                 # JSON of such a name is often no table at all.
-                if (TELLING_NAME.search(base) or split_named_in(base)) and not base.lower().endswith(".json"):
+                is_meant = TELLING_NAME.search(base) or speaks_of_splits(base) or split_named_in(base)
+                if is_meant and not base.lower().endswith((".json", ".txt")):
                     raise
                 self.faults.append(error)
                 continue
             if self._nearest_first(start, posixpath.dirname(name))[1]:
-                yield name, self._read(path, name)
+                self.unread.remove(name)
+                yield name, self._read(path, name, is_found=True)
                 # Else what is new would be cached under the old key.
                 if file_digest(path) != self.files.digests[name]:
                     raise changed(path)
-            elif column := path_column(start, {}, self.columns):
+            elif (column := path_column(start, {}, self.columns)) and are_file_names(start.texts[column]):
+                self.unread.remove(name)
                 self.faults.append(unmatched(start, column, self.images, self.files.origin))
 
-    def _split_lists(self, names: list[str]) -> Iterator[tuple[str, Table]]:
-        """Yield files such as test.txt, whose lines name an image each, and perhaps a class's number."""
-        for name in names:
-            if name.lower().endswith(".txt") and split_called(posixpath.basename(name)[: -len(".txt")]):
-                with suppress(InputError):
-                    lines = enumerate(read_text(self.files.root / name, name).splitlines(), 1)
-                    rows = (
-                        Row(listed.groupdict(), f"{as_unicode(name)}, line {number:,}")
-                        for number, line in lines
-                        if (listed := LISTED.fullmatch(line.strip()))
-                    )
-                    table = Table.of(rows, as_unicode(name), lambda *_: "")
-                    if self._nearest_first(table, "")[1]:
-                        yield name, replace(table, cells={k: v for k, v in table.cells.items() if any(v)})
-
-    def _read(self, path: Path, name: str, most: int | None = None) -> Table:
-        rows = itertools.islice(read_items(path, as_unicode(name), self.columns, self.limits), most)
-        return Table.of(rows, as_unicode(name), functools.partial(self.embedded.add, as_unicode(name)))
+    def _read(self, path: Path, name: str, most: int | None = None, is_found: bool = False) -> Table:
+        shown = as_unicode(name)
+        if is_found and name.lower().endswith(".txt") and split_named_in(posixpath.basename(name)):
+            rows = _listed_rows(path, shown)
+        else:
+            rows = read_items(path, shown, self.columns, self.limits)
+        # pandas and Spark keep a partition's column in its folder's name, as in split=test/.
+        partition = dict(unquote(part).split("=", 1) for part in name.split("/")[:-1] if "=" in part)
+        cells = (_as_cells(row, partition) for row in itertools.islice(rows, most))
+        return Table.of(cells, shown, functools.partial(self.embedded.add, shown))
 
     def _nearest_first(self, table: Table, folder: str) -> tuple[Matcher, dict[str, list[Sequence[str]]]]:
         """Return how a table's paths find images, in its own folder if they can, and the columns that do."""
-        for start in dict.fromkeys([folder and f"{folder}/", ""]):
-            match = functools.partial(_match_below, start, [*self.images, *self.embedded.digests])
+        images = [*self.images, *self.embedded.digests]
+        no_masks = [image for image in images if not any(map(MASKS.fullmatch, folder_of(image)))]
+        tries = [(f"{folder}/", no_masks)] if folder else []
+        for start, among in [*tries, ("", no_masks), *([("", images)] if no_masks != images else [])]:
+            match = functools.partial(_match_below, start, among)
             if fitting := columns_that_fit(table, match):
                 break
         return match, fitting
@@ -143,15 +158,24 @@ class Tables:
         if not table.places:
             raise InputError(f"{table.name} has no rows under its header.")
         match, fitting = self._nearest_first(table, folder)
+        if len(fitting) > 1 and all(map(split_called, fitting)):
+            return self._listing(_stacked(table, fitting), folder, None)
         column = path_column(table, fitting, self.columns)
         if column is None:
             raise self.columns.missing("path", table.cells, table.name)
         if not (table.is_numbered or self.columns.fitting("path", [column])) and match([path_in(column)]):
             return self._listing(table.without_header(), folder, split)
-        others = [each for each in table.cells if each != column and each not in fitting]
-        labels = label_columns(table, others, self.columns)
+        if "path" not in self.columns.given and (rival := rival_of_ids(table, column, match)):
+            raise InputError(
+                f"{table.name} has {column} and {rival}, whose numbers name different images. If {column} "
+                f"names them, set data.columns.path={column}. If it counts the rows, add the files' names."
+            )
+        others = [each for each in table.cells if each != column]
+        labels = label_columns(table, others, self.columns, paths=fitting)
         rest = {each: table.texts[each] for each in others if each not in labels}
         written, split_columns = splits_in(rest, self.columns, table.name, table.places)
+        if split_columns and not split_called(posixpath.basename(table.name).partition(".")[0]):
+            split = None  # As in list_eval_partition.csv.
         named = [sheet or split for sheet in table.sheets]
         paths = list(map(path_in, table.texts[column]))
         found = match(list(filter(None, paths)))
@@ -168,6 +192,30 @@ class Tables:
             images = [each for each in images if split and self.folders.split_of(each) == split] or images
             images = [each for each in images if label in each.split("/")[:-1]] or images
         return images
+
+
+def _listed_rows(path: Path, name: str) -> Iterator[Row]:
+    """Read a file such as test.txt, whose lines name an image each, and perhaps a class's number."""
+    for number, line in enumerate(read_text(path, name).splitlines(), 1):
+        if listed := LISTED.fullmatch(line.strip()):
+            cells = {role: cell for role, cell in listed.groupdict().items() if cell}
+            yield Row(cells, f"{name}, line {number:,}")
+
+
+def _stacked(table: Table, splits: Iterable[str]) -> Table:
+    """Return a table with a column of images for each split as one with a row for each image."""
+    rows = (
+        Row({"path": path}, where, split=split_called(column))
+        for column in splits
+        for path, where in zip(table.texts[column], table.places, strict=True)
+        if path
+    )
+    return Table.of(rows, table.name, lambda *_: "")
+
+
+def _as_cells(row: Row, partition: dict[str, str]) -> Row:
+    value = {"path": row.value} if isinstance(row.value, str) else row.value
+    return row._replace(value=partition | value) if isinstance(value, dict) else row
 
 
 def unmatched(table: Table, column: str, images: Collection[str], origin: str) -> InputError:

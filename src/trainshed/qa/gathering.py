@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
-from trainshed.formats.rows import is_table
+from trainshed.formats.rows import LISTS, is_table
 from trainshed.formats.split_names import split_named_in
 from trainshed.qa.questions import ANSWERED, ASKED, Question, read_questions, written_splits
 from trainshed.qa.settings import Data
 from trainshed.sources.fetch import Files
-from trainshed.splits import report_reading
+from trainshed.splits import check_given_splits, report_reading
 
 # Hugging Face's notes on a data set, and Kaggle's sample of an entry.
 NOT_DATA = re.compile(r"(^|/)(dataset_(infos?|dict)|state)\.json$|submission", re.IGNORECASE)
@@ -39,11 +39,18 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
         for question, split in zip(read, written, strict=True):
             questions.append(replace(question, split=split or question.split or of_file, other_cells=None))
         split_by.add(f"the column {some_of(used)}" if used else "name")
+        if data.columns.get("split") and not (used or of_file):
+            raise columns.missing("split", read[0].other_cells or (), name)
+    # A file such as all.json may repeat the questions of the splits.
+    repeated = {each.digest for each in questions if each.split} if len(names) > 1 else set()
+    questions = [each for each in questions if each.split or not repeated or each.digest not in repeated]
     questions = _with_ids(_merged(_labelled_splits(questions)))
     given = "".join(f", the {role} in {column}" for role, column in data.columns.items() if column)
     found = f"{len(questions):,} questions in {some_of(names)}{given}"
     splits = (question.split for question in questions)
     report_reading(files.origin, found, splits, " and ".join(sorted(split_by)))
+    unread = (name for name in files.digests if name.lower().endswith(LISTS) and name not in names)
+    check_given_splits(files.origin, {question.split for question in questions}, unread, data)
     return questions
 
 

@@ -57,7 +57,7 @@ def path_column(table: Table, fitting: Mapping[str, object], columns: Columns) -
     def called(names: Sequence[str]) -> list[str]:
         return [column for column in table.cells if plain(column) in names]
 
-    like_files = [column for column, texts in table.texts.items() if are_file_names(texts[:SAMPLE_SIZE])]
+    like_files = [column for column, texts in table.texts.items() if are_file_names(texts)]
     meant = [*called(PATHS), *called(FILES), *like_files]
     others = [column for column in fitting if not ROW_NUMBER.fullmatch(plain(column))]
     # An id may be a row number that fits by chance, so it never stands in for names that find nothing.
@@ -68,8 +68,22 @@ def path_column(table: Table, fitting: Mapping[str, object], columns: Columns) -
     return next(iter(meant + called(IDS)), None)
 
 
+def rival_of_ids(table: Table, column: str, match: Matcher) -> str | None:
+    """Return a column such as IMG_5 whose numbers name other files than the ids do, if there is one."""
+    ids = table.texts[column][:SAMPLE_SIZE]
+    if not all(map(_as_number, ids)):
+        return None
+    for other, texts in table.texts.items():
+        found = (re.fullmatch(r"[^\W\d]+[\W_]*0*(\d+)", _stem(path_in(text))) for text in texts[:SAMPLE_SIZE])
+        numbers = [each[1] for each in found if each]
+        if len(match(numbers)) > len(ids) * 0.9 and numbers != list(map(_as_number, ids)):
+            return other
+    return None
+
+
 def are_file_names(cells: Sequence[str]) -> bool:
-    return sum(bool(FILE_NAME.search(cell)) for cell in cells) > len(cells) / 2
+    sample = cells[:SAMPLE_SIZE]
+    return sum(bool(FILE_NAME.search(path_in(cell))) for cell in sample) > len(sample) / 2
 
 
 def files_near(root: Path, paths: Iterable[str]) -> list[str]:
@@ -113,6 +127,9 @@ def match_files(paths: Collection[str], names: Collection[str]) -> dict[str, lis
             longer[path] = cut
         elif (tool := LABEL_STUDIO.match(loose)) and (own := unquote(loose[tool.end() :])):
             meant |= {path: found} if (found := whole.get(own) or ends.get(own)) else {}
+    if not (meant or longer):  # All have another start than the files, as URLs do.
+        whole = ends
+        longer = {path: cut for path in paths for cut in list(_cuts(_loose(path)))[::-1] if cut[1] in ends}
     # Only one folder can have been the source. Else other/1.jpg would lend its label to photos/1.jpg.
     for source, _ in Counter(start for start, _ in longer.values()).most_common(1):
         meant |= {path: whole[end] for path, (start, end) in longer.items() if start == source}
