@@ -59,7 +59,7 @@ def _refuse_measurements(labels: Collection[str], classes: Set[str]) -> None:
         return
     raise InputError(
         f"The {len(classes):,} labels {kind}. Group them into classes, or name another column as "
-        'data.columns.label. A regression needs a data.problem of your own.'
+        "data.columns.label. A regression needs a data.problem of your own."
     )
 
 
