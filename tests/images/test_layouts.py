@@ -1,6 +1,7 @@
 """Images as data set hosts and labelling tools lay them out. An image's content says what it truly is."""
 
 import gzip
+import itertools
 import json
 import re
 from collections import Counter
@@ -315,6 +316,16 @@ def test_a_row_number_is_not_taken_for_files_that_count_from_one(read):
 def test_class_folders_give_the_labels_if_a_table_has_no_others(read, heard, header, row, warning):
     assert read(images("{label}/{n}.png"), {"mine.csv": table(header, row)}) == {"train": 6}
     assert warning in cautions(heard) and bool(warning) == bool(cautions(heard))
+
+
+def test_imagenettes_table_of_noisy_labels_changes_nothing(read, heard):
+    classes, rows = ["n01440764", "n02102040"], ["path,noisy_labels_0,noisy_labels_50,is_valid"]
+    files = {}
+    for split, n in itertools.product(["train", "val"], range(8)):
+        files[path := f"{split}/{classes[n % 2]}/{n}.png"] = f"{classes[n % 2]} {split}"
+        rows.append(f"{path},{classes[n % 2]},{classes[n // 4]},{split == 'val'}")
+    assert read(files, {"noisy_imagenette.csv": "\n".join(rows)}) == {"train": 8, "val": 8}
+    assert cautions(heard) == ""
 
 
 def test_a_table_gives_the_labels_of_images_that_lie_in_batches(read, heard):

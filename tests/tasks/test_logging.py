@@ -94,13 +94,13 @@ def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):
 
 def test_bad_data_fails_the_mlflow_run_with_its_cause(project):
     (project.root / "nothing").mkdir()
-    with pytest.raises(InputError, match="has no labelled pictures"):
+    with pytest.raises(InputError, match="has no labelled images"):
         project.run(f"data.source={project.root / 'nothing'}")
     experiment = project.mlflow.get_experiment_by_name("train/colours").experiment_id
     latest = project.mlflow.search_runs([experiment])[0]
     assert (latest.info.status, latest.info.run_name) == ("FAILED", "colours: failed")
     assert "history.png" in artifacts(project.mlflow, latest.info.run_id)
-    assert "has no labelled pictures" in latest.data.tags["error"]
+    assert "has no labelled images" in latest.data.tags["error"]
 
 
 def git(folder, *arguments):

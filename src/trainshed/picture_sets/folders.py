@@ -12,7 +12,7 @@ from trainshed.formats.text import as_unicode
 from trainshed.records import Split
 
 Folder = tuple[str, ...]
-YEAR = re.compile(r"(19|20)\d\d")
+YEAR = re.compile(r"(?<!\d)(19|20)\d\d([01]\d([0-3]\d)?)?(?!\d)")
 MASKS = re.compile(r"(.*[ _-])?(masks|trimaps|segmentations)", re.IGNORECASE)
 UNLABELLED = re.compile(r"_?(unlabell?ed|unsorted)", re.IGNORECASE)
 HOW_TO_LABEL = (

@@ -17,6 +17,7 @@ from trainshed.records import Split
 
 Value = TypeVar("Value", bound=str)
 MIN_PLACEHOLDERS = 10
+LABEL_WORD = re.compile("label|class", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -103,16 +104,17 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
     labelled = [listing for listing in listings if listing.label_columns]
     if not listings or any(_is_classes(each.label_columns, classes) for each in labelled):
         return False
-    are_batches = len({re.sub(r"\d+", "", name) for name in classes}) == 1  # As in part_1 and part_2.
-    are_batches = (are_batches and not all(map(str.isdecimal, classes))) or all(map(YEAR.search, classes))
+    are_batches = _are_batches(classes)
+    # For each column that repeats the folders, the rows in which it gives another class.
     alike = [
-        pairs
-        for listing in labelled or ([] if are_batches else listings)
+        sum(text != folder for text, folder in pairs if text in classes)
+        for listing in labelled or listings
         for column in listing.label_columns or listing.table.texts
+        if labelled or not are_batches or LABEL_WORD.search(column)
         if _repeats_folders(pairs := list(_pairs(listing, column, by_folder)), classes)
     ]
     if alike:
-        if other := sum(text != folder for pairs in alike for text, folder in pairs if text in classes):
+        if other := sum(alike) if labelled else min(alike):
             emit(
                 Caution(
                     f"The folders give the labels, though {other:,} row(s) of {names} give another. "
@@ -123,7 +125,7 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
     listed = {image for listing in labelled for images in listing.images for image in images}
     is_named = any(listing.is_named for listing in labelled)
     # A category or a target may be anything else about the images.
-    is_label = any(re.search("(?i)label|class", each.label_columns[0]) for each in labelled if each.is_named)
+    is_label = any(LABEL_WORD.search(each.label_columns[0]) for each in labelled if each.is_named)
     if (is_label or (is_named and are_batches)) and len(listed) > len(tables.images) / 2:
         emit(
             Caution(
@@ -142,6 +144,14 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
     if has_columns:
         emit(Caution(f"The folders give the labels. To take them from {names}, set data.columns.label."))
     return False
+
+
+def _are_batches(folders: set[str]) -> bool:
+    """Whether folders are counted, as part_1 and part_2 are, or dated. Bare numbers and codes are classes."""
+    words = {re.sub(r"\d+", "", name) for name in folders}
+    numbers = [int(number) for name in folders for number in re.findall(r"\d+", name)[-1:]]
+    are_counted = len(words) == 1 and any(words) and max(numbers) - min(numbers) < 100 * len(folders)
+    return are_counted or all(map(YEAR.search, folders))
 
 
 def _pairs(listing: Listing, column: str, by_folder: Mapping[str, str]) -> Iterator[tuple[str, str]]:

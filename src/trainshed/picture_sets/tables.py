@@ -22,10 +22,10 @@ from trainshed.records import Split
 from trainshed.sources.fetch import Files, changed
 from trainshed.sources.matching import (
     SAMPLE_SIZE,
+    FileIndex,
     Matcher,
     are_file_names,
     columns_that_fit,
-    match_files,
     path_column,
     rival_of_ids,
 )
@@ -56,6 +56,7 @@ class Tables:
         self.embedded = Embedded(data.limits)
         self.faults: list[InputError] = []  # Why other tables could not be read or matched.
         self.unread: set[str] = set()  # The files that could be lists, and were not understood.
+        self._indexes: dict[tuple[str, bool], FileIndex] = {}
 
     def listings(self, has_classes: bool) -> list[Listing]:
         """Read the source's tables and lists that name its images, and the one that the settings name."""
@@ -145,14 +146,25 @@ class Tables:
 
     def _nearest_first(self, table: Table, folder: str) -> tuple[Matcher, dict[str, list[Sequence[str]]]]:
         """Return how a table's paths find images, in its own folder if they can, and the columns that do."""
-        images = [*self.images, *self.embedded.digests]
-        no_masks = [image for image in images if not any(map(MASKS.fullmatch, folder_of(image)))]
-        tries = [(f"{folder}/", no_masks)] if folder else []
-        for start, among in [*tries, ("", no_masks), *([("", images)] if no_masks != images else [])]:
-            match = functools.partial(_match_below, start, among)
+        for start, with_masks in dict.fromkeys([(folder and f"{folder}/", False), ("", False), ("", True)]):
+            match = self._index(start, with_masks).match
             if fitting := columns_that_fit(table, match):
                 break
         return match, fitting
+
+    def _index(self, folder: str, with_masks: bool) -> FileIndex:
+        left_out = set() if with_masks else self._masks
+        names = (name for name in (*self.images, *self.embedded.digests) if name not in left_out)
+        if self.embedded.digests:  # They grow in number with each table that is read.
+            return FileIndex(names, folder)
+        if (key := (folder, bool(left_out))) not in self._indexes:
+            self._indexes[key] = FileIndex(names, folder)
+        return self._indexes[key]
+
+    @functools.cached_property
+    def _masks(self) -> set[str]:
+        folders = {folder for folder in self.folders.own if any(map(MASKS.fullmatch, folder))}
+        return {image for image in self.images if folders and folder_of(image) in folders}
 
     def _listing(self, table: Table, folder: str, split: Split | None) -> Listing:
         if not table.places:
@@ -239,8 +251,3 @@ def unmatched(table: Table, column: str, images: Collection[str], origin: str) -
     return InputError(
         f"The column {column} of {table.name} names no image of {origin}, as in {path:.200}. {cause}"
     )
-
-
-def _match_below(start: str, images: Collection[str], paths: Collection[str]) -> dict[str, list[str]]:
-    names = [image.removeprefix(start) for image in images if image.startswith(start)]
-    return {path: [start + name for name in found] for path, found in match_files(paths, names).items()}

@@ -1,5 +1,6 @@
 """Finds the files that a table's paths mean, though the table was written elsewhere or by hand."""
 
+import functools
 import os
 import posixpath
 import re
@@ -32,7 +33,7 @@ def files_named_in(table: Path, root: Path) -> list[str]:
 
 
 def near(root: Path) -> Matcher:
-    return lambda paths: match_files(paths, files_near(root, paths))
+    return lambda paths: FileIndex(files_near(root, paths)).match(paths)
 
 
 def columns_that_fit(table: Table, match: Matcher) -> dict[str, list[Sequence[str]]]:
@@ -103,37 +104,49 @@ def files_near(root: Path, paths: Iterable[str]) -> list[str]:
     return sorted(found)
 
 
-def match_files(paths: Collection[str], names: Collection[str]) -> dict[str, list[str]]:
-    """The names that each path could mean. A path that means none is absent."""
-    exact = set(paths) & set(names)
-    if len(exact) == len(set(paths)):
-        return {path: [path] for path in exact}
-    whole, ends, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
-    for name in sorted(set(names) - exact):
-        if number := _as_number(_stem(name)):
-            numbered[number].append(name)
-        for spelling in _spellings(name):
-            whole[spelling].append(name)
-            for _, end in _cuts(spelling):
-                ends[end].append(name)
+class FileIndex:
+    """The files below a folder, by each way in which a table could spell them."""
 
-    meant = {path: [path] for path in exact}
-    longer = {}
-    for path in sorted(set(paths) - exact):
-        loose = _loose(path)
-        if found := whole.get(loose) or ends.get(loose) or numbered.get(_as_number(path)):
-            meant[path] = found
-        elif cut := next((cut for cut in _cuts(loose) if cut[1] in whole), None):
-            longer[path] = cut
-        elif (tool := LABEL_STUDIO.match(loose)) and (own := unquote(loose[tool.end() :])):
-            meant |= {path: found} if (found := whole.get(own) or ends.get(own)) else {}
-    if not (meant or longer):  # All have another start than the files, as URLs do.
-        whole = ends
-        longer = {path: cut for path in paths for cut in list(_cuts(_loose(path)))[::-1] if cut[1] in ends}
-    # Only one folder can have been the source. Else other/1.jpg would lend its label to photos/1.jpg.
-    for source, _ in Counter(start for start, _ in longer.values()).most_common(1):
-        meant |= {path: whole[end] for path, (start, end) in longer.items() if start == source}
-    return meant
+    def __init__(self, names: Iterable[str], folder: str = "") -> None:
+        self._names = {name.removeprefix(folder): name for name in sorted(names) if name.startswith(folder)}
+
+    def match(self, paths: Collection[str]) -> dict[str, list[str]]:
+        """Return the names that each path could mean. A path that means none is absent."""
+        meant = {path: [self._names[path]] for path in paths if path in self._names}
+        if not (rest := sorted(set(paths) - meant.keys())):
+            return meant
+        (whole, ends, numbered), taken = self._spellings, {names[0] for names in meant.values()}
+        longer = {}
+        for path in rest:
+            loose = _loose(path)
+            if found := whole.get(loose) or ends.get(loose) or numbered.get(_as_number(path)):
+                meant[path] = found
+            elif cut := next((cut for cut in _cuts(loose) if cut[1] in whole), None):
+                longer[path] = cut
+            elif tool := LABEL_STUDIO.match(loose):
+                own = unquote(loose[tool.end() :])
+                meant[path] = whole.get(own) or ends.get(own, [])
+        if not (meant or longer):  # All have another start than the files, as URLs do.
+            whole = ends
+            longer = {path: cut for path in rest for cut in list(_cuts(_loose(path)))[::-1] if cut[1] in ends}
+        # Only one folder can have been the source. Else other/1.jpg would lend its label to photos/1.jpg.
+        for source, _ in Counter(start for start, _ in longer.values()).most_common(1):
+            meant |= {path: whole[end] for path, (start, end) in longer.items() if start == source}
+        for path in rest:  # A file that one path names exactly is not what another one means.
+            meant[path] = [name for name in meant.get(path, ()) if name not in taken]
+        return {path: names for path, names in meant.items() if names}
+
+    @functools.cached_property
+    def _spellings(self) -> tuple[dict[str, list[str]], ...]:
+        whole, ends, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
+        for path, name in self._names.items():
+            if number := _as_number(_stem(path)):
+                numbered[number].append(name)
+            for spelling in _spellings(path):
+                whole[spelling].append(name)
+                for _, end in _cuts(spelling):
+                    ends[end].append(name)
+        return dict(whole), dict(ends), dict(numbered)
 
 
 def _loose(path: str) -> str:
