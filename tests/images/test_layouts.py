@@ -269,6 +269,12 @@ def test_a_table_that_could_mean_two_things_is_refused_with_the_way_out(read, he
         read(images("{n}.png"), {"mine.csv": table(header, row)})
 
 
+def test_splits_that_were_merged_cells_before_an_export_are_not_taken_for_two_rows(read):
+    rows = table("path,label,split", "{n}.png,{label},").replace("0.png,cat,", "0.png,cat,train")
+    with pytest.raises(InputError, match="names each split once in the column split"):
+        read(images("{n}.png"), {"mine.csv": rows.replace("4.png,cat,", "4.png,cat,test")})
+
+
 def test_a_column_of_splits_with_one_odd_cell_is_not_passed_over(read):
     rows = (
         table("path,label,use", "{n}.png,{label},train")

@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from support import COLOURS, cautions, prepared, prepared_by, write_files, write_picture
+from support import COLOURS, cautions, prepared, prepared_by, write_classes, write_files, write_picture
 from trainshed import InputError
 from trainshed.config.loading import load_config
 from trainshed.errors import RunError
@@ -113,6 +113,13 @@ def test_a_split_column_or_split_folders_are_kept(photos, beside):
     assert sorted(labels_of(beside(PLAIN.replace("shots/", "")), ["test"])) == [
         f"val/{number}.png" for number in range(3)
     ]
+
+
+def test_a_test_source_needs_none_of_the_columns_that_are_named(beside, tmp_path):
+    text = PLAIN.replace("path,label", "path,colour,use").replace("\n", ",train\n").replace(",train", "", 1)
+    exam = write_classes(tmp_path / "exam", 2, first_seed=100)
+    dataset = beside(text, test_source=str(exam), columns={"label": "colour", "split": "use"})
+    assert dataset.sizes["test"] == 6
 
 
 def test_what_is_left_out_is_named(photos, beside, heard):

@@ -110,6 +110,10 @@ def splits_in(
                 f"{places[cells[column].index(unknown)]}: the split {unknown:.40} should be {right} or "
                 f"empty. Change it to one. Only if {column} holds nothing out, set data.columns.split=''."
             )
+        if "train" in meaning.values() and len(meaning) == sum(map(bool, cells[column])) < len(places) / 2:
+            raise InputError(
+                f"{name} names each split once in the column {column}, as merged cells do. Fill in every row."
+            )
         splits = list(map(furthest_held_out, splits, map(meaning.get, cells[column])))
     return splits, used
 

@@ -40,10 +40,11 @@ def label_images(tables: Tables, data: Data) -> Labelling:
     trained = {label for image, label in by_folder.items() if folders.split_of(image) in (None, "train")}
     in_classes = {image: label for image, label in by_folder.items() if label in trained}
     listings = tables.listings(has_classes=len(trained) > 1)
-    if not listings and any(data.columns.values()):
+    is_the_source = origin.startswith("data.source")  # A test source may have another layout.
+    if is_the_source and not listings and any(data.columns.values()):
         raise next(iter(tables.faults), InputError(f"data.columns is set, but no table lists {origin}."))
 
-    if data.columns.get("split") and not any(listing.split_columns for listing in listings):
+    if is_the_source and data.columns.get("split") and not any(listing.split_columns for listing in listings):
         raise tables.columns.missing("split", listings[0].table.cells, listings[0].table.name)
 
     if data.columns.get("label") == "" or not listings:

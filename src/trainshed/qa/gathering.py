@@ -39,7 +39,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
         for question, split in zip(read, written, strict=True):
             questions.append(replace(question, split=split or question.split or of_file, other_cells=None))
         split_by.add(f"the column {some_of(used)}" if used else "name")
-        if data.columns.get("split") and not (used or of_file):
+        if data.columns.get("split") and not (used or of_file) and files.origin.startswith("data.source"):
             raise columns.missing("split", read[0].other_cells or (), name)
     # A file such as all.json may repeat the questions of the splits.
     repeated = {each.digest for each in questions if each.split} if len(names) > 1 else set()
