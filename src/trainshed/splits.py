@@ -10,7 +10,7 @@ from trainshed.artifacts import write_table
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, Metrics, Reading, emit
 from trainshed.formats.split_names import speaks_of_splits
-from trainshed.formats.text import as_unicode
+from trainshed.formats.text import some_files
 from trainshed.manifest import MANIFEST, Manifest, Row
 from trainshed.records import REPORT, SPLITS, Split
 from trainshed.sources.settings import DataSettings
@@ -33,12 +33,12 @@ class Splittable(Protocol):
 Example = TypeVar("Example", bound=Splittable)
 
 
-def report_reading(origin: str, found: str, splits: Iterable[Split | None], split_by: str) -> None:
+def report_reading(setting: str, found: str, splits: Iterable[Split | None], split_by: str) -> None:
     """Say how a source was read. Its path is left out, since the same result serves a copy elsewhere."""
     counts = Counter(split or "train" for split in splits)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
     own = f"split by {split_by} into {sizes}" if counts.keys() - {"train"} else "no held-out split of its own"
-    emit(Reading(f"{origin.partition('=')[0]} has {found}; {own}"))
+    emit(Reading(f"{setting} has {found}; {own}"))
 
 
 def check_given_splits(
@@ -52,12 +52,12 @@ def check_given_splits(
             "data.source has held-out examples only: there is no train/ to learn from. "
             "If a table says so and they are meant for training, set data.columns.split=''."
         )
-    lists = [as_unicode(name) for name in unread if speaks_of_splits(name)]
+    lists = list(filter(speaks_of_splits, unread))
     if lists and splits <= {None, "train"} and data.columns.get("split") != "":
         raise InputError(
-            f"{origin} has {some_of(lists)}, which seems to hold examples out, in a form that is not read. "
-            "Put those examples in a folder or a file of their own, or give each its split in a column named "
-            "split. Only if nothing is held out, set data.columns.split=''."
+            f"{origin} has {some_files(lists)}, which seems to hold examples out, in a form that is not "
+            "read. Put those examples in a folder or a file of their own, or give each its split in a column "
+            "named split. Only if nothing is held out, set data.columns.split=''."
         )
 
 

@@ -53,7 +53,9 @@ class Table:
     is_numbered: bool = False  # It has no header, so its columns are called 1, 2 and so on.
 
     @classmethod
-    def of(cls, rows: Iterable[Row], name: str, embed: Callable[[Any, int, str], str]) -> Self:
+    def of(
+        cls, rows: Iterable[Row], name: str, embed: Callable[[Any, int, str], str] = lambda *_: ""
+    ) -> Self:
         """`embed` takes a cell that holds a file, with its row and column, and returns a name for it."""
         kept = []
         for number, row in enumerate(rows):

@@ -6,11 +6,11 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
-from trainshed.errors import InputError
+from trainshed.errors import InputError, some_of
 from trainshed.formats.limits import DEFAULT_LIMITS, Limits
 from trainshed.formats.signatures import BZIP2, GZIP, XZ, ZSTD, kind_of
 
@@ -66,6 +66,11 @@ def check_text(path: Path, name: str, limits: Limits = DEFAULT_LIMITS) -> None:
         if not kind or getattr(error, "errno", None):
             raise
         raise InputError(f"{name} is {kind} that is cut short or damaged ({error}).") from None
+
+
+def some_files(names: Iterable[str], most: int = 3) -> str:
+    """List the first few names of files, for a message."""
+    return as_unicode(some_of(names, most))
 
 
 def as_unicode(name: str) -> str:

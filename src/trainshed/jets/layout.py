@@ -107,7 +107,7 @@ class Layout:
 
 
 def report_layout(files: Files, data: Data) -> None:
-    emit(Reading(f"{files.origin.partition('=')[0]} has {describe(files, data)}"))
+    emit(Reading(f"{files.setting} has {describe(files, data)}"))
 
 
 def describe(files: Files, data: Data) -> str:

@@ -6,9 +6,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError
 from trainshed.formats.split_names import SPLIT_NAMES, split_called, split_named_in
-from trainshed.formats.text import as_unicode
+from trainshed.formats.text import as_unicode, some_files
 from trainshed.records import Split
 
 Folder = tuple[str, ...]
@@ -50,7 +50,7 @@ class Folders:
         # As in treino/cat/ and teste/cat/, or photo/cat/ and sketch/cat/.
         if not is_told and len(folders) > 1 and len(inside) == 1 and len(alike := sorted(*inside)) > 1:
             raise InputError(
-                f"{origin} has {as_unicode(some_of(alike))} in each of {shown(folders)}, so either level "
+                f"{origin} has {some_files(alike)} in each of {shown(folders)}, so either level "
                 "could be the classes. For the inner ones, name the outer ones train, val and test, or give "
                 "one of them as data.source. For the outer ones, set data.columns.label=''."
             )
@@ -148,7 +148,7 @@ def class_folder(file: str, classes: Collection[Folder]) -> Folder | None:
 
 
 def shown(folders: Iterable[Folder], most: int = 3) -> str:
-    return as_unicode(some_of(("/".join(folder) + "/" for folder in folders), most))
+    return some_files(("/".join(folder) + "/" for folder in folders), most)
 
 
 def _first_among(folder: Folder, among: Collection[Folder]) -> Folder | None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from trainshed.errors import InputError, some_of
 from trainshed.events import Caution, emit
 from trainshed.formats.labels import read_labels
-from trainshed.formats.text import as_unicode
+from trainshed.formats.text import some_files
 from trainshed.picture_sets.folders import YEAR, Folder, Folders, class_folder, folder_of, shown
 from trainshed.picture_sets.reader import FORMATS
 from trainshed.picture_sets.settings import Data
@@ -40,7 +40,7 @@ def label_images(tables: Tables, data: Data) -> Labelling:
     trained = {label for image, label in by_folder.items() if folders.split_of(image) in (None, "train")}
     in_classes = {image: label for image, label in by_folder.items() if label in trained}
     listings = tables.listings(has_classes=len(trained) > 1)
-    is_the_source = origin.startswith("data.source")  # A test source may have another layout.
+    is_the_source = tables.files.setting == "data.source"  # A test source may have another layout.
     if is_the_source and not listings and any(data.columns.values()):
         raise next(iter(tables.faults), InputError(f"data.columns is set, but no table lists {origin}."))
 
@@ -195,8 +195,8 @@ def _table_labels(listings: list[Listing], tables: Tables, data: Data) -> dict[s
     if blank:
         emit(Caution(f"{len(blank):,} row(s) have no label, and are left out: {some_of(blank)}."))
     places = (place for each in data.locations().values() for place in each)
-    is_the_source = any(place.names_files and str(place) == tables.files.origin for place in places)
-    if not is_the_source and (unlisted := [image for image in tables.images if image not in listed]):
+    names_its_own_files = any(place.names_files and str(place) == tables.files.origin for place in places)
+    if not names_its_own_files and (unlisted := [image for image in tables.images if image not in listed]):
         _report_left_out(unlisted, by_image, tables.folders, f"are not in {_names(listings)}")
     for fault in tables.faults:
         emit(Caution(f"A table is not read. {fault}"))
@@ -244,13 +244,13 @@ def _by_image(
                 continue
             if len(images) > 1:
                 raise InputError(
-                    f"{where}: {path} could be any of {_some(images)}. Give more of its path, or "
+                    f"{where}: {path} could be any of {some_files(images)}. Give more of its path, or "
                     "give the images' own folder as data.source and the table as data.labels."
                 )
             first, place = said.setdefault(images[0], (value, where))
             if first != value:
                 raise InputError(
-                    f"{_some(images)} is {first} ({place}) and also {value} ({where}). "
+                    f"{some_files(images)} is {first} ({place}) and also {value} ({where}). "
                     f"An image has one {what}: keep one row."
                 )
     return {image: value for image, (value, _) in said.items()}
@@ -286,7 +286,7 @@ def _report_left_out(images: list[str], labels: Mapping[str, str], folders: Fold
     if unlabelled := sorted({folder for folder in in_splits.values() if folder and folder not in used}):
         emit(Caution(f"Splits with no labels, which are left out: {shown(unlabelled)}."))
     if rest := [image for image, folder in in_splits.items() if folder not in unlabelled]:
-        emit(Caution(f"{len(rest):,} image(s) {cause}, and are left out: {_some(rest)}."))
+        emit(Caution(f"{len(rest):,} image(s) {cause}, and are left out: {some_files(rest)}."))
 
 
 def _label_columns(listings: list[Listing]) -> str:
@@ -311,7 +311,3 @@ def _split_sources(
 
 def _names(listings: Iterable[Listing]) -> str:
     return some_of(listing.table.name for listing in listings)
-
-
-def _some(images: Iterable[str]) -> str:
-    return as_unicode(some_of(images))

@@ -4,7 +4,7 @@ import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from trainshed.classification.labels import refuse_unlearnable
 from trainshed.errors import InputError, some_of
 from trainshed.formats.idx import read_idx
 from trainshed.formats.split_names import SPLIT_NAMES
-from trainshed.formats.text import as_unicode
+from trainshed.formats.text import as_unicode, some_files
 from trainshed.picture_sets.embedded import Embedded
 from trainshed.picture_sets.folders import HOW_TO_LABEL
 from trainshed.picture_sets.labelling import label_images
@@ -61,7 +61,7 @@ def find_examples(files: Files, data: Data) -> list[Example]:
     else:
         examples, labelled_by, split_by, unread = _from_files(files, data)
     if not examples:
-        found = f"It holds {_some(files.digests)}" if files.digests else "It is empty"
+        found = f"It holds {some_files(files.digests)}" if files.digests else "It is empty"
         raise InputError(f"{files.origin} has no labelled images. {found}. {HOW_TO_LABEL}")
     labels = {
         split: [each.label for each in examples if (each.split or "train") == split] for split in SPLITS
@@ -71,9 +71,9 @@ def find_examples(files: Files, data: Data) -> list[Example]:
         f"{len(classes):,} classes ({some_of(classes):.120})" if classes[1:] else f"the class {classes[0]}"
     )
     found = f"{len(examples):,} images of {kinds}, labelled by {labelled_by}"
-    report_reading(files.origin, found, (example.split for example in examples), split_by)
+    report_reading(files.setting, found, (example.split for example in examples), split_by)
     check_given_splits(files.origin, {example.split for example in examples}, unread, data)
-    if files.origin.startswith("data.source") and labels["train"]:
+    if files.setting == "data.source" and labels["train"]:
         if data.test_source:
             labels["test"] = []  # It is not used.
         refuse_unlearnable(labels)
@@ -99,7 +99,7 @@ def _from_idx(files: Files, matches: list[re.Match[str]], data: Data) -> Iterato
     for copies in by_split.values():
         first, *others = copies.values()
         if any(_rows_of(other) != _rows_of(first) for other in others):
-            raise InputError(f"{files.origin} holds more than one data set: {_some(copies)}. Keep one.")
+            raise InputError(f"{files.origin} holds more than one data set: {some_files(copies)}. Keep one.")
         yield from first
 
 
@@ -135,16 +135,11 @@ def _from_files(files: Files, data: Data) -> tuple[list[Example], str, str, list
     tables = Tables(files, images, data)
     found, embedded = label_images(tables, data), tables.embedded
     examples = [
-        Example(as_unicode(name), label, digests[name], found.splits[name], among, name)
+        Example(as_unicode(name), found.labels[name], digests[name], found.splits[name], among, name)
         for digests, among in ((files.digests, files.root), (embedded.digests, embedded))
-        for name, label in sorted(found.labels.items())
-        if name in digests
+        for name in sorted(found.labels.keys() & digests.keys())
     ]
     return examples, found.labelled_by, found.split_by, sorted(tables.unread)
-
-
-def _some(names: Iterable[str]) -> str:
-    return as_unicode(some_of(names))
 
 
 def _has_picture_suffix(name: str) -> bool:

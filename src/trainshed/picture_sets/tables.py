@@ -79,7 +79,7 @@ class Tables:
             others = [replace(each, label_columns=[]) for each in listings]
             table = self._read(named, named.name)
             if len(table.cells) == 1 and named.suffix.lower() == ".txt":
-                table = Table.of(_listed_rows(named, table.name), table.name, lambda *_: "")
+                table = Table.of(_listed_rows(named, table.name), table.name)
             return [self._listing(table, "", None), *others]
         # The test.csv of a contest has no label, but may have one other column.
         trained = [each.label_columns for each in listings if not all(each.splits) and each.label_columns]
@@ -110,9 +110,8 @@ class Tables:
         for name in names:
             path, base = self.files.root / name, posixpath.basename(name)
             is_list = base.lower().endswith(".txt") and (split_named_in(base) or speaks_of_splits(base))
-            if (
-                not (is_table(name) or is_list) or "submission" in name.lower()
-            ):  # Kaggle's has made-up labels.
+            is_sample_entry = "submission" in name.lower()  # Kaggle's has made-up labels.
+            if is_sample_entry or not (is_table(name) or is_list):
                 continue
             try:
                 start = self._read(path, name, SAMPLE_SIZE, is_found=True)
@@ -222,7 +221,7 @@ def _stacked(table: Table, splits: Iterable[str]) -> Table:
         for path, where in zip(table.texts[column], table.places, strict=True)
         if path
     )
-    return Table.of(rows, table.name, lambda *_: "")
+    return Table.of(rows, table.name)
 
 
 def _as_cells(row: Row, partition: dict[str, str]) -> Row:

@@ -39,7 +39,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
         for question, split in zip(read, written, strict=True):
             questions.append(replace(question, split=split or question.split or of_file, other_cells=None))
         split_by.add(f"the column {some_of(used)}" if used else "name")
-        if data.columns.get("split") and not (used or of_file) and files.origin.startswith("data.source"):
+        if data.columns.get("split") and not (used or of_file) and files.setting == "data.source":
             raise columns.missing("split", read[0].other_cells or (), name)
     # A file such as all.json may repeat the questions of the splits.
     repeated = {each.digest for each in questions if each.split} if len(names) > 1 else set()
@@ -48,7 +48,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
     given = "".join(f", the {role} in {column}" for role, column in data.columns.items() if column)
     found = f"{len(questions):,} questions in {some_of(names)}{given}"
     splits = (question.split for question in questions)
-    report_reading(files.origin, found, splits, " and ".join(sorted(split_by)))
+    report_reading(files.setting, found, splits, " and ".join(sorted(split_by)))
     unread = (name for name in files.digests if name.lower().endswith(LISTS) and name not in names)
     check_given_splits(files.origin, {question.split for question in questions}, unread, data)
     return questions

@@ -38,6 +38,11 @@ class Files:
     table: Path | None = None  # Gives their labels. A copy, which stays what its digest says.
     empty_folders: Sequence[str] = ()
 
+    @property
+    def setting(self) -> str:
+        """data.source or data.test_source."""
+        return self.origin.partition("=")[0]
+
 
 def fetch(data: DataSettings, out: Path) -> Source:
     # Asked before the download, so that a change during it shows as a change next time.

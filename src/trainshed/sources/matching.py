@@ -27,7 +27,7 @@ def files_named_in(table: Path, root: Path) -> list[str]:
     first = next(read_items(table, table.name, COLUMNS), None)
     if first and isinstance(first.value, dict) and any(map(file_in, first.value.values())):
         return []
-    whole = Table.of(read_items(table, table.name, COLUMNS), table.name, lambda *_: "")
+    whole = Table.of(read_items(table, table.name, COLUMNS), table.name)
     useful = {*columns_that_fit(whole, near(root)), *COLUMNS.fitting("path", whole.cells)}
     return files_near(root, (path_in(text) for column in useful for text in whole.texts[column] if text))
 
