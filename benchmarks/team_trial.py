@@ -1,4 +1,4 @@
-"""The set-up of docs/team.md, for real on loopback. It stops at the first claim that does not hold.
+"""The set-up of docs/how-to/team.md, for real on loopback. It stops at the first claim that does not hold.
 
     pip install --constraint constraints.txt --editable '.[s3,team]'
     python benchmarks/team_trial.py [--artifacts s3://BUCKET/EMPTY_FOLDER]

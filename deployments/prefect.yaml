@@ -1,6 +1,6 @@
 # The packaged recipes on a process work pool named trainshed. In this folder:
 #   prefect --no-prompt deploy --all
-# For your own recipes, and for schedules, there is `trainshed deploy`. See docs/team.md.
+# For your own recipes, and for schedules, there is `trainshed deploy`. See docs/how-to/team.md.
 name: trainshed
 pull: []  # Workers have trainshed installed.
 

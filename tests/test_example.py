@@ -1,4 +1,4 @@
-"""examples/shapes, which docs/extending.md goes through."""
+"""examples/shapes, which docs/how-to/custom-models.md goes through."""
 
 import json
 import re

@@ -12,7 +12,7 @@ from trainshed.config.loading import load_config
 from trainshed.settings import Settings, flatten
 
 DOCS = REPOSITORY / "docs"
-PAGES = [*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")]
+PAGES = [*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md")]
 
 
 def prose(page):
@@ -36,18 +36,18 @@ def test_every_link_leads_to_a_file_and_a_heading():
         (page.name, file, anchor)
         for page in PAGES
         for file, anchor in links(page)
-        if not leads_somewhere(page.parent / (file or page.name), anchor)
+        if not leads_somewhere((page.parent / (file or page.name)).resolve(), anchor)
     ]
     assert dead == []
 
 
 def test_the_readme_lists_every_page():
     listed = {REPOSITORY / file for file, _ in links(REPOSITORY / "README.md")}
-    assert set(DOCS.glob("*.md")) <= listed
+    assert set(DOCS.rglob("*.md")) <= listed
 
 
 def test_every_recipe_command_and_option_is_listed(capsys):
-    page = (DOCS / "running.md").read_text()
+    page = (DOCS / "reference/commands.md").read_text()
     assert set(re.findall(r"^\| `(\w+/[\w-]+)`", page, re.MULTILINE)) == set(ConfigFolders(None).recipes())
     for name in MODULES:
         with pytest.raises(SystemExit):
@@ -66,7 +66,9 @@ def defaults_of(schema, prefix):
 
 
 def test_the_reference_has_every_setting_with_its_default_and_no_other():
-    rows = dict(re.findall(r"^\| `([\w.]+)` \|(.*?)\|", (DOCS / "settings.md").read_text(), re.MULTILINE))
+    rows = dict(
+        re.findall(r"^\| `([\w.]+)` \|(.*?)\|", (DOCS / "reference/settings.md").read_text(), re.MULTILINE)
+    )
     configs = [
         load_config("train/digits", [f"model={model}"])
         for model in ("mlp", "convnet", "resnet", "pretrained")

@@ -1,4 +1,4 @@
-# A class-conditional UNet with 83 parameters. docs/unet.md explains each setting.
+# A class-conditional UNet with 83 parameters. docs/how-to/generation.md explains each setting.
 _target_: trainshed.generation.unet.network.unet
 _schema_: trainshed.generation.unet.settings.UNet
 pretrained: null

@@ -86,7 +86,7 @@ def notifications(up):
     """What the automations in the manual have posted."""
     from prefect.settings import PREFECT_API_URL, temporary_settings  # After the suite has set its home.
 
-    manual = (REPOSITORY / "docs/schedules.md").read_text()
+    manual = (REPOSITORY / "docs/how-to/schedules.md").read_text()
     with http.server.HTTPServer(("127.0.0.1", 0), _Webhook) as server:
         server.texts = []
         with pytest.MonkeyPatch.context() as patch, temporary_settings({PREFECT_API_URL: up.api}):

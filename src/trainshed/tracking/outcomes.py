@@ -17,7 +17,7 @@ class DataChanges(Changed):
 
 class Outcome(BaseModel):
     format: int = 1
-    outcome: str  # docs/status.md lists them.
+    outcome: str  # docs/how-to/status.md lists them.
     version: int | None = None
     reasons: dict[str, str] = {}  # Why each task ran that was not cached.
     data: DataChanges | None = None  # Against the champion's.
