@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from real_data import RealData
-from trainshed.formats.idx import read_idx, write_idx
-from trainshed.sources.digits import write_digits
-from trainshed.sources.settings import DataSettings
+from trainshed.data.formats.idx import read_idx, write_idx
+from trainshed.data.settings import DataSettings
+from trainshed.data.sources.digits import write_digits
 
 SAMPLE_SIZE = 1500
 NOISE = (0, 1, 5, 25, 50)  # The columns of noisy_imagenette.csv, in percent.

@@ -18,9 +18,9 @@ from typing import Any
 
 from s3fs import S3FileSystem
 
-from trainshed.images.settings import Data
-from trainshed.store.collecting import collect
-from trainshed.tasks.definition import Job
+from trainshed.cache.gc import collect
+from trainshed.problems.images.settings import Data
+from trainshed.runtime.task import Job
 from trainshed.tasks.download import download
 
 FILE_BYTES = 20_000

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from real_data import RealData
 from trainshed.config.loading import load_config
-from trainshed.deployments.environment import QUIET
+from trainshed.deployments.servers import QUIET
 from trainshed.tracking.location import database_url
 from watching import Watched, watched
 

@@ -21,9 +21,9 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from real_data import RealData
+from trainshed.data.images.duplicates import Pixels, find_near_copies
 from trainshed.errors import InputError
-from trainshed.picture_sets.copies import Pixels, find_near_copies
-from trainshed.picture_sets.reader import Reader
+from trainshed.serving.image_reader import Reader
 
 
 def saved(image: Image.Image, kind: str = "JPEG", **options: int) -> bytes:

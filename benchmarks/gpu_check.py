@@ -29,12 +29,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from trainshed.engines.parallel import FinetuneSettings
-from trainshed.engines.pytorch.gpus import find_gpus
-from trainshed.engines.pytorch.loop import Trained, train_model
-from trainshed.engines.pytorch.objective import Batch
+from trainshed.engines.settings import FinetuneSettings
+from trainshed.engines.torch.loop import Trained, train_model
+from trainshed.engines.torch.objective import Batch
 from trainshed.events import Event, Metrics, Progress, listening
 from trainshed.records import PYTORCH, Devices, Machine
+from trainshed.serving.torch_gpus import find_gpus
 
 BATCH_SIZE = 12
 START, END = 1, 2  # The tokens that mark an answer. 0 is padding.

@@ -20,7 +20,7 @@ import pandas as pd
 import trainshed
 from accidents import Night, plan_nights
 from real_data import RealData
-from trainshed.deployments.environment import settle_environment
+from trainshed.deployments.servers import settle_environment
 from trainshed.engines.settings import ONEDNN
 
 NAME = "nights"
@@ -52,7 +52,7 @@ class Truth:
         )
 
     def _predictor(self, version: int):
-        from trainshed.tracking.lookup import find_registry
+        from trainshed.tracking.registry import find_registry
 
         return find_registry(NAME).fetch(version, Path(tempfile.mkdtemp(dir=self.scratch))).load()
 

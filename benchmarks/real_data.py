@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.config.loading import load_config
+from trainshed.data.sources.fetch import fetch, open_source
 from trainshed.errors import InputError
-from trainshed.sources.fetch import fetch, open_source
 
 
 class RealData:

@@ -27,7 +27,7 @@ from typing import Any
 import psutil
 
 from scaling import WORKER, make_jets, make_pictures, make_questions
-from trainshed.store.digests import file_digest
+from trainshed.cache.digests import file_digest
 
 BLOWS = ("SIGKILL of the flow", "SIGKILL of a worker", "SIGKILL of everything", "SIGTERM", "Ctrl-C")
 WEIGHTS = (3, 3, 3, 1, 1)

@@ -14,9 +14,9 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from baselines.span_loop import Window, best_answer
-from trainshed.qa.scores import TOKENS_AT_ONCE
-from trainshed.qa.standalone.spans import Floats, best_spans
-from trainshed.qa.standalone.windows import Cutter, Windows
+from trainshed.problems.qa.evaluate import TOKENS_AT_ONCE
+from trainshed.serving.qa import Floats, best_spans
+from trainshed.serving.windows import Cutter, Windows
 
 LONGEST = 30
 QUESTIONS_AT_ONCE = TOKENS_AT_ONCE // 180  # About as many as `evaluate` takes.

@@ -26,10 +26,9 @@ import psutil
 import requests
 from PIL import Image
 
-from trainshed.deployments.environment import QUIET
-from trainshed.deployments.servers import answers, bind, wait_until
-from trainshed.store.addresses import LOOPBACK, loopback_url
-from trainshed.workers.child import Child
+from trainshed.cache.addresses import LOOPBACK, loopback_url
+from trainshed.deployments.servers import QUIET, answers, bind, wait_until
+from trainshed.workers.process import Child
 
 DEPLOYMENTS = Path(__file__).parents[1] / "deployments"
 PASSWORDS = {name: secrets.token_hex(16) for name in ("postgres", "prefect", "admin", "trainer", "reader")}

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from trainshed.deployments.environment import QUIET
+from trainshed.deployments.servers import QUIET
 
 WORKER = "trainshed.workers.serve"
 

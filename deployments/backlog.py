@@ -4,6 +4,7 @@ Prefect's concurrency limit keeps runs from overlapping, but it would work off e
 or else drop the manual ones too.
 """
 
+import socket
 import threading
 import time
 from collections.abc import Sequence
@@ -20,10 +21,14 @@ from prefect.client.schemas.objects import DeploymentSchedule, StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingConcurrencySlot, Cancelled
 
-from trainshed.deployments.queries import runs_of
+from trainshed.cache.home import home
+from trainshed.deployments.queries import runs_of, stored_deployments
+from trainshed.runtime.prefect_runs import OWN_SERVER, UNFINISHED, end_killed_run, end_killed_runs, place_of
 
 WATCH_SECONDS = 10
 HEAD_START = timedelta(minutes=1)  # Longer than a waiting run takes to ask for the slot again.
+
+HOME_LABEL = "trainshed.home"
 
 
 def keep_one_for_each_schedule(
@@ -97,3 +102,26 @@ def _schedule_of(run: FlowRun) -> UUID | None:
 def _skip(client: SyncPrefectClient, run: FlowRun, reason: str) -> None:
     with suppress(ObjectNotFound):  # Prefect deletes planned runs when a schedule changes.
         client.set_flow_run_state(run.id, Cancelled(name="Skipped", message=reason))
+
+
+def label_with_home(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A flow's hook. On a shared server, this is how a later `up` knows the run as its own."""
+    with get_client(sync_client=True) as client:
+        client.update_flow_run_labels(flow_run.id, {HOME_LABEL: _this_home()})
+
+
+def end_orphans(client: SyncPrefectClient, is_shared: bool) -> None:
+    """Call before the runner starts: a home has one `up` at a time, so none of its runs can be alive."""
+    for deployment in stored_deployments(client).values():
+        for run in runs_of(client, deployment.id, UNFINISHED):
+            if run.work_pool_name or (is_shared and run.labels.get(HOME_LABEL) != _this_home()):
+                continue
+            if run.state_type == StateType.PENDING:  # It never began, so it is still owed.
+                mark_as_waiting(client, run)
+            else:
+                end_killed_run(client, run)
+    end_killed_runs(client, place_of(client.api_url) if is_shared else OWN_SERVER)
+
+
+def _this_home() -> str:
+    return f"{socket.gethostname()}:{home()}"

@@ -20,14 +20,12 @@ from prefect.settings import (
     temporary_settings,
 )
 
+from trainshed.cache.addresses import PREFECT_PORT, loopback_url, running_services
+from trainshed.cache.home import explaining_a_full_disk, home
+from trainshed.credentials import redact
 from trainshed.deployments.servers import bind, prefect_server
 from trainshed.errors import InputError, Outage, RunError
-from trainshed.sources.credentials import redact
-from trainshed.store.addresses import PREFECT_PORT, loopback_url, running_services
-from trainshed.store.home import home
-from trainshed.store.space import explaining_a_full_disk
-from trainshed.tasks.cancelling import CancelledInPrefect
-from trainshed.tasks.orphans import OWN_SERVER, marking_new_runs, place_of
+from trainshed.runtime.prefect_runs import OWN_SERVER, CancelledInPrefect, marking_new_runs, place_of
 
 SECONDS_TO_ANSWER = 10
 CLOUD_WORKSPACE = re.compile(r"/accounts/[^/]+/workspaces/")  # Under any host: a private link has its own.

@@ -4,17 +4,17 @@ from typing import Any
 
 from prefect import Flow
 
-from trainshed.deployments.backlog import watch_backlog
-from trainshed.deployments.orphans import label_with_home
-from trainshed.flows.definition import prefect_flow
-from trainshed.garbage import collect_rarely
-from trainshed.tasks.secrets import hide_in_logs
+from trainshed.deployments.backlog import label_with_home, watch_backlog
+from trainshed.flows import FLOWS
+from trainshed.runtime.flow import prefect_flow
+from trainshed.runtime.secrets import hide_in_logs
+from trainshed.workers.startup import collect_rarely
 
 
 def _deployed(name: str) -> Flow[..., Any]:
     collect_rarely()
     hide_in_logs()  # Prefect logs a run's address before the flow begins.
-    return prefect_flow(name).with_options(on_running=[label_with_home, watch_backlog])
+    return prefect_flow(name, FLOWS[name]).with_options(on_running=[label_with_home, watch_backlog])
 
 
 train = _deployed("train")

@@ -16,8 +16,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from trainshed.config.folders import FLOWS
-from trainshed.sources.credentials import redact
-from trainshed.tasks.links import MODEL_LABEL
+from trainshed.credentials import redact
+from trainshed.runtime.prefect_runs import MODEL_LABEL
 
 OUR_FLOWS = FlowFilter(name=FlowFilterName(any_=list(FLOWS)))
 Record = TypeVar("Record", FlowRun, DeploymentResponse)

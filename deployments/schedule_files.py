@@ -1,5 +1,6 @@
 """Reads schedule/NAME.yaml, in a user's config folder and in the packaged one."""
 
+import asyncio
 import re
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -7,22 +8,41 @@ from typing import Any, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 import yaml
-from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.client.schemas.schedules import SCHEDULE_TYPES, CronSchedule, IntervalSchedule
+from prefect.server.schemas import schedules as on_server
 from pydantic import field_validator, model_validator
 
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
 from trainshed.config.validation import validate
-from trainshed.deployments.timetables import next_time
-from trainshed.durations import read_duration
+from trainshed.credentials import redact
+from trainshed.data.formats.text import read_text
+from trainshed.data.sources.fetch import check_paths_exist
 from trainshed.errors import InputError, nearest
-from trainshed.formats.text import read_text
+from trainshed.formatting import UNITS, read_duration
 from trainshed.settings import Settings
-from trainshed.sources.credentials import redact
-from trainshed.sources.identity import check_paths_exist
 
 VERSION = 1
 LONGEST_INTERVAL = timedelta(days=100)  # Prefect plans no further ahead.
+
+
+def next_time(timetable: SCHEDULE_TYPES) -> datetime | None:
+    """In its own time zone. Only the server's classes of the same names can tell."""
+    rule = getattr(on_server, type(timetable).__name__).model_validate(timetable.model_dump())
+    try:
+        dates: list[datetime] = asyncio.run(rule.get_dates(n=1))
+    except ValueError:  # A cron line for 30 February.
+        return None
+    return dates[0].astimezone(ZoneInfo(rule.timezone or "UTC")) if dates else None
+
+
+def describe_timetable(timetable: SCHEDULE_TYPES) -> str:
+    if isinstance(timetable, IntervalSchedule):
+        seconds = timetable.interval.total_seconds()
+        units = {unit: UNITS[unit] for unit in ("d", "h", "min")}
+        whole = (f"{seconds / size:.0f} {unit}" for unit, size in units.items() if seconds % size == 0)
+        return f"every {next(whole, f'{seconds:g} s')}"
+    return f"cron {timetable.cron}" if isinstance(timetable, CronSchedule) else "by a recurrence rule"
 
 
 class Schedule(Settings):

@@ -11,9 +11,8 @@ from prefect.client.schemas.responses import DeploymentResponse
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments.backlog import keep_one_for_each_schedule, mark_as_waiting
 from trainshed.deployments.queries import stored_deployments
-from trainshed.deployments.schedule_files import Schedule, read_schedules
-from trainshed.deployments.timetables import describe_timetable, next_time
-from trainshed.tasks.secrets import overrides_to_store
+from trainshed.deployments.schedule_files import Schedule, describe_timetable, next_time, read_schedules
+from trainshed.runtime.secrets import overrides_to_store
 
 # Part of the slug. So a change of `active` in the file makes a new schedule, and
 # until then a pause or a resume in Prefect holds, with nothing else to remember.

@@ -2,21 +2,46 @@
 
 import errno
 import http.client
+import os
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Literal
 
-from trainshed.deployments.environment import prefect_home
+from trainshed.cache.addresses import LOOPBACK, loopback_url
+from trainshed.cache.home import home, log_file
+from trainshed.cache.locks import lock
 from trainshed.errors import InputError, RunError
-from trainshed.store.addresses import LOOPBACK, loopback_url
-from trainshed.store.home import home, log_file
-from trainshed.store.locks import lock
 from trainshed.tracking.location import database_url
-from trainshed.workers.child import Child
+from trainshed.workers.process import Child
+
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",  # They flood stderr when the gate fetches a champion.
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # Else a uv.lock in the current folder is copied into every model.
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
 
 START_SECONDS = 180  # The first start migrates a database, and may have to compile Prefect's bytecode.
+
+
+def prefect_home() -> Path:
+    return home() / "prefect"
+
+
+def settle_environment() -> None:
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+    # Prefect makes its folder on import. One that is already there may hold the user's profiles.
+    if "PREFECT_HOME" not in os.environ and not (Path.home() / ".prefect").exists():
+        with suppress(OSError):  # A dry run works on a read-only home.
+            prefect_home().mkdir(exist_ok=True)
+        os.environ["PREFECT_HOME"] = str(prefect_home())
 
 
 def bind(port: int, flag: str = "") -> socket.socket:

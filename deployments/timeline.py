@@ -25,14 +25,14 @@ from prefect.settings import (
 )
 from pydantic import BaseModel, TypeAdapter
 
-from trainshed.config.model_names import model_name
-from trainshed.deployments.environment import prefect_home
+from trainshed.cache.addresses import running_services
+from trainshed.config.composition import model_name
+from trainshed.credentials import redact, without_login
 from trainshed.deployments.queries import stored_deployments
+from trainshed.deployments.schedule_files import next_time
 from trainshed.deployments.schedules import schedule_name
-from trainshed.deployments.timetables import next_time
-from trainshed.sources.credentials import redact, without_login
-from trainshed.store.addresses import running_services
-from trainshed.tasks.secrets import IN_A_BLOCK
+from trainshed.deployments.servers import prefect_home
+from trainshed.runtime.secrets import IN_A_BLOCK
 from trainshed.tracking.history import PastRun
 
 TIMEOUT_SECONDS = 3

@@ -8,20 +8,20 @@ from datetime import UTC, datetime
 
 from prefect.settings import get_current_settings
 
+from trainshed.cache.addresses import MLFLOW_PORT, PREFECT_PORT, Addresses, loopback_url, publish, sole_owner
+from trainshed.cache.home import log_file
 from trainshed.config.folders import ConfigFolders
+from trainshed.credentials import without_login
 from trainshed.deployments.connection import check_api
 from trainshed.deployments.queries import are_served, client_of, describe_run, on_work_pools, runs_ended_after
 from trainshed.deployments.schedules import active_schedules
 from trainshed.deployments.servers import answers, bind, prefect_server, start_mlflow, wait_until
 from trainshed.errors import InputError, RunError
-from trainshed.sources.credentials import without_login
-from trainshed.store.addresses import MLFLOW_PORT, PREFECT_PORT, Addresses, loopback_url, publish, sole_owner
-from trainshed.store.home import log_file
-from trainshed.tasks.orphans import OWN_SERVER
+from trainshed.runtime.prefect_runs import OWN_SERVER
 from trainshed.tracking.client import open_client, place_of
 from trainshed.tracking.location import home_tracking_uri, is_server, tracking_uri
-from trainshed.tracking.orphans import end_killed_runs
-from trainshed.workers.child import Child
+from trainshed.tracking.run import end_killed_runs
+from trainshed.workers.process import Child
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
         mlflow = without_login(their_mlflow or loopback_url(mlflow_port))
         since = datetime.now(UTC)
         runner = children["The deployments' runner"] = Child(
-            "trainshed.deployments.served",
+            "trainshed.deployments.runner",
             "shared" if their_api else "own",
             *([str(folders.own)] if folders.own else []),
             log=log_file("deployments"),

@@ -1,1 +1,17 @@
-"""One file a flow: wiring only."""
+"""The flows, one a file. Each is a plain function that calls tasks, so that a dry run needs no Prefect."""
+
+from collections.abc import Callable
+from typing import Any
+
+from trainshed.flows.benchmark import benchmark_flow
+from trainshed.flows.finetune import finetune_flow
+from trainshed.flows.search import search_flow
+from trainshed.flows.train import train_flow
+
+# Under the names that their recipes begin with.
+FLOWS: dict[str, Callable[[Any], None]] = {
+    "train": train_flow,
+    "benchmark": benchmark_flow,
+    "search": search_flow,
+    "finetune": finetune_flow,
+}

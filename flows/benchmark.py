@@ -1,11 +1,11 @@
-from trainshed.benchmarking.points import list_points
+from trainshed.benchmark.points import list_points
 from trainshed.config.schema import Config
+from trainshed.runtime.resolution import with_pinned_start
+from trainshed.runtime.task import Part, child_run
 from trainshed.tasks.context import context
-from trainshed.tasks.definition import Part, child_run
 from trainshed.tasks.download import download
 from trainshed.tasks.embed import training_rows
 from trainshed.tasks.measure import measure
-from trainshed.tasks.pinning import with_pinned_start
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.report import report
 

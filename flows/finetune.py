@@ -1,9 +1,9 @@
 from trainshed.config.schema import Config
-from trainshed.engines.parallel_planning import fitted_to
+from trainshed.engines.planning import fitted_to
+from trainshed.runtime.resolution import consulted_by, current_champion, pinned
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import consulted_by, current_champion, pinned
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.publish import publish
 from trainshed.tasks.register import register

@@ -1,17 +1,16 @@
-from trainshed.config.schema import Config
+from trainshed.config.search import SearchConfig
+from trainshed.flows.trials import Trials
+from trainshed.runtime.resolution import consulted_by, current_champion
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import consulted_by, current_champion
 from trainshed.tasks.rank import rank
 from trainshed.tasks.register import register
-from trainshed.tasks.trials import Trials
 from trainshed.tasks.validate import validate
 
 
-def search_flow(config: Config) -> None:
+def search_flow(config: SearchConfig) -> None:
     """Train a model at each point of a space, and score and register the best on validation data."""
-    assert config.search
     consulted = consulted_by(config.evaluate, config.data)
     source = download(config.data)
     trials = Trials(config.search, source)

@@ -1,9 +1,9 @@
 from trainshed.config.schema import Config
+from trainshed.runtime.resolution import consulted_by, current_champion, with_pinned_start
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.embed import training_rows
 from trainshed.tasks.evaluate import evaluate
-from trainshed.tasks.pinning import consulted_by, current_champion, with_pinned_start
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.register import register
 from trainshed.tasks.train import train

@@ -1,1 +1,1 @@
-"""One file a task, and the caching that they share."""
+"""The tasks, one a file: its cache key and its work. `runtime/` caches, locks and logs them."""

@@ -2,20 +2,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trainshed.artifacts import write_table
-from trainshed.cluster.remote import speed_of
-from trainshed.cluster.torchrun import launch
-from trainshed.engines import parallel_planning, planning
-from trainshed.engines.hardware import cuda_installation, hardware_in_sight
-from trainshed.engines.parallel import ParallelSettings
-from trainshed.engines.strategies import StrategySettings
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
+from trainshed.engines import planning
 from trainshed.errors import RunError, some_of
 from trainshed.events import Caution, Note, emit
+from trainshed.formatting import write_table
 from trainshed.records import REPORT, Devices, Machine
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
+from trainshed.runtime.task import Job, cached_task
 from trainshed.workers.calls import LostWorker
+from trainshed.workers.hardware import cuda_installation, hardware_in_sight
+from trainshed.workers.remote import speed_of
+from trainshed.workers.strategies import ParallelSettings, StrategySettings
+from trainshed.workers.torchrun import launch
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
@@ -26,24 +25,16 @@ Spread = StrategySettings | ParallelSettings
 @dataclass(frozen=True)
 class Engine:
     section: str
-    package: str
+    diagnostics: str  # The module that surveys a machine and proves its devices.
     plan: Callable[..., Devices]
     caution_about: Callable[..., None]
     wants_gpus: Callable[..., bool]
     on_cpu: str  # The override that keeps a job off the GPUs.
 
-    @property
-    def survey(self) -> str:
-        return f"{self.package}.survey"
-
-    @property
-    def proof(self) -> str:
-        return f"{self.package}.proof"
-
 
 KERAS = Engine(
     "strategy",
-    "trainshed.engines.keras",
+    "trainshed.engines.keras.diagnostics",
     planning.plan_devices,
     planning.caution_about,
     planning.wants_gpus,
@@ -51,10 +42,10 @@ KERAS = Engine(
 )
 PYTORCH = Engine(
     "parallel",
-    "trainshed.engines.pytorch",
-    parallel_planning.plan_ranks,
-    parallel_planning.caution_about_ranks,
-    parallel_planning.wants_gpus,
+    "trainshed.engines.torch.diagnostics",
+    planning.plan_ranks,
+    planning.caution_about_ranks,
+    planning.ranks_want_gpus,
     "parallel.device=cpu",
 )
 ENGINES = {StrategySettings: KERAS, ParallelSettings: PYTORCH}
@@ -77,7 +68,7 @@ def _key(strategy: Spread, batch_size: int | None, precision: str) -> Key:
         inputs={
             "the hardware in sight": digest_of([hardware_in_sight(), cuda_installation(), bool(launch())])
         },
-        code=[engine.plan.__module__, engine.survey, engine.proof],
+        code=[engine.plan.__module__, engine.diagnostics],
     )
 
 
@@ -106,13 +97,13 @@ def context(job: Job, strategy: Spread, batch_size: int | None, precision: str) 
     """Hold the strategy against the machines, and prove that the devices compute and exchange values."""
     engine = ENGINES[type(strategy)]
     machines = job.workers.unset(strategy).call_each(
-        f"{engine.survey}:survey", with_gpus=engine.wants_gpus(strategy)
+        f"{engine.diagnostics}:survey", with_gpus=engine.wants_gpus(strategy)
     )
     warn_of_unusable_gpus(machines)  # Before the plan, which may fail for lack of them.
     devices = engine.plan(strategy, machines, batch_size, precision)
     engine.caution_about(strategy, devices)
     try:
-        by_worker = job.workers.on(devices).call_each(f"{engine.proof}:prove_devices", devices=devices)
+        by_worker = job.workers.on(devices).call_each(f"{engine.diagnostics}:prove_devices", devices=devices)
     except RunError as error:
         if not devices.gpus or isinstance(error, LostWorker):
             raise

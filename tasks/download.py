@@ -1,13 +1,19 @@
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
+from trainshed.data.settings import DataSettings
+from trainshed.data.sources.fetch import (
+    DIGITS_MODULE,
+    PROVISIONAL,
+    check_paths_exist,
+    fetch,
+    identify,
+    urls_are_unchanged,
+)
+from trainshed.data.sources.mirrors import remembering_listings
+from trainshed.data.sources.urls import DownloadFailed
 from trainshed.errors import InputError
 from trainshed.records import Source
-from trainshed.sources.fetch import DIGITS_MODULE, PROVISIONAL, fetch
-from trainshed.sources.identity import check_paths_exist, identify, urls_are_unchanged
-from trainshed.sources.mirrors import remembering_listings
-from trainshed.sources.settings import DataSettings
-from trainshed.sources.urls import DownloadFailed
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
+from trainshed.runtime.task import Job, cached_task
 
 CHANGED = "changed-meanwhile"
 

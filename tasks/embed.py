@@ -1,10 +1,9 @@
-from trainshed.engines.settings import ModelSettings
-from trainshed.problems import Step
+from trainshed.cache.keys import Key
+from trainshed.problems.interface import Step
 from trainshed.records import Dataset, Devices
-from trainshed.sources.pretrained import fetch_pretrained
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
-from trainshed.tasks.earlier import earlier_results
+from trainshed.runtime.task import Job, cached_task, earlier_results
+from trainshed.settings import ModelSettings
+from trainshed.weights.pretrained import fetch_pretrained
 
 
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings) -> Key:

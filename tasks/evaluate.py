@@ -2,12 +2,12 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.problems import Step
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
+from trainshed.problems.interface import Step
 from trainshed.records import Consulted, Dataset, Devices, Model, Scores
+from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import Settings
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun

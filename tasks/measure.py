@@ -1,23 +1,24 @@
 from typing import TYPE_CHECKING
 
-from trainshed.benchmarking.figures import of_all_workers, own_metrics
-from trainshed.benchmarking.points import Point, settle_workload
-from trainshed.benchmarking.settings import BenchmarkSettings
-from trainshed.engines.hardware import speed_digest
-from trainshed.engines.settings import ModelSettings, TrainSettings
+from trainshed.benchmark.figures import of_all_workers, own_metrics
+from trainshed.benchmark.points import BenchmarkSettings, Point, settle_workload
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
+from trainshed.cache.locks import waiting_for
+from trainshed.engines.settings import TrainSettings
 from trainshed.events import Metrics, Note, emit
-from trainshed.problems import Step
+from trainshed.problems.interface import Step
 from trainshed.records import Dataset, Devices, Timing
-from trainshed.sources.pretrained import fetch_pretrained
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.store.locks import waiting_for
-from trainshed.tasks.definition import Job, cached_task
+from trainshed.runtime.task import Job, cached_task
+from trainshed.settings import ModelSettings
+from trainshed.weights.pretrained import fetch_pretrained
+from trainshed.workers.hardware import speed_digest
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
+from trainshed.workers.calls import Reference
 
-TIMER = "trainshed.engines.keras.timing"
+TIMER = "trainshed.benchmark.timing"
 
 
 def _key(
@@ -70,6 +71,7 @@ def measure(
 ) -> Timing:
     """Time training steps on one layout of devices, in processes that have trained nothing before."""
     work = settle_workload(point, most, train, benchmark)
+    objective = Reference(Step(dataset.problem, "objective").function)
     emit(Note(f"{work.steps:,} timed steps of {work.train.batch_size:,} examples"))
     if model.pretrained:
         fetch_pretrained(model.pretrained)
@@ -77,7 +79,14 @@ def measure(
         job.workers.close()  # The worker that has embedded would count that in its peak memory.
     with waiting_for("benchmark", "waiting for another benchmark, which would spoil this one's times"):
         crew = job.workers.on(work.devices)
-        timings = crew.call_each(f"{TIMER}:time_steps", dataset=dataset, model=model, seed=seed, **vars(work))
+        timings = crew.call_each(
+            f"{TIMER}:time_steps",
+            make_objective=objective,
+            dataset=dataset,
+            model=model,
+            seed=seed,
+            **vars(work),
+        )
         crew.close()  # A process's peak memory never comes down again.
     timing = of_all_workers(timings)
     emit(Metrics(own_metrics(timing)))

@@ -1,16 +1,15 @@
 from typing import TYPE_CHECKING, cast
 
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
+from trainshed.data.manifest import MANIFEST, Manifest, rows_digest
+from trainshed.data.settings import LIMITS, WHEREABOUTS, DataSettings, Role
+from trainshed.data.sources.fetch import Files, check_unchanged, empty_folders, open_source
 from trainshed.errors import InputError, RunError
-from trainshed.manifest import MANIFEST, Manifest, rows_digest
-from trainshed.problems import Step
+from trainshed.problems.interface import Step
 from trainshed.records import Dataset, Pretrained, Source
-from trainshed.sources.fetch import Files, check_unchanged, empty_folders, open_source
-from trainshed.sources.pretrained import fetch_pretrained
-from trainshed.sources.settings import LIMITS, WHEREABOUTS, DataSettings, Role
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
-from trainshed.tasks.earlier import earlier_results
+from trainshed.runtime.task import Job, cached_task, earlier_results
+from trainshed.weights.pretrained import fetch_pretrained
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun

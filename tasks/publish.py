@@ -1,14 +1,13 @@
 from typing import TYPE_CHECKING
 
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
 from trainshed.events import Note, emit
 from trainshed.gate.records import Registration
-from trainshed.problems import Step
+from trainshed.problems.interface import Step
 from trainshed.records import Dataset, Model, Publication, Scores
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
-from trainshed.tracking.hub import endpoint, is_there, push
-from trainshed.tracking.settings import HubSettings
+from trainshed.runtime.task import Job, cached_task
+from trainshed.tracking.hub import HubSettings, endpoint, is_there, push
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun

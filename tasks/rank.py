@@ -3,20 +3,19 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from trainshed.artifacts import markdown_code, write_table
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
 from trainshed.events import Caution, Metrics, emit
+from trainshed.formatting import markdown_code, write_table
 from trainshed.records import REPORT
-from trainshed.searching.ranking import Leaderboard, best_first, doubts
-from trainshed.searching.tables import as_markdown, values_of
-from trainshed.searching.trials import Trial
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
+from trainshed.runtime.task import Job, cached_task
+from trainshed.search.report import as_markdown, values_of
+from trainshed.search.trials import Leaderboard, Trial, best_first, doubts
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
-PLOT = "trainshed.searching.plot"
+PLOT = "trainshed.search.plot"
 LONGEST_COMMAND = 2000  # MLflow cuts a description at 8,000 characters, and the model's link comes later.
 
 

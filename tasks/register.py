@@ -5,24 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainshed.cache.dependencies import content_digest, read_dependencies
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
+from trainshed.credentials import redact
+from trainshed.data.settings import DataSettings
 from trainshed.events import Caution, Metrics, emit
-from trainshed.gate.records import Registration
+from trainshed.gate.records import Registration, as_markdown
 from trainshed.gate.settings import RegisterSettings
-from trainshed.gate.wording import as_markdown
-from trainshed.problems import Packaging, Step
+from trainshed.problems.interface import Packaging, Step
 from trainshed.records import Dataset, Devices, Model, Scores, Source
-from trainshed.sources.credentials import redact
-from trainshed.sources.settings import DataSettings
-from trainshed.store.dependencies import content_digest, read_dependencies
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
-from trainshed.tasks.dependencies import DEPENDENCIES
-from trainshed.tasks.judging import Gate
+from trainshed.runtime.lookup import DEPENDENCIES
+from trainshed.runtime.promotion import Gate, needs_verdict
+from trainshed.runtime.task import Job, cached_task
 from trainshed.tracking.location import tracking_uri
 from trainshed.tracking.manifests import store_manifest
-from trainshed.tracking.overrides import needs_verdict
-from trainshed.tracking.predictors import predictor_digest
+from trainshed.tracking.predictors import predictor_digest, predictor_files
 from trainshed.tracking.versions import (
     DATA_TAG,
     DIGEST_TAG,
@@ -67,7 +65,7 @@ def _key(
         inputs={
             "the model": served_digest(model, scores),
             "the predictor": digest_of(
-                [predictor_digest(packaging.code), packaging.inputs, packaging.outputs]
+                [predictor_digest(predictor_files(packaging.loader)), packaging.inputs, packaging.outputs]
             ),
             "the MLflow store": digest_of(tracking_uri()),
         },
@@ -139,7 +137,7 @@ def register(
 ) -> Registration:
     """Add the model to MLflow's registry, once, and make it champion if it earns that."""
     # A dry run does not wait for MLflow's import.
-    from trainshed.tracking.uploading import add_version, has_predictor, restore_files
+    from trainshed.tracking.packaging import add_version, has_predictor, restore_files
 
     registry, digest = job.run.registry(settings.name), served_digest(model, scores)
     with registry.alone_in_this_home(), tempfile.TemporaryDirectory(dir=job.out) as scratch:

@@ -1,20 +1,19 @@
 from typing import TYPE_CHECKING
 
-from trainshed.artifacts import write_table
-from trainshed.benchmarking.figures import Comparison, compare
-from trainshed.benchmarking.points import Point
-from trainshed.benchmarking.tables import as_markdown
-from trainshed.benchmarking.verdict import verdict_on
+from trainshed.benchmark.figures import Comparison, compare, verdict_on
+from trainshed.benchmark.points import Point
+from trainshed.benchmark.report import as_markdown
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
 from trainshed.events import Metrics
+from trainshed.formatting import write_table
 from trainshed.records import REPORT, Timing
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
+from trainshed.runtime.task import Job, cached_task
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
-PLOT = "trainshed.benchmarking.plot"
+PLOT = "trainshed.benchmark.plot"
 
 
 def _key(points: list[Point], timings: list[Timing]) -> Key:

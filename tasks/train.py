@@ -1,9 +1,10 @@
-from trainshed.engines.settings import ModelSettings, TrainSettings
-from trainshed.problems import Step
+from trainshed.cache.keys import Key
+from trainshed.engines.settings import TrainSettings
+from trainshed.problems.interface import Step
 from trainshed.records import Dataset, Devices, Model
-from trainshed.sources.pretrained import fetch_pretrained
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
+from trainshed.runtime.task import Job, cached_task
+from trainshed.settings import ModelSettings
+from trainshed.weights.pretrained import fetch_pretrained
 
 
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int) -> Key:

@@ -1,17 +1,17 @@
 from dataclasses import asdict
 from typing import Any
 
-from trainshed.artifacts import write_table
+from trainshed.cache.digests import digest_of
+from trainshed.cache.keys import Key
+from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.errors import some_of
 from trainshed.events import Caution, Metrics, Note, emit
-from trainshed.gate.changes import Changes
+from trainshed.formatting import write_table
+from trainshed.gate.data_changes import Changes
 from trainshed.gate.records import Champion, Validation
 from trainshed.gate.settings import RegisterSettings
-from trainshed.manifest import MANIFEST, Manifest
 from trainshed.records import REPORT, Dataset
-from trainshed.store.digests import digest_of
-from trainshed.store.keys import Key
-from trainshed.tasks.definition import Job, cached_task
+from trainshed.runtime.task import Job, cached_task
 from trainshed.tracking.manifests import manifest_of, with_names
 
 MAX_NAMES = 10_000  # Of each kind of change. MLflow's UI opens no larger table.

@@ -13,8 +13,7 @@ import pytest
 
 from forking import PRELOADED, address_of, forked_workers, lending
 from support import REPOSITORY, STARTUP, Project, free_port, start
-from trainshed.deployments.environment import settle_environment
-from trainshed.deployments.servers import bind, prefect_server
+from trainshed.deployments.servers import bind, prefect_server, settle_environment
 from trainshed.events import listening
 from warming import spare_the_disk
 
@@ -64,7 +63,7 @@ def home(tmp_path, monkeypatch):
 def _quick_workers(request):
     """Yields their framework. Not for the tests of the workers themselves, which load none."""
     framework = "torch" if request.path.parent.name == "qa" else "keras"
-    if request.path.name in ("test_crew.py", "test_worker.py"):
+    if request.path.name in ("test_group.py", "test_worker.py"):
         yield None
     else:
         with forked_workers(framework):

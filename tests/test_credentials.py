@@ -17,8 +17,8 @@ from support import command, write_files
 from trainshed import InputError, RunError
 from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
-from trainshed.sources.credentials import for_a_key, hiding_credentials, redact, without_login
-from trainshed.sources.locations import normalize
+from trainshed.credentials import for_a_key, hiding_credentials, redact, without_login
+from trainshed.data.locations import normalize
 
 MARK = "Zq7xW"  # Is in every part of every secret here.
 PASSWORD, TOKEN = f"{MARK}/{MARK}#{MARK}", f"{MARK}token"
@@ -91,7 +91,9 @@ def test_an_error_that_nobody_foresaw_keeps_its_traceback_and_not_its_secret():
 def test_a_models_secret_option_is_hidden_and_still_tells_two_keys_apart(tmp_path, monkeypatch):
     monkeypatch.setenv("WEIGHTS_TOKEN", TOKEN)
     options = "header: Bearer ${oc.env:WEIGHTS_TOKEN}\napi_key: null\nweights: null\nwidth: 3\n"
-    write_files(tmp_path, {"model/own.yaml": f"_target_: trainshed.images.models.mlp.mlp\n{options}"})
+    write_files(
+        tmp_path, {"model/own.yaml": f"_target_: trainshed.problems.images.models.mlp.mlp\n{options}"}
+    )
     typed = ["model=own", f"model.api_key={MARK}-typed", "search.recipe=digits", "search.space=null"]
     axis = f"model.weights='http://host/w?{MARK}1','http://host/w?{MARK}2'"
     config = load_config("search/images", [*typed, axis], tmp_path)
@@ -110,7 +112,7 @@ def test_a_models_secret_option_is_hidden_and_still_tells_two_keys_apart(tmp_pat
 
 
 def test_prefects_log_hides_the_login_of_its_own_address():
-    from trainshed.tasks.secrets import hide_in_logs
+    from trainshed.runtime.secrets import hide_in_logs
 
     hide_in_logs()
     record = logging.makeLogRecord({"msg": "View at %s", "args": (f"http://me:{MARK}@host/runs",)})
@@ -189,7 +191,8 @@ def test_a_deployments_run_hides_its_overrides_as_it_begins_and_can_be_retried(p
     from prefect import get_client
     from prefect.flow_engine import run_flow
 
-    from trainshed.flows.definition import prefect_flow
+    from trainshed.flows.train import train_flow
+    from trainshed.runtime.flow import prefect_flow
 
     # It gets as far as the config, whose refusal shows whether the whole value has arrived.
     typed = ["seed=1", f"data.source=http://me:{MARK}/@@127.0.0.1/a.zip"]
@@ -200,7 +203,7 @@ def test_a_deployments_run_hides_its_overrides_as_it_begins_and_can_be_retried(p
         )
         for _attempt in range(2):
             with pytest.raises(InputError, match="has no valid host and port"):
-                run_flow(prefect_flow("train"), run, run.parameters)
+                run_flow(prefect_flow("train", train_flow), run, run.parameters)
             run = client.read_flow_run(run.id)
             assert run.parameters["overrides"][0] == "seed=1"
             assert (

@@ -23,7 +23,7 @@ def test_a_copy_of_the_example_learns_and_is_registered(project, tmp_path, monke
 
 
 def test_the_page_shows_the_examples_files_as_they_are():
-    page = (REPOSITORY / "docs" / "extending.md").read_text()
+    page = (REPOSITORY / "docs/how-to/custom-models.md").read_text()
     shown = dict(re.findall(r"`(\S+)`:\n\n```(?:python|yaml)\n(.*?)```", page, re.DOTALL))
     files = [EXAMPLE / "my_models.py", *EXAMPLE.rglob("*.yaml")]
     assert shown == {str(file.relative_to(EXAMPLE)): file.read_text() for file in files}

@@ -9,7 +9,8 @@ from support import REPOSITORY
 from trainshed.cli.main import MODULES, main
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
-from trainshed.settings import Settings, flatten
+from trainshed.formatting import flatten
+from trainshed.settings import Settings
 
 DOCS = REPOSITORY / "docs"
 PAGES = [*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md")]
@@ -82,7 +83,7 @@ def test_the_reference_has_every_setting_with_its_default_and_no_other():
     defaults = []
     for config in configs:
         sections = vars(config) | (vars(config.finetune) if config.finetune else {})
-        sections |= {"model": None, "search": config.search and config.search.settings}
+        sections |= {"model": None, "search": config.search.settings if hasattr(config, "search") else None}
         for name, section in sections.items():
             defaults += defaults_of(type(section), name) if isinstance(section, Settings) else []
     for file in ConfigFolders(None).options("model").values():

@@ -14,14 +14,15 @@ from rich.console import Console
 from sqlalchemy import make_url
 
 from support import command
-from trainshed.artifacts import markdown_table, markdown_text, printable
-from trainshed.classification.plots import plot_confusion, tick_labels
-from trainshed.cli.tables import print_rows
-from trainshed.display import Display
-from trainshed.predicting.writing import Writer
-from trainshed.searching.board import Board
-from trainshed.searching.settings import SearchSettings
-from trainshed.searching.trials import Trial
+from trainshed.cli.predict import Writer
+from trainshed.cli.printing import print_rows
+from trainshed.formatting import markdown_table, markdown_text, printable
+from trainshed.plotting import tick_labels
+from trainshed.problems.classification.report import plot_confusion
+from trainshed.runtime.display import Display
+from trainshed.search.report import Board
+from trainshed.search.space import SearchSettings
+from trainshed.search.trials import Trial
 from trainshed.tracking.location import home_tracking_uri
 
 PIECES = [*"ab1 é_*`~|\\<>[]()!#&$=+-@,\"'\n\r\t\x1b\x9b\u2028\u202e", "__", "~~", "&amp;", "<b>", "[x](y)"]

@@ -1,6 +1,6 @@
 # A ResNet that has learnt from other pictures, from the Hugging Face Hub or a folder, under a new last layer.
-_target_: trainshed.images.models.pretrained.backbone
-_schema_: trainshed.images.models.settings.PretrainedResNet
+_target_: trainshed.problems.images.models.pretrained.backbone
+_schema_: trainshed.problems.images.settings.PretrainedResNet
 pretrained: timm/resnet18.a1_in1k
 frozen: true
 backbone_lr_share: 0.006

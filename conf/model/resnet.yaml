@@ -1,5 +1,5 @@
 # The first width is the stem's. Each later one halves the picture and adds `blocks` residual blocks.
-_target_: trainshed.images.models.resnet.resnet
-_schema_: trainshed.images.models.settings.ResNet
+_target_: trainshed.problems.images.models.resnet.resnet
+_schema_: trainshed.problems.images.settings.ResNet
 widths: [32, 64, 128, 256]
 blocks: 1

@@ -1,6 +1,6 @@
 # The network of benchmark/towers. Dropout is the share dropped, so 75% of the units are kept.
-_target_: trainshed.images.models.towers.towers
-_schema_: trainshed.images.models.settings.Towers
+_target_: trainshed.problems.images.models.towers.towers
+_schema_: trainshed.problems.images.settings.Towers
 widths: [64, 256, 512]
 hidden: [2048, 1024]
 dropout: 0.25

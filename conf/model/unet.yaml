@@ -1,6 +1,6 @@
 # A class-conditional UNet with 83 parameters. docs/how-to/generation.md explains each setting.
-_target_: trainshed.generation.unet.network.unet
-_schema_: trainshed.generation.unet.settings.UNet
+_target_: trainshed.problems.generation.unet.unet
+_schema_: trainshed.problems.generation.unet_settings.UNet
 pretrained: null
 subtree: null
 time_scale: 1000

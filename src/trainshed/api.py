@@ -22,9 +22,9 @@ def run(
     Under torchrun, the ranks above 0 serve as workers, and their summaries are empty.
     """
     # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
-    from trainshed.cluster.torchrun import follow, launch, leading
-    from trainshed.sources.credentials import hiding_credentials
-    from trainshed.summary import Summary
+    from trainshed.credentials import hiding_credentials
+    from trainshed.runtime.summary import Summary
+    from trainshed.workers.torchrun import follow, launch, leading
 
     launched = launch()
     if launched and launched.rank:
@@ -38,35 +38,35 @@ def run(
 def _run(
     recipe: str, overrides: Sequence[str] | None, dry_run: bool, refresh: bool, config_dir: str | Path | None
 ) -> dict[str, Any]:
-    from trainshed.config.loading import load_config
-    from trainshed.config.preflight import check_against_machine
-    from trainshed.deployments.environment import settle_environment
-    from trainshed.store.home import check_home_is_writable
+    from trainshed.cache.home import check_home_is_writable
+    from trainshed.config.loading import check_against_machine, load_config
+    from trainshed.deployments.servers import settle_environment
 
     config = load_config(recipe, overrides, config_dir)
     check_against_machine(config)  # The flow would too, but only once the servers have started.
     if not dry_run:
         check_home_is_writable()
     settle_environment()
+    from trainshed.flows import FLOWS
+
     flow, _, name = recipe.partition("/")
     if dry_run:
-        from trainshed.flows.catalog import FLOWS
-        from trainshed.tasks.planning import plan
+        from trainshed.runtime.dry_run import plan
 
         return plan(FLOWS[flow], config, refresh).model_dump(mode="json")
 
+    from trainshed.data.locations import with_home
     from trainshed.deployments.connection import prefect_api
-    from trainshed.sources.locations import with_home
 
     folder = str(with_home(config_dir).resolve()) if config_dir else None
     with prefect_api(meanwhile=_load_what_a_run_needs):
-        from trainshed.flows.definition import prefect_flow
+        from trainshed.runtime.flow import prefect_flow
 
-        summary = prefect_flow(flow)(name, list(overrides or []), refresh, folder)
+        summary = prefect_flow(flow, FLOWS[flow])(name, list(overrides or []), refresh, folder)
     return summary.model_dump(mode="json")
 
 
 def _load_what_a_run_needs() -> None:
-    for module in ("prefect.flow_engine", "trainshed.flows.definition", "trainshed.tasks.session"):
+    for module in ("prefect.flow_engine", "trainshed.runtime.flow", "trainshed.runtime.session"):
         importlib.import_module(module)
     importlib.import_module("trainshed.tracking.client").open_client()

@@ -23,7 +23,7 @@ class Record(BaseModel):
     @property
     def folder(self) -> Path:
         # Imported late, so that the PyTorch engine runs with nothing installed but torch and transformers.
-        from trainshed.store.home import cache_folder
+        from trainshed.cache.home import cache_folder
 
         return cache_folder() / self.entry
 

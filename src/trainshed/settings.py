@@ -1,10 +1,11 @@
 """The base of every typed part of the config."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+from trainshed.records import Pretrained
 
 Direction = Literal["minimize", "maximize"]
 
@@ -23,12 +24,57 @@ class Settings(BaseModel):
         return value
 
 
-def flatten(tree: Mapping[str, Any], depth: float = math.inf, prefix: str = "") -> dict[str, Any]:
-    """Nested settings under the dotted keys that users type."""
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        if isinstance(value, Mapping) and depth > 1:
-            flat |= flatten(value, depth - 1, f"{prefix}{name}.")
-        else:
-            flat[f"{prefix}{name}"] = value
-    return flat
+class Backbone(Settings):
+    """A model whose `_schema_` derives from this builds a pretrained network, and the problem ends it."""
+
+    pretrained: str = Field(min_length=1)
+    frozen: bool = True
+    backbone_lr_share: float = Field(0.006, gt=0, le=1)
+
+    def check(self, pretrained: Pretrained) -> None:
+        """Refuse what the checkpoint's config shows to be wrong, before its weights are fetched."""
+
+
+class Restorable(Settings):
+    """A model whose `_schema_` derives from this can start from an Orbax or safetensors checkpoint."""
+
+    pretrained: str | None = Field(None, min_length=1)
+    subtree: str | None = None
+
+    def check(self, data: Any) -> None:
+        """Refuse data settings that it cannot be built for."""
+
+    def fitted(self) -> tuple[Self, list[str]]:
+        """With what the checkpoint's shapes tell in place of what was set. Also returns warnings."""
+        return self, []
+
+
+class ModelSettings(Settings):
+    target: str  # The function that builds the model, as "module.name".
+    options: dict[str, Any]
+    folders: list[Path] = []  # Where a user's module is looked for before sys.path.
+    pretrained: Pretrained | None = None  # Takes the place of the option of that name, once it is pinned.
+    backbone: Backbone | None = None  # Holds its own options, which the function does not get.
+    start: Restorable | None = None  # Likewise.
+    tuning: dict[str, str] = {}  # Its schema's `TUNING`: environment variables that make its workers quicker.
+
+    @property
+    def module(self) -> str:
+        return self.target.rpartition(".")[0]
+
+    @property
+    def named_checkpoint(self) -> str | None:
+        """Any other Keras model's option `pretrained` is its own affair, and is passed on as it is."""
+        holder = self.backbone or self.start
+        return holder.pretrained if holder else None
+
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self.backbone and self.backbone.frozen)
+
+    def as_written(self) -> dict[str, Any]:
+        unread = {"pretrained"} if self.pretrained else set()
+        unread |= {"backbone_lr_share"} if self.pretrained and self.is_frozen else set()
+        holder = self.backbone or self.start
+        own = holder.model_dump(exclude=unread) if holder else {}
+        return {"_target_": self.target, **self.options, **own}

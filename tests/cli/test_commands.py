@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from support import BIN, PROJECT_FILES, finish, start, write_files
-from trainshed import display
 from trainshed.cli.main import main
 from trainshed.events import Progress
+from trainshed.runtime import display
 
 
 def test_help_imports_nothing_heavy():
@@ -138,6 +138,6 @@ def test_only_a_closed_standard_output_is_passed_over_in_silence(capsys, monkeyp
         with os.fdopen(pipe, "wb", buffering=0) as child:
             child.write(b"job")
 
-    monkeypatch.setattr("trainshed.cli.commands.list_command", write_to_a_dead_child)
+    monkeypatch.setattr("trainshed.cli.run.list_command", write_to_a_dead_child)
     assert main(["list"]) == 1
     assert "Broken pipe" in capsys.readouterr().err

@@ -8,11 +8,10 @@ import pytest
 
 from support import command, free_port, write_classes, write_files
 from trainshed import InputError
-from trainshed.config.model_names import model_name
+from trainshed.config.composition import model_name
 from trainshed.gate.records import Health, Judgement, Verdict
-from trainshed.tracking.lookup import find_registry
-from trainshed.tracking.outcomes import RECORD_TAG
-from trainshed.tracking.run import starting_run
+from trainshed.tracking.registry import find_registry
+from trainshed.tracking.run import RECORD_TAG, starting_run
 
 
 @pytest.fixture

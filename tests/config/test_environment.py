@@ -8,23 +8,23 @@ from urllib.parse import quote
 import pytest
 
 from support import command, ran, write_files
-from trainshed import InputError
+from trainshed import InputError, credentials
 from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
-from trainshed.sources import as_typed, urls
-from trainshed.sources.credentials import for_a_key, redact
-from trainshed.sources.identity import check_paths_exist, identify
+from trainshed.credentials import for_a_key, redact
+from trainshed.data.sources import urls
+from trainshed.data.sources.fetch import check_paths_exist, identify
 from trainshed.tracking.versions import Version
 
 SECRET, TYPED = "Zq7xW3kPv9", "${oc.env:SHARE_KEY}"
-OWN_MODEL = "_target_: trainshed.images.models.mlp.mlp\nkey: null\nweights: null\nother: null\n"
+OWN_MODEL = "_target_: trainshed.problems.images.models.mlp.mlp\nkey: null\nweights: null\nother: null\n"
 
 
 @pytest.fixture(autouse=True)
 def _share_key(monkeypatch):
     monkeypatch.setenv("SHARE_KEY", SECRET)
-    monkeypatch.setattr(as_typed, "_settings", {})
-    monkeypatch.setattr(as_typed, "_texts", {})
+    monkeypatch.setattr(credentials, "_settings", {})
+    monkeypatch.setattr(credentials, "_texts", {})
 
 
 @pytest.fixture
@@ -173,7 +173,6 @@ search:
 
 def test_runs_leave_the_value_in_no_byte_of_the_home_or_the_output(project, web, home, capsys, monkeypatch):
     from prefect import get_client
-
     from test_credentials import held_by_prefect
 
     monkeypatch.setattr(urls, "RETRIES", 0)  # Each waits for seconds.

@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 
 from support import write_files
 from trainshed import InputError
+from trainshed.config.composition import model_name
 from trainshed.config.loading import load_config
-from trainshed.config.model_names import model_name
 
 RECIPE = """\
 defaults: [digits]

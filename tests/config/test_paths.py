@@ -10,7 +10,7 @@ from trainshed.config.composition import compose
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
 from trainshed.config.overrides import PATH_KEYS
-from trainshed.settings import flatten
+from trainshed.formatting import flatten
 
 PIECES = [*"a1 é写=,()[]{}'\"~#?%:*$\\+\n", "${", "${seed}", "${oc.env:HOME}", "null"]
 AWKWARD = ["'quoted'", "[a,b]", "${seed}", "a\\${b}", "ends in\\", "range(1,3)", "~no one", "???", "a,b"]
@@ -48,7 +48,7 @@ def test_a_list_needs_no_quotes():
 
 def test_a_config_folder_and_a_models_own_path_work_as_typed(tmp_path):
     folder = "~my, conf=(é) [1] ${x} #?%41"
-    model = "_target_: trainshed.images.models.mlp.mlp\nweights: null\n"
+    model = "_target_: trainshed.problems.images.models.mlp.mlp\nweights: null\n"
     write_files(tmp_path / folder, {"model/own.yaml": model})
     (tmp_path / "w/a,b").mkdir(parents=True)
     config = load_config("train/digits", ["model=own", "model.weights=w/a,b"], folder)

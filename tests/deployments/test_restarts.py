@@ -11,14 +11,18 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Pending, Running
 
 from support import write_files
+from trainshed.cache.locks import marked
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments import entrypoints
-from trainshed.deployments.backlog import keep_one_for_each_schedule, let_manual_runs_go_first
-from trainshed.deployments.orphans import end_orphans, label_with_home
+from trainshed.deployments.backlog import (
+    end_orphans,
+    keep_one_for_each_schedule,
+    label_with_home,
+    let_manual_runs_go_first,
+)
 from trainshed.deployments.queries import runs_of, stored_deployments
-from trainshed.deployments.served import ready_runner
-from trainshed.store.marks import marked
-from trainshed.tasks.orphans import end_killed_runs, place_of
+from trainshed.deployments.runner import ready_runner
+from trainshed.runtime.prefect_runs import end_killed_runs, place_of
 
 HOURLY = "recipe: train/mine\ninterval: 1h\ntimezone: UTC\n"
 

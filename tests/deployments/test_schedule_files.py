@@ -5,8 +5,12 @@ import pytest
 from support import write_files
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
-from trainshed.deployments.schedule_files import check_schedules, read_schedules
-from trainshed.deployments.timetables import describe_timetable, next_time
+from trainshed.deployments.schedule_files import (
+    check_schedules,
+    describe_timetable,
+    next_time,
+    read_schedules,
+)
 from trainshed.errors import InputError
 
 HEAD = "recipe: train/digits\ntimezone: Asia/Tokyo\n"

@@ -8,10 +8,9 @@ from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_KEY, PREFECT_A
 from support import REPOSITORY
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments.connection import check_api
-from trainshed.deployments.definitions import deployments
-from trainshed.deployments.environment import QUIET
-from trainshed.deployments.pool import deploy_to_pool
+from trainshed.deployments.definitions import deploy_to_pool, deployments
 from trainshed.deployments.queries import client_of
+from trainshed.deployments.servers import QUIET
 from trainshed.errors import InputError
 
 

@@ -18,9 +18,9 @@ from prefect.states import Scheduled
 from browsers import check_only_own_pages_get_in, websocket_status
 from forking import forked_command
 from support import are_gone, eventually, finish, free_port, ran, start, summary_of, write_picture
-from trainshed.classification.files import index_file
 from trainshed.config.folders import ConfigFolders
-from trainshed.deployments.orphans import UNFINISHED
+from trainshed.data.prepared import index_file
+from trainshed.deployments.backlog import UNFINISHED
 from trainshed.deployments.queries import client_of, runs_of, stored_deployments
 from trainshed.records import SPLITS
 

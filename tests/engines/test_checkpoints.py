@@ -1,7 +1,12 @@
 import numpy as np
 
-from trainshed.engines.checkpoints import Checkpoint, checkpoint_file, load_checkpoint, save_checkpoint
-from trainshed.engines.position import Position
+from trainshed.engines.checkpoints import (
+    Checkpoint,
+    Position,
+    checkpoint_file,
+    load_checkpoint,
+    save_checkpoint,
+)
 
 
 def checkpoint_at(step):

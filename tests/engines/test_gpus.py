@@ -11,13 +11,13 @@ import pytest
 
 from nvidia import stand_in_driver
 from support import COLOURS, cautions, command, ran, task
-from trainshed.cluster.pool import Workers
-from trainshed.engines.gpu_warnings import describe_unusable_gpus
+from trainshed.engines.cuda import describe_unusable_gpus
 from trainshed.engines.planning import plan_devices
-from trainshed.engines.strategies import StrategySettings
 from trainshed.errors import RunError
 from trainshed.records import Gpu, Machine
 from trainshed.tasks.context import warn_of_unusable_gpus
+from trainshed.workers.group import Workers
+from trainshed.workers.strategies import StrategySettings
 
 UNUSABLE = "The NVIDIA driver lists 4 GPU(s), and TensorFlow can use none."
 NO_GPU = Machine((), "here", "")

@@ -11,10 +11,10 @@ import trainshed
 from support import cautions, write_files
 from trainshed import InputError
 from trainshed.config.loading import load_config
-from trainshed.engines.hardware import gpus_in_sight
+from trainshed.engines.batches import share_out
 from trainshed.engines.planning import caution_about, plan_devices
-from trainshed.engines.shares import share_out
 from trainshed.records import Gpu, Machine
+from trainshed.workers.hardware import gpus_in_sight
 
 HOSTS = "strategy.hosts=[a,b]"
 

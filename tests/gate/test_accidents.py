@@ -7,9 +7,9 @@ import pytest
 import requests
 
 from support import PROJECT_FILES, command, eventually, ran, task, write_classes, write_picture
+from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.gate.records import Health
-from trainshed.manifest import MANIFEST, Manifest
-from trainshed.tracking.lookup import find_registry
+from trainshed.tracking.registry import find_registry
 
 
 @pytest.fixture

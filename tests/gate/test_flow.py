@@ -9,8 +9,8 @@ import pytest
 from made_jets import make_jets, write_jets
 from support import command, ran, serving, write_classes
 from trainshed.gate.records import Health, Judgement, Verdict
-from trainshed.tracking import turns, versions
-from trainshed.tracking.lookup import find_registry
+from trainshed.tracking import versions
+from trainshed.tracking.registry import find_registry
 
 UNTRAINED = ["train.epochs=0", "seed=1"]
 
@@ -114,8 +114,8 @@ def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
         settled = list(pool.map(beat_the_first, rivals))
     assert [version for version, won in zip(rivals, settled, strict=True) if won] == [registry.champion()]
 
-    project.mlflow.set_registered_model_tag("colours", f"{turns.PREFIX}killed", "")
-    monkeypatch.setattr(turns, "ABANDONED_SECONDS", 0)
+    project.mlflow.set_registered_model_tag("colours", f"{registry.PREFIX}killed", "")
+    monkeypatch.setattr(registry, "ABANDONED_SECONDS", 0)
     registry.promote(1)
     assert (registry.champion(), project.mlflow.get_registered_model("colours").tags) == (1, {})
 

@@ -5,18 +5,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from trainshed.classification.marking import marks_of
-from trainshed.classification.metrics import Answers
-from trainshed.gate.changes import Changes
-from trainshed.gate.contest import compare
-from trainshed.gate.exam import Exam, Marks
-from trainshed.gate.health import score_champion
-from trainshed.gate.outputs import cached_outputs
+from trainshed.data.manifest import Manifest, Row
+from trainshed.gate.comparison import compare, score_champion
+from trainshed.gate.data_changes import Changes
 from trainshed.gate.records import Health
 from trainshed.gate.regressions import ChampionFacts, Regressions
 from trainshed.gate.settings import GateSettings
-from trainshed.images import settings as images
-from trainshed.manifest import Manifest, Row
+from trainshed.problems.classification.metrics import Answers
+from trainshed.problems.classification.scoring import marks_of
+from trainshed.problems.images import settings as images
+from trainshed.problems.interface import Exam, Marks
+from trainshed.problems.registered import cached_outputs
 
 PETS = ["cat", "dog", "fox", "owl"]
 SETTINGS = GateSettings().among(images)

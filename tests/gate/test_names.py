@@ -6,10 +6,10 @@ import pytest
 
 from trainshed import InputError
 from trainshed.config.loading import load_config
-from trainshed.gate.names import file_stem, is_valid_name
-from trainshed.pictures import can_draw
+from trainshed.gate.settings import file_stem, is_valid_name
+from trainshed.plotting import can_draw
 from trainshed.tracking.client import open_client
-from trainshed.tracking.lookup import all_registries, find_registered
+from trainshed.tracking.registry import all_registries, find_registered
 
 NAMES = ["ネコ・イヌ分類", "बिल्ली-कुत्ता", "café", "قِطَط", "گربه\u200cصفت", "แมวน้ำ", "고양이 2"]
 

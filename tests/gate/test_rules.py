@@ -5,14 +5,12 @@ import pytest
 
 from trainshed.config.loading import load_config
 from trainshed.errors import InputError
-from trainshed.gate.bootstrap import interval_of
-from trainshed.gate.contest import compare
-from trainshed.gate.exam import Exam, Marks
-from trainshed.gate.records import Contest, NoContest
-from trainshed.gate.regressions import ChampionFacts
+from trainshed.gate.comparison import compare
+from trainshed.gate.records import Contest, NoContest, as_markdown
+from trainshed.gate.regressions import ChampionFacts, interval_of
 from trainshed.gate.rules import judge_against, judge_first
 from trainshed.gate.settings import GateSettings
-from trainshed.gate.wording import as_markdown
+from trainshed.problems.interface import Exam, Marks
 from trainshed.records import Scores
 
 GOOD = Scores(metrics={"test_accuracy": 0.8, "test_loss": 0.5}, beats_baseline=True)

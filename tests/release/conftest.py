@@ -16,8 +16,8 @@ from forking import forked_workers
 from made_jets import write_jets
 from made_questions import made_questions, write_lines
 from support import REPOSITORY, STARTUP, Project, finish, free_port, start, write_classes, write_files
-from trainshed.cluster.pool import Workers
-from trainshed.store.atomic import read_json
+from trainshed.cache.atomic import read_json
+from trainshed.workers.group import Workers
 
 RELEASE = "fe44aa4"
 RECIPES = {

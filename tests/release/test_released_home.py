@@ -16,11 +16,11 @@ import trainshed
 from forking import forked_workers
 from kernels_run import log_kernels, slow_convolutions
 from support import command, serving
-from trainshed.cli.predicting import ANSWER
-from trainshed.cluster.pool import Workers
+from trainshed.cli.predict import ANSWER
 from trainshed.deployments.queries import client_of
-from trainshed.tracking.lookup import find_registry
+from trainshed.tracking.registry import find_registry
 from trainshed.tracking.versions import DIGEST_TAG
+from trainshed.workers.group import Workers
 
 RECIPES = {
     "colours": "train/colours",

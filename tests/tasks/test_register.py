@@ -9,8 +9,8 @@ import pytest
 
 from support import COLOURS, command, ran, serving
 from trainshed import RunError
-from trainshed.images import standalone
-from trainshed.store.digests import file_digest
+from trainshed.cache.digests import file_digest
+from trainshed.problems.images import predictor
 
 
 def test_a_model_that_does_not_beat_the_baseline_is_registered_with_a_warning_and_no_alias(project):
@@ -115,13 +115,13 @@ def test_a_loss_that_is_not_finite_registers_nothing(project):
 
 
 def test_a_mended_predictor_reaches_the_champion_and_a_comment_makes_no_version(project, monkeypatch, capsys):
-    code = shutil.copytree(Path(standalone.__file__).parent, project.root / "standalone")
-    monkeypatch.setattr(standalone, "__file__", str(code / "__init__.py"))
+    code = shutil.copytree(predictor.SERVING, project.root / "serving")
+    monkeypatch.setattr(predictor, "SERVING", code)
 
     def run_with(old, new):
-        source = (code / "predictor.py").read_text()
+        source = (code / "images.py").read_text()
         assert old in source
-        (code / "predictor.py").write_text(source.replace(old, new))
+        (code / "images.py").write_text(source.replace(old, new))
         return project.run()
 
     assert ran(run_with('"""MLflow\'s entry point."""', "# Called by MLflow.")) == ["register"]

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save, save_file
 
 from orbax_writer import VALUES
 from support import command, write_files
-from trainshed.tracking.lookup import find_registered
+from trainshed.tracking.registry import find_registered
 
 
 def snapshot(folder):

@@ -9,8 +9,8 @@ import tensorstore as ts
 
 from orbax_writer import LAYOUTS, ODD_NAMES, VALUES
 from trainshed.errors import InputError
+from trainshed.weights.contents import Device, Mesh
 from trainshed.weights.opening import open_weights
-from trainshed.weights.placements import Device, Mesh
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 HARMS = {

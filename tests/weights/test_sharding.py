@@ -4,9 +4,8 @@ import json
 import pytest
 
 from trainshed.errors import InputError
-from trainshed.weights.lacking import describe_lacking
+from trainshed.weights.contents import Device, Mesh, describe_lacking
 from trainshed.weights.opening import open_weights
-from trainshed.weights.placements import Device, Mesh
 
 ON_A_GPU = json.dumps({"sharding_type": "SingleDeviceSharding", "device_str": "cuda:0"})
 

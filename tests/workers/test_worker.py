@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from support import eventually
-from trainshed.cluster.pool import Workers
 from trainshed.errors import RunError
-from trainshed.workers.child import Child
+from trainshed.workers.group import Workers
+from trainshed.workers.process import Child
 
 
 @pytest.fixture

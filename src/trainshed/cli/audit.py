@@ -11,25 +11,24 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainshed.artifacts import printable
-from trainshed.cli.predicting import select_gpu
-from trainshed.cli.tables import print_rows
-from trainshed.cli.working import own_workers, showing_progress
+from trainshed.cache.atomic import read_json
+from trainshed.cache.entries import MANIFEST, Entry
+from trainshed.cache.home import cache_folder, home
+from trainshed.cache.locks import claiming
+from trainshed.cli.predict import select_gpu
+from trainshed.cli.printing import print_rows
 from trainshed.config.schema import problem_settings
-from trainshed.deployments.environment import settle_environment
-from trainshed.display import shown
-from trainshed.engines.hardware import has_nvidia_driver
+from trainshed.deployments.servers import settle_environment
 from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError, RunError
-from trainshed.gate.names import file_stem
-from trainshed.problems import Audit, Step
+from trainshed.formatting import printable
+from trainshed.gate.settings import file_stem
+from trainshed.problems.interface import Audit, Step
 from trainshed.records import Dataset
-from trainshed.store.atomic import read_json
-from trainshed.store.claims import claiming
-from trainshed.store.code import find_module
-from trainshed.store.entries import MANIFEST, Entry
-from trainshed.store.home import cache_folder, home
+from trainshed.runtime.display import showing_progress, shown
 from trainshed.tracking.versions import DIGEST_TAG, LONGEST_DATASET_DIGEST, Version
+from trainshed.workers.group import own_workers
+from trainshed.workers.hardware import has_nvidia_driver
 
 if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
@@ -39,14 +38,14 @@ TRAINING_DATA = "input the training data"  # In the keys of `embed` and `train`.
 
 def audit_command(options: Namespace) -> None:
     settle_environment()
-    from trainshed.tracking.lookup import find_registered  # Imports MLflow, which reads the environment.
+    from trainshed.tracking.registry import find_registered  # Imports MLflow, which reads the environment.
 
     registry, number = find_registered(options.model)
     name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{file_stem(registry.name, number)}.png"
     with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, claiming() as claim, showing_progress():
         model = registry.fetch(number, Path(scratch))
         step = Step(model.problem or "", "audit")
-        if not model.problem or find_module(step.module) is None:
+        if not model.problem or not step.exists():
             kind = f"is a model of {model.problem}" if model.problem else "was not made by trainshed"
             raise InputError(f"{name} {kind}. `trainshed audit` checks only the labels of our classifiers.")
         dataset, features = _find_data(registry, registry.version(number), claim)

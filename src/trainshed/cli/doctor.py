@@ -6,17 +6,15 @@ from argparse import Namespace
 from collections import Counter
 from importlib.metadata import version
 
-from trainshed.artifacts import printable
-from trainshed.cli.tables import print_rows
-from trainshed.cli.working import own_workers
-from trainshed.engines.cuda_install import install_cuda, overwritten_wheels
-from trainshed.engines.gpu_warnings import INSTALL
-from trainshed.engines.hardware import describe_processor, hardware_in_sight
-from trainshed.engines.parallel import ParallelSettings
-from trainshed.engines.strategies import StrategySettings
+from trainshed.cli.printing import print_rows
+from trainshed.cores import cpu_quota
+from trainshed.engines.cuda import INSTALL, install_cuda, overwritten_wheels
 from trainshed.errors import RunError
+from trainshed.formatting import printable
 from trainshed.tasks.context import ENGINES, Spread
-from trainshed.workers.allowance import cpu_quota
+from trainshed.workers.group import own_workers
+from trainshed.workers.hardware import describe_processor, hardware_in_sight
+from trainshed.workers.strategies import ParallelSettings, StrategySettings
 
 
 def doctor_command(options: Namespace) -> None:
@@ -71,9 +69,9 @@ def _try_framework(library: str, defaults: Spread) -> tuple[str, str]:
     """Compute on the device that a run would get. Returns what the framework can use, and any problem."""
     engine = ENGINES[type(defaults)]
     with own_workers(f"doctor-{library}", {}) as workers:
-        machine = workers.any().call(f"{engine.survey}:survey")
+        machine = workers.any().call(f"{engine.diagnostics}:survey")
         devices = engine.plan(defaults, [machine], None, "auto")
-        workers.on(devices).call(f"{engine.proof}:prove_devices", devices=devices)
+        workers.on(devices).call(f"{engine.diagnostics}:prove_devices", devices=devices)
     gpus = Counter(gpu.name for gpu in machine.gpus)
     usable = ", ".join(f"{count} x {name}" for name, count in gpus.items()) or "the CPU only"
     return f"can use {usable}, and trains in {devices.precision}", machine.gpu_warning

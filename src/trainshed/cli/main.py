@@ -11,22 +11,22 @@ from importlib.metadata import version
 from pkgutil import resolve_name
 from typing import NoReturn
 
-from trainshed.artifacts import printable
+from trainshed.credentials import hiding_credentials, redact
 from trainshed.errors import InputError, RunError
-from trainshed.garbage import collect_rarely
-from trainshed.sources.credentials import hiding_credentials, redact
+from trainshed.formatting import printable
 from trainshed.workers.network import DEFAULT_PORT, spell_address
+from trainshed.workers.startup import collect_rarely
 
 MODULES = {
-    **dict.fromkeys(("run", "list", "config"), "commands"),
-    **dict.fromkeys(("up", "deploy", "worker"), "serving"),
-    **dict.fromkeys(("models", "promote"), "registry"),
+    **dict.fromkeys(("run", "list", "config"), "run"),
+    **dict.fromkeys(("up", "deploy", "worker"), "up"),
+    **dict.fromkeys(("models", "promote"), "models"),
     **dict.fromkeys(("doctor", "install-cuda"), "doctor"),
     "status": "status",
     "audit": "audit",
-    "predict": "predicting",
-    "inspect": "inspecting",
-    "gc": "collecting",
+    "predict": "predict",
+    "inspect": "inspect",
+    "gc": "gc",
 }
 
 

@@ -7,11 +7,11 @@ from argparse import Namespace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from trainshed.artifacts import printable
-from trainshed.cli.tables import print_rows
-from trainshed.deployments.environment import settle_environment
+from trainshed.cli.printing import print_rows
+from trainshed.credentials import redact, redact_setting
+from trainshed.deployments.servers import settle_environment
 from trainshed.errors import some_of
-from trainshed.sources.credentials import redact, redact_setting
+from trainshed.formatting import printable
 
 if TYPE_CHECKING:
     from trainshed.cli.status_report import ModelStatus

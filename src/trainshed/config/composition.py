@@ -1,23 +1,89 @@
 """Hydra's part: a recipe and its overrides become one plain dictionary."""
 
+import re
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any, cast
 
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.utils import setup_globals
 from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from trainshed.config.environment import remember_as_typed
 from trainshed.config.folders import ConfigFolders
-from trainshed.config.interpolation import hydra_is_global, one_line, with_values
 from trainshed.config.overrides import Override, read_override, redact_override
 from trainshed.errors import InputError, suggest
+from trainshed.gate.settings import normalize_name
+
+# The others, such as runtime.output_dir and job.num, belong to a job that Hydra has launched.
+HYDRA_KEYS = (
+    "runtime.cwd",
+    "runtime.choices",
+    "runtime.version",
+    "runtime.version_base",
+    "job.name",
+    "job.config_name",
+    "job.override_dirname",
+    "overrides.task",
+)
+hydra_is_global = threading.RLock()
 
 ROOT = "trainshed_root"
+
+
+def with_values(
+    unresolved: dict[str, Any], values: dict[str, Any], now: datetime | None = None
+) -> dict[str, Any]:
+    """Resolve a composed config, with these values as further overrides."""
+    try:
+        config = OmegaConf.create({key: section for key, section in unresolved.items() if key != "hydra"})
+        for key, value in values.items():
+            OmegaConf.update(config, key, value)
+        with _resolvers(unresolved["hydra"], now or datetime.now()):
+            remember_as_typed(cast(dict[str, Any], OmegaConf.to_container(config)))
+            return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise InputError(f"The config cannot be resolved: {one_line(str(error))}") from error
+
+
+def one_line(message: str) -> str:
+    return " ".join(re.sub(r"\s*(object|reference)_type=\w+", "", message).split())
+
+
+@contextmanager
+def _resolvers(node: dict[str, Any], now: datetime) -> Iterator[None]:
+    """Stand in for Hydra's two. Its own `hydra` reads HydraConfig, which belongs to the calling program."""
+
+    lacking = []  # OmegaConf would wrap an error in words of its own.
+
+    def look_up(key: str) -> Any:
+        if key.startswith("runtime.choices."):
+            return node["runtime"]["choices"].get(key.removeprefix("runtime.choices."))
+        if key not in HYDRA_KEYS:
+            lacking.append(key)
+            return None
+        section, name = key.split(".")
+        return node[section][name]
+
+    with hydra_is_global:
+        OmegaConf.register_new_resolver("hydra", look_up, replace=True)
+        OmegaConf.register_new_resolver("now", lambda pattern: now.strftime(pattern), replace=True)
+        try:
+            yield
+        finally:
+            setup_globals()
+    if lacking:
+        raise InputError(
+            f"${{hydra:{lacking[0]}}} has no value, since trainshed starts no Hydra job and has no output "
+            f"folder. These have one: {', '.join(HYDRA_KEYS)}."
+        )
 
 
 def compose(
@@ -147,3 +213,20 @@ def _hydra_over(folders: ConfigFolders, recipe: str, beneath: str | None = None)
             raise InputError(f"The config of {whole} cannot be composed: {one_line(cause)}") from error
         finally:
             GlobalHydra.instance().hydra = callers_hydra
+
+
+def model_name(recipe: str, overrides: list[str], config_dir: str | None) -> str | None:
+    """Return None for a benchmark. Only the name is resolved: a schedule's variables may be unset here."""
+    flow, _, name = recipe.partition("/")
+    if flow == "benchmark":
+        return None
+    typed = {key.strip(" +"): value for key, _, value in (text.partition("=") for text in overrides)}
+    naming = [f"{key}={typed[key]}" for key in ("register.name", "search.recipe") if key in typed]
+    for attempt in (overrides, naming):
+        with suppress(InputError, AttributeError):  # The latter where a section is no mapping.
+            config = compose(recipe, attempt, ConfigFolders.including(config_dir), resolve=False)
+            if "${" in str(config.get("register", {}).get("name")):
+                config = with_values(config, {})
+            default = str(config.get("search", {}).get("recipe", name)).removeprefix("train/")
+            return normalize_name(str(config.get("register", {}).get("name", default)))
+    return normalize_name(typed.get("register.name", name))

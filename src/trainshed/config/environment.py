@@ -19,9 +19,8 @@ from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
 from trainshed.config.overrides import PATH_KEYS
-from trainshed.sources.as_typed import AXES, remember_setting, remember_text
-from trainshed.sources.credentials import HIDDEN, SHORTEST_SECRET
-from trainshed.sources.locations import normalize, with_home
+from trainshed.credentials import AXES, HIDDEN, SHORTEST_SECRET, remember_setting, remember_text
+from trainshed.data.locations import normalize, with_home
 
 FREE_TEXT = ("data.", "model.")  # The other sections hold numbers, choices and names.
 NAMES = re.compile(r"data\.(problem|sha256|signal|class_titles\..*)|model\.(_target_|_schema_|pretrained)")

@@ -1,22 +1,84 @@
 """The `finetune` flow's part of the config."""
 
 import copy
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from trainshed.cluster.torchrun import launch
-from trainshed.config.ipu import IpuPlan
 from trainshed.config.overrides import typed_keys
 from trainshed.config.validation import validate
-from trainshed.engines.parallel import FinetuneSettings, ParallelSettings
+from trainshed.data.formats.text import read_text
+from trainshed.data.locations import with_home
+from trainshed.data.settings import DataSettings
 from trainshed.engines.planning import check_batch_splits
+from trainshed.engines.settings import FinetuneSettings, TrainSettings
 from trainshed.errors import InputError
-from trainshed.tracking.settings import HubSettings
+from trainshed.settings import ModelSettings
+from trainshed.tracking.hub import HubSettings
+from trainshed.workers.strategies import ParallelSettings
+from trainshed.workers.torchrun import launch
 
-if TYPE_CHECKING:
-    from trainshed.config.schema import Config
+SAME_AS = {
+    "layers_per_ipu": "parallel.layers_per_stage",
+    "replication_factor": "parallel.replicas",
+    "replicated_tensor_sharding": "parallel.shard_optimizer",
+    "recompute_checkpoint_every_layer": "train.recompute",
+    "seed": "seed",
+}
+STAGES, ACCUMULATION = "ipus_per_replica", "gradient_accumulation_steps"
+
+
+class IpuPlan:
+    def __init__(self, given: str) -> None:
+        path = with_home(given)
+        self.name = f"parallel.ipu_config={given}"
+        self.keys = self._read(path / "ipu_config.json" if path.is_dir() else path)
+        self.ignored = sorted(self.keys.keys() - {*SAME_AS, STAGES, ACCUMULATION})
+        self.passes = self._count(ACCUMULATION)
+        self.settings = {
+            ours: self._value(key) for key, ours in SAME_AS.items() if self._value(key) is not None
+        }
+        layers, stages = self._value("layers_per_ipu") or [-1], self._count(STAGES)
+        if stages and layers == [-1]:
+            self.settings["parallel.layers_per_stage"] = [-1] * stages
+        elif stages and isinstance(layers, list) and len(layers) != stages:
+            raise InputError(
+                f"{self.name} has {STAGES}={stages}, but its layers_per_ipu lists {len(layers)}."
+            )
+        if not self.settings and not self.passes:
+            raise InputError(f"{self.name} holds no plan: it has none of {', '.join(SAME_AS)}.")
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        try:
+            keys = json.loads(read_text(path, self.name))
+        except OSError as error:
+            raise InputError(f"{self.name} cannot be read: {error.strerror}.") from None
+        except ValueError as error:
+            raise InputError(f"{self.name} is not valid JSON: {error}.") from None
+        if not isinstance(keys, dict):
+            raise InputError(f"{self.name} should hold one JSON object.")
+        return keys
+
+    def _value(self, key: str) -> Any:
+        value = self.keys.get(key)
+        if not isinstance(value, dict):
+            return value
+        if "default" not in value:  # Such a key has a value for each size of IPU machine.
+            raise InputError(
+                f"{self.name}: {key} has values for {', '.join(value)}, and no default. Give one."
+            )
+        return value["default"]
+
+    def _count(self, key: str) -> int | None:
+        value = self._value(key)
+        if value is not None and (type(value) is not int or value < 1):
+            raise InputError(
+                f"{self.name}: {key} should be a whole number above 0, but is {json.dumps(value)}."
+            )
+        return value
 
 
 @dataclass(frozen=True)
@@ -56,13 +118,15 @@ def with_ipu_plan(composed: dict[str, Any], typed: Sequence[str]) -> tuple[dict[
     return composed, warnings
 
 
-def finetuning(composed: dict[str, Any], config: "Config") -> Finetuning:
-    if "pretrained" not in config.model.options:
-        raise InputError(f"{config.model.target} has no model.pretrained to fine-tune. Use model=encoder.")
-    if config.data.test_share == 1 and config.train.epochs:
+def finetuning(
+    composed: dict[str, Any], data: DataSettings, model: ModelSettings, train: TrainSettings
+) -> Finetuning:
+    if "pretrained" not in model.options:
+        raise InputError(f"{model.target} has no model.pretrained to fine-tune. Use model=encoder.")
+    if data.test_share == 1 and train.epochs:
         raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
     parallel = _under_torchrun(_parallel(composed))
-    check_batch_splits(config.train.batch_size, parallel.replicas, None if launch() else "parallel.replicas")
+    check_batch_splits(train.batch_size, parallel.replicas, None if launch() else "parallel.replicas")
     return Finetuning(parallel, validate(HubSettings, _section(composed, "hub"), "hub"))
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed import conf
+from trainshed.data.locations import is_utf8, with_home
 from trainshed.errors import InputError, suggest
-from trainshed.sources.locations import is_utf8, with_home
 
 FLOWS = ("train", "benchmark", "search", "finetune")
 

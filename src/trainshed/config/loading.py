@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from trainshed.benchmark.points import list_points
 from trainshed.config.composition import compose
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.schema import Config, typed_config
-from trainshed.config.search import Search
+from trainshed.config.search import Search, SearchConfig
+from trainshed.credentials import hiding_credentials
+from trainshed.data.sources.fetch import check_paths_exist
+from trainshed.engines.planning import refuse_early, refuse_too_few_gpus
 from trainshed.errors import InputError
-from trainshed.sources.credentials import hiding_credentials
+from trainshed.tracking.hub import check_token
+from trainshed.workers.torchrun import launch
 
 
 @hiding_credentials()
@@ -22,3 +27,21 @@ def load_config(
     if recipe.startswith("search/"):
         return Search(recipe, typed, folders).as_config()
     return typed_config(recipe, compose(recipe, typed, folders), folders, typed)
+
+
+def check_against_machine(config: Config) -> None:
+    check_paths_exist(config.data)
+    launched = launch()
+    if config.finetune:
+        parallel = config.finetune.parallel
+        refuse_too_few_gpus(parallel, launched.processes_here if launched else parallel.processes)
+        check_token(config.finetune.hub)
+    elif launched:
+        raise InputError("torchrun is for the finetune recipes. The others span hosts with strategy.hosts.")
+    elif config.benchmark:
+        for point in list_points(config.strategy, config.benchmark):
+            refuse_early(point.strategy, None)
+    else:
+        trials = config.search.checked if isinstance(config, SearchConfig) else [config]
+        for batch_size in {each.train.batch_size for each in trials}:
+            refuse_early(config.strategy, batch_size)

@@ -1,31 +1,130 @@
 """A recipe's typed config. Whatever can be refused before any work is refused here."""
 
 import importlib
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import Any
 
 from pydantic import Field
 
-from trainshed.benchmarking.settings import BenchmarkSettings
-from trainshed.config.benchmark import benchmark_settings, doubts_about
+from trainshed.benchmark.points import BenchmarkSettings, global_batch, list_points
+from trainshed.cache.keys import find_module
 from trainshed.config.finetune import Finetuning, finetuning, with_ipu_plan
 from trainshed.config.folders import ConfigFolders
-from trainshed.config.model import model_settings
+from trainshed.config.overrides import typed_keys
 from trainshed.config.validation import validate
-from trainshed.engines.parallel import FinetuneSettings, ParallelSettings
+from trainshed.credentials import redact_setting
+from trainshed.data.settings import DataSettings
 from trainshed.engines.planning import check_batch_splits
-from trainshed.engines.settings import EvaluateSettings, ModelSettings, TrainSettings
-from trainshed.engines.strategies import StrategySettings
+from trainshed.engines.settings import EvaluateSettings, FinetuneSettings, TrainSettings
 from trainshed.errors import InputError
 from trainshed.gate.settings import RegisterSettings
-from trainshed.settings import Settings
-from trainshed.sources.credentials import redact_setting
-from trainshed.sources.settings import DataSettings
-from trainshed.store.code import find_module
+from trainshed.problems.interface import Step, package_of
+from trainshed.settings import Backbone, ModelSettings, Restorable, Settings
+from trainshed.workers.strategies import ParallelSettings, StrategySettings
 
-if TYPE_CHECKING:
-    from trainshed.config.search import Search
+UNREAD = ("train.epochs", "train.patience", "train.checkpoint_seconds", "register.name")
+# Which of `benchmark.small` gives way to a size that the user has typed.
+GIVES_WAY = {"train.batch_size": "batch_size", "benchmark.steps": "steps", "benchmark.held_out": "held_out"}
+
+KINDS = {
+    "trainshed.images": ("classifies pictures", "train/mnist"),
+    "trainshed.generation": ("draws pictures", "train/unet"),
+    "trainshed.jets": ("classifies jets", "train/jets"),
+    "trainshed.qa": ("answers questions", "finetune/squad"),
+}
+
+
+def benchmark_settings(
+    given: Any, strategy: StrategySettings, batch_size: int, overrides: Sequence[str]
+) -> BenchmarkSettings:
+    settings = validate(BenchmarkSettings, given, "benchmark")
+    typed = typed_keys(overrides)
+    giving_way = [
+        name for key, name in GIVES_WAY.items() if key in typed and f"benchmark.small.{name}" not in typed
+    ]
+    changes: dict[str, Any] = {"small": settings.small.model_copy(update=dict.fromkeys(giving_way))}
+    if typed & {"strategy", "strategy.name"} and "benchmark.strategies" not in typed:
+        changes["strategies"] = [strategy.name]
+    settings = settings.model_copy(update=changes)
+    for point in list_points(strategy, settings):
+        global_batch(
+            min(batch_size, settings.small.batch_size or batch_size), point.strategy.count or 1, point.batch
+        )
+    return settings
+
+
+def doubts_about(model: ModelSettings, overrides: Sequence[str]) -> list[str]:
+    frozen = (
+        "With a frozen backbone only the last layer is trained, and timed. Set model.frozen=false for all."
+    )
+    return [frozen] * model.is_frozen + [
+        f"A benchmark does not read {key}. Its length is benchmark.steps, and it keeps no model."
+        for key in UNREAD
+        if key in typed_keys(overrides)
+    ]
+
+
+def model_settings(
+    given: Any, data: DataSettings, folders: ConfigFolders, typed: Sequence[str]
+) -> tuple[ModelSettings, list[str]]:
+    """Also returns warnings."""
+    options = dict(given) if isinstance(given, dict) else {}
+    target, schema = options.pop("_target_", None), options.pop("_schema_", None)
+    if not isinstance(target, str) or "." not in target:
+        raise InputError(
+            "model._target_ must name the function that builds the model, as in my_module.build."
+        )
+    _check_kind(target, data.problem)
+    checked = validate(_load_schema(schema, folders), options, "model") if schema else None
+    parts: dict[str, Any] = {"options": checked.model_dump() if checked else options}
+    warnings: list[str] = []
+    if isinstance(checked, Backbone):
+        parts = {"options": {}, "backbone": checked}
+    elif isinstance(checked, Restorable):
+        checked.check(data)
+        parts, warnings = _fitted_to_its_checkpoint(checked, typed)
+    tuning = getattr(checked, "TUNING", {})
+    model = ModelSettings(target=target, folders=folders.module_folders, tuning=tuning, **parts)
+    if find_module(model.module, model.folders) is None:
+        places = ", ".join([*map(str, model.folders), "the Python path"])
+        raise InputError(f"model._target_={target}: there is no module {model.module} in {places}.")
+    return model, warnings
+
+
+def _check_kind(target: str, problem: str) -> None:
+    """Only of the packaged ones is it known what they are for."""
+    home = next((name for name in KINDS if target.startswith(f"{package_of(name)}.")), None)
+    if home and home != problem and problem in KINDS:
+        (does, recipe), (wanted, _) = KINDS[home], KINDS[problem]
+        raise InputError(f"{target} {does}, as in {recipe}. This recipe needs a model that {wanted}.")
+
+
+def _fitted_to_its_checkpoint(given: Restorable, typed: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    fitted, warnings = given.fitted()
+    options = fitted.model_dump()
+    start = Restorable(**{name: options.pop(name) for name in Restorable.model_fields})
+    overruled = [
+        f"model.{name} is {value} in model.pretrained, which wins over the override."
+        for name, value in options.items()
+        if f"model.{name}" in typed_keys(typed) and value != getattr(given, name)
+    ]
+    return {"options": options, "start": start}, warnings + overruled
+
+
+def _load_schema(name: str, folders: ConfigFolders) -> Any:
+    before = sys.path, sys.dont_write_bytecode
+    sys.path, sys.dont_write_bytecode = [*map(str, folders.module_folders), *sys.path], True
+    try:
+        return resolve_name(name)
+    except Exception as error:
+        raise InputError(
+            f"model._schema_={name} cannot be loaded: {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        sys.path, sys.dont_write_bytecode = before
 
 
 @dataclass(frozen=True)
@@ -39,7 +138,6 @@ class Config:
     register: RegisterSettings
     evaluate: EvaluateSettings | None = None  # If the kind of problem has any.
     benchmark: BenchmarkSettings | None = None
-    search: "Search | None" = None  # The other sections are then those of its first point.
     finetune: Finetuning | None = None  # Takes the place of `strategy`.
     warnings: Sequence[str] = ()
 
@@ -50,10 +148,13 @@ class Config:
 
     def to_show(self) -> dict[str, Any]:
         """Every setting under the name that users type, with credentials hidden."""
+        return dict(redact_setting("", self._as_typed()))
+
+    def _as_typed(self) -> dict[str, Any]:
         kept = {"evaluate": self.evaluate, "register": self.register}
         own = {"benchmark": self.benchmark} if self.benchmark else kept
         spread = vars(self.finetune) if self.finetune else {"strategy": self.strategy}
-        shown = {
+        return {
             "seed": self.seed,
             "data": self.data.model_dump(mode="json"),
             "model": self.model.as_written(),
@@ -63,7 +164,6 @@ class Config:
                 if section is not None
             },
         }
-        return dict(redact_setting("", self.search.showing_axes(shown) if self.search else shown))
 
 
 class _Sections(Settings):
@@ -118,14 +218,14 @@ def typed_config(
         register=validate(RegisterSettings, register, "register").among(problem),
         evaluate=_evaluate_settings(problem, given.evaluate, recipe),
     )
-    if config.model.backbone and find_module(f"{config.data.problem}.embed") is None:
+    if config.model.backbone and not Step(config.data.problem, "embed").exists():
         raise InputError(f"{config.model.target} is a backbone for pictures, and {recipe} has none.")
     warnings += doubts + config.train.unread_by(config.model)
     if isinstance(given, _BenchmarkSections):
         benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
         return replace(config, benchmark=benchmark, warnings=warnings + doubts_about(config.model, typed))
     if flow == "finetune":
-        return replace(config, finetune=finetuning(composed, config), warnings=warnings)
+        return replace(config, finetune=finetuning(composed, data, model, config.train), warnings=warnings)
     check_batch_splits(config.train.batch_size, config.strategy.count or 1, config.strategy.count_key)
     return replace(config, warnings=warnings)
 
@@ -140,9 +240,8 @@ def _check_engine(flow: str, problem: Any, composed: dict[str, Any]) -> None:
     is_finetuned = issubclass(problem.Train, FinetuneSettings)
     if is_finetuned != (flow == "finetune"):
         theirs = "finetune" if is_finetuned else "train"
-        raise InputError(
-            f"data.problem={problem.__package__} is for the {theirs} recipes. See `trainshed list`."
-        )
+        name = problem.__package__.replace("trainshed.problems.", "trainshed.")
+        raise InputError(f"data.problem={name} is for the {theirs} recipes. See `trainshed list`.")
     if is_finetuned and "strategy" in composed:
         raise InputError(
             "strategy is for Keras. A finetune recipe has parallel.replicas and parallel.layers_per_stage."
@@ -158,9 +257,9 @@ def _check_not_misplaced(composed: dict[str, Any], sections: dict[str, type[Sett
 def problem_settings(named: str | None) -> Any:
     default = DataSettings.model_fields["problem"].default
     problem = named or default
-    if find_module(f"{problem}.settings") is None:
+    if find_module(f"{package_of(problem)}.settings") is None:
         raise InputError(
             f"data.problem={problem} is not a kind of problem, such as {default}. "
             "A package of your own must be installed, or on PYTHONPATH."
         )
-    return importlib.import_module(f"{problem}.settings")
+    return importlib.import_module(f"{package_of(problem)}.settings")

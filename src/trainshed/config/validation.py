@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from trainshed.credentials import redact, redact_setting
 from trainshed.errors import InputError, some_of, suggest
-from trainshed.sources.credentials import redact, redact_setting
 
 Section = TypeVar("Section", bound=BaseModel)
 WAYS_TO_SET = {"data.source": "Name your data: data.source=FOLDER, or a file, an archive or a URL."}

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from trainshed.engines.settings import ModelSettings
+from trainshed.cache.dependencies import audit, tracing_paths
 from trainshed.errors import InputError, suggest
-from trainshed.store.auditing import audit, tracing_paths
+from trainshed.settings import ModelSettings
 
 Built = TypeVar("Built")
 

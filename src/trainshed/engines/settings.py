@@ -1,74 +1,18 @@
 """The `model`, `train` and `evaluate` settings."""
 
+import math
 import platform
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from trainshed.records import Pretrained
-from trainshed.settings import Settings
+from trainshed.settings import Backbone, ModelSettings, Settings
 
 SHORT_PRECISIONS = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 # The `TUNING` of the packaged networks, which train up to 1.5 times as fast with it. Other models keep
 # TensorFlow's default: for some gradients, such as a dilated convolution's, oneDNN is far slower on AVX2.
 ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
-
-
-class Backbone(Settings):
-    """A model whose `_schema_` derives from this builds a pretrained network, and the problem ends it."""
-
-    pretrained: str = Field(min_length=1)
-    frozen: bool = True
-    backbone_lr_share: float = Field(0.006, gt=0, le=1)
-
-    def check(self, pretrained: Pretrained) -> None:
-        """Refuse what the checkpoint's config shows to be wrong, before its weights are fetched."""
-
-
-class Restorable(Settings):
-    """A model whose `_schema_` derives from this can start from an Orbax or safetensors checkpoint."""
-
-    pretrained: str | None = Field(None, min_length=1)
-    subtree: str | None = None
-
-    def check(self, data: Any) -> None:
-        """Refuse data settings that it cannot be built for."""
-
-    def fitted(self) -> tuple[Self, list[str]]:
-        """With what the checkpoint's shapes tell in place of what was set. Also returns warnings."""
-        return self, []
-
-
-class ModelSettings(Settings):
-    target: str  # The function that builds the model, as "module.name".
-    options: dict[str, Any]
-    folders: list[Path] = []  # Where a user's module is looked for before sys.path.
-    pretrained: Pretrained | None = None  # Takes the place of the option of that name, once it is pinned.
-    backbone: Backbone | None = None  # Holds its own options, which the function does not get.
-    start: Restorable | None = None  # Likewise.
-    tuning: dict[str, str] = {}  # Its schema's `TUNING`: environment variables that make its workers quicker.
-
-    @property
-    def module(self) -> str:
-        return self.target.rpartition(".")[0]
-
-    @property
-    def named_checkpoint(self) -> str | None:
-        """Any other Keras model's option `pretrained` is its own affair, and is passed on as it is."""
-        holder = self.backbone or self.start
-        return holder.pretrained if holder else None
-
-    @property
-    def is_frozen(self) -> bool:
-        return bool(self.backbone and self.backbone.frozen)
-
-    def as_written(self) -> dict[str, Any]:
-        unread = {"pretrained"} if self.pretrained else set()
-        unread |= {"backbone_lr_share"} if self.pretrained and self.is_frozen else set()
-        holder = self.backbone or self.start
-        own = holder.model_dump(exclude=unread) if holder else {}
-        return {"_target_": self.target, **self.options, **own}
+PASSES_FOR_EACH_STAGE = 4  # Keeps a pipeline's stages idle for under a fifth of the time.
 
 
 class TrainSettings(Settings):
@@ -114,3 +58,23 @@ class EvaluateSettings(Settings):
 
     def check(self, signature: list[dict[str, Any]], data: Any) -> None:
         """Refuse such a model by the inputs in its MLflow signature, before any training."""
+
+
+class FinetuneSettings(TrainSettings):
+    epochs: int = Field(2, ge=0)
+    batch_size: PositiveInt = 12
+    lr: PositiveFloat = 3e-5
+    schedule: Literal["constant", "cosine", "linear"] = "linear"  # type: ignore[assignment]
+    patience: PositiveInt | None = None
+    checkpoint_seconds: float = Field(600, ge=0)  # BERT-Large's is 4 GB.
+    max_grad_norm: PositiveFloat | None = 1.0
+    recompute: bool = False
+    compile: bool = False
+
+    def rows_at_once(self, replicas: int, stages: int) -> int:
+        share = self.batch_size // replicas
+        default = math.ceil(share / (PASSES_FOR_EACH_STAGE * stages)) if stages > 1 else share
+        return min(self.micro_batch_size or default, share)
+
+    def that_shape_the_model(self) -> dict[str, Any]:
+        return {name: value for name, value in super().that_shape_the_model().items() if name != "recompute"}

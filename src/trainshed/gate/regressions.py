@@ -2,18 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.gate.bootstrap import interval_of
-from trainshed.gate.changes import MIN_EXAMPLES, Changes, first_few
-from trainshed.gate.exam import Counts, Exam, Marks, Rows
+from trainshed.gate.data_changes import MIN_EXAMPLES, Changes, first_few
 from trainshed.gate.records import Health
 from trainshed.gate.settings import MAX_CONFIDENCE, GateSettings
+from trainshed.problems.interface import Counts, Exam, Marks
+from trainshed.problems.registered import Rows
+
+FEWEST_RESAMPLES = 2000
+FEWEST_IN_A_TAIL = 20
 
 # A new class may fairly cost the old ones something, up to this many times the usual margin.
 NEW_CLASS_ALLOWANCE = 2
@@ -26,6 +29,21 @@ MAX_SHARED_WITH_ANOTHER_TASK, MIN_FALL_ON_ANOTHER_TASK = 0.05, 0.25
 
 Mask = NDArray[np.bool_]
 Values = NDArray[np.float64]
+
+
+def interval_of(
+    gain: Callable[[Counts], float], groups: Sequence[str], confidence: float
+) -> tuple[float, float]:
+    """Two-sided, by percentiles. The seed is fixed, so the same two models always get the same verdict."""
+    names, group_of = np.unique(groups, return_inverse=True)
+    tail = (1 - confidence) / 2
+    random = np.random.default_rng(0)
+    gains = []
+    for _ in range(max(FEWEST_RESAMPLES, math.ceil(FEWEST_IN_A_TAIL / tail))):
+        drawn = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
+        gains.append(gain(drawn[group_of]))
+    low, high = np.nanquantile(gains, [tail, 1 - tail])
+    return float(low), float(high)
 
 
 @dataclass(frozen=True)

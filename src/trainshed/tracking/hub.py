@@ -1,15 +1,32 @@
 """Pushes files to the Hugging Face Hub. Its library is imported only when a run asks for that."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import field_validator
+
+from trainshed.credentials import redact, without_login
 from trainshed.errors import InputError, RunError
 from trainshed.records import Publication
-from trainshed.sources.credentials import redact, without_login
-from trainshed.tracking.settings import HubSettings
+from trainshed.settings import Settings
+
+
+class HubSettings(Settings):
+    """The token is no setting, since settings are logged."""
+
+    repo: str | None = None
+    private: bool = True
+
+    @field_validator("repo")
+    @classmethod
+    def _is_a_repository(cls, repo: str | None) -> str | None:
+        if repo is not None and not re.fullmatch(r"\w[\w.-]*/\w([\w.-]{0,94}\w)?", repo, re.ASCII):
+            raise ValueError("should be OWNER/NAME, in letters, digits, _, dots and dashes")
+        return repo
 
 
 def endpoint() -> str:

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from trainshed.sources.credentials import without_login
-from trainshed.store.addresses import MLFLOW_PORT, loopback_url, running_services
-from trainshed.store.home import home
+from trainshed.cache.addresses import MLFLOW_PORT, loopback_url, running_services
+from trainshed.cache.home import home
+from trainshed.credentials import without_login
 
 # Without it, the UI opens on its view for language models.
 TRAINING_VIEW = "?workflowType=machine_learning"

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.manifest import MANIFEST, Manifest, Row
+from trainshed.cache.atomic import read_json
+from trainshed.data.manifest import MANIFEST, Manifest, Row
 from trainshed.records import SERVED, Dataset
-from trainshed.store.atomic import read_json
 from trainshed.tracking.versions import Version
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.

@@ -1,8 +1,12 @@
 """The versions and the aliases of one registered model."""
 
 import json
+import random
+import re
 import tempfile
-from contextlib import AbstractContextManager, suppress
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,17 +18,17 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from trainshed.errors import RunError
-from trainshed.gate.records import Health, Judgement, Verdict
-from trainshed.gate.wording import as_markdown
-from trainshed.served import Served
-from trainshed.sources.credentials import redact
-from trainshed.store.atomic import read_json
-from trainshed.store.digests import digest_of
-from trainshed.store.locks import waiting_for
-from trainshed.tracking.client import all_pages
-from trainshed.tracking.patience import Patient
-from trainshed.tracking.turns import taking_a_turn
+from trainshed.cache.atomic import read_json
+from trainshed.cache.digests import digest_of
+from trainshed.cache.locks import abandoned, marked, waiting_for
+from trainshed.credentials import redact
+from trainshed.errors import InputError, RunError, some_of, suggest
+from trainshed.events import check_in
+from trainshed.gate.records import Health, Judgement, Verdict, as_markdown
+from trainshed.gate.settings import fits_in_a_uri, normalize_name
+from trainshed.problems.registered import Served
+from trainshed.tracking.client import all_pages, open_client, place_of
+from trainshed.tracking.retries import Patient
 from trainshed.tracking.versions import (
     BY_HAND_TAG,
     CONTEST_TAG,
@@ -37,8 +41,37 @@ from trainshed.tracking.versions import (
     as_stored,
 )
 
+PREFIX = "trainshed.turn."
+# A turn takes a few calls, so one of another home that is seen for this long has lost its process.
+ABANDONED_SECONDS = 60
+
 DESCRIPTION = "MLmodel"
 GONE = "are gone from MLflow. The command that trained it puts them back."
+
+
+@contextmanager
+def taking_a_turn(client: MlflowClient, name: str) -> Iterator[None]:
+    """MLflow has no compare-and-set. Each sets a tag and then looks: of two at once, one sees the other."""
+    place = f"{name} in {place_of(client)}"
+    first_seen: dict[str, float] = {}
+    while True:
+        for killed in abandoned(place):
+            client.delete_registered_model_tag(name, PREFIX + killed)
+        with marked(place) as mark:
+            ours = PREFIX + mark
+            client.set_registered_model_tag(name, ours, "moving an alias")
+            try:
+                others = {tag for tag in client.get_registered_model(name).tags if tag.startswith(PREFIX)}
+                if not (others := others - {ours}):
+                    yield
+                    return
+            finally:
+                client.delete_registered_model_tag(name, ours)
+        for tag in others:
+            if time.monotonic() - first_seen.setdefault(tag, time.monotonic()) > ABANDONED_SECONDS:
+                client.delete_registered_model_tag(name, tag)
+        time.sleep(random.uniform(0.05, 1))
+        check_in()
 
 
 @dataclass(frozen=True)
@@ -147,3 +180,45 @@ class Registry:
 
     def _tag(self, version: int, key: str, value: str) -> None:
         self.client.set_model_version_tag(self.name, str(version), as_stored(key), value)
+
+
+def all_registries() -> list[Registry]:
+    client = open_client()
+    names = sorted(model.name for model in all_pages(client.search_registered_models))
+    return [Registry(client, name) for name in names if fits_in_a_uri(name)]
+
+
+def find_registry(name: str) -> Registry:
+    # As it is typed first: another tool may have registered it with its accents apart.
+    for spelling in dict.fromkeys([name, normalize_name(name)] if fits_in_a_uri(name) else []):
+        registry = Registry(open_client(), spelling)
+        try:
+            registry.aliases()
+            return registry
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+    names = [each.name for each in all_registries()]
+    raise InputError(f"There is no registered model {name}. {suggest(name, names)}")
+
+
+def find_version(registry: Registry, wanted: str) -> int:
+    """By its number, or by an alias."""
+    wanted = re.sub(r"^v(?=\d+$)", "", wanted)  # MLflow allows no such alias.
+    aliases, versions = registry.aliases(), [version.number for version in reversed(registry.versions())]
+    version = int(wanted) if wanted.isdecimal() else aliases.get(wanted, 0)
+    if version not in versions:
+        name = registry.name
+        others = [*(f"{name}@{each}" for each in aliases), *(f"{name}/{each}" for each in versions)]
+        lacking = f"version {wanted}" if wanted.isdecimal() else wanted
+        raise InputError(f"{name} has no {lacking}. There is: {some_of(others, 5) or 'nothing'}.")
+    return version
+
+
+def find_registered(typed: str) -> tuple[Registry, int]:
+    """NAME is its champion. NAME/VERSION and NAME@ALIAS are as in MLflow."""
+    parts = re.fullmatch(r"(?:models:/)?([^/@]+)(?:/(\d+)|@([\w-]+))?", typed)
+    if parts is None or not fits_in_a_uri(parts[1]):
+        raise InputError(f"{typed} does not name a model. Write NAME, NAME/VERSION or NAME@ALIAS.")
+    registry = find_registry(parts[1])
+    return registry, find_version(registry, parts[2] or parts[3] or "champion")

@@ -1,31 +1,159 @@
 """One MLflow run. Only a flow's process writes to it, and always by its id."""
 
+import functools
+import getpass
+import importlib.metadata
+import io
 import json
+import re
+import subprocess
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, cast
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
+from pydantic import BaseModel
 
-from trainshed.artifacts import TABLE_SUFFIX
+from trainshed.cache.locks import abandoned, marked
+from trainshed.errors import InputError
 from trainshed.events import Metrics
-from trainshed.settings import flatten
-from trainshed.store.marks import marked
-from trainshed.tracking.client import experiment_id, open_client, place_of
+from trainshed.formatting import TABLE_SUFFIX, flatten
+from trainshed.gate.records import Changed
+from trainshed.tracking.client import all_pages, experiment_id, open_client, place_of
 from trainshed.tracking.location import model_path, run_path, run_url
-from trainshed.tracking.orphans import MARK_TAG, end_killed_runs, terminate
-from trainshed.tracking.outbox import Outbox
-from trainshed.tracking.outcomes import NAME_TAG, name_tags
-from trainshed.tracking.patience import Patient
-from trainshed.tracking.provenance import provenance_tags
 from trainshed.tracking.registry import Registry
-from trainshed.tracking.versions import LONGEST_DATASET_DIGEST
+from trainshed.tracking.retries import Outbox, Patient
+from trainshed.tracking.versions import LONGEST_DATASET_DIGEST, MAX_TAG_LENGTH, as_stored
+
+GIT_SECONDS = 5
+
+OUTCOME_TAG = "outcome"
+RECORD_TAG = as_stored("trainshed.outcome")
+NAME_TAG = "mlflow.runName"
+MAX_ITEMS = 8
+
+MARK_TAG = "trainshed.mark"
+_stdout_is_global = threading.Lock()
 
 LONGEST_NAME = 250
 LONGEST_PARAM = 6000
+
+
+def provenance_tags(recipe: str, project: Path) -> dict[str, str]:
+    """MLflow's own git tags are about the user's project, which is the repository around that folder."""
+    checkout = Path(__file__).parents[3]
+    commit, branch = _head(project)
+    tags = {
+        "mlflow.source.name": recipe,
+        "mlflow.source.type": "JOB",
+        "mlflow.source.git.commit": commit,
+        "mlflow.source.git.branch": branch,
+        "mlflow.user": _git(project, "config", "user.name") or _login_name(),
+        "trainshed.format": "1",  # Of the run: its tags, its metrics' names and its artifacts.
+        "trainshed.version": importlib.metadata.version("trainshed"),
+        "trainshed.commit": _head(checkout)[0] if (checkout / ".git").exists() else "",
+    }
+    return {key: value for key, value in tags.items() if value}
+
+
+def _head(folder: Path) -> tuple[str, str]:
+    """Return the commit, with -dirty if a tracked file has changed, and the branch. Either may be empty."""
+    status = _git(folder, "status", "--porcelain=v2", "--branch", "--untracked-files=no")
+    # Git puts "(initial)" and "(detached)" in brackets.
+    head = dict(re.findall(r"^# branch\.(oid|head) ([^(].*)", status, re.MULTILINE))
+    if "oid" in head and re.search(r"^[^#]", status, re.MULTILINE):
+        head["oid"] += "-dirty"
+    return head.get("oid", ""), head.get("head", "")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]  # Else a commit by the user could meet our lock.
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=GIT_SECONDS)
+        return done.stdout.decode(errors="replace").strip()
+    return ""
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have a number only.
+        return "unknown"
+
+
+class DataChanges(Changed):
+    by_class: dict[str, Changed] = {}  # The classes that changed most.
+
+
+class Outcome(BaseModel):
+    format: int = 1
+    outcome: str  # docs/how-to/status.md lists them.
+    version: int | None = None
+    reasons: dict[str, str] = {}  # Why each task ran that was not cached.
+    data: DataChanges | None = None  # Against the champion's.
+    held: list[str] = []
+    degraded: bool = False  # Whether the champion was, as the run ended.
+
+    def describe(self) -> str:
+        text = self.outcome
+        if self.outcome in ("promoted", "held", "challenger", "not promoted"):
+            text += f" v{self.version}"
+        elif self.outcome == "still held":
+            text = f"v{self.version} still held"
+        return f"{text}, champion degraded" if self.degraded else text
+
+    def as_tags(self, subject: str) -> dict[str, str]:
+        """The subject is the model's name, or the recipe of a run that makes no model."""
+        length = MAX_TAG_LENGTH
+        while len(record := self._shortened(length).model_dump_json()) > MAX_TAG_LENGTH:
+            length //= 2
+        return {**name_tags(subject, self.outcome, self.describe()), RECORD_TAG: record}
+
+    def _shortened(self, length: int) -> "Outcome":
+        def cut(text: str) -> str:
+            return text if len(text) <= length else f"{text[:length]}..."
+
+        short = self.model_copy(deep=True)
+        short.reasons = {task: cut(reason) for task, reason in self.reasons.items()}
+        short.held = [cut(reason) for reason in self.held[:MAX_ITEMS]]
+        if short.data:
+            classes = sorted(short.data.by_class.items(), key=lambda each: -sum(dict(each[1]).values()))
+            short.data.by_class = {cut(name): changed for name, changed in classes[:MAX_ITEMS]}
+        return short
+
+
+def name_tags(subject: str, outcome: str, text: str = "") -> dict[str, str]:
+    """Return what MLflow's list of runs shows."""
+    return {OUTCOME_TAG: outcome, NAME_TAG: f"{subject}: {text or outcome}"}
+
+
+def outcome_of_verdict(verdict: str, is_held: bool) -> str:
+    if verdict.startswith("champion"):
+        return "promoted"
+    return "held" if is_held else "challenger" if verdict.startswith("challenger") else "not promoted"
+
+
+def end_killed_runs(client: MlflowClient) -> None:
+    for mark in abandoned(place_of(client)):
+        experiments = [each.experiment_id for each in all_pages(client.search_experiments)]
+        running = f"attributes.status = 'RUNNING' and tags.`{MARK_TAG}` = '{mark}'"
+        for run in list(all_pages(functools.partial(client.search_runs, experiments), running)):
+            with suppress(InputError):  # Another user's login may not touch it, and need not fail for that.
+                client.set_tag(run.info.run_id, "error", "Its process ended before the run did.")
+                if (name := run.info.run_name).endswith(": running"):  # Not a child run's, or 0.1.0's.
+                    for key, value in name_tags(name.removesuffix(": running"), "killed").items():
+                        client.set_tag(run.info.run_id, key, value)
+                terminate(client, run.info.run_id, "KILLED")
+
+
+def terminate(client: MlflowClient, run_id: str, status: str) -> None:
+    # MLflow prints links, where `--json` must stand alone.
+    with _stdout_is_global, redirect_stdout(io.StringIO()):
+        client.set_terminated(run_id, status)
 
 
 class TrackedRun:

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from trainshed.cores import count_cores
 from trainshed.events import Metrics
-from trainshed.workers.allowance import count_cores
 
 SECONDS_BETWEEN_SAMPLES = 10
 GPU_QUERY = ["nvidia-smi", "--query-gpu=index,utilization.gpu,memory.used", "--format=csv,noheader,nounits"]

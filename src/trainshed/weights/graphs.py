@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from safetensors.numpy import save_file
 
+from trainshed.cache.atomic import read_json
 from trainshed.errors import InputError
-from trainshed.store.atomic import read_json
 
 # Keras's path of each of `model.variables`, where the export recorded them. TensorFlow's own names are the
 # same, except that they skip the inner layers of a layer that was built on symbolic input.

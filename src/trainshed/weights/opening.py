@@ -1,15 +1,24 @@
 """Tells what a path holds, and opens it."""
 
+import re
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
-from trainshed.errors import InputError
+from numpy.typing import NDArray
+
+from trainshed.data.locations import with_home
+from trainshed.errors import InputError, some_of, suggest
 from trainshed.weights.contents import Weights
-from trainshed.weights.orbax_item import METADATA, open_sharding
-from trainshed.weights.orbax_steps import STEP_METADATA, open_orbax
+from trainshed.weights.orbax import METADATA, SHARDING, STEP_METADATA, open_orbax, open_sharding
 from trainshed.weights.safetensors_files import SUFFIX, open_safetensors, open_safetensors_folder
-from trainshed.weights.sharding import SHARDING
 
 TAKEN = f"Give an Orbax checkpoint's folder, its {SHARDING} file, or a {SUFFIX} file or its folder."
+
+NNX_SUFFIX = ".value"
+MOMENTS = re.compile(r"(^|\.)(mu|nu|trace)(\.|$)")  # Optax keeps them under the weights' own names.
+MOST_LISTED = 100
 
 
 def open_weights(path: Path) -> Weights:
@@ -43,3 +52,91 @@ def _open_file(file: Path) -> Weights | None:
     if SHARDING in file.name or b"sharding_type" in start:
         return open_sharding(file)
     return None
+
+
+class Subtree:
+    def __init__(self, path: str | Path, prefix: str | None, wanted: Collection[str]) -> None:
+        # Slow to import, and few runs need it.
+
+        self._path = path
+        self._weights = open_weights(with_home(str(path)))
+        if not self._weights.has_data:
+            raise InputError(f"{self} holds names and no weights. Give the whole checkpoint's folder.")
+        stored = {name.removesuffix(NNX_SUFFIX): name for name in self._weights.arrays}
+        holders = _holders(stored, wanted)
+        if not holders:
+            raise InputError(
+                f"{self} is another model: it has none of the {len(wanted)} names, such as "
+                f"{next(iter(wanted))}. It has {some_of(stored, 10) or 'no arrays'}."
+            )
+        self._prefix = self._choose(holders, prefix)
+        start = f"{self._prefix}." if self._prefix else ""
+        self._stored = {
+            name.removeprefix(start): full for name, full in stored.items() if name.startswith(start)
+        }
+        self._beside = len(stored) - len(self._stored)
+        self._surplus = [name for name in self._stored if name not in wanted]
+        if missing := [name for name in wanted if name not in self._stored]:
+            surplus = f" It has these in surplus: {some_of(self._surplus, MOST_LISTED)}." * bool(
+                self._surplus
+            )
+            raise InputError(
+                f"{self} lacks {len(missing)} of the model's {len(wanted)} parameters: "
+                f"{some_of(missing, MOST_LISTED)}.{surplus}"
+            )
+
+    def __str__(self) -> str:
+        return f"model.pretrained={self._path}"
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self._weights.arrays[self._stored[name]].shape or ())
+
+    def read(self, name: str) -> NDArray[Any]:
+        return self._weights.read(self._stored[name])
+
+    def doubts(self) -> list[str]:
+        doubts = []
+        if self._surplus:
+            doubts.append(
+                f"{self} has {len(self._surplus)} surplus name(s), which are not read: "
+                f"{some_of(self._surplus, MOST_LISTED)}."
+            )
+        if self._beside:
+            doubts.append(
+                f"{self} is read from its subtree {self._prefix}, and its {self._beside} other "
+                "array(s) are not. `trainshed inspect` lists them, and model.subtree chooses another."
+            )
+        return doubts
+
+    def _choose(self, holders: dict[str, int], given: str | None) -> str:
+        if given is not None:
+            if given not in holders:
+                raise InputError(
+                    f"model.subtree={given} holds none of the model's parameters. {suggest(given, holders)}"
+                )
+            return given
+
+        weights = [prefix for prefix in holders if not MOMENTS.search(prefix)]
+        if not weights:
+            raise InputError(f"{self} holds an optimizer's moments ({some_of(holders)}), and no weights.")
+
+        def merit(prefix: str) -> tuple[int, int]:
+            return holders[prefix], -len(prefix.split(".")) if prefix else 0
+
+        best = [prefix for prefix in weights if merit(prefix) == max(map(merit, weights))]
+        if len(best) > 1:
+            raise InputError(
+                f"{self} holds the model's parameters {len(best)} times. Choose one: "
+                f"{some_of((f'model.subtree={prefix}' for prefix in best), 6)}."
+            )
+        return best[0]
+
+
+def _holders(stored: Collection[str], wanted: Collection[str]) -> dict[str, int]:
+    """How many of the wanted names stand under each prefix."""
+    counts: dict[str, int] = defaultdict(int)
+    for parts in (name.split(".") for name in stored):
+        for depth in range(len(parts)):
+            if ".".join(parts[depth:]) in wanted:
+                counts[".".join(parts[:depth])] += 1
+    return dict(counts)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
+from trainshed.cache.atomic import replacing
 from trainshed.errors import InputError, some_of
-from trainshed.weights.contents import Array, Reader, Weights
-from trainshed.weights.damage import damaged, read_as
+from trainshed.events import Progress, emit
+from trainshed.weights.contents import Array, Reader, Weights, damaged, read_as
 
 SUFFIX, METADATA = ".safetensors", "__metadata__"
 DTYPES = {
@@ -30,6 +32,8 @@ DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
 }
 SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})")
+
+CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 class _Index(BaseModel):
@@ -86,3 +90,47 @@ def _header(file: Path) -> tuple[dict[str, Any], int]:
 
 def _read(file: Path, offset: int, array: Array) -> NDArray[Any]:
     return np.fromfile(file, np.dtype(array.dtype), array.size, offset=offset).reshape(array.shape or ())
+
+
+def export(weights: Weights, output: Path) -> None:
+    """An array at a time. The library's writer needs all of them in memory, and a checkpoint may not fit."""
+    if not weights.has_data:
+        raise weights.no_data()
+    target = _target(weights, output)
+    # The widest type first, so that every array is aligned for readers that map the file.
+    names = sorted(weights.arrays, key=lambda name: -np.dtype(weights.arrays[name].dtype).itemsize)
+    header = _encode_header(weights, names)
+    with replacing(target) as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for done, name in enumerate(names, 1):
+            file.write(weights.read(name).ravel().view(np.uint8).data)
+            emit(Progress("exporting", done, len(names)))
+
+
+def _target(weights: Weights, output: Path) -> Path:
+    target = Path(os.path.realpath(output))  # It is a link still if the links go round in a circle.
+    if output.suffix != SUFFIX:
+        raise InputError(f"--export {output} must end in {SUFFIX}.")
+    if target.is_symlink() or (target.exists() and not target.is_file()):
+        raise InputError(f"--export {output} is not a plain file or a link to one. Name another.")
+    is_input = target.exists() and any(map(target.samefile, weights.files))
+    if is_input or target.is_relative_to(weights.path.resolve()):
+        raise InputError(f"--export {output} is the input, or lies in it. Name a file elsewhere.")
+    return target
+
+
+def _encode_header(weights: Weights, names: list[str]) -> bytes:
+    if not names:
+        raise InputError(f"{weights.path} holds no arrays to export.")
+    arrays = weights.arrays
+    if odd := [name for name in names if arrays[name].dtype not in CODES or name == METADATA]:
+        described = some_of(f"{name} ({arrays[name].dtype})" for name in odd)
+        raise InputError(f"A safetensors file cannot hold {described}, so nothing was exported.")
+    header: dict[str, Any] = {METADATA: weights.metadata} if weights.metadata else {}
+    end = 0
+    for name in names:
+        array, start = arrays[name], end
+        end += array.bytes
+        header[name] = {"dtype": CODES[str(array.dtype)], "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    return text + b" " * (-len(text) % 8)

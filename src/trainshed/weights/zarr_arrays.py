@@ -11,7 +11,7 @@ import numpy as np
 import tensorstore as ts
 from numpy.typing import NDArray
 
-from trainshed.weights.damage import damaged
+from trainshed.weights.contents import damaged
 
 
 class ZarrArrays:

@@ -1,1 +1,1 @@
-"""Child processes."""
+"""The processes in which frameworks run: local, on other hosts, under torchrun or on Dask."""

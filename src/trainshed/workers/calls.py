@@ -1,20 +1,59 @@
-"""Makes one call on each worker of a job, and names the one that fails it."""
+"""What a worker and its parent send each other, besides events."""
 
 import pickle
 import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol
 
 from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, check_in, emit
-from trainshed.workers.messages import Call, Died, Heartbeat, Raised, Returned, Stop
 
 # When one worker dies the others soon fail too, and it is the dead one that should be named.
 SECONDS_FOR_THE_CAUSE = 1
 BROKEN = (EOFError, OSError, pickle.UnpicklingError)
+
+
+class Reference(str):
+    """A "module:function" among a call's arguments. Another host is sent its code too."""
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str  # As "module:name", because the parent must not import it.
+    arguments: dict[str, Any]
+    sys_path: list[str]
+    environment: dict[str, str] = field(default_factory=dict)  # Counts if the framework is not yet imported.
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Ends the call that is running, at its next event."""
+
+
+@dataclass(frozen=True)
+class Returned:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Raised:
+    error: InputError | RunError
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """Tells a worker that is busy from one that is frozen or cut off."""
+
+
+@dataclass(frozen=True)
+class Died:
+    """Sent in a worker's place, by the host that started it."""
+
+    status: int
 
 
 class Callee(Protocol):

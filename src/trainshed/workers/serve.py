@@ -10,11 +10,11 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
+from trainshed.cache.dependencies import audited, recording
 from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, Opened, Progress, listening
-from trainshed.store.auditing import audited, recording
-from trainshed.workers.messages import Call, Heartbeat, Raised, Returned, Stop
-from trainshed.workers.place import place
+from trainshed.workers.calls import Call, Heartbeat, Raised, Returned, Stop
+from trainshed.workers.network import place
 
 SECONDS_BETWEEN_HEARTBEATS = 0.5
 

@@ -1,13 +1,46 @@
 """The optimizer and its learning-rate schedule."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import keras
+import numpy as np
 import tensorflow as tf
 
-from trainshed.engines.keras.loss_scaling import AgreeingLossScale
 from trainshed.engines.settings import TrainSettings
 
 WARMUP_START = 0.04  # Of the peak rate.
 LR_SHARE = "lr_share"  # A variable with this attribute learns at that share of the rate, and does not decay.
+
+WARMUP_STEPS = 10
+
+
+class AgreeingLossScale(keras.optimizers.LossScaleOptimizer):  # type: ignore[misc]
+    """Keras's own looks for an overflow before the gradients are summed, and on one replica only.
+
+    One on another replica then reaches the weights, or leaves workers waiting for each other.
+    """
+
+    def apply(self, grads: list[tf.Tensor | None], trainable_variables: list[keras.Variable]) -> None:
+        replica = tf.distribute.get_replica_context()
+        overflows = replica.all_reduce("SUM", 1 - tf.cast(self.check_finite(grads), tf.float32))
+        unscaled = [None if gradient is None else gradient / self.dynamic_scale for gradient in grads]
+
+        # Replicas cannot meet inside a condition, so the condition goes around them.
+        def decide(strategy: tf.distribute.Strategy, overflows: tf.Tensor, unscaled: list[tf.Tensor]) -> None:
+            def update() -> None:
+                strategy.extended.call_for_each_replica(
+                    self.inner_optimizer.apply, args=(unscaled, trainable_variables)
+                )
+
+            finite = tf.equal(strategy.experimental_local_results(overflows)[0], 0)
+            tf.cond(finite, update, lambda: None)
+            steady = tf.where(finite, self.step_counter + 1, 0)
+            grow = steady >= self.dynamic_growth_steps
+            self.dynamic_scale.assign(self.dynamic_scale * tf.where(finite, tf.where(grow, 2.0, 1.0), 0.5))
+            self.step_counter.assign(steady % self.dynamic_growth_steps)
+
+        replica.merge_call(decide, args=(overflows, unscaled))
 
 
 class FusedAdam(keras.optimizers.Adam):  # type: ignore[misc]
@@ -74,3 +107,30 @@ def _schedule(settings: TrainSettings, total_steps: int) -> float | keras.optimi
         warmup_target=settings.lr if warmup else None,
         warmup_steps=warmup,
     )
+
+
+class Average:
+    def __init__(self, model: keras.Model, decay: float) -> None:
+        """With a decay of 0 it holds nothing, and the weights stand for themselves."""
+        self._decay = decay
+        self._followed = model.trainable_variables if decay else []
+        # Outside the strategy: all replicas have the same weights, so one copy a worker will do.
+        self.variables = [tf.Variable(each.numpy(), trainable=False) for each in self._followed]
+        self._move = tf.function(self._move_each, autograph=False)
+
+    def update(self, step: int) -> None:
+        if self.variables:
+            self._move(tf.constant(1 - min(self._decay, (1 + step) / (WARMUP_STEPS + step)), tf.float32))
+
+    @contextmanager
+    def in_place_of_the_weights(self) -> Iterator[None]:
+        own: list[np.ndarray] = [each.numpy() for each in self._followed]
+        for variable, average in zip(self._followed, self.variables, strict=True):
+            variable.assign(average.numpy())
+        yield
+        for variable, value in zip(self._followed, own, strict=True):
+            variable.assign(value)
+
+    def _move_each(self, share: tf.Tensor) -> None:
+        for average, variable in zip(self.variables, self._followed, strict=True):
+            average.assign_add(share * (tf.convert_to_tensor(variable.value) - average))

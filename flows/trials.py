@@ -1,0 +1,271 @@
+"""Calls the `train` task for each trial of a search, in a child run of its own."""
+
+import functools
+import shlex
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from trainshed.cache.entries import Entry
+from trainshed.config.schema import Config
+from trainshed.config.search import Search
+from trainshed.cores import Allowance, cores_in_sight, count_cores
+from trainshed.credentials import redact
+from trainshed.data.settings import DataSettings
+from trainshed.engines.checkpoints import load_checkpoint
+from trainshed.engines.planning import check_batch_splits, plan_devices
+from trainshed.errors import InputError, Outage, Pruned, RunError
+from trainshed.events import Event, Listener, Metrics, Note, Progress, emit
+from trainshed.problems.interface import Step
+from trainshed.records import Dataset, Devices, Model, Source
+from trainshed.runtime.lookup import has_outdated_checkpoints
+from trainshed.runtime.resolution import with_pinned_start
+from trainshed.runtime.task import Part, Unknown, child_run, current_session
+from trainshed.search.report import Board
+from trainshed.search.scheduler import Judge, Proposer, count_trials, run_side_by_side, share_machine
+from trainshed.search.space import Point
+from trainshed.search.trials import Trial, best_first
+from trainshed.settings import ModelSettings
+from trainshed.tasks.context import KERAS, warn_of_unusable_gpus
+from trainshed.tasks.embed import embed
+from trainshed.tasks.prepare import prepare
+from trainshed.tasks.rank import Standings
+from trainshed.tasks.train import train
+from trainshed.workers.group import Workers
+from trainshed.workers.process import Worker
+
+
+@dataclass(frozen=True)
+class Lane:
+    workers: Workers | None  # None in a dry run.
+    devices: Devices
+
+
+Lanes = tuple[list[Lane], Callable[[], int]]  # And how many of them can run just now.
+
+
+@contextmanager
+def open_lanes(search: Search, devices: Devices, own: Workers) -> Iterator[Lanes]:
+    """No process starts until a trial needs it."""
+    with ExitStack() as stack:
+        on = _on_dask if search.settings.dask else _on_this_machine
+        yield on(search, devices, own, stack)
+
+
+def count_lanes(search: Search, devices: Devices | Unknown) -> int:
+    """For a dry run, which asks no cluster."""
+    if search.settings.dask or isinstance(devices, Unknown):
+        return search.settings.parallel or 1
+    return len(share_machine(search.settings, search.checked[0].strategy, devices, _cores()))
+
+
+def _cores() -> list[int]:
+    return cores_in_sight()[: count_cores()]
+
+
+def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Lanes:
+    shares = share_machine(search.settings, search.checked[0].strategy, devices, _cores())
+    # Under a quota the cores are other containers' too, and all of them would crowd onto the first few.
+    is_pinned = _cores() == cores_in_sight()
+    lanes = []
+    for number, share in enumerate(shares, 1):
+        allowance = Allowance(len(share.cpus), share.cpus if is_pinned else ())
+        spawn = functools.partial(Worker, allowance=allowance)
+        # The run's own workers are the first lane, so that they are still warm for `evaluate`.
+        workers = (
+            own.respawning(spawn)
+            if number == 1
+            else stack.enter_context(closing(own.lane(f"lane{number}", spawn)))
+        )
+        # Prefect draws an edge from `context` only for the very record that it returned.
+        same = share.gpus == devices.gpus
+        lanes.append(Lane(workers, devices if same else devices.model_copy(update={"gpus": share.gpus})))
+    gpus = f" and {len(devices.gpus)} GPU(s)" if devices.gpus else ""
+    emit(Note(f"up to {len(lanes)} at a time, each on {len(shares[0].cpus)} core(s){gpus}"))
+    return lanes, lambda: len(lanes)
+
+
+def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Lanes:
+    from trainshed.workers.dask_cluster import dask_cluster  # An extra.
+
+    settings, first = search.settings, search.checked[0]
+    modules = [Step(first.data.problem, "fit").module, *{config.model.module for config in search.checked}]
+    cluster = stack.enter_context(
+        dask_cluster(str(settings.dask), modules, first.model.folders, first.strategy.timeout_seconds)
+    )
+    cluster.share_out(settings.cpus_per_trial, settings.trials_per_gpu)
+    numbers = range(1, cluster.room() + 1)[: settings.parallel]
+    pools = [stack.enter_context(closing(own.lane(f"lane{number}", cluster.spawn))) for number in numbers]
+    if cluster.has_gpus or devices.gpus:  # Else they are this machine's kind of devices.
+        machine = (
+            pools[0].unset().call(f"{KERAS.diagnostics}:survey", with_gpus=KERAS.wants_gpus(first.strategy))
+        )
+        warn_of_unusable_gpus([machine])
+        devices = plan_devices(first.strategy, [machine], None, first.train.precision)
+    emit(Note(f"up to {len(pools)} at a time, on Dask"))
+    return [Lane(workers, devices) for workers in pools], cluster.room
+
+
+class Trials:
+    def __init__(self, search: Search, source: Source) -> None:
+        self.search, self.source = search, source
+        self.settings = search.settings
+        self.session = current_session()
+        self.board = Board(self.settings, list(search.space), count_trials(search.space, self.settings))
+        self.trials: list[Trial] = []
+        self._trained: dict[int, tuple[Model, Dataset]] = {}
+        self._errors: list[Exception] = []
+        self._datasets: dict[str, Dataset] = {}
+        self._preparing = threading.Lock()
+        self._starts: dict[str, ModelSettings] = {}
+        self._features: dict[tuple[str, ...], Dataset] = {}
+        self._embedding = threading.Lock()
+        for config in search.checked:  # A wrong checkpoint is refused before any trial.
+            self._start(config.model)
+        self._dataset(search.checked[0].data)
+
+    def train_all(self, devices: Devices) -> None:
+        workers, display = self.session.workers, self.session.display
+        self._rows(self.search.checked[0], devices)  # On all cores, before they are shared out.
+        with ExitStack() as stack:
+            stack.enter_context(self.session.speaking_as("search"))
+            if workers:
+                lanes, room = stack.enter_context(open_lanes(self.search, devices, workers))
+                width = len(lanes)
+            else:  # A dry run goes through the trials in order.
+                lanes, room, width = [Lane(None, devices)], lambda: 1, count_lanes(self.search, devices)
+            if display and display.is_terminal:
+                stack.enter_context(self.board.shown_on(display.console))
+            self.trials = run_side_by_side(
+                Proposer(self.search.space, self.settings, width), lanes, self._run, room
+            )
+        self.session.summary.trials = self.trials
+        if all(trial.status == "failed" for trial in self.trials):
+            kind = InputError if all(isinstance(error, InputError) for error in self._errors) else RunError
+            first = self.trials[0]
+            raise kind(f"All {len(self.trials)} trial(s) failed. {' '.join(first.overrides)}: {first.reason}")
+
+    def standings(self) -> Any:
+        if self._is_unsettled:
+            return Unknown(train.name)
+        best = self._best()
+        own = self.search.config_dir
+        words = ["trainshed", "run", self.search.train_recipe, *self.search.for_train_recipe(best.point)]
+        command = redact(shlex.join([*words, *(["--config-dir", str(own)] if own else [])]))
+        config = self.search.config_at(best.point).to_show()
+        return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
+
+    def winner(self) -> tuple[Any, Any]:
+        return (Unknown(train.name),) * 2 if self._is_unsettled else self._trained[self._best().number]
+
+    @property
+    def _is_unsettled(self) -> bool:
+        return any(trial.status == "planned" for trial in self.trials)
+
+    def _best(self) -> Trial:
+        return best_first(self.trials, self.settings.metric, self.settings.maximizes)[0]
+
+    def _dataset(self, data: DataSettings) -> Dataset:
+        """Prepared once, or once for each value of an axis such as data.features."""
+        with self._preparing:
+            if (name := data.model_dump_json()) not in self._datasets:
+                dataset = prepare(self.source, data)
+                if isinstance(dataset, Dataset) and not dataset.sizes["val"]:
+                    raise InputError(
+                        "A search ranks its trials on validation examples, and there are none. "
+                        "Add examples, or raise data.val_share."
+                    )
+                self._datasets[name] = dataset
+            return self._datasets[name]
+
+    def _start(self, model: ModelSettings) -> ModelSettings:
+        """All trials get one commit, even if the Hub's moves on meanwhile."""
+        if (name := model.named_checkpoint) is None:
+            return model
+        if name not in self._starts:
+            self._starts[name] = with_pinned_start(model)
+        return model.model_copy(update={"pretrained": self._starts[name].pretrained})
+
+    def _rows(self, config: Config, devices: Devices) -> Dataset:
+        """Embedded once for each backbone, also under --refresh."""
+        dataset, start = self._dataset(config.data), self._start(config.model)
+        if not start.is_frozen:
+            return dataset
+        with self._embedding:
+            name = config.data.model_dump_json(), start.target, str(start.pretrained)
+            if name not in self._features:
+                self._features[name] = embed(dataset, devices, start)
+            return self._features[name]
+
+    def _run(self, lane: Lane, number: int, point: Point, judge: Judge | None) -> Trial:
+        trial = Trial(number=number, point=point, overrides=self.search.overrides_at(point))
+        self.board.trials[number] = trial
+        started = time.monotonic()
+        try:
+            self._train(trial, self.search.config_at(point), lane, judge)
+        except Pruned as reason:
+            trial.status, trial.reason = "pruned", str(reason)
+        except Outage:  # Not the trial's fault, so it must not lose for it.
+            raise
+        except (InputError, RunError) as error:
+            trial.status, trial.reason = "failed", redact(" ".join(str(error).split()))
+            self._errors.append(error)
+            if lane.workers:
+                lane.workers.close()  # The next trial inherits nothing from a failure.
+        trial.seconds = round(time.monotonic() - started, 2)
+        if trial.reason:
+            emit(
+                Note(f"{trial.name} {'was pruned' if trial.status == 'pruned' else 'failed'}: {trial.reason}")
+            )
+        return trial
+
+    def _train(self, trial: Trial, config: Config, lane: Lane, judge: Judge | None) -> None:
+        def watch(event: Event) -> None:
+            if isinstance(event, Progress):
+                self.board.progress[trial.number] = event
+            elif isinstance(event, Metrics) and event.step:
+                trial.add_epoch(event.values)
+                if judge and event.step < config.train.epochs and (reason := judge(trial)):
+                    raise Pruned(reason)
+
+        dataset = self._dataset(config.data)
+        part = Part(trial.name, " ".join(trial.overrides), config.to_show(), lane.workers, watch)
+        with child_run(part) as trial.mlflow_run_id:
+            rows = self._rows(config, lane.devices)
+            job = rows, lane.devices, self._start(config.model), config.train, config.seed
+            if isinstance(lane.devices, Devices) and isinstance(rows, Dataset):
+                check_batch_splits(config.train.batch_size, lane.devices.replicas)
+                if judge and not self.session.refresh:
+                    _judge_checkpoint(trial, train.entry(*job), watch)
+            model = train(*job)
+        if isinstance(model, Unknown):
+            trial.status = "planned"
+            return
+        assert model.validation
+        trial.cached = all(task.cached for task in self.session.summary.tasks if task.part == trial.name)
+        trial.metrics, trial.beats_baseline = model.validation.metrics, model.validation.beats_baseline
+        trial.curves, trial.model_digest = model.curves, model.digest
+        self._trained[trial.number] = model, dataset
+        trial.status = "completed"
+
+
+def _judge_checkpoint(trial: Trial, entry: Entry, watch: Listener) -> None:
+    """A trial that was pruned before is pruned again by its stored curve, with no worker."""
+    checkpoint = None if has_outdated_checkpoints(entry) else load_checkpoint(entry.checkpoints)
+    epochs = [
+        Metrics(values, epoch)
+        for epoch, values in enumerate(checkpoint.position.history if checkpoint else (), 1)
+    ]
+    try:
+        for epoch in epochs:
+            watch(epoch)
+    except Pruned:
+        trial.cached = True
+        with current_session().speaking_as(f"train {trial.name}"):
+            for epoch in epochs[: trial.epochs]:
+                emit(epoch)
+        raise
+    trial.curves = {}  # The worker reports them again as it resumes.

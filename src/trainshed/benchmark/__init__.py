@@ -1,0 +1,1 @@
+"""The scaling benchmark: which device counts to time, the timing, and its report."""

@@ -1,0 +1,161 @@
+"""Times the very steps that training takes."""
+
+import itertools
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.cache.dependencies import audited
+from trainshed.engines.batches import in_batches, share_out
+from trainshed.engines.keras.loop import Learner, explaining_memory
+from trainshed.engines.keras.objective import LoadedBatch, Objective
+from trainshed.engines.keras.step import learning_batch_norms
+from trainshed.engines.settings import TrainSettings
+from trainshed.events import Progress, emit
+from trainshed.records import Dataset, Devices, Timing
+from trainshed.settings import ModelSettings
+from trainshed.workers.hardware import describe_processor
+
+UPDATE_LAPS = 7
+
+
+def time_steps(
+    make_objective: str,
+    dataset: Dataset,
+    model: ModelSettings,
+    seed: int,
+    devices: Devices,
+    train: TrainSettings,
+    steps: int,
+    warmup_steps: int,
+    repeats: int,
+    held_out: int,
+) -> Timing:
+    """This worker's figures. Every worker of a job calls it."""
+    objective: Objective = audited(make_objective)(dataset, model, train, seed)
+    total = 1 + warmup_steps + steps
+    with explaining_memory(devices, train):
+        learner = Learner(objective, devices, train, seed, total)
+        order = np.random.default_rng(seed).permutation(dataset.sizes["train"])
+        # Endless and always full, so that the last timed step loads a next batch as every other does.
+        batches = (
+            order.take(range(start, start + train.batch_size), mode="wrap")
+            for start in itertools.count(0, train.batch_size)
+        )
+        watch = _Stopwatch(learner, learner.feed(batches, lambda rows: objective.train_batch(rows, 0)), total)
+        tracing, warmup = watch.run(1), watch.run(warmup_steps)
+        watch.waited = 0
+        counts = [len(part) for part in np.array_split(range(steps), repeats)]
+        laps = [watch.run(count) for count in counts]
+        peak_memory = _peak_memory(learner, devices)
+        scores, baseline = _score(learner, objective, held_out, train.batch_size)
+        passes = share_out(np.arange(train.batch_size), devices.replicas, train.micro_batch_size)
+        update = _time_update(learner, len(passes))
+    gpu = devices.gpus and devices.machines[0].gpus[devices.gpus[0]].name
+    return Timing(
+        strategy=devices.strategy,
+        devices=devices.replicas,
+        kind=devices.kind,
+        simulated=devices.simulated,
+        hardware=gpu or describe_processor(),
+        batch_size=train.batch_size,
+        steps=steps,
+        train_examples=dataset.sizes["train"],
+        held_out_examples=min(held_out, dataset.sizes["val"]),
+        rates=[count * train.batch_size / lap for count, lap in zip(counts, laps, strict=True)],
+        tracing_seconds=tracing,
+        warmup_seconds=warmup,
+        input_wait_share=watch.waited / sum(laps),
+        update_share=min(update * steps / sum(laps), 1),
+        peak_memory_mb=peak_memory / 2**20,
+        scores=scores,
+        baseline=baseline,
+    )
+
+
+class _Stopwatch:
+    def __init__(self, learner: Learner, batches: Iterator[LoadedBatch], total: int) -> None:
+        self.learner = learner
+        self.batches = batches
+        self.done, self.total = 0, total
+        self.waited = 0.0
+
+    def run(self, steps: int) -> float:
+        started = time.perf_counter()
+        for _ in range(steps):
+            asked = time.perf_counter()
+            batch = next(self.batches)
+            self.waited += time.perf_counter() - asked
+            self.learner.steps.train(batch)
+        _finish(self.learner)
+        seconds = time.perf_counter() - started
+        self.done += steps
+        emit(Progress("timing", self.done, self.total))
+        return seconds
+
+
+def _score(
+    learner: Learner, objective: Objective, most: int, batch_size: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    # Validation data: people choose a batch size by these figures, and test data chooses nothing.
+    rows = np.sort(np.random.default_rng(0).permutation(objective.sizes["val"])[:most])
+    scores: dict[str, float] = {}
+    for batch in learner.feed(in_batches(rows, batch_size), objective.val_batch):
+        for name, value in learner.steps.validate(batch).items():
+            scores[name] = scores.get(name, 0) + value / len(rows)
+    finite = {name: value for name, value in scores.items() if np.isfinite(value)}
+    return finite, objective.baseline(rows) if len(rows) else {}
+
+
+def _time_update(learner: Learner, passes: int) -> float:
+    """All of a step that is not arithmetic on examples: what devices exchange, and the optimizer."""
+    variables = learner.model.trainable_variables
+    norms = [layer for layer in learning_batch_norms(learner.model) if layer.synchronized and layer.built]
+
+    def update(factor: tf.Tensor) -> None:
+        learner.optimizer.apply([variable * factor for variable in variables], variables)
+
+    def share_statistics(factor: tf.Tensor) -> tf.Tensor:
+        """Each batch norm in turn, forward and backward, on next to no data."""
+        with tf.GradientTape() as tape:
+            tape.watch(factor)
+            value = factor
+            for layer in norms:
+                shape = [1] * layer.input_spec.ndim
+                shape[layer.axis] = layer.moving_mean.shape[0]
+                value = tf.reduce_sum(tf.cast(layer(tf.fill(shape, value), training=True), tf.float32))
+        return tape.gradient(value, factor)
+
+    return _time_on_replicas(learner, update) + (
+        passes * _time_on_replicas(learner, share_statistics) if norms else 0
+    )
+
+
+def _time_on_replicas(learner: Learner, work: Callable[[tf.Tensor], object]) -> float:
+    graph = tf.function(lambda factor: learner.strategy.run(work, args=(factor,)), autograph=False)
+    # An argument, because TensorFlow would fold a constant's exchange away.
+    factor = tf.constant(1e-3)
+    laps = []
+    for _ in range(1 + UPDATE_LAPS):
+        started = time.perf_counter()
+        graph(factor)
+        _finish(learner)
+        laps.append(time.perf_counter() - started)
+    return statistics.median(laps[1:])
+
+
+def _finish(learner: Learner) -> None:
+    """A GPU may still be applying the last update, and a read waits for that."""
+    learner.optimizer.iterations.numpy()
+
+
+def _peak_memory(learner: Learner, devices: Devices) -> int:
+    if devices.kind == "GPU":
+        local = range(len(learner.strategy.extended.worker_devices))
+        return int(max(tf.config.experimental.get_memory_info(f"GPU:{index}")["peak"] for index in local))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

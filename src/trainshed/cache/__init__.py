@@ -1,0 +1,1 @@
+"""The cache under TRAINSHED_HOME: how results are keyed, stored, locked and freed."""

@@ -1,0 +1,57 @@
+"""Content digests. A file is read again only when the file system says that it may have changed."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainshed.cache.atomic import read_json, write_json
+from trainshed.cache.home import cache_folder
+from trainshed.events import Progress, emit
+
+# Timestamps are as coarse as two seconds on some file systems, so a younger file may change unseen.
+SETTLING_NS = 2_000_000_000
+
+Stamped = tuple[str, str]  # What stat() said of a file, and the digest that it had then.
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_of(value: Any) -> str:
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp_files(root: Path, names: Sequence[str], known: Mapping[str, Sequence[str]]) -> dict[str, Stamped]:
+    stamped = {}
+    for done, name in enumerate(names, 1):
+        status = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118 - making a Path takes longer
+        # The change time gives away an edit that kept the size and put the modification time back.
+        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        known_stamp, digest = known.get(name, ("", ""))
+        if stamp != known_stamp:
+            digest = file_digest(root / name)
+            emit(Progress("checking files", done, len(names)))
+        stamped[name] = (stamp, digest)
+    return stamped
+
+
+def remembered_digests(root: Path, names: Sequence[str]) -> dict[str, str]:
+    """The digests of a user's files, remembered from run to run."""
+    memory = cache_folder() / "digests" / "v1" / f"{digest_of(str(root))}.json"
+    known = {name: tuple(stamped) for name, stamped in read_json(memory).items()}
+    settled_before = time.time_ns() - SETTLING_NS
+    stamped = stamp_files(root, names, known)
+    settled = {name: pair for name, pair in stamped.items() if int(pair[0].split(":")[2]) < settled_before}
+    if not settled.items() <= known.items():
+        write_json(memory, known | settled)
+    return {name: digest for name, (_, digest) in stamped.items()}

@@ -1,0 +1,92 @@
+"""One task's stored result: a folder that is written aside, renamed into place, and checked before use."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from trainshed.cache.atomic import read_json, write_json
+from trainshed.cache.digests import Stamped, digest_of, stamp_files
+from trainshed.cache.home import cache_folder
+from trainshed.cache.keys import Parts
+
+FORMAT = 1
+MANIFEST = "entry.json"
+
+_digested: dict[Path, dict[str, Stamped]] = {}  # By the folder of each task that is at work.
+
+
+class Entry:
+    def __init__(self, task: str, parts: Parts, code_folders: Sequence[Path] = ()) -> None:
+        self.task = task
+        self.parts = parts
+        self.code_folders = code_folders
+        self.name = f"{task}/{digest_of([FORMAT, task, parts])[:32]}"
+        self.folder = cache_folder() / self.name
+        # Unfinished work that the next attempt at the same key may take up.
+        self.checkpoints = self.folder.with_suffix(".checkpoints")
+
+    def read(self) -> dict[str, Any] | None:
+        """What `commit` was given, unless any of the entry is missing or damaged."""
+        manifest = read_json(self.folder / MANIFEST)
+        if manifest.pop("checksum", None) != digest_of(manifest):
+            return None
+        content: dict[str, Any] = manifest["content"]
+        files = manifest["files"]
+        try:
+            found = stamp_files(self.folder, list(files), files)
+        except OSError:
+            return None
+        if any(found[name][1] != digest for name, (_, digest) in files.items()):
+            return None
+        # A copied home, or a hard link made or removed, changes the stamps. Else every run would hash again.
+        if any(found[name][0] != stamp for name, (stamp, _) in files.items()):
+            with suppress(OSError):
+                _write_manifest(self.folder, manifest | {"files": found})
+        return content
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """An empty folder to work in. The caller holds the entry's lock."""
+        aside = self.folder.with_suffix(".partial")
+        shutil.rmtree(aside, ignore_errors=True)  # Left by a killed run.
+        aside.mkdir(parents=True)
+        _digested[aside] = {}
+        try:
+            yield aside
+        finally:
+            del _digested[aside]
+            shutil.rmtree(aside, ignore_errors=True)
+
+    def commit(self, staged: Path, content: dict[str, Any]) -> None:
+        names = [path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()]
+        manifest = {
+            "format": FORMAT,
+            "key": self.parts,
+            "files": stamp_files(staged, names, _digested.get(staged, {})),
+            "content": content,
+        }
+        _write_manifest(staged, manifest)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        staged.rename(self.folder)
+        self.discard_checkpoints()
+
+    def discard_checkpoints(self) -> None:
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    write_json(folder / MANIFEST, manifest | {"checksum": digest_of(manifest)})
+
+
+def finished_digest(file: Path) -> str:
+    """Of a large file that a task has put into its folder. The commit then need not read it again."""
+    stamped = stamp_files(file.parent, [file.name], {})
+    _digested.get(file.parent, {}).update(stamped)
+    return stamped[file.name][1]
+
+
+def file_digests(folder: Path) -> dict[str, str]:
+    """Of the files that were committed to an entry's folder."""
+    return {name: digest for name, (_, digest) in read_json(folder / MANIFEST)["files"].items()}

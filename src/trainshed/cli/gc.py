@@ -1,0 +1,83 @@
+"""`trainshed gc`."""
+
+import json
+import re
+from argparse import Namespace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+from rich.filesize import decimal
+
+from trainshed.cache.gc import Collection, Stored, collect
+from trainshed.cache.home import cache_folder
+from trainshed.cli.printing import print_rows
+from trainshed.errors import InputError
+from trainshed.formatting import read_duration
+
+DEFAULT_AGE = timedelta(days=30)
+
+
+def gc_command(options: Namespace) -> None:
+    size = None if options.max_size is None else _read_size(options.max_size)
+    age = None if options.older_than is None else _read_age(options.older_than)
+    collection = collect(DEFAULT_AGE if age is None and size is None else age, size, options.dry_run)
+    if options.json:
+        print(json.dumps(_describe(collection, options.dry_run)))
+    else:
+        _print(collection, options.dry_run)
+
+
+def _read_age(typed: str) -> timedelta:
+    # 6m may be meant as months, and would then empty the cache.
+    age = None if typed.strip().lower().endswith("m") else read_duration("0s" if typed == "0" else typed)
+    if age is None:
+        raise InputError(f"--older-than {typed} should be a number and min, h, d or w, such as 30d.")
+    return age
+
+
+def _read_size(typed: str) -> int:
+    try:
+        if typed == "0" or re.fullmatch(r"[\d.]+ ?([kmgt]i?b?|b)", typed.strip(), re.IGNORECASE):
+            return int(TypeAdapter(ByteSize).validate_python(typed))
+    except ValidationError:
+        pass
+    raise InputError(f"--max-size {typed} should be a number and a unit, such as 20GB or 500MB.")
+
+
+def _describe(collection: Collection, dry_run: bool) -> dict[str, Any]:
+    return {
+        "dry_run": dry_run,
+        "removed": [
+            {
+                "name": each.name,
+                "bytes": each.size,
+                "last_used": _last_use(each).isoformat(timespec="seconds"),
+            }
+            for each in collection.removed
+        ],
+        "freed_bytes": _total(collection.removed),
+        "kept_bytes": _total(collection.kept),
+        "in_use_bytes": _total(collection.in_use),
+    }
+
+
+def _print(collection: Collection, dry_run: bool) -> None:
+    print_rows(
+        [
+            (each.name, decimal(each.size), f"last used {_last_use(each).astimezone():%Y-%m-%d %H:%M}")
+            for each in collection.removed
+        ]
+    )
+    freed, left = decimal(_total(collection.removed)), decimal(_total(collection.kept))
+    print(f"{'Would free' if dry_run else 'Freed'} {freed} of {cache_folder()}, which leaves {left}.")
+    if collection.in_use:
+        print(f"Live runs are using {decimal(_total(collection.in_use))} of that.")
+
+
+def _total(stored: list[Stored]) -> int:
+    return sum(each.size for each in stored)
+
+
+def _last_use(stored: Stored) -> datetime:
+    return datetime.fromtimestamp(stored.last_used, UTC)

@@ -1,0 +1,132 @@
+"""`trainshed models` and `trainshed promote`."""
+
+import json
+import shlex
+import sys
+from argparse import Namespace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from trainshed.cache.addresses import running_services
+from trainshed.cli.printing import print_rows
+from trainshed.deployments.servers import settle_environment
+from trainshed.errors import InputError
+
+if TYPE_CHECKING:
+    from trainshed.tracking.registry import Registry
+
+DIGEST_SHOWN = 12
+
+
+def models_command(options: Namespace) -> None:
+    settle_environment()
+    from trainshed.tracking.registry import (
+        all_registries,
+        find_registry,  # MLflow reads the environment.
+    )
+
+    registries = [find_registry(options.name)] if options.name else all_registries()
+    versions = [version for registry in registries for version in _describe(registry)]
+    if options.json:
+        print(json.dumps({"versions": versions}))
+    elif versions:
+        headings = [
+            "name",
+            "version",
+            "alias",
+            "score",
+            "data",
+            "created",
+            "last verdict, and any promotion by hand",
+        ]
+        print_rows([row[: None if options.name else -1] for row in [headings, *map(_as_row, versions)]])
+        print("\nEach score is on the test examples of its own day, so only equal data digests compare.")
+    else:
+        print("No version is registered yet. Start with: trainshed run train/digits")
+
+
+def promote_command(options: Namespace) -> None:
+    settle_environment()
+    from trainshed.tracking.registry import find_registry, find_version
+
+    registry = find_registry(options.name)
+    version = find_version(registry, options.version)
+    previous = registry.promote(version)
+    if previous == version:
+        print(f"{registry.name} version {version} is the champion already.")
+        return
+    print(f"{registry.name} version {version} is now the champion.")
+    if previous:
+        print(f"To go back: {shlex.join(['trainshed', 'promote', registry.name, str(previous)])}")
+    _announce(registry.name, version, previous)
+
+
+def _announce(name: str, version: int, previous: int | None) -> None:
+    """With no server running there is no automation to hear it. A rollback must not need Prefect."""
+    from prefect.settings import get_current_settings
+
+    if get_current_settings().api.url or running_services():
+        from trainshed.deployments.connection import prefect_api
+        from trainshed.runtime.prefect_runs import announce_promotion
+
+        try:
+            with prefect_api(meanwhile=lambda: None):
+                announce_promotion(name, version, previous, "promoted by hand")
+        except InputError as error:
+            print(f"warning: No event was sent. {error}", file=sys.stderr)
+
+
+def _describe(registry: "Registry") -> list[dict[str, Any]]:
+    aliases, described = registry.aliases(), []
+    for version in reversed(registry.versions()):
+        described.append(
+            {
+                "name": registry.name,
+                "version": version.number,
+                "aliases": sorted(alias for alias, number in aliases.items() if number == version.number),
+                "metric": version.metric,
+                "score": version.score,
+                "data_digest": version.data_digest,
+                "source": version.source,
+                "created": version.created.isoformat(timespec="seconds"),
+                "verdict": version.verdict,
+                "held": [] if aliases.get("champion") == version.number else version.held,
+                "scores": [
+                    each.model_dump(mode="json", exclude={"format"}) for each in version.score_history
+                ],
+                "gate": version.contest and version.contest.model_dump(),
+                "promoted_by_hand": version.promoted_by_hand,
+                "mlflow_run_id": version.run_id,
+            }
+        )
+    return described
+
+
+def _as_row(version: dict[str, Any]) -> list[str]:
+    def local(moment: str) -> str:
+        return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+
+    by_hand = version["promoted_by_hand"] and f"promoted by hand on {local(version['promoted_by_hand'])}"
+    return [
+        version["name"],
+        str(version["version"]),
+        ", ".join([*version["aliases"], "held"] if version["held"] else version["aliases"]),
+        _scores(version),
+        (version["data_digest"] or "")[:DIGEST_SHOWN],
+        local(version["created"]),
+        "; ".join(filter(None, [version["verdict"], by_hand])),
+    ]
+
+
+def _scores(version: dict[str, Any]) -> str:
+    if version["score"] is None:
+        return ""
+    text = f"{version['metric']} {version['score']:.4f}"
+    for last in version["scores"][-1:]:
+        if (
+            last["metric"] == version["metric"]
+            and last["score"] is not None
+            and round(last["score"], 4) != version["score"]
+        ):
+            text += f", {'degraded to' if last['degraded'] else 'last'} {last['score']:.4f}"
+    return text

@@ -1,1 +1,0 @@
-"""The workers of a run, on this machine and on other hosts."""

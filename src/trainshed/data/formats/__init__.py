@@ -1,0 +1,1 @@
+"""Readers of file formats: archives, tables, arrays and text."""

@@ -1,0 +1,1 @@
+"""Finds, labels and decodes a source's images, for classifiers and generators."""

@@ -1,0 +1,261 @@
+"""Decodes the examples that no earlier run has, on all cores, in order and in bounded memory."""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from trainshed.cache.digests import digest_of, file_digest
+from trainshed.cache.keys import fingerprint
+from trainshed.cores import count_cores
+from trainshed.data.images.layout import Example, read_unchanged, too_large
+from trainshed.data.images.reuse import RowMaker, list_file
+from trainshed.data.prepared import pixels_file
+from trainshed.errors import some_of
+from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.records import SPLITS, Split
+from trainshed.serving.image_reader import Reader, TooLarge, UnreadablePicture, most_bytes
+from trainshed.serving.pixels import Extent, PixelRange, as_png, is_deep, measure
+
+MIN_CLASS_SIZE = 5  # A smaller class cannot tell its odd images from its usual ones.
+MIN_PEAKS = (1 / 8, 1 / 64, 1 / 512)  # As fractions of the range. They are few, so the choice rarely changes.
+DARK = 1 / 16
+WHOLE_RANGES = ((0, 1), (0, 2**8), (0, 2**16))  # Every tool converts these to 8 bits as the reader does.
+
+CHUNK = 256
+EXTENT = struct.Struct("<?3d")  # Whether an image has more than 8 bits, and if so its extent.
+
+Splits = dict[Split, list[Example]]
+Row = tuple[str, bytes]  # With its key.
+
+
+def choose_range(extents: Mapping[tuple[str, str], Extent], has_8_bit: bool) -> PixelRange:
+    """Return a round range that covers each class but for its odd images. The keys are label and name."""
+    if not extents:
+        return PixelRange()
+    classes = defaultdict(list)
+    for (label, _), extent in extents.items():
+        classes[label].append(extent)
+    # Each class counts apart, since a rare one may be rare for being bright or dark.
+    groups = [list(extents.values()), *(each for each in classes.values() if len(each) >= MIN_CLASS_SIZE)]
+    low, high = _round_outwards(
+        min(_usual([extent.low for extent in group])[0] for group in groups),
+        max(_usual([extent.high for extent in group])[-1] for group in groups),
+    )
+    width = high - low
+    peaks = [peak for group in groups for peak in _usual([extent.peak for extent in group if extent.peak])]
+    faintest = min(peaks, default=width)
+    min_peak = next((width * fraction for fraction in MIN_PEAKS if 2 * width * fraction <= faintest), 0)
+    chosen = PixelRange(low, high, min_peak, has_8_bit or (low, high) in WHOLE_RANGES)
+    emit(Note(f"{len(extents):,} training image(s) have more than 8 bits, and are scaled from {chosen}"))
+    if dark := [name for (_, name), each in extents.items() if min_peak <= each.peak < DARK * width]:
+        emit(
+            Caution(
+                f"{len(dark):,} training image(s) come out nearly black in the range {chosen}: "
+                f"{some_of(sorted(dark))}. If they are on another scale, convert all to one."
+            )
+        )
+    return chosen
+
+
+def settings_of(reader: Reader) -> dict[str, Any]:
+    """Return the reader as JSON. The default range is left out, as it is in the models of 0.1.0."""
+    settings = asdict(reader)
+    if reader.pixel_range == PixelRange():
+        del settings["pixel_range"]
+    return settings
+
+
+def give_same_pixels(one: Reader, other: Reader) -> bool:
+    """Return whether two readers agree on every image that both take."""
+    first, second = (
+        replace(each, pixel_range=PixelRange(each.pixel_range.low, each.pixel_range.high))
+        for each in (one, other)
+    )
+    return first == second
+
+
+def _usual(values: list[float]) -> list[float]:
+    """Sort the values, and drop two and 2% more from each end."""
+    odd = max(0, min(2 + len(values) // 50, (len(values) - 1) // 4))
+    return sorted(values)[odd : len(values) - odd]
+
+
+def _round_outwards(low: float, high: float) -> tuple[float, float]:
+    """Round by powers of two, so that one more image seldom changes the range and every row with it."""
+    if low == high:
+        low, high = min(low, 0), max(high, 0)
+    if 0 <= low <= high / 2:
+        return 0, _power_of_two(high or 1)
+    step = _power_of_two(high - low) / 4
+    return math.floor(low / step) * step, math.ceil(high / step) * step
+
+
+def _power_of_two(value: float) -> float:
+    return 2.0 ** math.ceil(math.log2(value))
+
+
+class _NeedsRange(Exception):
+    """A training image has more than 8 bits."""
+
+
+def write_pixels(
+    splits: Splits, reader: Reader, max_pixels: int, out: Path, earlier: Sequence[Path]
+) -> tuple[Reader, Splits, dict[str, str]]:
+    """Return the reader with its range, the examples that were readable, and why the others were not."""
+    # This file without its imports, which reach all the code that finds and fetches pictures.
+    code = fingerprint([Reader.__module__]) | {__name__: file_digest(Path(__file__))}
+    decoder = _Decoder(reader, max_pixels, out, earlier, code)
+    # Most sets have 8 bits throughout, so none is measured until it shows an image with more.
+    if not decoder.knows_deep_image(splits["train"]):
+        with suppress(_NeedsRange):
+            return reader, *decoder.write(splits, is_measured=False)
+    reader = replace(reader, pixel_range=decoder.find_range(splits["train"]))
+    return reader, *replace(decoder, reader=reader).write(splits, is_measured=True)
+
+
+def keep_rows(decoded: Splits, kept: Splits, reader: Reader, out: Path) -> None:
+    """Cut each split's pixels down to `kept`. All that was decoded stays beside them, for later runs."""
+    for split in SPLITS:
+        if len(kept[split]) == len(decoded[split]):
+            continue
+        file, wanted = pixels_file(out, split), {example.digest for example in kept[split]}
+        whole = file.rename(file.with_stem(f"{split}-decoded"))
+        list_file(file).rename(list_file(whole))
+        with whole.open("rb") as rows, file.open("wb") as written:
+            for example in decoded[split]:
+                row = rows.read(reader.image_size**2 * reader.channels)
+                if example.digest in wanted:
+                    written.write(row)
+
+
+@dataclass(frozen=True)
+class _Decoder:
+    reader: Reader
+    max_pixels: int
+    out: Path
+    earlier: Sequence[Path]
+    code: dict[str, str]
+
+    def knows_deep_image(self, train: list[Example]) -> bool:
+        """Return whether an earlier run has found more than 8 bits in one of these images."""
+        with RowMaker(self.code, EXTENT.size).reusing(self.earlier, map(_key, train)) as find:
+            return any((row := find(_key(example))) and EXTENT.unpack(row)[0] for example in train)
+
+    def find_range(self, train: list[Example]) -> PixelRange:
+        """Measure the training images that no earlier run has, and choose the range from all."""
+
+        def measured(example: Example, image: Image.Image) -> Row:
+            deep = is_deep(image)
+            return _key(example), EXTENT.pack(deep, *(measure(image) if deep else (0, 0, 0)))
+
+        maker, extents, has_8_bit = RowMaker(self.code, EXTENT.size), {}, False
+        with (
+            maker.reusing(self.earlier, map(_key, train)) as find,
+            maker.writing(self.out / "train.extents") as write,
+        ):
+            rows = self._rows(train, lambda example: _first(find, [_key(example)]), measured)
+            for done, (example, row, _) in enumerate(rows, 1):
+                emit(Progress("measuring images", done, len(train)))
+                if isinstance(row, UnreadablePicture):
+                    continue
+                write(*row)
+                deep, *values = EXTENT.unpack(row[1])
+                has_8_bit |= not deep
+                if deep:
+                    extents[example.label, example.name] = Extent(*values)
+        return choose_range(extents, has_8_bit)
+
+    def write(self, splits: Splits, is_measured: bool) -> tuple[Splits, dict[str, str]]:
+        """Write each split's pixels. Unless `is_measured`, stop at a deep training image."""
+        reader = self.reader
+        # The range is in the keys of the rows that depend on it, so 8-bit rows outlast a change of it.
+        scaled = f"@{digest_of(asdict(reader.pixel_range))[:16]}"
+        suffixes = [""] if reader.pixel_range.takes_8_bit else []
+        if is_measured:
+            suffixes.append(scaled)
+        unmeasured = set() if is_measured else {example.digest for example in splits["train"]}
+
+        def keys(example: Example) -> list[str]:
+            return [_key(example) + suffix for suffix in suffixes]
+
+        def decoded(example: Example, image: Image.Image) -> Row:
+            if (deep := is_deep(image)) and example.digest in unmeasured:
+                return "", b""
+            return _key(example) + (scaled if deep else ""), reader.fit(image).tobytes()
+
+        depends_on = asdict(replace(reader, pixel_range=PixelRange())) | self.code
+        maker = RowMaker(depends_on, reader.image_size**2 * reader.channels)
+        wanted = (key for examples in splits.values() for example in examples for key in keys(example))
+        total = sum(map(len, splits.values()))
+        readable: Splits = {split: [] for split in SPLITS}
+        unreadable = {}
+        done = reused = 0
+        with maker.reusing(self.earlier, wanted) as find:
+            for split, examples in splits.items():
+                rows = self._rows(examples, lambda example: _first(find, keys(example)), decoded)
+                with maker.writing(pixels_file(self.out, split)) as write, closing(rows):
+                    for example, row, is_reused in rows:
+                        if isinstance(row, UnreadablePicture):
+                            unreadable[example.name] = str(row)
+                        elif not row[1]:
+                            raise _NeedsRange
+                        else:
+                            write(*row)
+                            readable[split].append(example)
+                        done, reused = done + 1, reused + is_reused
+                        emit(Progress("decoding pictures", done, total))
+        count = done - reused - len(unreadable)
+        emit(Note(f"decoded {count:,} picture(s), and took {reused:,} from earlier runs"))
+        emit(Metrics({"decoded_pictures": count}))
+        return readable, unreadable
+
+    def _rows(
+        self,
+        examples: Sequence[Example],
+        find: Callable[[Example], Row | None],
+        make: Callable[[Example, Image.Image], Row],
+    ) -> Generator[tuple[Example, Row | UnreadablePicture, bool], None, None]:
+        """Yield each example, its row, and whether that was found instead of made."""
+        # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
+        with ThreadPoolExecutor(count_cores()) as pool:
+            for start in range(0, len(examples), CHUNK):
+                chunk = [(example, find(example)) for example in examples[start : start + CHUNK]]
+                missing = [example for example, found in chunk if found is None]
+                made = pool.map(lambda example: self._make(example, make), missing)
+                for example, found in chunk:
+                    yield example, found or next(made), bool(found)
+
+    def _make(self, example: Example, make: Callable[[Example, Image.Image], Row]) -> Row | UnreadablePicture:
+        if isinstance(content := example.content, np.ndarray):
+            if self.reader.pixel_range.takes_8_bit:
+                return make(example, Image.fromarray(content))
+            content = as_png(content)  # To be refused as a file is.
+        if isinstance(content, Path):
+            if content.is_file() and (size := content.stat().st_size) > most_bytes(self.max_pixels):
+                raise too_large(example.name, f"{size:,} bytes", self.max_pixels)
+            content = read_unchanged(content, example.digest)
+        try:
+            with self.reader.open(content, self.max_pixels) as image:
+                return make(example, image)
+        except TooLarge as error:  # Not skipped: the result would then depend on the limit.
+            raise too_large(example.name, str(error), self.max_pixels) from None
+        except UnreadablePicture as error:
+            return error
+
+
+def _key(example: Example) -> str:
+    # The digest of an IDX row is of its bytes alone, which another shape could share.
+    return example.digest + (f"x{example.among.shape[1]}" if isinstance(example.among, np.ndarray) else "")
+
+
+def _first(find: Callable[[str], bytes | None], keys: list[str]) -> Row | None:
+    return next(((key, row) for key in keys if (row := find(key))), None)

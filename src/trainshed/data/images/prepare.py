@@ -1,0 +1,107 @@
+"""From files to memory-mapped arrays, decoded once."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.cache.atomic import write_json
+from trainshed.cache.digests import digest_of
+from trainshed.cache.entries import finished_digest
+from trainshed.data.classes import check_classes, list_classes
+from trainshed.data.images.decoding import Splits, keep_rows, settings_of, write_pixels
+from trainshed.data.images.duplicates import find_near_copies
+from trainshed.data.images.layout import Example, find_examples
+from trainshed.data.images.settings import Data
+from trainshed.data.prepared import READER_FILE, index_file, mapped_rows, pixels_file
+from trainshed.data.settings import Role
+from trainshed.data.sources.fetch import Files
+from trainshed.data.splits import check_splits, drop_copies, split_examples
+from trainshed.errors import InputError, some_of
+from trainshed.events import Caution, Metrics, Note, emit
+from trainshed.records import REPORT, SPLITS, Dataset
+from trainshed.serving.image_reader import Reader
+
+
+def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[Path] = ()) -> Dataset:
+    source = sorted(find_examples(files["source"], data), key=lambda example: example.label)
+    test_source = find_examples(files["test_source"], data) if "test_source" in files else []
+    reader = Reader(data.image_size, data.channels, data.resize)
+    splits = split_examples(source, test_source, data)
+    reader, splits, unreadable = write_pixels(splits, reader, data.max_pixels, out, earlier)
+    _report_unreadable(unreadable, sum(map(len, splits.values())), data, out)
+    classes = list_classes(
+        example.label for example in source + test_source if example.name not in unreadable
+    )
+    if lost := sorted({example.label for example in source + test_source}.difference(classes)):
+        emit(Caution(f"Classes with no readable picture, which are left out: {some_of(lost, 10)}."))
+    titles = [data.class_titles.get(name, name) for name in classes]
+    emit(Note(f"{len(classes):,} classes: {some_of(titles, 10)}"))
+    decoded = splits
+    near_copies = _near_copies(decoded, reader, out)
+    splits = drop_copies(decoded, data, out, classes, lambda example: example.label, near_copies=near_copies)
+    keep_rows(decoded, splits, reader, out)
+    check_splits(splits, data)
+    _check_labels(decoded, splits, classes)
+
+    write_json(out / READER_FILE, settings_of(reader))
+    number = {name: index for index, name in enumerate(classes)}
+    content = {}
+    for split, examples in splits.items():
+        labels = [number[example.label] for example in examples]
+        digests = [example.digest for example in examples]
+        names = [example.name for example in examples]
+        write_json(index_file(out, split), {"labels": labels, "names": names, "digests": digests})
+        content[split] = digest_of([finished_digest(pixels_file(out, split)), labels, digests])
+    fit_digest = digest_of([content["train"], content["val"], classes, settings_of(reader)])
+
+    emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))
+    return Dataset(
+        problem=data.problem,
+        digest=digest_of([fit_digest, content["test"], [example.name for example in splits["test"]]]),
+        fit_digest=fit_digest,
+        sizes={split: len(splits[split]) for split in SPLITS},
+        classes=classes,
+        class_titles=titles,
+        example_shape=[data.image_size, data.image_size, data.channels],
+    )
+
+
+def _near_copies(splits: Splits, reader: Reader, out: Path) -> dict[str, str]:
+    shape = (reader.image_size, reader.image_size, reader.channels)
+    return find_near_copies(
+        {each: mapped_rows(pixels_file(out, each), np.uint8, (len(splits[each]), *shape)) for each in SPLITS},
+        {each: [example.digest for example in splits[each]] for each in SPLITS},
+    )
+
+
+def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, out: Path) -> None:
+    if not unreadable:
+        return
+    total = readable + len(unreadable)
+    causes = some_of(f"{name} ({cause})" for name, cause in sorted(unreadable.items()))
+    if len(unreadable) > data.max_unreadable_share * total:
+        raise InputError(
+            f"{len(unreadable):,} of {total:,} pictures cannot be read: {causes}. Mend or remove them, "
+            f"or raise data.max_unreadable_share from {data.max_unreadable_share:g} to skip them."
+        )
+    (out / REPORT / "unreadable.json").write_text(json.dumps(unreadable, indent=1, sort_keys=True))
+    emit(Caution(f"{len(unreadable):,} of {total:,} pictures cannot be read and are skipped: {causes}."))
+
+
+def _check_labels(decoded: Splits, splits: Splits, classes: list[str]) -> None:
+    check_classes(classes, {split: {each.label for each in examples} for split, examples in splits.items()})
+    numbers = Counter(name.lstrip("0") for name in classes if name.isdecimal())
+    if alike := [name for name in classes if name.isdecimal() and numbers[name.lstrip("0")] > 1]:
+        emit(Caution(f"These are separate classes that differ only in leading zeros: {some_of(alike, 10)}."))
+    first: dict[str, Example] = {}
+    torn: dict[str, dict[str, str]] = {}
+    for example in itertools.chain(*decoded.values()):
+        if (other := first.setdefault(example.digest, example)).label != example.label:
+            torn.setdefault(example.digest, {other.label: other.name})[example.label] = example.name
+    if torn:
+        which = some_of(" = ".join(names.values()) for names in torn.values())
+        emit(Caution(f"{len(torn):,} picture(s) are filed under more than one class: {which}."))

@@ -1,0 +1,92 @@
+"""Files of rows, one a picture, from which a later run takes the rows that it would only make again.
+
+Beside each file lies a list: who made the rows, then each row's key and checksum. Both only grow,
+so what a killed run has written can be used too.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from trainshed.cache.digests import digest_of
+from trainshed.cache.locks import claiming
+
+FORMAT = 2
+LIST = ".rows"
+
+
+def list_file(file: Path) -> Path:
+    return file.with_name(file.name + LIST)
+
+
+class RowMaker:
+    """Rows are interchangeable if all of `depends_on` is equal, and their keys are."""
+
+    def __init__(self, depends_on: Mapping[str, Any], row_bytes: int) -> None:
+        self.heading = f"{FORMAT} {digest_of([depends_on, row_bytes])}\n".encode()
+        self.row_bytes = row_bytes
+
+    @contextmanager
+    def writing(self, file: Path) -> Iterator[Callable[[str, bytes], None]]:
+        with file.open("wb") as rows, list_file(file).open("wb") as listed:
+            listed.write(self.heading)
+
+            def write(key: str, row: bytes) -> None:
+                rows.write(row)
+                listed.write(b"%s %s\n" % (key.encode(), self._checksum(key, row)))
+
+            yield write
+
+    @contextmanager
+    def reusing(
+        self, earlier: Sequence[Path], keys: Iterable[str]
+    ) -> Iterator[Callable[[str], bytes | None]]:
+        """Yields a look-up of `keys` in the cache's folders `earlier`. A damaged row counts as absent."""
+        wanted = set(keys)
+        places: dict[str, tuple[int, int, bytes]] = {}
+
+        def find(key: str) -> bytes | None:
+            if key not in places:
+                return None
+            descriptor, number, checksum = places[key]
+            row = os.pread(descriptor, self.row_bytes, number * self.row_bytes)
+            return row if self._checksum(key, row) == checksum else None
+
+        with claiming() as claim, ExitStack() as stack:
+            for listed in _newest_first(earlier):
+                with suppress(FileNotFoundError):  # Any part of the cache may be deleted at any time.
+                    if useful := self._places_in(listed, wanted):
+                        # Only now: a claim counts as a use, and would keep every old result for ever.
+                        claim(f"{listed.parent.parent.name}/{listed.parent.stem}")
+                        descriptor = stack.enter_context(listed.with_suffix("").open("rb")).fileno()
+                        places |= {key: (descriptor, *place) for key, place in useful.items()}
+                        wanted -= useful.keys()
+            yield find
+
+    def _places_in(self, listed: Path, wanted: set[str]) -> dict[str, tuple[int, bytes]]:
+        with listed.open("rb") as lines:
+            if not wanted or lines.readline() != self.heading:
+                return {}
+            rows = (line.rstrip().partition(b" ") for line in lines)
+            return {
+                name: (number, checksum)
+                for number, (key, _, checksum) in enumerate(rows)
+                if (name := key.decode(errors="replace")) in wanted
+            }
+
+    def _checksum(self, key: str, row: bytes) -> bytes:
+        """Against damage only, so speed counts: each row that is reused is checked, and written again."""
+        return xxhash.xxh3_128_hexdigest(self.heading + key.encode() + row).encode()
+
+
+def _newest_first(folders: Sequence[Path]) -> list[Path]:
+    """So that what `--refresh` has made again wins."""
+    written: dict[Path, int] = {}
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            written |= {listed: listed.stat().st_mtime_ns for listed in folder.glob(f"*{LIST}")}
+    return sorted(written, key=written.__getitem__, reverse=True)

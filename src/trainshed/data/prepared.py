@@ -1,0 +1,72 @@
+"""The files of a prepared data set of classes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from trainshed.cache.atomic import read_json
+from trainshed.records import Dataset, Split
+
+READER_FILE = "reader.json"
+
+FORMAT = 2  # Of a model.json whose reader has a range.
+
+
+def index_file(folder: Path, split: Split) -> Path:
+    return folder / f"{split}.json"
+
+
+def features_file(folder: Path, split: Split) -> Path:
+    return folder / f"{split}.features"
+
+
+def mapped_rows(file: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
+    # An empty file cannot be mapped.
+    return np.asarray(np.memmap(file, dtype, "r", shape=shape)) if shape[0] else np.empty(shape, dtype)
+
+
+def reader_settings(dataset: Dataset) -> dict[str, Any]:
+    return read_json(dataset.folder / READER_FILE)
+
+
+def pixels_file(folder: Path, split: Split) -> Path:
+    """Rows of raw bytes with no header, so that they can be appended as they are decoded."""
+    return folder / f"{split}.pixels"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    pixels: NDArray[np.uint8]
+    labels: NDArray[np.int64]
+    names: list[str]
+    digests: list[str]
+
+
+def open_split(dataset: Dataset, split: Split) -> Prepared:
+    index = read_json(index_file(dataset.folder, split))
+    shape = (dataset.sizes[split], *dataset.example_shape)
+    pixels = mapped_rows(pixels_file(dataset.folder, split), np.uint8, shape)
+    return Prepared(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])
+
+
+@dataclass(frozen=True)
+class Embedded:
+    features: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    digests: list[str]
+
+
+def open_features(dataset: Dataset, split: Split) -> Embedded:
+    index = read_json(index_file(dataset.folder, split))
+    shape = (dataset.sizes[split], *dataset.example_shape)
+    features = mapped_rows(features_file(dataset.folder, split), np.float32, shape)
+    return Embedded(features, np.array(index["labels"], np.int64), index["digests"])
+
+
+def describe_reader(dataset: Dataset) -> dict[str, Any]:
+    """Return the reader's part of model.json."""
+    reader = reader_settings(dataset)
+    return {"reader": reader, "format": FORMAT} if "pixel_range" in reader else {"reader": reader}

@@ -1,0 +1,1 @@
+"""Fetches what `data.source` names: paths, URLs and buckets."""

@@ -1,0 +1,309 @@
+"""Turns the named sources into folders of files with known digests."""
+
+import errno
+import importlib
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trainshed.cache.atomic import read_json, write_json
+from trainshed.cache.digests import digest_of, file_digest, remembered_digests
+from trainshed.credentials import for_a_key
+from trainshed.data.formats.archives import is_archive, unpack
+from trainshed.data.formats.limits import Limits, check_room
+from trainshed.data.formats.names import split_named_in
+from trainshed.data.formats.text import as_unicode
+from trainshed.data.locations import Location, list_tree
+from trainshed.data.settings import DataSettings, Role
+from trainshed.data.sources.buckets import check_installed
+from trainshed.data.sources.matching import files_named_in
+from trainshed.data.sources.mirrors import fetch_objects, listing_digest
+from trainshed.data.sources.urls import download_url, url_version, why_unavailable
+from trainshed.errors import InputError, RunError, nearest
+from trainshed.events import Caution, Progress, emit
+from trainshed.records import Source
+
+PLAIN_TABLE = re.compile(r"://.+/.+\.(csv|tsv|txt|xls[xmb]?|ods)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+
+LISTING = "files.json"
+EMPTY_FOLDERS = "empty-folders.json"
+PROVISIONAL = "provisional"  # Made while a bucket was unavailable, so its warning is not for later runs.
+# Loaded by name, so that only the digits wait for scikit-learn and have it in their cache key.
+DIGITS_MODULE = "trainshed.data.sources.digits"
+
+
+def identify(location: Location) -> str:
+    """A digest that is the same wherever the same data lies."""
+    if location.kind == "digits":
+        return location.text
+    if location.kind == "bucket" and not location.sha256:
+        # The address counts: its last part may name a split, and versions compare only within one store.
+        return digest_of([location.text, listing_digest(location)])
+    if location.kind in ("url", "bucket"):
+        return digest_of(
+            [location.file_name, location.sha256] if location.sha256 else for_a_key(location.text)
+        )
+    if location.is_folder:
+        return digest_of(folder_content(location))
+    with reading(location):
+        digest = remembered_digests(location.path.parent, [location.path.name])[location.path.name]
+    if location.sha256 and digest != location.sha256:
+        raise InputError(f"{location} has the checksum {digest}, but data.sha256 is {location.sha256}.")
+    if location.names_files:
+        return digest_of([location.file_name, digest, named_digests(location, location.path)])
+    return digest if is_archive(location.path) else digest_of([location.file_name, digest])
+
+
+def named_digests(location: Location, table: Path) -> dict[str, str]:
+    """Of the files that are named in `table`, which is the location's file or a copy of it."""
+    root = location.path.parent
+    with reading(location):
+        return remembered_digests(root, files_named_in(table, root))
+
+
+def folder_content(location: Location) -> tuple[dict[str, str], list[str]]:
+    """The digests of its files, and its empty folders."""
+    if location.sha256:
+        raise InputError(f"data.sha256 is for a file, but {location} is a folder. Set data.sha256=null.")
+    with reading(location):
+        files, empty = list_tree(location.path)
+        return remembered_digests(location.path, files), empty
+
+
+def unpinned_urls(data: DataSettings) -> dict[str, Location]:
+    return {identify(place): place for place in _everywhere(data) if place.kind == "url" and not place.sha256}
+
+
+def urls_are_unchanged(source: Source, data: DataSettings) -> bool:
+    """A server that gives no answer counts as a change, so the download tries it again and says why not."""
+    for identity, location in unpinned_urls(data).items():
+        version = url_version(location)
+        if version is not None and version == source.url_versions[identity]:
+            continue
+        if not data.offline or not (cause := why_unavailable(location)):
+            return False
+        emit(
+            Caution(f"{location} is unavailable: {cause}. With data.offline=true, the last download is used.")
+        )
+    return True
+
+
+def check_paths_exist(data: DataSettings) -> None:
+    for location in _everywhere(data):
+        path = location.path
+        if location.kind == "bucket":
+            check_installed(location)
+            _refuse_a_lone_table(location, data)
+        if location.kind == "path" and not path.exists():
+            beside = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
+            meant = nearest(path.name, beside)
+            raise InputError(f"{location} does not exist." + (f" Did you mean {meant}?" if meant else ""))
+
+
+def _refuse_a_lone_table(location: Location, data: DataSettings) -> None:
+    """Where images are the data, such a table only names them, and they would not be fetched with it."""
+    is_alone = [location] in (data.locations()["source"], data.locations().get("test_source"))
+    if is_alone and hasattr(data, "labels") and PLAIN_TABLE.search(location.text):
+        folder = location.shown.rpartition("/")[0]
+        labels = f" data.labels={location.shown}" if location.setting == "data.source" else ""
+        raise InputError(
+            f"{location} is a table, and the images that it names would not be fetched with it. "
+            f"Give the folder that holds them, as in: {location.setting}={folder}{labels}"
+        )
+
+
+def _everywhere(data: DataSettings) -> list[Location]:
+    return [location for locations in data.locations().values() for location in locations]
+
+
+@contextmanager
+def reading(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP):
+            raise
+        name = as_unicode(str(error.filename))
+        raise InputError(f"{location}: {name} cannot be read ({error.strerror}).") from error
+
+
+@dataclass(frozen=True)
+class Files:
+    root: Path
+    digests: dict[str, str]  # By relative name.
+    origin: str  # For messages, as in "data.source=photos.zip".
+    table: Path | None = None  # Gives their labels. A copy, which stays what its digest says.
+    empty_folders: Sequence[str] = ()
+
+    @property
+    def setting(self) -> str:
+        """data.source or data.test_source."""
+        return self.origin.partition("=")[0]
+
+
+def fetch(data: DataSettings, out: Path) -> Source:
+    # Asked before the download, so that a change during it shows as a change next time.
+    url_versions = {identity: url_version(url) for identity, url in unpinned_urls(data).items()}
+    listing, empty = {}, {}
+    doubtful: list[Location] = []
+    for role, locations in data.locations().items():
+        listing[role], empty[role] = _gather(locations, out / role, data.limits, doubtful)
+    for url in doubtful:
+        if url.kind == "bucket":
+            (out / PROVISIONAL).touch()
+            continue
+        url_versions[identify(url)] = None  # So that it is never taken from the cache.
+        emit(
+            Caution(
+                f"{url} came with no length, so a transfer that broke off would go unnoticed. "
+                "It is downloaded on every run, unless its URL ends with #sha256=CHECKSUM."
+            )
+        )
+    write_json(out / LISTING, listing)
+    write_json(out / EMPTY_FOLDERS, empty)
+    return Source(digest=digest_of(listing), files=sum(map(len, listing.values())), url_versions=url_versions)
+
+
+def open_source(source: Source, data: DataSettings) -> dict[Role, Files]:
+    listing, empty = read_json(source.folder / LISTING), empty_folders(source)
+    opened = {}
+    for role, (first, *_) in data.locations().items():
+        copies = source.folder / role
+        table = copies / first.file_name if first.names_files else None
+        opened[role] = Files(first.root or copies, listing[role], str(first), table, empty.get(role, ()))
+    return _with_labels(opened)
+
+
+def open_in_place(data: DataSettings) -> dict[Role, Files]:
+    """Open the sources with no download, if each is one local folder or plain file. Else return none."""
+    opened = {}
+    for role, (first, *others) in data.locations().items():
+        if others or first.kind != "path" or (not first.is_folder and is_archive(first.path)):
+            return {}
+        if first.is_folder:
+            digests, empty = folder_content(first)
+            opened[role] = Files(first.path, digests, str(first), None, empty)
+            continue
+        digests = remembered_digests(first.path.parent, [first.path.name])
+        digests |= named_digests(first, first.path) if first.names_files else {}
+        opened[role] = Files(
+            first.path.parent, digests, str(first), first.path if first.names_files else None
+        )
+    return _with_labels(opened)
+
+
+def _with_labels(opened: dict[Role, Files]) -> dict[Role, Files]:
+    if labels := opened.pop("labels", None):
+        if len(labels.digests) != 1:
+            raise InputError(f"{labels.origin} should be one table, with the columns path and label.")
+        opened["source"] = replace(opened["source"], table=labels.root / next(iter(labels.digests)))
+    return opened
+
+
+def empty_folders(source: Source) -> dict[str, list[str]]:
+    return read_json(source.folder / EMPTY_FOLDERS)
+
+
+def check_unchanged(opened: dict[Role, Files], data: DataSettings) -> None:
+    """For files that are read where they lie. Else what is new would be cached under the old key."""
+    for role, files in opened.items():
+        if (location := data.locations()[role][0]).root is None:
+            continue
+        names = [name for name in files.digests if not (location.names_files and name == location.file_name)]
+        try:
+            now = remembered_digests(files.root, names)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+            raise changed(error.filename) from None
+        for name in names:
+            if now[name] != files.digests[name]:
+                raise changed(files.root / name)
+
+
+def changed(file: Path) -> RunError:
+    return RunError(f"{as_unicode(str(file))} changed while the run was reading the data. Run again.")
+
+
+def _gather(
+    locations: list[Location], folder: Path, limits: Limits, doubtful: list[Location]
+) -> tuple[dict[str, str], list[str]]:
+    """The digests, and the empty folders. Adds to `doubtful` what must not be taken from the cache."""
+    if len(locations) == 1 and locations[0].is_folder:
+        return folder_content(locations[0])
+    folder.mkdir()
+    known: dict[str, str] = {}
+    for location in locations:
+        if location.is_folder:
+            raise InputError(f"{location} is a folder, and a list takes only files and URLs.")
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            (files := Path(scratch) / "files").mkdir()
+            if location.kind == "bucket":
+                digests, is_stale = _obtain_objects(location, files, limits, in_list=len(locations) > 1)
+                known |= digests
+                if is_stale:
+                    doubtful.append(location)
+            elif not _obtain(location, files, limits):
+                doubtful.append(location)
+            _merge(files, folder, location)
+    names, empty = list_tree(folder)
+    digests = {}
+    for done, name in enumerate(names, 1):
+        digests[name] = known.get(name) or file_digest(folder / name)
+        emit(Progress("checking files", done, len(names)))
+    if (first := locations[0]).names_files:
+        digests |= named_digests(first, folder / first.file_name)
+    return digests, empty
+
+
+def _obtain(location: Location, files: Path, limits: Limits) -> bool:
+    """Returns whether they are known to be whole."""
+    if location.kind == "digits":
+        importlib.import_module(DIGITS_MODULE).write_digits(files)
+        return True
+    download = download_url(location, files.with_name("download"), limits) if location.kind == "url" else None
+    path = download.path if download else location.path
+    with reading(location):
+        if is_archive(path):
+            unpack(path, files, limits)  # Refuses one that is cut short.
+            return True
+        if download:
+            path.rename(files / location.file_name)
+            return download.is_whole
+        check_room(str(location), path.stat().st_size, files)
+        shutil.copyfile(path, files / location.file_name)
+        return True
+
+
+def _obtain_objects(
+    location: Location, files: Path, limits: Limits, in_list: bool
+) -> tuple[dict[str, str], bool]:
+    """Return the digests that are known already, and whether this is only the last download."""
+    (objects := files.with_name("objects")).mkdir()
+    snapshot = fetch_objects(location, objects, limits)
+    if snapshot.is_one_object and is_archive(archive := objects / location.file_name):
+        unpack(archive, files, limits)
+        return {}, snapshot.is_stale
+    # Else a list of a bucket's train/ and test/ would pour them together.
+    keeps_name = in_list and not snapshot.is_one_object and split_named_in(location.file_name)
+    prefix = f"{location.file_name}/" if keeps_name else ""
+    objects.replace(files / prefix)
+    return {prefix + name: digest for name, digest in snapshot.digests.items()}, snapshot.is_stale
+
+
+def _merge(files: Path, folder: Path, location: Location) -> None:
+    names, empty = list_tree(files)
+    try:
+        for name in empty:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if (folder / name).exists():
+                raise FileExistsError
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (files / name).rename(folder / name)
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(
+            f"{location} holds {as_unicode(name)}, and so does an earlier item of the list."
+        ) from None

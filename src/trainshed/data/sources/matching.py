@@ -1,0 +1,173 @@
+"""Finds the files that a table's paths mean, though the table was written elsewhere or by hand."""
+
+import functools
+import os
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from trainshed.data.formats.labels import COLUMNS, FILES, IDS, PATHS, ROW_NUMBER, Table, file_in, path_in
+from trainshed.data.formats.names import Columns, plain
+from trainshed.data.formats.tables import read_items
+
+SAMPLE_SIZE = 200
+FILE_NAME = re.compile(r"\.[a-z]\w{1,3}$", re.IGNORECASE)
+LABEL_STUDIO = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-")  # What it puts before an uploaded file's name.
+
+Matcher = Callable[[Collection[str]], Mapping[str, Sequence[str]]]
+
+
+def files_named_in(table: Path, root: Path) -> list[str]:
+    """Return the files that any column names, from `root`. `prepare` chooses among the columns."""
+    first = next(read_items(table, table.name, COLUMNS), None)
+    if first and isinstance(first.value, dict) and any(map(file_in, first.value.values())):
+        return []
+    whole = Table.of(read_items(table, table.name, COLUMNS), table.name)
+    useful = {*columns_that_fit(whole, near(root)), *COLUMNS.fitting("path", whole.cells)}
+    return files_near(root, (path_in(text) for column in useful for text in whole.texts[column] if text))
+
+
+def near(root: Path) -> Matcher:
+    return lambda paths: FileIndex(files_near(root, paths)).match(paths)
+
+
+def columns_that_fit(table: Table, match: Matcher) -> dict[str, list[Sequence[str]]]:
+    """Return the columns whose cells mostly name files, each with the files of a sample of the rows."""
+    fitting = {}
+    for column, texts in table.texts.items():
+        paths = list(map(path_in, texts[:: len(texts) // SAMPLE_SIZE + 1]))
+        filled = list(filter(None, paths))
+        # The labels 0 and 1 could be 0.png and 1.png, but they repeat.
+        if are_file_names(filled) or len(set(filled)) > len(filled) / 2:
+            found = match(filled)
+            if sum(path in found for path in filled) > len(filled) / 2:
+                fitting[column] = [found.get(path, ()) for path in paths]
+    return fitting
+
+
+def path_column(table: Table, fitting: Mapping[str, object], columns: Columns) -> str | None:
+    """Return the column that names the files. If none does, return the one that is meant to, if any."""
+    if "path" in columns.given:
+        return columns.only("path", columns.fitting("path", table.cells), table.name)
+
+    def called(names: Sequence[str]) -> list[str]:
+        return [column for column in table.cells if plain(column) in names]
+
+    like_files = [column for column, texts in table.texts.items() if are_file_names(texts)]
+    meant = [*called(PATHS), *called(FILES), *like_files]
+    others = [column for column in fitting if not ROW_NUMBER.fullmatch(plain(column))]
+    # An id may be a row number that fits by chance, so it never stands in for names that find nothing.
+    for candidates in (called(PATHS), called(FILES), others if not meant or fitting.keys() & meant else ()):
+        distinct = {str(fitting[column]): column for column in reversed(candidates) if column in fitting}
+        if distinct:
+            return columns.only("path", list(distinct.values())[::-1], table.name)
+    return next(iter(meant + called(IDS)), None)
+
+
+def rival_of_ids(table: Table, column: str, match: Matcher) -> str | None:
+    """Return a column such as IMG_5 whose numbers name other files than the ids do, if there is one."""
+    ids = table.texts[column][:SAMPLE_SIZE]
+    if not all(map(_as_number, ids)):
+        return None
+    for other, texts in table.texts.items():
+        found = (re.fullmatch(r"[^\W\d]+[\W_]*0*(\d+)", _stem(path_in(text))) for text in texts[:SAMPLE_SIZE])
+        numbers = [each[1] for each in found if each]
+        if len(match(numbers)) > len(ids) * 0.9 and numbers != list(map(_as_number, ids)):
+            return other
+    return None
+
+
+def are_file_names(cells: Sequence[str]) -> bool:
+    sample = cells[:SAMPLE_SIZE]
+    return sum(bool(FILE_NAME.search(path_in(cell))) for cell in sample) > len(sample) / 2
+
+
+def files_near(root: Path, paths: Iterable[str]) -> list[str]:
+    """Those that `paths` could mean from `root`. Only the folders that they name are listed."""
+    wanted = defaultdict(set)
+    for folder, name in map(posixpath.split, paths):
+        wanted[folder].update({_loose(name), _as_number(name)})
+    found = []
+    for folder, names in wanted.items():
+        with suppress(OSError, ValueError), os.scandir(root / folder) as items:  # A cell may be any text.
+            found += [
+                posixpath.join(folder, item.name)
+                for item in items
+                if item.is_file()
+                and not names.isdisjoint({*_spellings(item.name), _as_number(_stem(item.name)) or item.name})
+            ]
+    return sorted(found)
+
+
+class FileIndex:
+    """The files below a folder, by each way in which a table could spell them."""
+
+    def __init__(self, names: Iterable[str], folder: str = "") -> None:
+        self._names = {name.removeprefix(folder): name for name in sorted(names) if name.startswith(folder)}
+
+    def match(self, paths: Collection[str]) -> dict[str, list[str]]:
+        """Return the names that each path could mean. A path that means none is absent."""
+        meant = {path: [self._names[path]] for path in paths if path in self._names}
+        if not (rest := sorted(set(paths) - meant.keys())):
+            return meant
+        (whole, ends, numbered), taken = self._spellings, {names[0] for names in meant.values()}
+        longer = {}
+        for path in rest:
+            loose = _loose(path)
+            if found := whole.get(loose) or ends.get(loose) or numbered.get(_as_number(path)):
+                meant[path] = found
+            elif cut := next((cut for cut in _cuts(loose) if cut[1] in whole), None):
+                longer[path] = cut
+            elif tool := LABEL_STUDIO.match(loose):
+                own = unquote(loose[tool.end() :])
+                meant[path] = whole.get(own) or ends.get(own, [])
+        if not (meant or longer):  # All have another start than the files, as URLs do.
+            whole = ends
+            longer = {path: cut for path in rest for cut in list(_cuts(_loose(path)))[::-1] if cut[1] in ends}
+        # Only one folder can have been the source. Else other/1.jpg would lend its label to photos/1.jpg.
+        for source, _ in Counter(start for start, _ in longer.values()).most_common(1):
+            meant |= {path: whole[end] for path, (start, end) in longer.items() if start == source}
+        for path in rest:  # A file that one path names exactly is not what another one means.
+            meant[path] = [name for name in meant.get(path, ()) if name not in taken]
+        return {path: names for path, names in meant.items() if names}
+
+    @functools.cached_property
+    def _spellings(self) -> tuple[dict[str, list[str]], ...]:
+        whole, ends, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
+        for path, name in self._names.items():
+            if number := _as_number(_stem(path)):
+                numbered[number].append(name)
+            for spelling in _spellings(path):
+                whole[spelling].append(name)
+                for _, end in _cuts(spelling):
+                    ends[end].append(name)
+        return dict(whole), dict(ends), dict(numbered)
+
+
+def _loose(path: str) -> str:
+    """Windows and macOS ignore case, and macOS writes accents decomposed."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def _as_number(name: str) -> str:
+    """A spreadsheet saves the id 007 as 7, and pandas as 7.0. Empty for what is no number."""
+    number = re.fullmatch(r"0*(\d+)(?:\.0+)?", name)
+    return number[1] if number else ""
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def _spellings(name: str) -> set[str]:
+    return {_loose(name), _loose(posixpath.splitext(name)[0])}
+
+
+def _cuts(path: str) -> Iterator[tuple[str, str]]:
+    """At each slash, from the left."""
+    return ((path[:place], path[place + 1 :]) for place, letter in enumerate(path) if letter == "/")

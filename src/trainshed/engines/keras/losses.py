@@ -1,0 +1,188 @@
+"""Makes the loss that a user's model was compiled with into one that the loop can train on."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainshed.engines.building import blaming
+from trainshed.errors import InputError
+from trainshed.events import Note, emit
+from trainshed.settings import ModelSettings
+
+Ending = Literal["logits", "softmax", "sigmoid"]
+
+CROSS_ENTROPIES = (keras.losses.categorical_crossentropy, keras.losses.sparse_categorical_crossentropy)
+PLAIN_OPTIONS = {"axis": -1, "label_smoothing": 0, "ignore_class": None}
+SURE = 4  # The logit of a confident answer.
+
+PASS_THROUGH = ("Identity", "Cast", "Reshape", "Squeeze")
+
+
+@dataclass(frozen=True)
+class CompiledLoss:
+    name: str
+    function: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    one_hot: bool
+
+    def __call__(self, outputs: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """Return each row's loss."""
+        if outputs.shape[-1] == 1:
+            targets = tf.cast(labels[:, None], tf.float32)
+        else:
+            targets = tf.one_hot(labels, outputs.shape[-1]) if self.one_hot else labels
+        losses = tf.cast(self.function(targets, tf.cast(outputs, tf.float32)), tf.float32)
+        if losses.shape.rank == 0:  # A mean over the rows, and so on each of them it weighs as it should.
+            return tf.fill(tf.shape(labels), losses)
+        return tf.reduce_mean(tf.reshape(losses, (tf.shape(labels)[0], -1)), axis=1)
+
+
+def read_loss(model: keras.Model, settings: ModelSettings) -> Any:
+    """Return the loss that `model` was compiled with, or None. Refuse one that only Keras's `fit` can run."""
+    for method in ("train_step", "compute_loss"):
+        if getattr(type(model), method) is not getattr(keras.Model, method):
+            raise InputError(
+                f"{settings.target} gives a model with its own {method}, which our loop does not call. "
+                "Pass the loss to `compile`, or add it with `add_loss` in a layer."
+            )
+    losses = keras.tree.flatten(getattr(model, "loss", None))
+    if len(losses) > 1:
+        raise InputError(f"{settings.target} is compiled with {len(losses)} losses, and may have only one.")
+    return keras.losses.get(losses[0]) if losses else None
+
+
+def name_of(loss: Any) -> str:
+    return str(getattr(loss, "__name__", type(loss).__name__))
+
+
+def adapt_loss(
+    model: keras.Model, settings: ModelSettings, ending: Ending, width: int
+) -> CompiledLoss | None:
+    """Return the loss of a classifier with `width` outputs, or None if that is the plain cross-entropy."""
+    loss = read_loss(model, settings)
+    if loss is None and ending == "sigmoid" and width > 1:
+        loss = keras.losses.binary_crossentropy
+    if loss is None or _is_cross_entropy(loss, width):
+        return None
+    name, from_logits = name_of(loss), _options_of(loss).get("from_logits")
+    if from_logits is not None and from_logits != (ending == "logits"):
+        raise InputError(
+            f"{settings.target} ends in {ending}, but its loss {name} has from_logits={from_logits}. "
+            f"Compile it with from_logits={not from_logits}."
+        )
+    function = loss.call if isinstance(loss, keras.losses.Loss) else loss  # Before the mean over the rows.
+    causes = []
+    for one_hot in (True, False):
+        candidate = CompiledLoss(name, function, one_hot)
+        if (cause := _find_fault(candidate, ending, width)) is None:
+            return candidate
+        causes.append(cause)
+    raise InputError(
+        f"{settings.target} is compiled with the loss {name}, which does not fit its outputs. "
+        f"With one-hot labels {causes[0]}. With class numbers {causes[1]}."
+    )
+
+
+def _options_of(loss: Any) -> dict[str, Any]:
+    """A function's defaults, or what one of Keras's loss classes was given."""
+    if isinstance(loss, keras.losses.Loss):
+        return dict(getattr(loss, "_fn_kwargs", {}))
+    parameters = inspect.signature(loss).parameters.items()
+    return {name: each.default for name, each in parameters if each.default is not each.empty}
+
+
+def _is_cross_entropy(loss: Any, width: int) -> bool:
+    plain = (keras.losses.binary_crossentropy,) if width == 1 else CROSS_ENTROPIES
+    options = _options_of(loss)
+    is_unchanged = all(options.get(name, value) == value for name, value in PLAIN_OPTIONS.items())
+    is_keras_own = getattr(loss, "__module__", "").startswith("keras.")
+    return is_keras_own and getattr(loss, "fn", loss) in plain and is_unchanged
+
+
+def _find_fault(loss: CompiledLoss, ending: Ending, width: int) -> str | None:
+    """A loss does not say how it takes its labels, but only the right way prefers right answers to wrong."""
+    classes = max(width, 2)
+    labels = (
+        tf.range(classes + 1, dtype=tf.int64) % classes
+    )  # Not square, so that no axis can pass for another.
+
+    def answering(shift: int, rows: slice = slice(None)) -> np.ndarray:
+        logits = SURE * (2 * tf.one_hot((labels + shift) % classes, classes)[:, -width:] - 1)
+        activation = keras.activations.get(None if ending == "logits" else ending)
+        return np.asarray(loss(activation(logits[rows]), labels[rows]))
+
+    try:
+        right, wrong = answering(0), answering(1)
+        in_parts = np.r_[answering(1, slice(1)), answering(1, slice(1, None))]
+    except Exception as error:  # It is the user's code.
+        return f"it raises {type(error).__name__}: {textwrap.shorten(str(error), 200).rstrip('.')}"
+    if not ((right <= wrong).all() and (right < wrong).any()):  # A class may weigh nothing.
+        return "it is no lower for right answers than for wrong ones"
+    if not np.isclose(in_parts.mean(), wrong.mean(), rtol=1e-4):
+        return "it is neither a value for each example nor their mean, so devices could not share a batch"
+    return None
+
+
+class Head:
+    def __init__(self, model: ModelSettings, classes: int) -> None:
+        self.model_settings = model
+        self.classes = classes
+        self.ending: Ending = "logits"
+        self.own_loss: CompiledLoss | None = None  # None where it trains on our cross-entropy.
+
+    def examine(self, model: keras.Model, call_model: Callable[[], tf.Tensor], rows: int) -> None:
+        """Find out what the model's outputs are, and which loss it asks for."""
+        with blaming(self.model_settings):
+            outputs = np.asarray(call_model(), np.float32)
+        is_binary = self.classes == 2 and outputs.shape == (rows, 1)
+        if outputs.shape != (rows, self.classes) and not is_binary:
+            raise InputError(
+                f"{self.model_settings.target} should give one output for each of the {self.classes} "
+                f"classes, but for {rows} examples its outputs have the shape {outputs.shape}. "
+                "End it in Dense(num_classes)."
+            )
+        # Notebook models often end in one of these, and a softmax on top would quietly cripple them.
+        if outputs.min() >= 0 and outputs.max() <= 1 and _last_operation(call_model) == "Sigmoid":
+            self.ending = "sigmoid"
+        elif outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01):
+            self.ending = "softmax"
+        own_loss = adapt_loss(model, self.model_settings, self.ending, outputs.shape[1])
+        if own_loss and not self.own_loss:  # The model is built again for its export.
+            emit(
+                Note(f"training on the model's own loss, {own_loss.name}; the reported loss is cross-entropy")
+            )
+        self.own_loss = own_loss
+
+    def log_probabilities(self, outputs: tf.Tensor) -> tf.Tensor:
+        if self.ending == "softmax":
+            return tf.math.log(tf.cast(outputs, tf.float32) + 1e-30)
+        logits = _undo_sigmoid(outputs) if self.ending == "sigmoid" else tf.cast(outputs, tf.float32)
+        if logits.shape[-1] == 1:  # That of the second of two classes.
+            logits = tf.concat([tf.zeros_like(logits), logits], axis=1)
+        return tf.nn.log_softmax(logits)
+
+    def judge(self, log_probabilities: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's cross-entropy, and 1 where it is right."""
+        loss = -tf.reduce_sum(tf.one_hot(labels, self.classes) * log_probabilities, axis=1)
+        return loss, tf.cast(tf.argmax(log_probabilities, axis=1) == labels, tf.float32)
+
+
+def _last_operation(call_model: Callable[[], tf.Tensor]) -> str:
+    """Values alone cannot tell sigmoids from small logits, and a layer of any kind may apply them."""
+    operation = tf.function(call_model).get_concrete_function().outputs[0].op
+    while operation.type in PASS_THROUGH:
+        operation = operation.inputs[0].op
+    return str(operation.type)
+
+
+def _undo_sigmoid(outputs: tf.Tensor) -> tf.Tensor:
+    # Keras keeps the logits on its activation's output, for where the sigmoid has rounded to 0 or 1.
+    if (logits := getattr(outputs, "_keras_logits", None)) is not None:
+        return tf.cast(logits, tf.float32)
+    clipped = tf.clip_by_value(tf.cast(outputs, tf.float32), 1e-7, 1 - 1e-7)
+    return tf.math.log(clipped) - tf.math.log1p(-clipped)

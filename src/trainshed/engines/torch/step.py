@@ -1,0 +1,230 @@
+"""One update from one global batch, the same under every plan."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
+
+from trainshed.engines.batches import Rows
+from trainshed.engines.settings import FinetuneSettings
+from trainshed.engines.torch.devices import Rank, activate
+from trainshed.engines.torch.objective import Batch, Objective, passes_of
+from trainshed.engines.torch.optimizer import Optimizer, learning_rate
+from trainshed.engines.torch.stage import Stage
+from trainshed.errors import RunError
+from trainshed.records import Devices, Split
+from trainshed.workers.network import place
+
+HALF_TYPES = {"mixed_bfloat16": torch.bfloat16, "mixed_float16": torch.float16}
+
+FIRST_LOSS_SCALE = 2.0**15  # Small gradients underflow in float16.
+STEPS_BETWEEN_DOUBLINGS = 500
+NO_MEMORY = ("can't allocate memory", "MPS backend out of memory")  # Only CUDA has a class for it.
+
+
+class Passes:
+    """For a replica that is one process."""
+
+    def __init__(self, stage: Stage, objective: Objective, rank: Rank, precision: str) -> None:
+        self.stage, self.objective, self.rank = stage, objective, rank
+        self.half_type = HALF_TYPES.get(precision)
+        self.busy_seconds = 0.0  # Counted in a pipeline only.
+
+    def run(self, batches: list[Batch], weight: float | None) -> float:
+        """Returns the summed loss, on the last stage. Given a weight for it, its gradient is accumulated."""
+        self.stage.module.train(weight is not None)
+        self._weight, self._loss = weight or 0, torch.zeros((), device=self.rank.device)
+        with torch.set_grad_enabled(weight is not None):
+            if batches:
+                self._run([batch.to(self.rank.device) for batch in batches])
+        return self._loss.item()
+
+    def _run(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            loss = self._forward(batch, None)
+            if loss.requires_grad:
+                torch.autograd.backward(loss)
+
+    def _forward(self, batch: Batch, hidden: torch.Tensor | None) -> torch.Tensor:
+        with torch.autocast(self.rank.device.type, self.half_type, enabled=bool(self.half_type)):
+            output: torch.Tensor = self.stage(batch.inputs, hidden)
+        if not self.stage.is_last:
+            return output
+        loss = self.objective.loss(output, batch)
+        self._loss += loss.detach()
+        return loss * self._weight
+
+
+class PipelinePasses(Passes):
+    """For a replica of several stages.
+
+    torch's pipelines send tensors of one shape. So hidden states travel in an envelope of the largest size,
+    and each stage computes on the part that is filled.
+    """
+
+    def __init__(
+        self, stage: Stage, objective: Objective, rank: Rank, precision: str, rows_at_once: int
+    ) -> None:
+        super().__init__(stage, objective, rank, precision)
+        longest = max(int(lengths.max(initial=0)) for lengths in objective.lengths.values())
+        self._envelope = rows_at_once * longest * stage.width
+        self._schedules: dict[tuple[int, bool], Any] = {}
+
+    def _run(self, batches: list[Batch]) -> None:
+        self._batches, kind = batches, (len(batches), torch.is_grad_enabled())
+        if kind not in self._schedules:
+            self._schedules = {kind: self._schedule(*kind)}  # One at a time: each has buffers for every pass.
+        numbers = torch.arange(len(batches))  # Every stage has the batches, so only their numbers are split.
+        first = () if self.rank.stage else (numbers,)
+        self._schedules[kind].step(*first, number=numbers, target=numbers, return_outputs=False)
+
+    def through_stage(self, received: torch.Tensor, number: torch.Tensor) -> torch.Tensor:
+        batch = self._batches[int(number)]
+        shape = torch.Size([*batch.inputs["input_ids"].shape, self.stage.width])
+        output = self._forward(batch, received[: shape.numel()].view(shape) if self.rank.stage else None)
+        if self.stage.is_last:
+            return output
+        return nn.functional.pad(output.float().flatten(), (0, self._envelope - shape.numel()))
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self._wait_for_device()
+        started = time.monotonic()
+        yield
+        self._wait_for_device()
+        self.busy_seconds += time.monotonic() - started
+
+    def _wait_for_device(self) -> None:
+        if self.rank.device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
+
+    def _schedule(self, passes: int, training: bool) -> Any:
+        rank = self.rank
+        envelope = torch.empty(self._envelope, requires_grad=training)
+        stage = _TimedStage(
+            _AsModule(self),
+            rank.stage,
+            rank.stages,
+            rank.device,
+            input_args=envelope if rank.stage else torch.zeros(1, dtype=torch.int64),
+            output_args=torch.empty((), requires_grad=training) if self.stage.is_last else envelope,
+            group=rank.along_pipeline,
+        )
+        # 1F1B holds the fewest activations, but needs a pass for each stage.
+        schedule = Schedule1F1B if training and passes >= rank.stages else ScheduleGPipe
+        return schedule(stage, passes, (lambda loss, _: loss) if training else None, scale_grads=False)
+
+
+class _AsModule(nn.Module):
+    def __init__(self, passes: PipelinePasses) -> None:
+        super().__init__()
+        self.passes = passes
+
+    def forward(self, received: torch.Tensor, number: torch.Tensor) -> torch.Tensor:
+        return self.passes.through_stage(received, number)
+
+
+class _TimedStage(PipelineStage):
+    submod: _AsModule
+
+    def forward_one_chunk(self, *arguments: Any, **options: Any) -> Any:
+        with self.submod.passes.working():
+            return super().forward_one_chunk(*arguments, **options)
+
+    def backward_one_chunk(self, *arguments: Any, **options: Any) -> Any:
+        with self.submod.passes.working():
+            return super().backward_one_chunk(*arguments, **options)
+
+
+class Learner:
+    def __init__(
+        self, objective: Objective, devices: Devices, settings: FinetuneSettings, seed: int, total_steps: int
+    ) -> None:
+        self.objective, self.settings, self.seed, self.total_steps = objective, settings, seed, total_steps
+        self.rank = rank = activate(devices)
+        self.rows_at_once = settings.rows_at_once(rank.replicas, rank.stages)
+        self.stage = Stage(self.whole_model(), devices.stages, rank, settings)
+        self.optimizer = Optimizer(self.stage.weights, settings, rank, devices.shard_optimizer)
+        parts = self.stage, objective, rank, devices.precision
+        self.passes = PipelinePasses(*parts, self.rows_at_once) if devices.stages else Passes(*parts)
+        self.scales_loss = devices.precision == "mixed_float16"
+        self.loss_scale = FIRST_LOSS_SCALE if self.scales_loss else 1.0
+
+    def whole_model(self) -> Any:
+        torch.manual_seed(self.seed)  # A new head starts alike in every process.
+        return self.objective.build()
+
+    def train(self, rows: Rows, step: int) -> float:
+        """Returns the loss, summed over all the rows."""
+        if self.scales_loss and (step + 1) % STEPS_BETWEEN_DOUBLINGS == 0:
+            self.loss_scale *= 2
+        loss, norm = self._gradients(rows, step)
+        # Again, and not skipped as torch's GradScaler would: no example goes unlearnt.
+        while math.isfinite(loss) and not math.isfinite(norm) and self.loss_scale > 1:
+            self.loss_scale /= 2
+            loss, norm = self._gradients(rows, step)
+        if not math.isfinite(norm):
+            return math.nan
+        divisor = max(self.loss_scale, norm / (self.settings.max_grad_norm or math.inf))
+        if divisor != 1:
+            for gradient in self._own_gradients():
+                gradient.div_(divisor)
+        self.optimizer.step(learning_rate(self.settings, step, self.total_steps))
+        return loss
+
+    def validate(self, rows: Rows, split: Split = "val") -> float:
+        return self.rank.sum_over_job(self._run(split, rows, None))[0]
+
+    def _gradients(self, rows: Rows, step: int) -> list[float]:
+        """Leaves the global batch's gradient on the weights. Returns the loss and the gradient's norm."""
+        # Dropout follows from the step, so a checkpoint needs no random state.
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, step, place.rank]).generate_state(1)[0]))
+        self.stage.module.zero_grad()
+        loss = self._run("train", rows, self.loss_scale / len(rows))
+        gradients = self._own_gradients()
+        if self.rank.replicas > 1:
+            # Not DistributedDataParallel, which wants the same number of passes on every replica.
+            sums = [
+                dist.all_reduce(each, group=self.rank.across_replicas, async_op=True) for each in gradients
+            ]
+            for pending in sums:
+                pending.wait()
+        own_norm = torch.nn.utils.get_total_norm(gradients).item() if self.rank.replica == 0 else 0
+        loss, squares = self.rank.sum_over_job(loss, own_norm**2)
+        return [loss, math.sqrt(squares)]
+
+    def _run(self, split: Split, rows: Rows, weight: float | None) -> float:
+        passes = passes_of(rows, self.rank.replica, self.rank.replicas, self.rows_at_once)
+        with self._explaining_memory():
+            return self.passes.run([self.objective.batch(split, each) for each in passes], weight)
+
+    def _own_gradients(self) -> list[torch.Tensor]:
+        gradients = []
+        for weight in self.stage.weights.values():
+            if weight.grad is None:  # This replica got no rows, or the model does not use the weight.
+                weight.grad = torch.zeros_like(weight)
+            gradients.append(weight.grad)
+        return gradients
+
+    @contextmanager
+    def _explaining_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            cause = error.__cause__ or error  # A pipeline wraps it.
+            if not isinstance(cause, torch.OutOfMemoryError) and not any(
+                text in str(cause) for text in NO_MEMORY
+            ):
+                raise
+            raise RunError(
+                f"A device ran out of memory on {self.rows_at_once:,} windows at once. Set "
+                f"train.micro_batch_size={max(self.rows_at_once // 2, 1)} or train.recompute=true, or spread "
+                "the model with parallel.layers_per_stage. Each makes the same update."
+            ) from error

@@ -1,1 +1,0 @@
-from trainshed.picture_sets.prepare import prepare as prepare

@@ -1,1 +1,0 @@
-../../engines/keras/loading.py

@@ -1,1 +1,0 @@
-../../workers/onednn.py

@@ -1,1 +1,0 @@
-"""Copied into every registered model, so nothing here may import trainshed."""

@@ -1,1 +1,0 @@
-"""Labelled pictures: finding, decoding and storing them, for the classifiers and the generators."""

@@ -1,0 +1,1 @@
+"""The kinds of problem, one package each. `interface.py` says what the pipeline asks of them."""

@@ -1,0 +1,59 @@
+"""Writes the report that every classifier gets."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from trainshed.formatting import write_table
+from trainshed.plotting import picture, tick_labels
+from trainshed.problems.classification.metrics import Answers
+from trainshed.records import Dataset, Model
+
+MOST_CLASSES_DRAWN = 30
+
+
+def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> None:
+    measures = [measure for measure in ("loss", "accuracy") if f"train_{measure}" in curves]
+    with picture(path, 5 * len(measures), 3.8) as figure:
+        for axes, measure in zip(figure.subplots(1, len(measures), squeeze=False)[0], measures, strict=True):
+            for split in ("train", "val"):
+                if values := curves.get(f"{split}_{measure}"):
+                    axes.plot(range(1, len(values) + 1), values, marker="o", markersize=4, label=split)
+            axes.axvline(kept_epoch, color="grey", linestyle=":", label="kept epoch")
+            axes.set(xlabel="epoch", title=measure)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.grid(alpha=0.3)
+            axes.legend()
+
+
+def plot_confusion(confusion: NDArray[np.int64], names: list[str], path: Path) -> None:
+    errors = confusion.sum(axis=0) + confusion.sum(axis=1) - 2 * confusion.diagonal()
+    drawn = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES_DRAWN])
+    counts = confusion[np.ix_(drawn, drawn)]
+    shares = counts / np.maximum(confusion.sum(axis=1)[drawn, None], 1)
+    of_all = tick_labels(names)
+    labels = [of_all[index] for index in drawn]
+    title = "Test examples by true and predicted class"
+    if len(drawn) < len(names):
+        title += f" (the {len(drawn)} most confused of {len(names)} classes)"
+    side = 3.5 + 0.36 * len(drawn)
+    with picture(path, side, side) as figure:
+        axes = figure.subplots()
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.set_xticks(range(len(drawn)), labels, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(drawn)), labels)
+        axes.set(xlabel="predicted", ylabel="true")
+        figure.suptitle(textwrap.fill(title, 42))  # Long names would push the axes' own out of the picture.
+        for row, column in zip(*np.nonzero(counts), strict=True):
+            ink = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, size=8)
+
+
+def write_report(answers: Answers, model: Model, dataset: Dataset, report: Path) -> None:
+    write_table(report, "per_class", answers.per_class(dataset.class_titles))
+    plot_confusion(answers.confusion, dataset.class_titles, report / "confusion_matrix.png")
+    if model.curves:
+        plot_curves(model.curves, model.kept_epoch, report / "curves.png")

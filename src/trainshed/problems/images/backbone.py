@@ -1,0 +1,32 @@
+"""Builds the pretrained network that a model starts from, and passes pictures through it."""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from trainshed.engines.building import build_model
+from trainshed.settings import ModelSettings
+
+
+def build_backbone(model: ModelSettings, shape: tuple[int, ...]) -> keras.Model:
+    return build_model(model, keras.Model, input_shape=shape, pretrained=model.pretrained)
+
+
+def embedder(backbone: keras.Model) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
+    """One picture at a time: in a batch, the last bits of its features could follow from its place there."""
+    # They enter the graph as constants. With variables, oneDNN would take its reference kernel for one image.
+    weights = [
+        [variable.numpy() for variable in variables]
+        for variables in (backbone.trainable_variables, backbone.non_trainable_variables)
+    ]
+
+    def embed(picture: tf.Tensor) -> tf.Tensor:
+        features, _ = backbone.stateless_call(*weights, tf.cast(picture[None], tf.float32), training=False)
+        return tf.cast(features[0], tf.float32)
+
+    signature = [tf.TensorSpec(backbone.input_shape[1:], tf.uint8)]
+    graph = tf.function(embed, input_signature=signature, autograph=False)
+    return lambda picture: np.asarray(graph(np.asarray(picture)))

@@ -1,0 +1,1 @@
+from trainshed.data.images.prepare import prepare as prepare

@@ -1,0 +1,85 @@
+"""Passes through a frozen backbone the training and validation pictures that no earlier run has."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.cache.atomic import write_json
+from trainshed.cache.dependencies import content_digest, recorded
+from trainshed.cache.digests import bytes_digest, digest_of, file_digest
+from trainshed.cache.keys import fingerprint
+from trainshed.data.images.reuse import RowMaker, list_file
+from trainshed.data.prepared import READER_FILE, features_file, index_file, open_split
+from trainshed.engines.keras.devices import activate, reset_framework
+from trainshed.errors import InputError
+from trainshed.events import Metrics, Note, Progress, emit
+from trainshed.problems.images.backbone import build_backbone, embedder
+from trainshed.records import Dataset, Devices, Split
+from trainshed.settings import ModelSettings
+
+# Test pictures are scored by the exported model, the very one that is served.
+EMBEDDED: tuple[Split, ...] = ("train", "val")
+
+
+def embed(
+    dataset: Dataset,
+    devices: Devices,
+    model: ModelSettings,
+    out: Path,
+    checkpoints: Path,
+    earlier: Sequence[Path],
+) -> Dataset:
+    assert model.pretrained
+    activate(devices)
+    reset_framework(0, "float32")  # As the model is served.
+    backbone = build_backbone(model, tuple(dataset.example_shape))
+    width, features_of = backbone.output_shape[-1], embedder(backbone)
+    depends_on = {
+        "backbone": [model.target, model.options, model.pretrained.digest],
+        "code": fingerprint([__name__, model.module], model.folders),
+        "files": content_digest(recorded()),
+        "pixels": dataset.example_shape,
+        "device": devices.kind,
+    }
+    maker = RowMaker(depends_on, width * np.dtype(np.float32).itemsize)
+    splits = {split: open_split(dataset, split) for split in EMBEDDED}
+    keys = {split: [bytes_digest(row.tobytes()) for row in rows.pixels] for split, rows in splits.items()}
+    total, done, embedded = sum(map(len, keys.values())), 0, 0
+    # Among the checkpoints, where the attempt after a kill finds them.
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    drafts = {split: checkpoints / uuid.uuid4().hex for split in EMBEDDED}
+    with maker.reusing(earlier, keys["train"] + keys["val"]) as find:
+        for split, rows in splits.items():
+            with maker.writing(drafts[split]) as write:
+                for key, picture in zip(keys[split], rows.pixels, strict=True):
+                    found = find(key)
+                    write(key, found or _checked(features_of(picture).tobytes(), model))
+                    done, embedded = done + 1, embedded + (found is None)
+                    emit(Progress("embedding pictures", done, total))
+    emit(Note(f"embedded {embedded:,} picture(s), and took {total - embedded:,} from earlier runs"))
+    emit(Metrics({"embedded_pictures": embedded}))
+
+    shutil.copyfile(dataset.folder / READER_FILE, out / READER_FILE)
+    for split, rows in splits.items():
+        list_file(drafts[split]).rename(list_file(features_file(out, split)))
+        drafts[split].rename(features_file(out, split))
+        write_json(index_file(out, split), {"labels": rows.labels.tolist(), "digests": rows.digests})
+    digest = digest_of([dataset.fit_digest, [file_digest(features_file(out, split)) for split in EMBEDDED]])
+    return Dataset(
+        problem=dataset.problem,
+        digest=digest,
+        fit_digest=digest,
+        sizes=dataset.sizes | {"test": 0},
+        classes=dataset.classes,
+        class_titles=dataset.classes,
+        example_shape=[width],
+    )
+
+
+def _checked(row: bytes, model: ModelSettings) -> bytes:
+    if not np.isfinite(np.frombuffer(row, np.float32)).all():
+        raise InputError(f"{model.pretrained} gives NaN or infinity for a picture. Give another checkpoint.")
+    return row

@@ -1,0 +1,156 @@
+"""Scores the exported model, the very one that is served, on the test split."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from trainshed.data.images.layout import Example, find_examples, read_unchanged
+from trainshed.data.images.settings import Data
+from trainshed.data.prepared import Prepared, open_features, open_split
+from trainshed.data.settings import Role
+from trainshed.data.sources.fetch import Files
+from trainshed.engines.keras.devices import activate
+from trainshed.errors import some_of
+from trainshed.events import Caution, Metrics, emit
+from trainshed.formatting import write_table
+from trainshed.plotting import picture, shorten
+from trainshed.problems.classification.audit import audit_labels
+from trainshed.problems.classification.metrics import Answers, answer_all
+from trainshed.problems.classification.report import write_report
+from trainshed.problems.classification.scoring import ask, marks_of, refusals_as_mistakes
+from trainshed.problems.interface import Audit, Exam, Marks
+from trainshed.problems.registered import Rows, Served, cached_outputs
+from trainshed.records import REPORT, SERVED, SPLITS, Dataset, Devices, Model, Scores, Split
+from trainshed.serving.image_reader import VARIABLE
+from trainshed.serving.images import Predictor
+from trainshed.serving.pixels import as_png
+
+COLUMNS = 6
+MISTAKES_SHOWN = 3 * COLUMNS
+
+PICTURES_AT_ONCE = 64
+
+SHEET_COLUMNS = 8
+MAX_SHOWN = 8 * SHEET_COLUMNS
+
+
+def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path) -> Scores:
+    activate(devices)  # Else TensorFlow would take every GPU in sight.
+    test = open_split(dataset, "test")
+    answers = answer_all(test, Predictor(model.folder / SERVED).log_probabilities)
+    _show_mistakes(answers, test, dataset.class_titles, out / REPORT)
+    write_report(answers, model, dataset, out / REPORT)
+    scores = answers.scores("test")
+    emit(Metrics(scores.metrics))
+    if not scores.beats_baseline:
+        accuracy, baseline = scores.metrics["test_accuracy"], scores.metrics["baseline_accuracy"]
+        emit(
+            Caution(
+                f"The model does not beat the baseline: it gets {accuracy:.1%} of the test examples right, "
+                f"and always answering the commonest class gets {baseline:.1%}."
+            )
+        )
+    return scores
+
+
+def _show_mistakes(answers: Answers, test: Prepared, titles: list[str], report: Path) -> None:
+    mistakes = answers.confident_mistakes(MISTAKES_SHOWN)
+    rows = max(math.ceil(len(mistakes) / COLUMNS), 1)
+    table = []
+    with picture(report / "mistakes.png", 2 * COLUMNS, 2.4 * rows + 0.3) as figure:
+        figure.suptitle("The most confident mistakes" if mistakes else "No mistakes on the test split")
+        for place, (row, probability) in enumerate(mistakes, 1):
+            truth, said = titles[answers.labels[row]], titles[answers.predicted[row]]
+            axes = figure.add_subplot(rows, COLUMNS, place)
+            axes.imshow(test.pixels[row], cmap="gray", vmin=0, vmax=255)
+            axes.set_title(f"true: {shorten(truth, 18)}\nsaid: {shorten(said, 16)} {probability:.0%}", size=9)
+            axes.set_axis_off()
+            table.append(
+                {"file": test.names[row], "true": truth, "said": said, "probability": round(probability, 4)}
+            )
+    if table:
+        write_table(report, "mistakes", table)
+
+
+def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> Exam:
+    activate(devices)  # Else TensorFlow would take every GPU in sight.
+    test = open_split(dataset, "test")
+    # Both models must take every picture that `prepare` took, today or under an earlier limit.
+    os.environ[VARIABLE] = str(sys.maxsize)
+    wanted = set(test.digests)
+    found = {
+        example.digest: example
+        for some in files.values()
+        for example in find_examples(some, data)
+        if example.digest in wanted
+    }
+
+    def as_files(rows: Rows) -> pd.DataFrame:
+        return pd.DataFrame({"image": [_as_file(found[test.digests[row]]) for row in rows]})
+
+    def mark(model: Served, rows: Rows) -> Marks:
+        outputs = cached_outputs(
+            model,
+            test.digests,
+            rows,
+            lambda some: ask(model, some, as_files, PICTURES_AT_ONCE, may_refuse=True),
+        )
+        classes, refused = model.metadata["classes"], rows[np.isnan(outputs).any(axis=1)]
+        if len(refused) == len(rows):
+            ask(model, rows[:1], as_files, 1)  # Raises the model's own reason.
+        if len(refused):
+            # Else one image in a format or a range that is new to the champion would keep it for ever.
+            classes, outputs = refusals_as_mistakes(classes, outputs)
+            emit(
+                Caution(
+                    f"The champion refuses {len(refused):,} of {len(rows):,} test images, which count as "
+                    f"its mistakes: {some_of(test.names[row] for row in refused)}."
+                )
+            )
+        return marks_of(classes, Answers(test.labels[rows], outputs), dataset.classes)
+
+    return Exam.of(dataset, mark)
+
+
+def _as_file(example: Example) -> bytes:
+    if isinstance(content := example.content, Path):
+        return read_unchanged(content, example.digest)
+    return content if isinstance(content, bytes) else as_png(content)
+
+
+def audit(model: Path, dataset: Dataset, features: Dataset | None, sheet: Path) -> Audit:
+    predictor, splits = Served(model).load(), {split: open_split(dataset, split) for split in SPLITS}
+
+    def predict(split: Split) -> np.ndarray:
+        return answer_all(splits[split], predictor.log_probabilities).log_probabilities
+
+    embedded = None
+    if features:
+        embedded = np.concatenate([open_features(features, split).features for split in SPLITS[:2]])
+    result, positions = audit_labels(dataset, predict, embedded)
+    pixels = [image for split in SPLITS for image in splits[split].pixels]
+    if positions:
+        _save_sheet(result, [pixels[position] for position in positions[:MAX_SHOWN]], dataset, sheet)
+    return result
+
+
+def _save_sheet(result: Audit, images: list[np.ndarray], dataset: Dataset, sheet: Path) -> None:
+    titles = dict(zip(dataset.classes, dataset.class_titles, strict=True))
+    rows = math.ceil(len(images) / SHEET_COLUMNS)
+    with picture(sheet, 2 * SHEET_COLUMNS, 2.8 * rows + 0.3) as figure:
+        figure.suptitle(f"Labels that look wrong: the first {len(images)} of {len(result.findings):,}")
+        for place, (image, finding) in enumerate(zip(images, result.findings, strict=False), 1):
+            caption = [
+                shorten(finding.input, 26),
+                f"label: {shorten(titles[finding.label], 18)}",
+                f"suggested: {shorten(titles[finding.suggested], 14)}",
+                f"{finding.split}, score {finding.score:.2f}",
+            ]
+            axes = figure.add_subplot(rows, SHEET_COLUMNS, place)
+            axes.imshow(image, cmap="gray", vmin=0, vmax=255)
+            axes.set_title("\n".join(caption), size=8)
+            axes.set_axis_off()

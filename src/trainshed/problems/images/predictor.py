@@ -1,0 +1,85 @@
+"""What goes into a registered image classifier."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from trainshed.cache.atomic import read_json
+from trainshed.data.formats.idx import read_idx
+from trainshed.data.images.layout import IDX_IMAGES, is_picture
+from trainshed.errors import InputError
+from trainshed.problems.inputs import limits_in_force, named_files
+from trainshed.problems.interface import CLASSIFIED, SERVING, Inputs, Item, Packaging, Request, unreadable
+from trainshed.records import SERVED, Model
+from trainshed.serving.image_reader import VARIABLE, Reader, limit_in_serving, most_bytes
+from trainshed.serving.pixels import as_png
+
+PICTURES_AT_ONCE = 32
+
+
+def package(model: Model) -> Packaging:
+    description = read_json(model.folder / SERVED / "model.json")
+    # Drawn, so that none of the user's pictures travels with the model.
+    pixels = np.asarray(Image.radial_gradient("L").resize((32, 32)))
+    pixel_range = Reader.of(description["reader"]).pixel_range
+    example, metadata = as_png(pixels), {"classes": description["classes"]}
+    if not pixel_range.takes_8_bit:
+        example, metadata["pixel_range"] = pixel_range.as_tiff(pixels), asdict(pixel_range)
+    return Packaging(
+        loader=SERVING / "images.py",
+        data=model.folder / SERVED,
+        inputs={"image": "binary"},
+        outputs={"label": "string", "probability": "double", "probabilities": "double[]"},
+        example={"image": [example]},
+        libraries=["numpy", "pandas", "PIL", "pillow_heif", "tensorflow"],
+        metadata=metadata,
+    )
+
+
+def predict(request: Request) -> Inputs:
+    try:
+        longest = most_bytes(limit_in_serving())
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    files = named_files(request, lambda path: _is_idx(path) or is_picture(path), "pictures")
+    arrays = {
+        file.name: _rows(file.path) for file in files if isinstance(file.path, Path) and _is_idx(file.path)
+    }
+    total = sum(len(rows) if isinstance(rows := arrays.get(file.name), np.ndarray) else 1 for file in files)
+    items = (item for file in files for item in _items(file.name, arrays.get(file.name, file.path), longest))
+    return Inputs(items, total, PICTURES_AT_ONCE, CLASSIFIED)
+
+
+def _rows(idx: Path) -> NDArray[np.uint8] | Exception:
+    try:
+        return read_idx(idx, 3, limits_in_force())
+    except (InputError, OSError) as error:
+        return error
+
+
+def _items(name: str, content: Path | NDArray[np.uint8] | Exception, longest: int) -> Iterator[Item]:
+    if isinstance(content, Exception):
+        yield unreadable({"input": name}, content)
+    elif isinstance(content, Path):
+        yield Item({"input": name}, functools.partial(_read, content, longest))
+    else:
+        for row, pixels in enumerate(content):
+            yield Item({"input": f"{name}#{row}"}, functools.partial(_read, pixels, longest))
+
+
+def _read(picture: Any, longest: int) -> dict[str, bytes]:
+    if not isinstance(picture, Path):
+        return {"image": as_png(picture)}
+    if (size := picture.stat().st_size) > longest:
+        raise InputError(f"It has {size:,} bytes, too many for a picture unless {VARIABLE} is raised.")
+    return {"image": picture.read_bytes()}
+
+
+def _is_idx(path: Path) -> bool:
+    return bool(IDX_IMAGES.fullmatch(path.name))

@@ -1,0 +1,240 @@
+"""Trains an image classifier and exports it with its preprocessing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+from numpy.typing import NDArray
+
+from trainshed.data.images.augment import Augmenter
+from trainshed.data.prepared import (
+    Embedded,
+    Prepared,
+    describe_reader,
+    open_features,
+    open_split,
+    reader_settings,
+)
+from trainshed.engines.batches import Rows
+from trainshed.engines.building import build_model
+from trainshed.engines.keras.export import export_model
+from trainshed.engines.keras.loop import train_model
+from trainshed.engines.keras.losses import Head
+from trainshed.engines.keras.objective import Batch
+from trainshed.engines.keras.optimizers import LR_SHARE
+from trainshed.events import Caution, Note, emit
+from trainshed.problems.classification.metrics import answer_all
+from trainshed.problems.images.backbone import build_backbone, embedder
+from trainshed.problems.images.settings import Train
+from trainshed.records import Dataset, Devices, Model, Scores
+from trainshed.settings import ModelSettings
+
+FEATURE_SAMPLE = 128  # The first rows; `prepare` has put them in a random order.
+FEATURE_LENGTH = 16
+
+PIXEL_SAMPLE = 1024  # The first rows; `prepare` has put them in a random order.
+
+
+class CrossEntropy:
+    train: Prepared | Embedded
+    val: Prepared | Embedded
+
+    def __init__(
+        self, dataset: Dataset, model: ModelSettings, settings: Train, shape: tuple[int, ...]
+    ) -> None:
+        self.sizes = dataset.sizes
+        self.shape = shape
+        self.head = Head(model, len(dataset.classes))
+        self.model_settings = model
+        self.smoothing = settings.label_smoothing
+        self.probe = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
+
+    def outputs(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        return model(tf.cast(inputs, tf.float32), training=training)
+
+    def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        return self.head.log_probabilities(self.outputs(model, inputs, training))
+
+    def baseline(self, rows: Rows) -> dict[str, float]:
+        return {"accuracy": float(np.bincount(self.val.labels[rows]).max() / len(rows))}
+
+    def measure(
+        self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
+    ) -> dict[str, tf.Tensor]:
+        inputs, labels = batch
+        outputs = self.outputs(model, inputs, training)
+        log_probabilities = self.head.log_probabilities(outputs)
+        loss, right = self.head.judge(log_probabilities, labels)
+        if self.head.own_loss:
+            objective = self.head.own_loss(outputs, labels)
+        else:
+            objective = (1 - self.smoothing) * loss - self.smoothing * tf.reduce_mean(
+                log_probabilities, axis=1
+            )
+        return {"objective": objective, "loss": loss, "accuracy": right}
+
+
+class OnPixels(CrossEntropy):
+    train: Prepared
+    val: Prepared
+
+    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
+        super().__init__(dataset, model, settings, tuple(dataset.example_shape))
+        self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
+        self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
+
+    def train_batch(self, rows: Rows, epoch: int) -> Batch:
+        return self.augmenter.batch(rows, epoch), self.train.labels[rows]
+
+    def val_batch(self, rows: Rows) -> Batch:
+        return np.asarray(self.val.pixels[rows]), self.val.labels[rows]
+
+
+class Frozen(CrossEntropy):
+    """Its data set is what `embed` has made, and its model is the last layer alone."""
+
+    train: Embedded
+    val: Embedded
+
+    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
+        reader = reader_settings(dataset)
+        super().__init__(
+            dataset, model, settings, (reader["image_size"], reader["image_size"], reader["channels"])
+        )
+        self.train, self.val = open_features(dataset, "train"), open_features(dataset, "val")
+
+    def build(self) -> keras.Model:
+        return last_layer(self.train.features[:FEATURE_SAMPLE], self.head.classes)
+
+    def on_backbone(self, trained: keras.Model) -> keras.Model:
+        return _joined(build_backbone(self.model_settings, self.shape), trained)
+
+    def train_batch(self, rows: Rows, epoch: int) -> Batch:
+        return np.asarray(self.train.features[rows]), self.train.labels[rows]
+
+    def val_batch(self, rows: Rows) -> Batch:
+        return np.asarray(self.val.features[rows]), self.val.labels[rows]
+
+
+class FineTuned(OnPixels):
+    sample: NDArray[np.float32] | None = None
+
+    def build(self) -> keras.Model:
+        assert self.model_settings.backbone
+        backbone = build_backbone(self.model_settings, self.shape)
+        for variable in backbone.trainable_variables:
+            setattr(variable, LR_SHARE, self.model_settings.backbone.backbone_lr_share)
+        if self.sample is None:  # The model that is exported must be centred as the one that was trained.
+            self.sample = np.stack(list(map(embedder(backbone), self.train.pixels[:FEATURE_SAMPLE])))
+        return _joined(backbone, last_layer(self.sample, self.head.classes))
+
+
+def last_layer(sample: NDArray[np.float32], classes: int) -> keras.Model:
+    """Centres the features and brings them to one length, so that one `train.lr` suits every backbone."""
+    mean = sample.mean(axis=0, dtype=np.float64)
+    scale = FEATURE_LENGTH / (np.sqrt(np.square(sample - mean).sum(axis=1).mean()) or 1)
+    features = keras.Input(mean.shape)
+    centred = layers.Rescaling(float(scale), (-mean * scale).tolist(), dtype="float32")(features)
+    # From zero: random weights would be noise that a few photos cannot undo, and that spoils the backbone.
+    return keras.Model(features, layers.Dense(classes, kernel_initializer="zeros")(centred))
+
+
+def _joined(backbone: keras.Model, last: keras.Model) -> keras.Model:
+    return keras.Model(backbone.input, last(backbone.output))
+
+
+def objective(
+    dataset: Dataset, model: ModelSettings, train: Train, seed: int
+) -> "Classifier | FineTuned | Frozen":
+    if model.is_frozen:
+        return Frozen(dataset, model, train)
+    return (FineTuned if model.backbone else Classifier)(dataset, model, train, seed)
+
+
+class Classifier(OnPixels):
+    """Its model is whatever `model._target_` builds."""
+
+    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
+        super().__init__(dataset, model, settings, seed)
+        self.pixels = settings.pixels
+
+        sample = self.train.pixels[:PIXEL_SAMPLE]
+        mean = np.mean([picture.mean(axis=(0, 1)) for picture in sample], axis=0)
+        variance = np.mean([np.square(picture - mean).mean(axis=(0, 1)) for picture in sample], axis=0)
+        self.mean, self.spread = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
+
+    def build(self) -> keras.Model:
+        model = build_model(
+            self.model_settings, keras.Model, input_shape=self.shape, num_classes=self.head.classes
+        )
+        if self.pixels == "auto":
+            witness = next(filter(_expects_raw_pixels, model._flatten_layers()), None)
+            self.pixels = "raw" if witness else "standardised"
+            if witness:
+                emit(
+                    Note(
+                        f"the model gets raw pixels, 0 to 255, as its {type(witness).__name__} layer expects"
+                    )
+                )
+        self.head.examine(model, lambda: self.outputs(model, self.probe, training=False), len(self.probe))
+        if self.head.own_loss and self.smoothing:
+            emit(Caution("train.label_smoothing is not read: the model has its own loss."))
+            self.smoothing = 0
+        return model
+
+    def outputs(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        return model(self._scale(inputs), training=training)
+
+    def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
+        if self.pixels == "raw":
+            return tf.cast(pixels, tf.float32)
+        # Line by line: an operation over a last axis of 3 is not vectorised, and takes thrice as long.
+        _, width, channels = self.shape
+        lines = tf.cast(tf.reshape(pixels, (-1, width * channels)), tf.float32)
+        scaled = (lines - np.tile(self.mean, width)) / np.tile(self.spread, width)
+        return tf.reshape(scaled, (-1, *self.shape))
+
+
+def _expects_raw_pixels(layer: keras.Layer) -> bool:
+    if isinstance(layer, keras.layers.Rescaling):
+        return bool(np.max(layer.scale) < 0.01)  # 1 / 255 or 1 / 127.5.
+    return tuple(getattr(layer, "value_range", None) or ()) == (0, 255)  # Keras's colour augmentations.
+
+
+def fit(
+    dataset: Dataset,
+    devices: Devices,
+    model: ModelSettings,
+    train: Train,
+    seed: int,
+    out: Path,
+    checkpoints: Path,
+) -> Model | None:
+    classifier = objective(dataset, model, train, seed)
+    trained = train_model(classifier, devices, train, seed, checkpoints)
+    if trained is None:
+        return None
+    learnt = trained.model
+    whole = classifier.on_backbone(learnt) if isinstance(classifier, Frozen) else learnt
+
+    def validate(graph: Callable[..., Any]) -> Scores:
+        def from_features(features: Any) -> Any:
+            return classifier.log_probabilities(learnt, features, training=False)
+
+        return answer_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
+
+    return export_model(
+        replace(trained, model=whole),
+        lambda pixels: classifier.log_probabilities(whole, pixels, training=False),
+        (classifier.probe,),
+        dataset,
+        describe_reader(dataset),
+        examples={"train": classifier.train.digests, "val": classifier.val.digests},
+        validate=validate,
+        out=out,
+    )

@@ -1,0 +1,251 @@
+"""From padded arrays to the features of the real particles, worked out once."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.cache.atomic import write_json
+from trainshed.cache.digests import bytes_digest, digest_of
+from trainshed.cache.entries import finished_digest
+from trainshed.data.classes import check_classes, list_classes
+from trainshed.data.prepared import READER_FILE, features_file, index_file
+from trainshed.data.settings import Role
+from trainshed.data.sources.fetch import Files
+from trainshed.data.splits import check_splits, drop_copies, split_examples
+from trainshed.errors import InputError, some_of
+from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.problems.jets.layout import report_layout
+from trainshed.problems.jets.prepared import raw_test_file
+from trainshed.problems.jets.reading import Block, Jet, read_blocks
+from trainshed.problems.jets.settings import Data
+from trainshed.records import SPLITS, Dataset, Split
+from trainshed.serving.particles import (
+    MAX_AZIMUTH,
+    SPECIES,
+    BadJet,
+    Floats,
+    Reader,
+    jets_at_once,
+    not_radians,
+)
+
+SAMPLE = 1000  # Jets.
+NEARLY_A_TURN = (6.1, 6.3)
+
+JETS_AT_ONCE = 2048
+
+
+def with_particles(jets: list[Jet], data: Data) -> list[Jet]:
+    """A model gives no answer to a jet without any, so it is neither trained nor scored on one."""
+    empty = [jet.name for jet in jets if not jet.count]
+    if empty and len(empty) == len(jets):
+        raise InputError(
+            f"No jet of {jets[0].block.name} has a particle: "
+            f"all are NaN or equal data.pad_value={data.pad_value:g}."
+        )
+    if empty:
+        emit(Caution(f"{len(empty):,} jet(s) have no particles, and are left out: {some_of(empty)}."))
+    return [jet for jet in jets if jet.count]
+
+
+def check_radians(jets: NDArray[Any], name: str, reader: Reader) -> None:
+    """Refuse a whole array in degrees: on its own, a jet that lies near 0 degrees would pass for radians."""
+    if reader.features != "jet":
+        return
+    pt, _, azimuth = _sample(jets, reader).T[:3]
+    # Wrong padding and infinities have messages of their own.
+    is_beyond = (np.abs(azimuth) > MAX_AZIMUTH) & np.isfinite(azimuth) & (pt > 0) & (pt != azimuth)
+    if is_beyond.any(axis=0).mean() > 0.5:
+        raise InputError(f"{name} {not_radians(azimuth[is_beyond])}")
+
+
+def _sample(jets: NDArray[Any], reader: Reader) -> NDArray[Any]:
+    return jets[:: max(1, len(jets) // jets_at_once(jets.shape[1], reader.columns, SAMPLE))]
+
+
+def doubt_padding(jets: NDArray[Any], name: str, reader: Reader) -> None:
+    """Jets of one length need none. But it may have another value, or lie along another axis."""
+    sample = _sample(jets, reader)
+    if not len(sample) or not reader.is_real(sample).all():
+        return
+    lasts, counts = np.unique(sample[:, -1], axis=0, return_counts=True)
+    filler = lasts[counts.argmax()]
+    if _looks_like_padding(~reader.is_real(sample.swapaxes(1, 2))):
+        emit(
+            Caution(
+                f"{name} has the shape {jets.shape} and seems padded along its last axis, which is read as "
+                "the features. If that holds the particles, save it with .swapaxes(1, 2)."
+            )
+        )
+    elif _looks_like_padding((sample == filler).all(axis=-1)):
+        values = [f"{value:g}" for value in filler.tolist()]
+        other_way = f", or train with data.pad_value={values[0]}" * (len(set(values)) == 1)
+        emit(
+            Caution(
+                f"Many jets of {name} end in runs of the particle ({', '.join(values)}), which are read as "
+                f"real, since data.pad_value is {reader.pad_value:g}. If they are padding, "
+                f"set all of their features to {reader.pad_value:g}{other_way}."
+            )
+        )
+
+
+def _looks_like_padding(is_filler: NDArray[np.bool_]) -> bool:
+    """Many jets have it, only at their ends, and in runs of several lengths."""
+    runs = is_filler.sum(axis=1)
+    is_common = np.count_nonzero(runs) > max(1, len(runs) / 10)
+    return bool(is_common and len(set(runs) - {0}) > 1 and (is_filler[:, 1:] >= is_filler[:, :-1]).all())
+
+
+def check_jets(splits: dict[Split, list[Jet]], classes: list[str], reader: Reader, data: Data) -> None:
+    check_splits(splits, data)
+    present = {split: {jet.label for jet in jets if jet.weight} for split, jets in splits.items()}
+    check_classes(classes, present)
+    for split, jets in splits.items():
+        if jets and len(present[split]) < 2:
+            raise InputError(
+                f"The {len(jets):,} jet(s) of the {split} split are all of one class, or weigh nothing, "
+                "and an AUC needs two classes. Add jets, or raise that split's share or limit."
+            )
+    if reader.features == "jet":
+        sample = splits["train"][
+            : jets_at_once(max(jet.count for jet in splits["train"]), reader.columns, SAMPLE)
+        ]
+        _doubt_columns(
+            np.concatenate([reader.real_particles(jet.block.particles[jet.row]) for jet in sample])
+        )
+
+
+def _doubt_columns(particles: Floats) -> None:
+    order = "data.features=jet takes pT, rapidity, azimuth and PDG id, in that order."
+    rapidity, azimuth = np.ptp(particles[:, 1:3], axis=0)
+    if rapidity > NEARLY_A_TURN[0] > azimuth and (rapidity < NEARLY_A_TURN[1] or particles[:, 1].min() > -1):
+        emit(Caution(f"The second column goes all around a circle, and the third does not. {order}"))
+    if particles.shape[1] > 3 and np.isin(np.abs(particles[:, 3]), np.concatenate(SPECIES)).mean() < 0.5:
+        emit(Caution(f"Most values in the fourth column are no common particle's PDG id. {order}"))
+
+
+def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
+    for found in files.values():
+        report_layout(found, data)
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        blocks = {role: read_blocks(found, data, Path(scratch)) for role, found in files.items()}
+        reader = _reader_for([block for found in blocks.values() for block in found], data)
+        jets = {
+            role: with_particles([jet for block in found for jet in _jets(block, reader)], data)
+            for role, found in blocks.items()
+        }
+        classes = _signal_last(list_classes(jet.label for found in jets.values() for jet in found), data)
+        titles = [data.class_titles.get(name, name) for name in classes]
+        emit(
+            Note(
+                f"{len(classes):,} classes: {some_of(titles, 10)}"
+                + f"; the signal is {titles[-1]}" * (len(classes) == 2)
+            )
+        )
+        splits = split_examples(jets["source"], jets.get("test_source", []), data)
+        splits = drop_copies(splits, data, out, classes, lambda jet: jet.label)
+        check_jets(splits, classes, reader, data)
+        width = {split: _write_features(splits[split], reader, features_file(out, split)) for split in SPLITS}
+        with raw_test_file(out).open("wb") as file:
+            file.writelines(_particles(jet, reader).astype(np.float32).tobytes() for jet in splits["test"])
+
+    write_json(out / READER_FILE, asdict(reader))
+    number = {name: index for index, name in enumerate(classes)}
+    content = {}
+    for split, members in splits.items():
+        index = {
+            "labels": [number[jet.label] for jet in members],
+            "weights": [jet.weight for jet in members],
+            "counts": [jet.count for jet in members],
+            "digests": [jet.digest for jet in members],
+        }
+        write_json(index_file(out, split), index)
+        content[split] = digest_of([finished_digest(features_file(out, split)), index])
+    fit_digest = digest_of([content["train"], content["val"], classes, asdict(reader)])
+
+    emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))
+    return Dataset(
+        problem=data.problem,
+        digest=digest_of([fit_digest, content["test"]]),
+        fit_digest=fit_digest,
+        sizes={split: len(splits[split]) for split in SPLITS},
+        classes=classes,
+        class_titles=titles,
+        example_shape=[width["train"]],
+    )
+
+
+def _signal_last(classes: list[str], data: Data) -> list[str]:
+    if all(re.fullmatch(r"-?\d+", name) for name in classes):
+        classes = sorted(classes, key=int)  # Of -1 and 1, it is 1 that means the signal.
+    if data.signal is None:
+        return classes
+    if len(classes) != 2 or data.signal not in classes:
+        raise InputError(
+            f"data.signal={data.signal} should be one of two classes. The data has: {some_of(classes, 10)}."
+        )
+    return sorted(classes, key=lambda name: name == data.signal)
+
+
+def _reader_for(blocks: list[Block], data: Data) -> Reader:
+    widths = {block.particles.shape[2]: block.name for block in blocks}
+    if len(widths) > 1:
+        each = ", ".join(f"{name} has {width}" for width, name in widths.items())
+        raise InputError(f"All particles need the same features, but {each}.")
+    [(width, name)] = widths.items()
+    if not any(len(block.particles) for block in blocks):
+        raise InputError(f"{name} holds no jets.")
+    if data.features == "jet" and width < 3:
+        raise InputError(
+            f"data.features=jet needs pT, rapidity and azimuth, but {name} has {width} feature(s). "
+            "Use data.features=generic."
+        )
+    if len({block.weights is None for block in blocks}) > 1:
+        plain = some_of(block.name for block in blocks if block.weights is None)
+        emit(Caution(f"Some jets have weights. Those of {plain} have none, and weigh 1."))
+    return Reader(data.features, data.pad_value, width)
+
+
+def _jets(block: Block, reader: Reader) -> Iterator[Jet]:
+    doubt_padding(block.particles, block.name, reader)
+    at_once = jets_at_once(block.particles.shape[1], reader.columns, JETS_AT_ONCE)
+    for start in range(0, len(block.particles), at_once):
+        try:
+            particles, counts = reader.strip(block.particles[start : start + at_once])
+        except BadJet as error:
+            raise InputError(f"Row {start + error.row} of {block.name} {error.cause}") from None
+        for row, own in enumerate(np.split(particles, counts.cumsum()[:-1]), start):
+            yield Jet(block, row, bytes_digest(_in_order(own).astype("<f4").tobytes()), len(own))
+        emit(Progress(f"reading {block.name}", start + len(counts), len(block.particles)))
+
+
+def _in_order(particles: Floats) -> Floats:
+    """So that a jet is the same example, in the same split, however it is sorted or padded."""
+    return particles[np.lexsort(particles.T[::-1])] + 0.0  # The sum turns -0.0 into 0.0.
+
+
+def _particles(jet: Jet, reader: Reader) -> Floats:
+    return _in_order(reader.real_particles(jet.block.particles[jet.row]))
+
+
+def _write_features(jets: list[Jet], reader: Reader, path: Path) -> int:
+    """Returns the number of features that a particle has."""
+    width, longest = 0, max((jet.count for jet in jets), default=0)
+    at_once = jets_at_once(longest, reader.columns, JETS_AT_ONCE)
+    with path.open("wb") as file:
+        for start in range(0, len(jets), at_once):
+            some = jets[start : start + at_once]
+            particles = [_particles(jet, reader) for jet in some]
+            features = reader.encode(
+                np.concatenate(particles), np.array([jet.count for jet in some], np.int32)
+            )
+            file.write(features.astype(np.float32).tobytes())
+            width = features.shape[1]
+            emit(Progress(f"writing {path.name}", start + len(some), len(jets)))
+    return width

@@ -1,0 +1,118 @@
+"""What goes into a registered jet tagger."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.cache.atomic import read_json
+from trainshed.data.formats.arrays import Array, holds_arrays, list_arrays
+from trainshed.data.formats.limits import Limits
+from trainshed.errors import InputError
+from trainshed.events import Note, emit
+from trainshed.problems.inputs import Named, limits_in_force, named_files
+from trainshed.problems.interface import CLASSIFIED, SERVING, Inputs, Item, Packaging, Request, unreadable
+from trainshed.problems.jets.data import check_radians, doubt_padding
+from trainshed.problems.jets.layout import ROLES, Column, check_particles, could_be_particles, listing
+from trainshed.records import SERVED, Model
+from trainshed.serving.particles import Reader, jets_at_once
+
+# Made up, so that none of the user's jets travels with the model: a pion and a photon.
+EXAMPLE = [[300.0, 0.1, 1.0, 211.0], [200.0, 0.2, 1.1, 22.0]]
+
+JETS_AT_ONCE = 1024
+
+
+def package(model: Model) -> Packaging:
+    description = read_json(model.folder / SERVED / "model.json")
+    reader = description["reader"]
+    particles = [np.resize(particle, reader["columns"]) for particle in EXAMPLE]
+    return Packaging(
+        loader=SERVING / "jets.py",
+        data=model.folder / SERVED,
+        # A schema would hold callers to one float type and one padded length, or check each number in Python.
+        inputs=None,
+        outputs={"label": "string", "probability": "double", "probabilities": "double[]"},
+        example=np.array([[*particles, [reader["pad_value"]] * reader["columns"]]]),
+        libraries=["numpy", "pandas", "tensorflow"],
+        metadata={"classes": description["classes"], **reader},
+    )
+
+
+def predict(request: Request) -> Inputs:
+    files = named_files(request, holds_arrays, ".npz, .npy or HDF5 files")
+    model, limits = request.metadata, limits_in_force()
+    reader = Reader(model["features"], model["pad_value"], model["columns"])
+    arrays: list[tuple[str, NDArray[Any] | Exception]] = []
+    in_a_folder = len(files) > 1 and request.path is not None and request.path.is_dir()
+    for file in files:
+        try:
+            found = _particles_in(file, reader, in_a_folder)
+            names = {array: f"{file.name}:{array.key}" if len(found) > 1 else file.name for array in found}
+            arrays += [
+                (name, _read(each, name, request.scratch, reader, limits)) for each, name in names.items()
+            ]
+        except (InputError, OSError) as error:
+            arrays.append((file.name, error))
+    if not arrays:
+        raise InputError(f"{request.path} holds labels or weights, and no jets.")
+    total = sum(1 if isinstance(jets, Exception) else len(jets) for _, jets in arrays)
+    longest = max((jets.shape[1] for _, jets in arrays if not isinstance(jets, Exception)), default=0)
+    items = (item for name, jets in arrays for item in _items(name, jets))
+    return Inputs(items, total, jets_at_once(longest, reader.columns, JETS_AT_ONCE), CLASSIFIED)
+
+
+def _items(name: str, jets: NDArray[Any] | Exception) -> Iterator[Item]:
+    if isinstance(jets, Exception):
+        yield unreadable({"input": name}, jets)
+        return
+    for row, particles in enumerate(jets):
+        yield Item({"input": f"{name}#{row}"}, functools.partial(dict, particles=particles))
+
+
+def _particles_in(file: Named, reader: Reader, in_a_folder: bool) -> list[Array]:
+    """Return the arrays called X, or else those of the one name that the model can take."""
+    if isinstance(file.path, InputError):
+        raise file.path
+    arrays = list_arrays(file.path, file.name)
+    columns = [Column(array, array.key or file.path.stem) for array in arrays]
+    if len(columns) == 1:
+        [only] = columns
+        is_labels = len(only.array.shape) == 1 or ROLES.get(only.stem) in ("label", "weight")
+        if (
+            in_a_folder
+            and is_labels
+            and not (only.file or only.array.fault)
+            and not could_be_particles(only.array)
+        ):
+            emit(Note(f"{file.name} holds labels or weights, and is left out"))
+            return []
+        return arrays
+    fitting = [each for each in columns if could_be_particles(each.array)]
+    fitting = [each for each in fitting if each.array.shape[2] == reader.columns] or fitting
+    chosen = [each for each in columns if ROLES.get(each.stem) == "particles"] or fitting
+    if len({each.stem for each in chosen}) == 1:
+        return [each.array for each in chosen]
+    for array in [] if chosen else arrays:  # One that cannot be read is the likelier cause.
+        array.check()
+    raise InputError(
+        f"{'Several arrays' if chosen else 'No array'} of {file.name} could be the particles. The arrays "
+        f"are: {listing(columns)}. Call that of the jets X, or save it in a file of its own."
+    )
+
+
+def _read(array: Array, name: str, scratch: Path, reader: Reader, limits: Limits) -> NDArray[Any]:
+    check_particles(array)
+    jets = array.read(scratch, limits)
+    if not len(jets):
+        raise InputError(f"{name} holds no jets.")
+    if jets.shape[2] != reader.columns:
+        raise InputError(
+            f"{name} has {jets.shape[2]} features a particle, and the model takes {reader.columns}."
+        )
+    check_radians(jets, name, reader)
+    doubt_padding(jets, name, reader)
+    return jets

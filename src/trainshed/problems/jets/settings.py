@@ -1,0 +1,60 @@
+"""The settings that only jets have. Checking them loads no framework."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from trainshed.data.settings import DataSettings
+from trainshed.engines.settings import TrainSettings
+from trainshed.settings import Settings
+
+VALIDATION_METRICS = {
+    "val_loss": "minimize",
+    "val_accuracy": "maximize",
+    "val_balanced_accuracy": "maximize",
+    "val_auc": "maximize",
+    "val_rejection_at_50": "maximize",
+}
+GATE_METRICS = {
+    "test_auc": "maximize",
+    "test_accuracy": "maximize",
+    "test_balanced_accuracy": "maximize",
+    "test_loss": "minimize",
+    "test_rejection_at_50": "maximize",
+}
+# oneDNN prepares its kernels anew for each shape, and every batch has another number of particles.
+TUNING = {"TF_ENABLE_ONEDNN_OPTS": "0"}
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Data(DataSettings):
+    column_roles: ClassVar[tuple[str, ...]] = ("particles", "label", "weight", "split")
+    layout_reader = "trainshed.problems.jets.layout:report_layout"
+
+    features: Literal["jet", "generic"] = "jet"
+    pad_value: float = 0
+    signal: str | None = None  # Of two classes.
+    class_titles: dict[str, str] = {}
+
+
+class Train(TrainSettings):
+    class_weights: Literal["balanced"] | list[PositiveFloat] | None = None
+
+
+class Pfn(Settings):
+    # It shares a batch out over the cores itself, so threads inside each operation would only get in the way.
+    TUNING: ClassVar[dict[str, str]] = {"TF_NUM_INTRAOP_THREADS": "1"}
+
+    phi_sizes: list[PositiveInt] = Field(min_length=1)
+    f_sizes: list[PositiveInt]
+    latent_dropout: Share
+    f_dropouts: Share | list[Share]
+
+    @model_validator(mode="after")
+    def _a_dropout_for_each_layer(self) -> Self:
+        if isinstance(self.f_dropouts, list) and len(self.f_dropouts) != len(self.f_sizes):
+            raise ValueError(
+                f"model.f_dropouts has {len(self.f_dropouts)} share(s) and model.f_sizes has "
+                f"{len(self.f_sizes)} layer(s). Give one share for each layer, or one number for all"
+            )
+        return self

@@ -1,0 +1,143 @@
+"""Trains a jet tagger and exports it with its preprocessing."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from trainshed.data.prepared import reader_settings
+from trainshed.engines.batches import Rows
+from trainshed.engines.building import build_model
+from trainshed.engines.keras.export import export_model
+from trainshed.engines.keras.loop import train_model
+from trainshed.engines.keras.losses import Head
+from trainshed.engines.keras.objective import Batch
+from trainshed.errors import InputError
+from trainshed.problems.jets.metrics import score_jets
+from trainshed.problems.jets.prepared import Jets
+from trainshed.problems.jets.settings import Train
+from trainshed.records import Dataset, Devices, Model
+from trainshed.serving.particles import Reader
+from trainshed.settings import ModelSettings
+
+PARTICLES_AT_ONCE = 2**16
+# For what `jet` makes: the pT share, the two angles, and the id. A jet's ids sum to its number of particles,
+# and at full size would drown the rest.
+JET_SCALES = np.array([3, 1, 1, *[0.1] * 10])
+
+
+def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> "Tagger":
+    return Tagger(dataset, model, train)
+
+
+class Tagger:
+    """Cross-entropy or the model's own loss, weighed by example and by class."""
+
+    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
+        self.sizes = dataset.sizes
+        self.model_settings = model
+        self.head = Head(model, len(dataset.classes))
+        self.train, self.val = Jets(dataset, "train"), Jets(dataset, "val")
+        by_class = _class_weights(settings, self.train, dataset.classes)
+        self.train_weights, self.val_weights = (_weights(jets, by_class) for jets in (self.train, self.val))
+        self.mean, self.spread = _statistics(self.train, Reader(**reader_settings(dataset)))
+        probe = np.random.default_rng(0).normal(self.mean, self.spread / 4, (10, len(self.mean)))
+        self.probe = probe.astype(np.float32), np.array([1, 2, 3, 4], np.int32)
+
+    def build(self) -> keras.Model:
+        model = build_model(
+            self.model_settings, keras.Model, num_features=len(self.mean), num_classes=self.head.classes
+        )
+        features, counts = map(tf.constant, self.probe)
+        self.head.examine(model, lambda: self._outputs(model, features, counts, training=False), len(counts))
+        return model
+
+    def train_batch(self, rows: Rows, epoch: int) -> Batch:
+        return *self.train.take(rows), self.train.labels[rows], self.train_weights[rows]
+
+    def val_batch(self, rows: Rows) -> Batch:
+        return *self.val.take(rows), self.val.labels[rows], self.val_weights[rows]
+
+    def baseline(self, rows: Rows) -> dict[str, float]:
+        by_class = np.bincount(self.val.labels[rows], self.val_weights[rows, 0])
+        return {"accuracy": float(by_class.max() / len(rows))}
+
+    def measure(
+        self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
+    ) -> dict[str, tf.Tensor]:
+        features, counts, labels, weights = batch
+        outputs = self._outputs(model, features, counts, training=training)
+        loss, right = self.head.judge(self.head.log_probabilities(outputs), labels)
+        objective = self.head.own_loss(outputs, labels) if self.head.own_loss else loss
+        return {
+            "objective": objective * weights[:, 1],
+            "loss": loss * weights[:, 1],
+            "accuracy": right * weights[:, 0],
+        }
+
+    def log_probabilities(
+        self, model: keras.Model, features: tf.Tensor, counts: tf.Tensor, training: bool
+    ) -> tf.Tensor:
+        return self.head.log_probabilities(self._outputs(model, features, counts, training=training))
+
+    def _outputs(
+        self, model: keras.Model, features: tf.Tensor, counts: tf.Tensor, training: bool
+    ) -> tf.Tensor:
+        return model(((features - self.mean) / self.spread, counts), training=training)
+
+
+def _class_weights(settings: Train, train: Jets, classes: list[str]) -> NDArray[np.float64]:
+    if settings.class_weights == "balanced":
+        totals = np.bincount(train.labels, train.weights, len(classes))
+        return np.asarray(1 / np.where(totals > 0, totals, totals.max()), np.float64)
+    given = settings.class_weights or [1.0] * len(classes)
+    if len(given) != len(classes):
+        raise InputError(
+            f"train.class_weights has {len(given)} weight(s), "
+            f"and needs one for each class: {', '.join(classes)}."
+        )
+    return np.array(given)
+
+
+def _weights(jets: Jets, by_class: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Without and with the classes' weights. Each has a mean of 1, so their scale changes nothing."""
+    both = np.stack([jets.weights, jets.weights * by_class[jets.labels]], axis=1)
+    return np.asarray(both / both.mean(axis=0) if len(both) else both, np.float32)
+
+
+def _statistics(train: Jets, reader: Reader) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Over the real training particles. The features that `jet` makes have fixed scales instead."""
+    scales, own = JET_SCALES[: reader.first_standardised], train.features[:, reader.first_standardised :]
+    mean = own.mean(axis=0, dtype=np.float64)
+    parts = np.split(own, range(PARTICLES_AT_ONCE, len(own), PARTICLES_AT_ONCE))
+    spread = np.sqrt(np.sum([np.square(part - mean).sum(axis=0) for part in parts], axis=0) / len(own))
+    spread[spread <= 1e-7 * np.abs(mean)] = 1  # A constant.
+    return np.r_[np.zeros_like(scales), mean].astype(np.float32), np.r_[1 / scales, spread].astype(np.float32)
+
+
+def fit(
+    dataset: Dataset,
+    devices: Devices,
+    model: ModelSettings,
+    train: Train,
+    seed: int,
+    out: Path,
+    checkpoints: Path,
+) -> Model | None:
+    tagger = Tagger(dataset, model, train)
+    trained = train_model(tagger, devices, train, seed, checkpoints)
+    if trained is None:
+        return None
+    return export_model(
+        trained,
+        lambda features, counts: tagger.log_probabilities(trained.model, features, counts, training=False),
+        tagger.probe,
+        dataset,
+        # The probe follows the statistics, so its answers alone would not show them in the digest.
+        {"reader": reader_settings(dataset), "mean": tagger.mean.tolist(), "spread": tagger.spread.tolist()},
+        examples={"train": tagger.train.digests, "val": tagger.val.digests},
+        validate=lambda graph: score_jets(tagger.val, graph).scores("val"),
+        out=out,
+    )

@@ -1,0 +1,48 @@
+"""The settings that only question answering has. Checking them loads no framework."""
+
+from typing import Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from trainshed.data.settings import DataSettings
+from trainshed.engines.settings import EvaluateSettings, FinetuneSettings
+from trainshed.serving.passages import MAX_PASSAGE_CHARS
+from trainshed.settings import Settings
+
+GATE_METRICS = {"test_f1": "maximize", "test_exact_match": "maximize"}
+EXAMPLE_SIZE = "data.window"
+TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+ROLES = ("question", "context", "answer", "answer_start", "id", "title", "split")
+
+
+class Data(DataSettings):
+    column_roles = ROLES
+    layout_reader = "trainshed.problems.qa.questions:gather_questions"
+
+    test_share: float = Field(0.2, gt=0, le=1)  # 1 is for scoring a checkpoint as it is.
+    window: int = Field(384, ge=16)
+    stride: int = Field(128, ge=0)  # The tokens that one window shares with the next.
+    max_passage_chars: PositiveInt = MAX_PASSAGE_CHARS  # Of a question, too.
+
+    @model_validator(mode="after")
+    def _windows_advance(self) -> Self:
+        if self.stride > self.window // 2:
+            raise ValueError(
+                f"data.stride={self.stride} is the overlap of windows, and can be at most half of "
+                f"data.window={self.window}. Set data.stride={self.window // 3}"
+            )
+        return self
+
+
+class Train(FinetuneSettings):
+    pass
+
+
+class Evaluate(EvaluateSettings):
+    max_answer_tokens: PositiveInt = 30
+    no_answer_threshold: float | None = None  # None chooses one on the validation split.
+
+
+class Encoder(Settings):
+    pretrained: str = Field(min_length=1)
+    dropout: float | None = Field(ge=0, lt=1)

@@ -1,1 +1,0 @@
-"""Copied into each registered model, so nothing here imports trainshed."""

@@ -1,1 +1,0 @@
-../../engines/pytorch/gpus.py

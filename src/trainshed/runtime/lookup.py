@@ -1,0 +1,123 @@
+"""Whether a task's stored result can be used, and if not, why."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ValidationError
+
+from trainshed.cache.atomic import read_json, write_json
+from trainshed.cache.dependencies import (
+    Dependencies,
+    changed_dependencies,
+    read_dependencies,
+    recording,
+    write_dependencies,
+)
+from trainshed.cache.digests import digest_of
+from trainshed.cache.entries import Entry
+from trainshed.cache.home import cache_folder
+from trainshed.cache.keys import explain_change
+from trainshed.errors import some_of
+from trainshed.events import Event, Listener, Metrics, Note, Opened, listening
+from trainshed.records import REPORT, Record
+from trainshed.runtime.task import Task
+
+if TYPE_CHECKING:
+    from trainshed.tracking.run import TrackedRun
+
+DEPENDENCIES = Path(REPORT, "dependencies.json")
+# In a folder of its own: a worker clears half-written files out of the checkpoints' folder.
+OF_CHECKPOINTS = Path(".read", "dependencies.json")
+
+
+def has_outdated_checkpoints(entry: Entry) -> bool:
+    return bool(changed_dependencies(entry.checkpoints / OF_CHECKPOINTS, entry.code_folders))
+
+
+@contextmanager
+def noting_dependencies(entry: Entry, out: Path, listener: Listener) -> Iterator[None]:
+    """Run a task's work inside, which writes to `out`. All other events go on to `listener`."""
+    modules = [name.removeprefix("code ") for name in entry.parts if name.startswith("code ")]
+    users = [module for module in modules if module.partition(".")[0] != "trainshed"]
+    keyed = tuple(f"/{module.replace('.', '/')}{end}" for module in users for end in (".py", "/__init__.py"))
+    if has_outdated_checkpoints(entry):
+        listener(Note("starting from the beginning, since a file that the checkpoint rests on has changed"))
+        entry.discard_checkpoints()
+    resumed, on_worker = read_dependencies(entry.checkpoints / OF_CHECKPOINTS), Dependencies()
+
+    def write(file: Path) -> None:
+        found = resumed | on_worker | here.dependencies()
+        # A warm worker also reports what it read for earlier tasks.
+        unkeyed = {name: state for name, state in found.items() if users and not name.endswith(keyed)}
+        write_dependencies(file, unkeyed, entry.code_folders)
+
+    def hear(event: Event) -> None:
+        nonlocal on_worker
+        if isinstance(event, Opened):
+            on_worker = event.dependencies
+            write(entry.checkpoints / OF_CHECKPOINTS)
+        else:
+            listener(event)
+
+    with recording() as here, listening(hear):
+        yield
+    write(out / DEPENDENCIES)
+
+
+class Stored(BaseModel):
+    """A result, with what the task reported on the way, so that a cached run logs the same."""
+
+    record: dict[str, Any]
+    metrics: list[Metrics]
+    cautions: list[str]
+    readings: list[str] = []
+    run_id: str
+    run_path: str
+
+
+@dataclass(frozen=True)
+class Hit:
+    stored: Stored
+    record: Record
+
+
+@dataclass(frozen=True)
+class Miss:
+    reason: str
+
+
+def look_up(
+    task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], lineage: str, run: "TrackedRun | None"
+) -> Hit | Miss:
+    try:
+        stored = Stored.model_validate(entry.read())
+        record = task.signature.return_annotation.model_validate(stored.record)
+    except ValidationError:
+        return Miss(_why_absent(entry, lineage))
+    if changed := changed_dependencies(entry.folder / DEPENDENCIES, entry.code_folders):
+        return Miss(f"{some_of(changed)} changed")
+    if task.is_outdated and (reason := task.is_outdated(run, record, **arguments)):
+        return Miss(reason)
+    return Hit(stored, record)
+
+
+def remember_key(entry: Entry, lineage: str) -> None:
+    """So that the next miss can say what has changed."""
+    if read_json(_last_key_file(entry, lineage)) != entry.parts:
+        write_json(_last_key_file(entry, lineage), entry.parts)
+
+
+def _why_absent(entry: Entry, lineage: str) -> str:
+    last = read_json(_last_key_file(entry, lineage))
+    if entry.folder.exists() or last == entry.parts:
+        return "its stored output is missing or damaged"
+    if any(entry.checkpoints.glob("[!.]*")):
+        return "an unfinished run left a checkpoint"
+    return explain_change(last, entry.parts) if last else "not run before"
+
+
+def _last_key_file(entry: Entry, lineage: str) -> Path:
+    return cache_folder() / "last-keys" / "v1" / f"{digest_of([lineage, entry.task])}.json"

@@ -1,0 +1,184 @@
+"""Ends the Prefect runs whose process was killed. Prefect itself would show them as running for ever."""
+
+import re
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+import httpx
+import prefect
+from prefect import Flow, State, get_run_logger
+from prefect.artifacts import create_link_artifact
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas import FlowRun
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import Flow as StoredFlow
+from prefect.client.schemas.objects import StateType
+from prefect.context import TagsContext
+from prefect.events import emit_event
+from prefect.exceptions import Abort, PrefectException
+from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
+from prefect.states import Cancelled, Crashed
+
+from trainshed.cache.addresses import place_behind
+from trainshed.cache.locks import abandoned, marked
+from trainshed.credentials import redact, without_login
+from trainshed.events import interruptible
+from trainshed.formatting import markdown_text
+from trainshed.gate.records import Health
+
+if TYPE_CHECKING:
+    from trainshed.tracking.run import TrackedRun
+
+PROMOTED = "trainshed.model.promoted"
+HELD = "trainshed.model.held"
+DEGRADED = "trainshed.model.degraded"
+FAILED = "trainshed.run.failed"
+
+UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+OWN_SERVER = "Prefect of this home"
+TAG = "trainshed-"
+
+SECONDS_BETWEEN_LOOKS = 2
+
+MODEL_LABEL = "trainshed.model"
+
+
+def announce_promotion(name: str, version: int, previous: int | None, verdict: str) -> None:
+    _announce(PROMOTED, name, version, previous_version=previous, verdict=verdict)
+
+
+def announce_hold(name: str, version: int, champion: int | None, reasons: list[str]) -> None:
+    _announce(HELD, name, version, champion_version=champion, reasons=reasons)
+
+
+def announce_degradation(name: str, version: int, health: Health) -> None:
+    _announce(
+        DEGRADED, name, version, **health.model_dump(include={"metric", "score", "reference", "examples"})
+    )
+
+
+def _announce(event: str, name: str, version: int, **more: Any) -> None:
+    emit_event(
+        event,
+        {"prefect.resource.id": f"trainshed.model.{name}", "prefect.resource.name": name},
+        payload={"name": name, "version": version, **more},
+    )
+
+
+def announce_failure(flow: Flow[Any, Any] | StoredFlow, flow_run: FlowRun, state: State[Any]) -> None:
+    """A flow's hook, so that a config which never gets as far as a task counts too."""
+    recipe = f"{flow.name}/{flow_run.parameters.get('recipe')}"
+    emit_event(
+        FAILED,
+        {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}", "prefect.resource.name": flow_run.name},
+        payload={"recipe": recipe, "flow_run_id": str(flow_run.id), "error": redact(state.message or "")},
+    )
+
+
+def place_of(api: object) -> str:
+    address = without_login(str(api))
+    return place_behind(address) or f"Prefect at {address}"
+
+
+@contextmanager
+def marking_new_runs(place: str) -> Iterator[None]:
+    """With a tag, since nothing else is on a run from the moment that Prefect makes it."""
+    with get_client(sync_client=True) as client:
+        end_killed_runs(client, place)
+    with marked(place, TAG + uuid.uuid4().hex[:12]) as mark, prefect.tags(mark):
+        yield
+
+
+@contextmanager
+def marking_this_run(run: FlowRun) -> Iterator[None]:
+    """For a deployment's run, which was made before its process."""
+    mark: AbstractContextManager[object] = nullcontext()
+    if run.deployment_id:
+        with get_client(sync_client=True) as client:
+            place = place_of(client.api_url)
+            end_killed_runs(client, place)
+            mark = marked(place, f"{run.id}_{run.run_count}", stays_on_error=False)
+    # For each tag that a task inherits, Prefect asks its server about a concurrency limit.
+    with mark, TagsContext(current_tags={tag for tag in TagsContext.get().current_tags if not _is_mark(tag)}):
+        yield
+
+
+def end_killed_runs(client: SyncPrefectClient, place: str) -> None:
+    for mark in abandoned(place):
+        run_id, _, attempt = mark.partition("_")
+        wanted = {"tags": {"all_": [mark]}} if _is_mark(mark) else {"id": {"any_": [run_id]}}
+        for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted)):
+            if attempt in ("", str(run.run_count)):  # Else someone has retried it since.
+                end_killed_run(client, run)
+
+
+def end_killed_run(client: SyncPrefectClient, run: FlowRun) -> None:
+    crashed: State[Any] = Crashed(message="Its process was killed. The next run goes on from its checkpoint.")
+    unfinished = {"flow_run_id": {"any_": [run.id]}, "state": {"type": {"any_": UNFINISHED}}}
+    for task in client.read_task_runs(task_run_filter=TaskRunFilter.model_validate(unfinished)):
+        client.set_task_run_state(task.id, crashed, force=True)
+    if run.state_type == StateType.CANCELLING:
+        client.set_flow_run_state(run.id, Cancelled(), force=True)
+    elif run.state_type in UNFINISHED:
+        client.set_flow_run_state(run.id, crashed, force=True)
+        announce_failure(client.read_flow(run.flow_id), run, crashed)
+
+
+def _is_mark(tag: str) -> bool:
+    return re.fullmatch(rf"{TAG}[0-9a-f]{{12}}", tag) is not None
+
+
+class CancelledInPrefect(Abort):
+    """Prefect's engine lets an Abort out, and leaves the run's state as it is."""
+
+
+class _Stop(BaseException):
+    """Unlike an Abort, it ends the task that it passes through."""
+
+
+@contextmanager
+def obeying_a_cancel(run: FlowRun) -> Iterator[None]:
+    cancelled, over = threading.Event(), threading.Event()
+
+    def watch(client: SyncPrefectClient) -> None:
+        with client:
+            while not cancelled.is_set() and not over.wait(SECONDS_BETWEEN_LOOKS):
+                with suppress(httpx.HTTPError, PrefectException):  # Training needs no Prefect server.
+                    if client.read_flow_run(run.id).state_type in (StateType.CANCELLING, StateType.CANCELLED):
+                        client.set_flow_run_state(run.id, Cancelled(), force=True)
+                        cancelled.set()
+
+    def raise_if_cancelled() -> None:
+        if cancelled.is_set():
+            raise _Stop
+
+    if not run.deployment_id:
+        own_client = get_client(sync_client=True, httpx_settings={})  # With no settings, it is the flow's.
+        threading.Thread(target=watch, args=(own_client,), daemon=True).start()
+    try:
+        with interruptible(raise_if_cancelled):
+            yield
+    except _Stop:
+        raise CancelledInPrefect from None
+    finally:
+        over.set()
+
+
+def link_runs(run: "TrackedRun") -> None:
+    page = f"{without_login(str(get_current_settings().ui_url))}/runs/flow-run/{flow_run.id}"
+    run.set_tags({"prefect.flow_run_id": str(flow_run.id), "prefect.flow_run_name": str(flow_run.name)})
+    name = markdown_text(str(flow_run.name)).replace("]", r"\]")  # Whoever starts a run may name it.
+    run.describe(f"[{name}]({page})", heading="Prefect flow run")
+    create_link_artifact(
+        run.url, "Open in MLflow", key="mlflow-run", description="Curves, pictures and model"
+    )
+    get_run_logger().info("MLflow run: %s", run.url)
+
+
+def label_with_model(description: str) -> None:
+    with get_client(sync_client=True) as client:
+        client.update_flow_run_labels(flow_run.id, {MODEL_LABEL: description})

@@ -1,0 +1,302 @@
+"""`register`'s gate: scores the champion, compares a version with it, and moves the aliases."""
+
+import functools
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainshed.cache.dependencies import content_digest
+from trainshed.data.manifest import MANIFEST, Manifest
+from trainshed.data.settings import DataSettings
+from trainshed.errors import Outage, RunError
+from trainshed.events import Caution, Metrics, Note, emit
+from trainshed.gate.data_changes import Changes
+from trainshed.gate.records import Contest, Health, Judgement, NoContest, Verdict, explain
+from trainshed.gate.regressions import ChampionFacts
+from trainshed.gate.rules import judge_against, judge_first, with_holds
+from trainshed.gate.settings import HoldSettings, RegisterSettings
+from trainshed.problems.interface import Step
+from trainshed.problems.registered import Served
+from trainshed.records import Dataset, Devices, Scores, Source
+from trainshed.runtime.task import Job
+from trainshed.tracking.manifests import manifest_of, store_manifest
+from trainshed.tracking.versions import (
+    DIGEST_TAG,
+    JOB_TAG,
+    LONGEST_DATASET_DIGEST,
+    SOURCE_DIGEST_TAG,
+    Version,
+)
+from trainshed.workers.calls import LostWorker
+from trainshed.workers.process import Worker
+
+if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
+    from trainshed.tracking.registry import Registry
+
+# The parts of a key that an upgrade changes. Training data may be features, and is compared as the data set.
+UPGRADED = ("library ", "code trainshed.", "input the training data")
+
+
+def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, settings: HoldSettings) -> bool:
+    """A verdict belongs to a version, a champion and a day's data. A hold also belongs to its thresholds."""
+    last, champion = version.judgement, registry.champion()
+    if last is None:
+        return True
+    is_current = (last.champion, last.data) == (champion, dataset.digest[:LONGEST_DATASET_DIGEST])
+    if champion == version.number or (
+        is_current and (not last.held or last.thresholds == settings.thresholds())
+    ):
+        return False
+    return not _is_overruled(version, champion, registry.versions())
+
+
+def _is_overruled(version: Version, champion: int | None, versions: list[Version]) -> bool:
+    assert version.judgement
+    by_hand = [
+        (datetime.fromisoformat(each.promoted_by_hand), each.number)
+        for each in versions
+        if each.promoted_by_hand
+    ]
+    if by_hand:
+        moment, chosen = max(by_hand)
+        if chosen != version.number and version.created.replace(microsecond=0) <= moment:
+            return True  # Whoever promoted could have chosen this one.
+    by_gate = [(each.judgement.health.time, each.number) for each in versions if each.judgement and each.won]
+    moves = [*by_hand, *by_gate]
+    was_moved_in_mlflow = champion not in _latest(moves)
+    return was_moved_in_mlflow and (version.won or version.judgement.champion != champion)
+
+
+def _latest(moves: list[tuple[datetime, int]]) -> set[int | None]:
+    """Return the versions of the last second's promotions, since one by hand is recorded no finer."""
+    last = max((moment.replace(microsecond=0) for moment, _ in moves), default=None)
+    return {number for moment, number in moves if last and moment >= last} or {None}
+
+
+def first_twin(registry: "Registry", version: Version) -> Version | None:
+    """Return the oldest earlier version of the same training, whose weights may differ by rounding."""
+    ours = _training_of(registry, version)
+    for other in registry.versions():
+        if other.number == version.number:
+            break
+        if any(other.tags.get(tag) == version.tags[tag] for tag in (DIGEST_TAG, JOB_TAG)):
+            return other
+        if ours and other.data_digest == version.data_digest and _training_of(registry, other) == ours:
+            return other
+    return None
+
+
+def _training_of(registry: "Registry", version: Version) -> dict[str, str] | None:
+    """Return all that the user gave it but the data. None for a search, whose child runs train."""
+    train, evaluate = (
+        registry.report(version, f"{task}/result.json").get("key", {}) for task in ("train", "evaluate")
+    )
+    if not train:
+        return None
+    read = registry.report(version, "train/dependencies.json").get("dependencies", {})
+    return {
+        **{part: value for part, value in train.items() if not part.startswith(UPGRADED)},
+        **{part: value for part, value in evaluate.items() if part.startswith("setting evaluate.")},
+        "files": content_digest(read),
+    }
+
+
+@dataclass
+class Gate:
+    job: Job
+    registry: "Registry"
+    scores: Scores
+    dataset: Dataset
+    source: Source
+    devices: Devices
+    data: DataSettings
+    settings: RegisterSettings
+    scratch: Path
+    _fetched: dict[int, Served] = field(default_factory=dict)
+    _changes: dict[int, Changes | None] = field(default_factory=dict)
+
+    def judge(self, number: int) -> Verdict | None:
+        """Return None if the version's last verdict still stands."""
+        while True:
+            champion, version = self.registry.champion(), self.registry.version(number)
+            if champion:
+                self._score_champion(champion)
+            if not needs_verdict(self.registry, version, self.dataset, self.settings):
+                return None
+            verdict = self._verdict_on(number, champion)
+            store_manifest(self.registry, number, self.dataset, self.job.run.id)
+            if self.registry.settle(version, verdict, self._judgement(verdict, champion)):
+                self._report(number, verdict, champion)
+                return verdict
+            emit(Note("the champion was replaced in the meantime"))
+
+    def _score_champion(self, champion: int) -> None:
+        """Add today's test set to the champion's score history."""
+        version, metric = self.registry.version(champion), str(self.settings.metric)
+        if version.is_scored_on(self.dataset, metric):
+            return
+        reference, examples = version.reference_score(metric)
+        health = Health(
+            data=self.dataset.test_identity, metric=metric, reference=reference, reference_examples=examples
+        )
+        try:
+            if not self._obstacle(champion):
+                health = self._on_worker("check_champion", champion, unscored=health)
+        except (LostWorker, Outage):
+            raise
+        except RunError as error:  # A broken champion must not keep the run from registering.
+            emit(Caution(f"The champion, version {champion}, could not be scored. {error}"))
+        self.registry.record_health(champion, health)
+        if health.degraded:
+            from trainshed.runtime.prefect_runs import announce_degradation  # A dry run loads no Prefect.
+
+            announce_degradation(self.registry.name, champion, health)
+
+    def _verdict_on(self, version: int, champion: int | None) -> Verdict:
+        if champion == version:  # A run was killed between the alias and the verdict.
+            return Verdict(None, "champion: it held the alias before it had a verdict")
+        trial = functools.cache(lambda: self._try_in_a_new_process(version))
+        try:
+            verdict = (
+                self._against(version, champion) if champion else judge_first(self.scores, self.settings)
+            )
+        except RunError as error:
+            if isinstance(error, LostWorker | Outage) or not trial():
+                raise type(error)(  # A dead worker is still retried.
+                    f"{self.registry.name}/{version} is registered, but could not be compared with the "
+                    f"champion, version {champion}, which stays. The next run tries again, and "
+                    f"`trainshed promote` overrides.\n{error}"
+                ) from None
+            verdict = Verdict("champion", "")
+        return with_holds(verdict, trial(), champion) if verdict.alias == "champion" else verdict
+
+    def _against(self, version: int, champion: int) -> Verdict:
+        if overruled := self._overruled_twin(version, champion):
+            reason = f"it was promoted by hand, and this one repeats the training of version {overruled}"
+            return judge_against(champion, NoContest(reason), False, self.scores, self.settings)
+        emit(Note(f"comparing version {version} with the champion, version {champion}"))
+        contest: Contest | NoContest
+        if obstacle := self._obstacle(champion):
+            contest, held, is_newer = NoContest(obstacle), [], False
+        else:
+            challenger = self._fetch(version).folder
+            contest, held = self._on_worker(
+                "hold_contest", champion, challenger=challenger, champion_version=champion
+            )
+            changes = self._changes_since(champion)
+            held = [*(changes.reasons_to_hold(self.settings) if changes else []), *held]
+            is_newer = self._has_newer_data(version, champion)
+        if isinstance(contest, NoContest):
+            held.append(f"it cannot be compared with the champion, since {contest.reason}")
+        is_repackaged = self._has_champions_weights(version, champion)
+        verdict = judge_against(champion, contest, is_newer, self.scores, self.settings, is_repackaged)
+        return with_holds(verdict, held, champion)
+
+    def _obstacle(self, champion: int) -> str | None:
+        """Say why the champion cannot take today's exam at all."""
+        theirs, ours = self._fetch(champion).problem, self.dataset.problem
+        if theirs != ours:
+            kind = f"is for {theirs}" if theirs else "was not made by trainshed"
+            return f"it {kind}, and this version is for {ours}"
+        return None if Step(ours, "exam").exists() else f"{ours} has no evaluation set for the gate"
+
+    def _on_worker(self, function: str, champion: int, **arguments: Any) -> Any:
+        changes, devices = self._changes_since(champion), self.devices.for_one_worker()
+        health = self.registry.version(champion).last_health
+        return self.job.workers.on(devices).call(
+            f"trainshed.gate.comparison:{function}",
+            champion=self._fetch(champion).folder,
+            facts=ChampionFacts.of(changes, health),
+            settings=self.settings,
+            dataset=self.dataset,
+            source=self.source,
+            data=self.data,
+            devices=devices,
+            **arguments,
+        )
+
+    def _try_in_a_new_process(self, version: int) -> list[str]:
+        """Return the reason to hold the version, if a service could not use it."""
+        emit(Note(f"trying version {version} in a new process"))
+        folder = self._fetch(version).folder
+        with closing(self.job.workers.lane("trial", Worker)) as workers:
+            try:
+                workers.any().call(
+                    "trainshed.tracking.smoke_test:try_model", folder=folder, problem=self.dataset.problem
+                )
+            except LostWorker:
+                raise
+            except RunError as error:
+                cause = str(error).partition("\n")[0].rstrip(".")
+                return [f"in a new process, it does not load and answer its own input example ({cause})"]
+        return []
+
+    def _fetch(self, version: int) -> Served:
+        if version not in self._fetched:
+            self._fetched[version] = self.registry.fetch(version, self.scratch)
+        return self._fetched[version]
+
+    def _changes_since(self, champion: int) -> Changes | None:
+        if champion not in self._changes:
+            before = manifest_of(self.registry, champion) if self.dataset.manifest_digest else None
+            today = self.dataset.folder / MANIFEST
+            self._changes[champion] = Changes(before, Manifest.read(today)) if before else None
+        return self._changes[champion]
+
+    def _has_newer_data(self, version: int, champion: int) -> bool:
+        if (changes := self._changes_since(champion)) and changes.has_same_training_data():
+            return False
+        ours, theirs = (self._fetch(each).examples for each in (version, champion))
+        if len(ours) < (1 - self.settings.max_removed / 2) * len(theirs):
+            return False  # A model of so much less data is likely worse, by less than a test set can show.
+        # Other files with no new example in them are mended labels, or examples that were taken out.
+        files = self.registry.version(champion).tags.get(SOURCE_DIGEST_TAG, self.source.digest)
+        return files != self.source.digest or not ours <= theirs
+
+    def _overruled_twin(self, version: int, champion: int) -> int | None:
+        """Return the earlier version whose training this one repeats, if a promotion by hand overruled it."""
+        if not self.registry.version(champion).promoted_by_hand or self._has_champions_weights(
+            version, champion
+        ):
+            return None
+        twin = first_twin(self.registry, self.registry.version(version))
+        return twin.number if twin and twin.number != champion else None
+
+    def _has_champions_weights(self, version: int, champion: int) -> bool:
+        ours, theirs = (self.registry.version(each).tags.get(DIGEST_TAG) for each in (version, champion))
+        return ours == theirs
+
+    def _judgement(self, verdict: Verdict, champion: int | None) -> Judgement:
+        metric = str(self.settings.metric)
+        return Judgement(
+            champion=champion,
+            data=self.dataset.digest[:LONGEST_DATASET_DIGEST],
+            manifest_digest=self.dataset.manifest_digest,
+            run_id=self.job.run.id,
+            held=list(verdict.held),
+            thresholds=self.settings.thresholds(),
+            health=Health(
+                data=self.dataset.test_identity,
+                metric=metric,
+                score=self.scores.metrics.get(metric),
+                examples=self.dataset.sizes["test"],
+            ),
+        )
+
+    def _report(self, version: int, verdict: Verdict, champion: int | None) -> None:
+        # A dry run loads no Prefect.
+        from trainshed.runtime.prefect_runs import announce_hold, announce_promotion
+
+        if contest := verdict.contest:
+            figures = contest.model_dump(include={"champion_score", "challenger_score", "gain"})
+            figures["gain_low"], figures["gain_high"] = contest.interval
+            emit(Metrics({f"gate_{name}": value for name, value in figures.items()}))
+        for reason in verdict.held:
+            emit(Note(f"held: {reason}"))
+        if verdict.held:
+            announce_hold(self.registry.name, version, champion, list(verdict.held))
+        elif verdict.alias == "champion":
+            text = " ".join([f"{verdict.text}.", *explain(contest)])
+            announce_promotion(self.registry.name, version, champion, text)

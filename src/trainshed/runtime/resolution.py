@@ -1,0 +1,68 @@
+"""Settles what the names of checkpoints and registered models stand for, before tasks are keyed by them.
+
+Not tasks: that may change at any time, so it is asked on every run.
+"""
+
+from dataclasses import asdict
+
+from trainshed.cache.atomic import read_json, write_json
+from trainshed.cache.digests import digest_of
+from trainshed.cache.home import cache_folder
+from trainshed.data.settings import DataSettings
+from trainshed.engines.settings import EvaluateSettings
+from trainshed.errors import InputError
+from trainshed.gate.records import Champion
+from trainshed.records import Consulted
+from trainshed.runtime.task import current_session
+from trainshed.settings import ModelSettings
+from trainshed.weights.pretrained import pin, pin_weights
+
+
+def pinned(model: ModelSettings) -> ModelSettings:
+    options = dict(model.options)
+    pretrained = pin(str(options.pop("pretrained")))
+    return model.model_copy(update={"options": options, "pretrained": pretrained})
+
+
+def with_pinned_start(model: ModelSettings) -> ModelSettings:
+    if (name := model.named_checkpoint) is None:
+        return model
+    pretrained = pin(name) if model.backbone else pin_weights(name)
+    if model.backbone:
+        model.backbone.check(pretrained)
+    return model.model_copy(update={"pretrained": pretrained})
+
+
+def current_champion(name: str) -> Champion:
+    """A dry run does not wait for MLflow, and takes the champion that the last run found."""
+    remembered = cache_folder() / "champions" / "v1" / f"{digest_of(name)}.json"
+    if (run := current_session().run) is None:
+        return Champion(**read_json(remembered))
+    registry, champion = run.registry(name), Champion()
+    if registry.versions() and (number := registry.champion()):
+        version = registry.version(number)
+        manifest_digest = version.judgement.manifest_digest if version.judgement else ""
+        champion = Champion(number, version.created.isoformat(), manifest_digest)
+    write_json(remembered, asdict(champion))
+    return champion
+
+
+def consulted_by(settings: EvaluateSettings | None, data: DataSettings) -> dict[str, Consulted]:
+    """By the setting that names each."""
+    if settings is None:
+        return {}
+    return {
+        key: _consulted(key, settings, data) for key in settings.registered_models if getattr(settings, key)
+    }
+
+
+def _consulted(key: str, settings: EvaluateSettings, data: DataSettings) -> Consulted:
+    from trainshed.tracking.registry import find_registered  # Few dry runs need wait for MLflow's import.
+
+    typed = getattr(settings, key)
+    try:
+        registry, number = find_registered(typed)
+        settings.check(registry.inputs(number), data)
+    except InputError as error:
+        raise InputError(f"evaluate.{key}={typed}: {error}") from None
+    return Consulted(registry.name, number, registry.version(number).created.isoformat())

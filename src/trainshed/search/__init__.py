@@ -1,0 +1,1 @@
+"""Hyperparameter search: the space, sampling, pruning, scheduling and ranking of trials."""

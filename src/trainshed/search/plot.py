@@ -1,0 +1,77 @@
+"""Each axis of the space against the score."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from trainshed.plotting import picture, tick_labels
+from trainshed.search.report import values_of
+from trainshed.search.trials import Trial
+
+COLUMNS = 3
+MOST_NAMED = 12
+LOOKS: dict[str, dict[str, Any]] = {
+    "best": {"marker": "*", "s": 220, "color": "C1", "zorder": 3},
+    "completed": {"marker": "o", "color": "C0"},
+    "no better than the baseline": {"marker": "o", "color": "C3"},
+    "pruned": {"marker": "v", "color": "grey"},
+    "failed": {"marker": "x", "color": "black"},
+}
+
+
+def plot_space(trials: list[Trial], metric: str, path: Path) -> None:
+    keys = list(trials[0].point) or ["trial"]
+    columns, rows = min(len(keys), COLUMNS), math.ceil(len(keys) / COLUMNS)
+    with picture(path, 2.5 + 4 * columns, 0.6 + 3.6 * rows) as figure:
+        unscored = ". Those with none are marked at the foot." * any(not trial.metrics for trial in trials)
+        figure.suptitle(f"The {metric} of each trial{unscored}", size=10)
+        first = None
+        for index, key in enumerate(keys):
+            axes = figure.add_subplot(rows, columns, index + 1, sharey=first)
+            _draw(axes, trials, _positions(axes, trials, key, index), metric)
+            axes.set(xlabel=key, ylabel="" if index % COLUMNS else metric)
+            axes.grid(alpha=0.3)
+            if first is None:
+                first = axes
+                figure.legend(loc="outside right center", fontsize=8)
+
+
+def _draw(axes: Axes, trials: Sequence[Trial], positions: Sequence[float], metric: str) -> None:
+    for kind, look in LOOKS.items():
+        chosen = [(x, trial) for x, trial in zip(positions, trials, strict=True) if _kind(trial) == kind]
+        if not chosen:
+            continue
+        across = [x for x, _ in chosen]
+        if kind in ("pruned", "failed"):
+            axes.scatter(
+                across, [0.03] * len(chosen), transform=axes.get_xaxis_transform(), label=kind, **look
+            )
+            continue
+        axes.scatter(across, [trial.metrics[metric] for _, trial in chosen], label=kind, **look)
+        for x, trial in chosen if len(trials) <= MOST_NAMED else ():
+            axes.annotate(str(trial.number), (x, trial.metrics[metric]), (8, -3), textcoords="offset points")
+    axes.margins(0.15)
+
+
+def _positions(axes: Axes, trials: Sequence[Trial], key: str, index: int) -> Sequence[float]:
+    values = [trial.point.get(key, trial.number) for trial in trials]
+    are_numbers = all(type(value) in (int, float) for value in values)
+    if are_numbers and len(set(values)) > 4:
+        axes.set_xscale("log" if min(values) > 0 and max(values) > 30 * min(values) else "linear")
+        return values
+    texts = [values_of(trial)[index] if trial.point else "1" for trial in trials]
+    names = sorted(set(texts), key=float) if are_numbers else list(dict.fromkeys(texts))
+    labels = tick_labels(names, 30)
+    axes.set_xticks(range(len(names)), labels, rotation=20 if len("".join(labels)) > 36 else 0)
+    return [names.index(text) for text in texts]
+
+
+def _kind(trial: Trial) -> str:
+    if trial.status != "completed":
+        return trial.status
+    return (
+        "best" if trial.rank == 1 else "completed" if trial.beats_baseline else "no better than the baseline"
+    )

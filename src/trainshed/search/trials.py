@@ -1,0 +1,94 @@
+"""A trial, and what became of it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from trainshed.errors import some_of
+from trainshed.records import Record
+
+Status = Literal["running", "completed", "pruned", "failed", "planned"]
+
+
+class Trial(BaseModel):
+    """One of the summary's `trials`."""
+
+    number: int  # From 1, in the order in which they were proposed.
+    point: dict[str, Any]
+    overrides: list[str]
+    status: Status = "running"
+    reason: str = ""  # Why it failed or was pruned.
+    metrics: dict[str, float] = {}  # On the validation split.
+    beats_baseline: bool | None = None
+    curves: dict[str, list[float]] = {}  # By epoch.
+    model_digest: str | None = None
+    rank: int | None = None
+    cached: bool = False
+    seconds: float = 0
+    mlflow_run_id: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"trial {self.number}"
+
+    @property
+    def epochs(self) -> int:
+        return len(self.curves.get("val_loss", ()))
+
+    def add_epoch(self, metrics: dict[str, float]) -> None:
+        names = [name for name in metrics if name != "epoch_seconds"]
+        self.curves = {name: [*self.curves.get(name, ()), metrics[name]] for name in names}
+
+    def outcome(self) -> dict[str, Any]:
+        """All that does not differ between a run and its repeat from the cache."""
+        return self.model_dump(exclude={"cached", "seconds", "mlflow_run_id"})
+
+
+class Leaderboard(Record):
+    metric: str
+    ranks: dict[int, int]  # By number, of the trials that completed.
+    command: str  # Trains the winner.
+
+
+def best_first(trials: Sequence[Trial], metric: str, maximizes: bool) -> list[Trial]:
+    """Those that did not complete come last. A tie goes to the lower loss, and then to the earlier trial."""
+
+    def order(trial: Trial) -> tuple[float, ...]:
+        if trial.status != "completed":
+            return 1 + (trial.status == "failed"), trial.number
+        score = trial.metrics[metric]
+        return 0, -score if maximizes else score, trial.metrics.get("val_loss", 0), trial.number
+
+    return sorted(trials, key=order)
+
+
+def doubts(trials: Sequence[Trial], metric: str) -> Iterator[str]:
+    completed = [trial for trial in trials if trial.status == "completed"]
+    if failed := [trial for trial in trials if trial.status == "failed"]:
+        yield f"{_named(failed)} failed. The first one's cause: {failed[0].reason}"
+    if poor := [trial for trial in completed if not trial.beats_baseline]:
+        yield f"{_named(poor)} did not beat the baseline on the validation data."
+    for twins in _sharing(completed, lambda trial: trial.model_digest):
+        idle = [key for key, value in twins[0].point.items() if any(t.point[key] != value for t in twins)]
+        yield f"{_named(twins)} gave the very same model, so {' and '.join(idle)} changed nothing there."
+    distinct = list({trial.model_digest: trial for trial in reversed(completed)}.values())[::-1]
+    for tied in _sharing(distinct, lambda trial: trial.metrics[metric]):
+        cause = (
+            "The validation examples are too few to tell them apart."
+            if tied[0].beats_baseline
+            else "They may give one answer to everything."
+        )
+        yield f"{_named(tied)} have the very same {metric}, {tied[0].metrics[metric]:.6g}. {cause}"
+
+
+def _sharing(trials: Sequence[Trial], what: Callable[[Trial], Hashable]) -> list[list[Trial]]:
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[what(trial)].append(trial)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _named(trials: Sequence[Trial]) -> str:
+    return f"Trial{'s' * (len(trials) > 1)} {some_of((str(trial.number) for trial in trials), 10)}"

@@ -1,0 +1,63 @@
+"""The registered model: labels and seeds in, PNG files out."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .graph import load_graph
+from .noise import checked_seed, noise_of
+from .onednn import avoid_batch_of_one
+from .pixels import as_png
+
+BATCH_SIZE = 32
+
+
+class Predictor:
+    def __init__(self, folder: Path, guidance: float = 1, steps: int = 16) -> None:
+        self.description = json.loads((folder / "model.json").read_bytes())
+        self.classes: list[str] = self.description["classes"]
+        self.guidance, self.steps = guidance, steps
+        self.graph = load_graph(folder)
+
+    def velocity(
+        self, noisy: NDArray[np.float32], times: NDArray[np.float32], labels: NDArray[np.int64]
+    ) -> NDArray[np.float32]:
+        """The label after the last class stands for no class."""
+        return np.asarray(avoid_batch_of_one(self.graph.serve)(noisy, times, labels))
+
+    def draw(self, labels: NDArray[np.int64], seeds: NDArray[np.int64]) -> NDArray[np.uint8]:
+        pictures = noise_of(seeds, self.description["shape"])
+        for step in range(self.steps):
+            times = np.full(len(labels), step / self.steps, np.float32)
+            velocity = self.velocity(pictures, times, labels)
+            if self.guidance != 1:
+                of_any_class = self.velocity(pictures, times, np.full_like(labels, len(self.classes)))
+                velocity = of_any_class + self.guidance * (velocity - of_any_class)
+            pictures += velocity / self.steps
+        return np.asarray(np.rint((pictures.clip(-1, 1) + 1) * 127.5), np.uint8)
+
+    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+        labels = np.array([self._class(*each) for each in enumerate(model_input["label"])], np.int64)
+        seeds = np.array([checked_seed(*each) for each in enumerate(model_input["seed"])], np.int64)
+        files: list[bytes] = []
+        for start in range(0, len(labels), BATCH_SIZE):
+            some = slice(start, start + BATCH_SIZE)
+            files.extend(map(as_png, self.draw(labels[some], seeds[some])))
+        return pd.DataFrame({"image": files})
+
+    def _class(self, row: int, label: Any) -> int:
+        if isinstance(label, float) and label.is_integer() and str(label) not in self.classes:
+            label = int(label)  # pandas makes 3.0 of 3 at the slightest cause.
+        if str(label) not in self.classes:
+            known = ", ".join(self.classes[:20]) + ", ..." * (len(self.classes) > 20)
+            raise ValueError(f"Row {row} asks for {str(label)!r:.80}, and the classes are: {known}.")
+        return self.classes.index(str(label))
+
+
+def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> Predictor:
+    """MLflow's entry point."""
+    return Predictor(Path(data_path), **(model_config or {}))

@@ -1,0 +1,73 @@
+"""The registered model: picture files in, labels out."""
+
+import base64
+import binascii
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .graph import load_graph
+from .image_reader import VARIABLE, Reader, TooLarge, Unmatched, UnreadablePicture, limit_in_serving
+from .onednn import avoid_batch_of_one
+
+BATCH_SIZE = 64
+BASE64 = re.compile(rb"(?!P[1-6]\s)[A-Za-z0-9+/=\s]+")  # A plain PGM file is such text too.
+
+
+class Predictor:
+    def __init__(self, folder: Path) -> None:
+        description = json.loads((folder / "model.json").read_bytes())
+        self.classes: list[str] = description["classes"]
+        self.reader = Reader.of(description["reader"])
+        self.graph = load_graph(folder)
+
+    def log_probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return np.asarray(avoid_batch_of_one(self.graph.serve)(pixels))
+
+    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+        files = list(model_input["image"])
+        rows: list[NDArray[np.float64]] = []
+        for start in range(0, len(files), BATCH_SIZE):
+            pixels = [
+                self._read(file, row) for row, file in enumerate(files[start : start + BATCH_SIZE], start)
+            ]
+            rows.extend(np.exp(self.log_probabilities(np.stack(pixels)), dtype=np.float64))
+        return pd.DataFrame(
+            {
+                "label": [self.classes[row.argmax()] for row in rows],
+                "probability": [row.max() for row in rows],
+                "probabilities": [row.tolist() for row in rows],
+            }
+        )
+
+    def _read(self, content: bytes, row: int) -> NDArray[np.uint8]:
+        limit = limit_in_serving()
+        try:
+            return self.reader.read(_decoded(content), limit)
+        except TooLarge as error:
+            raise TooLarge(
+                f"Row {row} holds a picture of {error}, past the limit of {limit:,}. "
+                f"Scale it down, or set {VARIABLE} in the environment."
+            ) from None
+        except Unmatched as error:
+            raise Unmatched(f"Row {row} holds an image unlike those of training: {error}") from None
+        except UnreadablePicture as error:
+            raise UnreadablePicture(f"Row {row} holds no readable picture: {error}") from None
+
+
+def _decoded(content: bytes) -> bytes:
+    """Undo base64, which MLflow's server does for data frames but not for `inputs` and `instances`."""
+    if isinstance(content, bytes) and BASE64.fullmatch(content):
+        with suppress(binascii.Error):
+            return base64.b64decode(content)
+    return content
+
+
+def _load_pyfunc(data_path: str) -> Predictor:
+    """MLflow's entry point."""
+    return Predictor(Path(data_path))

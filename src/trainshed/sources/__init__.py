@@ -1,1 +1,0 @@
-"""Getting the files that data.source names."""

@@ -1,1 +1,0 @@
-"""What is kept under TRAINSHED_HOME, and how it is keyed."""

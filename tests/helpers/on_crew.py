@@ -1,0 +1,49 @@
+"""What the tests of crews run on their workers. It loads no framework."""
+
+import os
+import time
+
+from trainshed.errors import RunError
+from trainshed.events import Note, emit
+from trainshed.workers.network import place, watch_peers
+
+
+def introduce():
+    emit(Note(f"worker {place.rank}"))
+    return place.rank, place.addresses
+
+
+def suffer(rank, signal):
+    """The others fail soon after, as a framework's collectives do."""
+    if place.rank == rank:
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal)
+    raise RunError("a peer is gone")
+
+
+def wait_for_ever(rank=None, signal=None):
+    if place.rank == rank:
+        if signal is None:
+            raise ValueError("out of luck")
+        os.kill(os.getpid(), signal)
+    emit(Note("waiting"))
+    time.sleep(3600)
+
+
+def lose_touch(rank):
+    """The worker lives on and the run hears it, but its peers do not reach it."""
+    place.timeout = 1
+    if place.rank == rank:
+        place.listener.close()
+    watch_peers()
+    time.sleep(3600)
+
+
+def sleep(seconds):
+    time.sleep(seconds)
+    return place.rank
+
+
+def look(dataset, folder):
+    files = {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    return str(dataset.folder), (dataset.folder / "train.pixels").read_bytes(), files

@@ -1,0 +1,213 @@
+"""Models and references that the tests run on a worker, so that pytest itself never loads PyTorch."""
+
+import functools
+import itertools
+import os
+import signal
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+import transformers
+
+from made_questions import WORDS
+from trainshed.engines.torch.loop import train_model
+from trainshed.engines.torch.objective import training_batches
+from trainshed.engines.torch.optimizer import EPSILON, learning_rate
+from trainshed.engines.torch.step import Learner
+from trainshed.events import Progress, listening
+from trainshed.problems.qa.encoder import encoder
+from trainshed.problems.qa.train import Pointer
+from trainshed.serving.windows import Cutter
+
+
+def make_encoder(folder, kind="bert", tokenizer=None, **options):
+    """Random weights, with no head for answers."""
+    if tokenizer:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer)
+    else:
+        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+        tokenizer = transformers.BertTokenizer({token: number for number, token in enumerate(tokens)})
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id
+    )
+    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
+    config.update(sizes | {"intermediate_size": 32, "hidden_dim": 32, "initializer_range": 0.1} | options)
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+class Interrupted(Exception):
+    pass
+
+
+def train(dataset, devices, model, settings, checkpoints, stop_after=None):
+    """The loop's result as plain values; None if it was stopped after step `stop_after`."""
+
+    def stop(event):
+        if isinstance(event, Progress) and event.done == stop_after:
+            raise Interrupted
+
+    with suppress(Interrupted), listening(stop) if stop_after else nullcontext():
+        if trained := train_model(Pointer(dataset, model), devices, settings, 0, checkpoints):
+            return vars(trained) | {"model": _weights(trained.model)}
+    return None
+
+
+def train_plainly(dataset, model, settings):
+    """transformers' own loss on one window at a time, which has no padding, and nothing distributed."""
+    pointer = Pointer(dataset, model)
+    torch.manual_seed(0)
+    network = pointer.build()
+    groups = [
+        {
+            "params": [each for each in network.parameters() if (each.ndim > 1) == decays],
+            "weight_decay": decay,
+        }
+        for decays, decay in ((True, settings.weight_decay), (False, 0))
+    ]
+    optimizer = torch.optim.AdamW(groups, eps=EPSILON)
+
+    def loss(split, row):
+        batch = pointer.batch(split, np.array([row]))
+        return network(
+            **batch.inputs, start_positions=batch.targets[:, 0], end_positions=batch.targets[:, 1]
+        ).loss
+
+    lengths, size = pointer.lengths["train"], settings.batch_size
+    batches = [rows for epoch in range(settings.epochs) for rows in training_batches(lengths, size, 0, epoch)]
+    start, losses = _weights(network), []
+    for step, rows in enumerate(batches):
+        optimizer.zero_grad()
+        each = torch.stack([loss("train", row) for row in rows])
+        each.mean().backward()
+        losses += each.tolist()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), settings.max_grad_norm)
+        for group in optimizer.param_groups:
+            group["lr"] = learning_rate(settings, step, len(batches))
+        optimizer.step()
+    return {
+        "start": start,
+        "model": _weights(network),
+        "train_loss": np.reshape(losses, (settings.epochs, -1)).mean(axis=1),
+        "val_loss": np.mean([loss("val", row).item() for row in range(len(pointer.lengths["val"]))]),
+    }
+
+
+def watch_one_update(dataset, devices, model, settings):
+    """What this process holds, and what it computes."""
+    pointer = Pointer(dataset, model)
+    learner, shapes, types = Learner(pointer, devices, settings, 0, 1), [], set()
+    name = next(name for name in learner.stage.weights if name.endswith("intermediate.dense.weight"))
+    dense = next(
+        each
+        for each in learner.stage.module.modules()
+        if getattr(each, "weight", None) is learner.stage.weights[name]
+    )
+    dense.register_forward_pre_hook(lambda _, given: shapes.append(tuple(given[0].shape[:2])))
+    dense.register_forward_hook(lambda _, __, output: types.add(str(output.dtype)))
+    learner.loss_scale *= 2**20 if learner.scales_loss else 1
+    learner.train(np.arange(settings.batch_size), 0)
+    listeners = [
+        each for each in psutil.Process().net_connections("tcp") if each.status == psutil.CONN_LISTEN
+    ]
+    return {
+        "weights": set(learner.stage.weights),
+        "values": sum(each.numel() for each in learner.stage.module.parameters()),
+        "moments": {
+            key.removesuffix("/exp_avg") for key in learner.optimizer.state() if key.endswith("/exp_avg")
+        },
+        "shapes": shapes,
+        "types": types,
+        "loss_scale": learner.loss_scale,
+        "is_finite": all(each.isfinite().all() for each in learner.stage.weights.values()),
+        "listens_on": {each.laddr.ip for each in listeners},
+    }
+
+
+def train_compiled(**job):
+    """Traced as in any run, but without the minute that the C++ compiler takes."""
+    graphs = []
+
+    def keep(graph, _):
+        graphs.append(graph)
+        return graph
+
+    with torch.compiler.set_stance(force_backend=keep):
+        return train(**job) | {"graphs": len(graphs), "cache": os.environ["TORCHINDUCTOR_CACHE_DIR"]}
+
+
+def cramped(pretrained, dropout):
+    """Fails as a full GPU does. Really filling the memory would stop the machine."""
+
+    def refuse(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model = encoder(pretrained, dropout)
+    model.register_forward_pre_hook(refuse)
+    return model
+
+
+def mortal(pretrained, dropout):
+    """Is killed in its fifth step, once."""
+    steps, marker = itertools.count(1), Path(os.environ["TRAINSHED_HOME"]) / "has died"
+
+    def step(model, _):
+        if model.training and next(steps) == 5 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    model = encoder(pretrained, dropout)
+    model.register_forward_pre_hook(step)
+    return model
+
+
+def cut_both_ways(name, questions, contexts, window, stride):
+    """Our windows, and those of the tokenizer's own overflow."""
+    tokenizer = _tokenizer(name)
+    theirs = tokenizer(
+        questions,
+        contexts,
+        truncation="only_second",
+        max_length=window,
+        stride=stride,
+        return_overflowing_tokens=True,
+    )
+    return Cutter(tokenizer.backend_tokenizer, window, stride).cut(questions, contexts), [
+        {
+            "ids": each.ids,
+            "types": each.type_ids,
+            "offsets": [
+                pair if part == 1 else (0, 0)
+                for pair, part in zip(each.offsets, each.sequence_ids, strict=True)
+            ],
+        }
+        for each in theirs.encodings
+    ]
+
+
+def tokenizer_text(name):
+    return _tokenizer(name).backend_tokenizer.to_str()
+
+
+def load_as_anyone_would(folder):
+    model, loaded = transformers.AutoModelForQuestionAnswering.from_pretrained(
+        folder, output_loading_info=True
+    )
+    pair = transformers.AutoTokenizer.from_pretrained(folder)(
+        "What colour?", "The kite is red.", return_tensors="pt"
+    )
+    return {
+        "faults": [*loaded["missing_keys"], *loaded["unexpected_keys"]],
+        "start": int(model(**pair).start_logits.argmax()),
+    }
+
+
+_tokenizer = functools.cache(transformers.AutoTokenizer.from_pretrained)
+
+
+def _weights(model):
+    return {name: each.detach().numpy().copy() for name, each in model.named_parameters()}

@@ -1,0 +1,62 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.special import log_softmax
+from sklearn import metrics as reference
+
+from trainshed.problems.classification.metrics import Answers
+from trainshed.problems.classification.report import write_report
+from trainshed.records import Dataset, Model
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scores_agree_with_scikit_learn(seed):
+    generator = np.random.default_rng(seed)
+    labels = generator.choice(4, 200, p=[0.5, 0.3, 0.15, 0.05])
+    logs = log_softmax(generator.normal(size=(200, 4)) + np.eye(4)[labels], axis=1)
+    answers, predicted = Answers(labels, logs), logs.argmax(axis=1)
+    assert answers.scores("test").metrics == pytest.approx(
+        {
+            "test_loss": reference.log_loss(labels, np.exp(logs)),
+            "test_accuracy": reference.accuracy_score(labels, predicted),
+            "test_balanced_accuracy": reference.balanced_accuracy_score(labels, predicted),
+            "baseline_accuracy": np.mean(labels == 0),
+        }
+    )
+    ours = [
+        [row[name] for row in answers.per_class(list("abcd"))]
+        for name in ("precision", "recall", "f1", "examples")
+    ]
+    assert np.allclose(ours, reference.precision_recall_fscore_support(labels, predicted), atol=1e-4)
+
+
+def test_mistakes_come_most_confident_first():
+    answers = Answers(np.zeros(4, int), np.log([[0.4, 0.6], [0.99, 0.01], [0.1, 0.9], [0.3, 0.7]]))
+    assert answers.confident_mistakes(2) == [(2, pytest.approx(0.9)), (3, pytest.approx(0.7))]
+
+
+@pytest.mark.filterwarnings("error", "ignore:Glyph")
+@pytest.mark.parametrize(
+    "titles", [[r"$\oops{$", "=1+1", "写真"], [f"class {number}" for number in range(200)]]
+)
+def test_a_constant_answer_is_no_better_than_the_baseline_and_gets_a_report_whatever_the_classes(
+    tmp_path, titles
+):
+    logs = log_softmax(np.tile(np.eye(len(titles))[0], (3, 1)), axis=1)
+    model = Model.model_construct(curves={"train_loss": [1.0], "train_accuracy": [0.5]}, kept_epoch=1)
+    answers = Answers(np.array([0, 0, 1]), logs)
+    write_report(answers, model, Dataset.model_construct(class_titles=titles), tmp_path)
+    scores = answers.scores("test")
+    assert not scores.beats_baseline
+    assert scores.metrics["test_balanced_accuracy"] == 0.5
+    table = json.loads((tmp_path / "per_class.table.json").read_text())["data"]
+    assert table[:3] == [
+        [titles[0], 2, 0.6667, 1.0, 0.8],
+        [titles[1], 1, None, 0.0, 0.0],
+        [titles[2], 0, None, None, None],
+    ]
+    for name in ("curves.png", "confusion_matrix.png"):
+        with Image.open(tmp_path / name) as picture:
+            assert 400 < picture.width < 2000

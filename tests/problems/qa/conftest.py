@@ -1,0 +1,58 @@
+from contextlib import closing
+
+import pytest
+
+from support import prepared_by
+from trainshed.errors import RunError
+from trainshed.problems.qa.settings import Data
+from trainshed.weights.pretrained import pin
+from trainshed.workers.group import Workers
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    """With a home for the fixtures that outlast one test."""
+    folder = tmp_path_factory.mktemp("qa")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRAINSHED_HOME", str(folder / "home"))
+        patch.setenv("OMP_NUM_THREADS", "1")  # Threads that wait for each other crawl beside other tests.
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def worker(scratch, _quick_workers):
+    with closing(Workers(scratch / "worker.log")) as workers:
+        yield workers.any()
+
+
+@pytest.fixture(scope="module")
+def tiny_bert(scratch, worker):
+    worker.call("on_torch:make_encoder", folder=scratch / "bert")
+    return pin(str(scratch / "bert"))
+
+
+@pytest.fixture(scope="module")
+def prepare(scratch, worker, tiny_bert):
+    def prepare(source, pretrained=tiny_bert, **settings):
+        def on_worker(files, data, out):
+            return worker.call(
+                "trainshed.problems.qa.data:prepare", files=files, data=data, out=out, pretrained=pretrained
+            )
+
+        data = Data(
+            **{"problem": "trainshed.qa", "source": str(source), "window": 40, "stride": 12, **settings}
+        )
+        return prepared_by(on_worker, data, scratch)
+
+    return prepare
+
+
+@pytest.fixture(scope="module")
+def on_the_hub():
+    def on_the_hub(name):
+        try:
+            return pin(name)
+        except RunError:
+            pytest.skip("needs the Hugging Face Hub")
+
+    return on_the_hub
