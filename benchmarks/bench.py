@@ -28,7 +28,7 @@ LINES = {
     "search": [Line("search/pfn, 4 trials of 10 epochs", "processes")],
     "qa": [Line("an epoch of QA training", "padded"), Line("an epoch of QA training", "grouped")],
     "spans": [Line("span decoding", "loop")],
-    "rerun": [Line("prepare after 1% more pictures", "first")],
+    "rerun": [Line("prepare after 1% more images", "first")],
     "imagenette": [Line("train/imagenette", None)],
     "cached": [
         Line("a cached train/imagenette", "empty flow"),

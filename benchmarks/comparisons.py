@@ -134,8 +134,8 @@ class Bench:
                 command = _command("train/imagenette-mlp", photos, "train.epochs=0", "model.hidden=[1]")
                 first = watched(Path(scratch, "home"), *command)
                 for file in sorted(photos.glob("*/*/*"))[::100]:
-                    with Image.open(file) as picture:
-                        ImageOps.mirror(picture).save(file.with_stem(f"{file.stem}-mirrored"))
+                    with Image.open(file) as image:
+                        ImageOps.mirror(image).save(file.with_stem(f"{file.stem}-mirrored"))
                 again = watched(Path(scratch, "home"), *command)
             yield {OURS: _task(again, "prepare"), "first": _task(first, "prepare")}
 

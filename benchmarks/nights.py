@@ -20,7 +20,7 @@ import pandas as pd
 import trainshed
 from accidents import Night, plan_nights
 from real_data import RealData
-from trainshed.deployments.servers import settle_environment
+from trainshed.deployments.servers import configure_environment
 from trainshed.engines.settings import ONEDNN
 
 NAME = "nights"
@@ -111,7 +111,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ.update(ONEDNN, TRAINSHED_HOME=str(scratch / "home"))
-        settle_environment()
+        configure_environment()
         from prefect.settings import PREFECT_API_URL, temporary_settings  # Prefect reads the environment.
 
         from trainshed.deployments.servers import bind, prefect_server

@@ -1,6 +1,6 @@
-"""How time and memory grow with ten times the pictures, jets or questions. Linux only.
+"""How time and memory grow with ten times the images, jets or questions. Linux only.
 
-    python benchmarks/scaling.py [pictures] [jets] [questions] [--size N]
+    python benchmarks/scaling.py [images] [jets] [questions] [--size N]
 
 Each size gets seeded data and a fresh home. `trainshed run` trains a tiny model on it for one epoch, and
 `trainshed predict` then answers all of it.
@@ -27,15 +27,15 @@ COLOURS = ["red", "green", "blue", "yellow"]
 Made = tuple[Path, list[str]]  # The data, and the recipe with its overrides.
 
 
-def make_pictures(folder: Path, count: int) -> Made:
+def make_images(folder: Path, count: int) -> Made:
     random = np.random.default_rng(0)
     for number in range(count):
-        path = folder / "pictures" / str(number % 3) / f"{number}.png"
+        path = folder / "images" / str(number % 3) / f"{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         pixels = random.integers(0, 200, (32, 32, 3), np.uint8)
         pixels[..., number % 3] += 50
         Image.fromarray(pixels).save(path, compress_level=1)
-    return folder / "pictures", ["train/imagenette-mlp", "data.image_size=32", "model.hidden=[16]"]
+    return folder / "images", ["train/imagenette-mlp", "data.image_size=32", "model.hidden=[16]"]
 
 
 def make_jets(folder: Path, count: int) -> Made:
@@ -88,7 +88,7 @@ def _make_encoder(folder: Path) -> None:
 
 
 KINDS: dict[str, tuple[Callable[[Path, int], Made], int]] = {
-    "pictures": (make_pictures, 3_000),
+    "images": (make_images, 3_000),
     "jets": (make_jets, 10_000),
     "questions": (make_questions, 8_000),
 }

@@ -26,7 +26,7 @@ from typing import Any
 
 import psutil
 
-from scaling import WORKER, make_jets, make_pictures, make_questions
+from scaling import WORKER, make_images, make_jets, make_questions
 from trainshed.cache.digests import file_digest
 
 BLOWS = ("SIGKILL of the flow", "SIGKILL of a worker", "SIGKILL of everything", "SIGTERM", "Ctrl-C")
@@ -39,14 +39,14 @@ UNFINISHED = "state_type in ('PENDING', 'RUNNING', 'CANCELLING')"
 def commands_of(flow: str, folder: Path) -> list[list[str]]:
     folder.mkdir()
     if flow == "benchmark":
-        pictures, _ = make_pictures(folder, 300)
+        images, _ = make_images(folder, 300)
         sizes = ["model.widths=[2,2]", "model.hidden=[8]", "train.batch_size=8", "benchmark.steps=20"]
-        return [["benchmark/towers", f"data.source={pictures}", "strategy.devices=2", *sizes]]
+        return [["benchmark/towers", f"data.source={images}", "strategy.devices=2", *sizes]]
     if flow == "search":
         jets, (_, *sizes) = make_jets(folder, 2000)
         axes = ["search.space=null", "train.lr=1e-3,3e-3,1e-2", "train.epochs=6", "train.batch_size=32"]
         return [["search/pfn", f"data.source={jets}", *sizes, *axes, *OFTEN]]
-    source, recipe = make_pictures(folder, 1500) if flow == "train" else make_questions(folder, 800)
+    source, recipe = make_images(folder, 1500) if flow == "train" else make_questions(folder, 800)
     job = [*recipe, f"data.source={source}", "train.batch_size=8", *OFTEN]
     job += ["train.epochs=10", "train.augment.flip=true"] if flow == "train" else ["model.dropout=0.1"]
     return [[*job, f"seed={seed}"] for seed in (0, 1)]

@@ -34,7 +34,7 @@ def prefect_home() -> Path:
     return home() / "prefect"
 
 
-def settle_environment() -> None:
+def configure_environment() -> None:
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     # Prefect makes its folder on import. One that is already there may hold the user's profiles.

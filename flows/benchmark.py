@@ -1,7 +1,7 @@
 from trainshed.benchmark.points import list_points
 from trainshed.config.schema import Config
-from trainshed.runtime.resolution import with_pinned_start
-from trainshed.runtime.task import Part, child_run
+from trainshed.runtime.resolution import resolve_pretrained
+from trainshed.runtime.task import ChildRun, child_run
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.embed import training_rows
@@ -14,12 +14,12 @@ def benchmark_flow(config: Config) -> None:
     """Time training on one device and on more, and say what the others buy."""
     assert config.benchmark
     points = list_points(config.strategy, config.benchmark)
-    start = with_pinned_start(config.model)
+    start = resolve_pretrained(config.model)
     dataset = prepare(download(config.data), config.data)
     most = context(points[0].strategy, None, config.train.precision)
     rows = training_rows(dataset, most, start)
     timings = []
     for point in points:
-        with child_run(Part(point.name)):
+        with child_run(ChildRun(point.name)):
             timings.append(measure(rows, most, point, start, config.train, config.benchmark, config.seed))
     report(points, timings)

@@ -1,6 +1,6 @@
 from trainshed.config.schema import Config
 from trainshed.engines.planning import fitted_to
-from trainshed.runtime.resolution import consulted_by, current_champion, pinned
+from trainshed.runtime.resolution import current_champion, resolve_checkpoint, resolve_evaluators
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -14,14 +14,14 @@ from trainshed.tasks.validate import validate
 def finetune_flow(config: Config) -> None:
     """Fine-tune a pretrained model, score it, and register it."""
     assert config.finetune
-    start, consulted = pinned(config.model), consulted_by(config.evaluate, config.data)
+    start, evaluators = resolve_checkpoint(config.model), resolve_evaluators(config.evaluate, config.data)
     parallel = fitted_to(config.finetune.parallel, start.pretrained)
     source = download(config.data)
     dataset = prepare(source, config.data, start.pretrained)
     validate(dataset, current_champion(config.register.name), config.register)
     devices = context(parallel, config.train.batch_size, config.train.precision)
     model = train(dataset, devices, start, config.train, config.seed)
-    scores = evaluate(model, dataset, devices, config.evaluate, consulted)
+    scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
     registration = register(model, scores, dataset, source, devices, config.data, config.register)
     if config.finetune.hub.repo:
         publish(model, scores, dataset, registration, config.finetune.hub)

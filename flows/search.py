@@ -1,6 +1,6 @@
 from trainshed.config.search import SearchConfig
 from trainshed.flows.trials import Trials
-from trainshed.runtime.resolution import consulted_by, current_champion
+from trainshed.runtime.resolution import current_champion, resolve_evaluators
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -11,7 +11,7 @@ from trainshed.tasks.validate import validate
 
 def search_flow(config: SearchConfig) -> None:
     """Train a model at each point of a space, and score and register the best on validation data."""
-    consulted = consulted_by(config.evaluate, config.data)
+    evaluators = resolve_evaluators(config.evaluate, config.data)
     source = download(config.data)
     trials = Trials(config.search, source)
     devices = context(config.strategy, None, config.train.precision)
@@ -19,5 +19,5 @@ def search_flow(config: SearchConfig) -> None:
     rank(trials.standings())
     model, dataset = trials.winner()
     validate(dataset, current_champion(config.register.name), config.register)
-    scores = evaluate(model, dataset, devices, config.evaluate, consulted)
+    scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
     register(model, scores, dataset, source, devices, config.data, config.register)

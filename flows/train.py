@@ -1,5 +1,5 @@
 from trainshed.config.schema import Config
-from trainshed.runtime.resolution import consulted_by, current_champion, with_pinned_start
+from trainshed.runtime.resolution import current_champion, resolve_evaluators, resolve_pretrained
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.embed import training_rows
@@ -12,11 +12,11 @@ from trainshed.tasks.validate import validate
 
 def train_flow(config: Config) -> None:
     """Train a model, score it, and register it."""
-    start, consulted = with_pinned_start(config.model), consulted_by(config.evaluate, config.data)
+    start, evaluators = resolve_pretrained(config.model), resolve_evaluators(config.evaluate, config.data)
     source = download(config.data)
     dataset = prepare(source, config.data)
     validate(dataset, current_champion(config.register.name), config.register)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
     model = train(training_rows(dataset, devices, start), devices, start, config.train, config.seed)
-    scores = evaluate(model, dataset, devices, config.evaluate, consulted)
+    scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
     register(model, scores, dataset, source, devices, config.data, config.register)

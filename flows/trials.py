@@ -12,7 +12,7 @@ from typing import Any
 from trainshed.cache.entries import Entry
 from trainshed.config.schema import Config
 from trainshed.config.search import Search
-from trainshed.cores import Allowance, cores_in_sight, count_cores
+from trainshed.cores import ResourceLimits, count_cores, visible_cores
 from trainshed.credentials import redact
 from trainshed.data.settings import DataSettings
 from trainshed.engines.checkpoints import load_checkpoint
@@ -22,10 +22,10 @@ from trainshed.events import Event, Listener, Metrics, Note, Progress, emit
 from trainshed.problems.interface import Step
 from trainshed.records import Dataset, Devices, Model, Source
 from trainshed.runtime.lookup import has_outdated_checkpoints
-from trainshed.runtime.resolution import with_pinned_start
-from trainshed.runtime.task import Part, Unknown, child_run, current_session
+from trainshed.runtime.resolution import resolve_pretrained
+from trainshed.runtime.task import ChildRun, Unknown, child_run, current_session
 from trainshed.search.report import Board
-from trainshed.search.scheduler import Judge, Proposer, count_trials, run_side_by_side, share_machine
+from trainshed.search.scheduler import Proposer, Pruner, count_trials, divide_machine, run_side_by_side
 from trainshed.search.space import Point
 from trainshed.search.trials import Trial, best_first
 from trainshed.settings import ModelSettings
@@ -39,56 +39,56 @@ from trainshed.workers.process import Worker
 
 
 @dataclass(frozen=True)
-class Lane:
+class Slot:
     workers: Workers | None  # None in a dry run.
     devices: Devices
 
 
-Lanes = tuple[list[Lane], Callable[[], int]]  # And how many of them can run just now.
+Slots = tuple[list[Slot], Callable[[], int]]  # And how many of them can run just now.
 
 
 @contextmanager
-def open_lanes(search: Search, devices: Devices, own: Workers) -> Iterator[Lanes]:
+def open_slots(search: Search, devices: Devices, own: Workers) -> Iterator[Slots]:
     """No process starts until a trial needs it."""
     with ExitStack() as stack:
         on = _on_dask if search.settings.dask else _on_this_machine
         yield on(search, devices, own, stack)
 
 
-def count_lanes(search: Search, devices: Devices | Unknown) -> int:
+def count_slots(search: Search, devices: Devices | Unknown) -> int:
     """For a dry run, which asks no cluster."""
     if search.settings.dask or isinstance(devices, Unknown):
         return search.settings.parallel or 1
-    return len(share_machine(search.settings, search.checked[0].strategy, devices, _cores()))
+    return len(divide_machine(search.settings, search.checked[0].strategy, devices, _cores()))
 
 
 def _cores() -> list[int]:
-    return cores_in_sight()[: count_cores()]
+    return visible_cores()[: count_cores()]
 
 
-def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Lanes:
-    shares = share_machine(search.settings, search.checked[0].strategy, devices, _cores())
+def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Slots:
+    shares = divide_machine(search.settings, search.checked[0].strategy, devices, _cores())
     # Under a quota the cores are other containers' too, and all of them would crowd onto the first few.
-    is_pinned = _cores() == cores_in_sight()
-    lanes = []
+    is_pinned = _cores() == visible_cores()
+    slots = []
     for number, share in enumerate(shares, 1):
-        allowance = Allowance(len(share.cpus), share.cpus if is_pinned else ())
+        allowance = ResourceLimits(len(share.cpus), share.cpus if is_pinned else ())
         spawn = functools.partial(Worker, allowance=allowance)
         # The run's own workers are the first lane, so that they are still warm for `evaluate`.
         workers = (
             own.respawning(spawn)
             if number == 1
-            else stack.enter_context(closing(own.lane(f"lane{number}", spawn)))
+            else stack.enter_context(closing(own.slot(f"slot{number}", spawn)))
         )
         # Prefect draws an edge from `context` only for the very record that it returned.
         same = share.gpus == devices.gpus
-        lanes.append(Lane(workers, devices if same else devices.model_copy(update={"gpus": share.gpus})))
+        slots.append(Slot(workers, devices if same else devices.model_copy(update={"gpus": share.gpus})))
     gpus = f" and {len(devices.gpus)} GPU(s)" if devices.gpus else ""
-    emit(Note(f"up to {len(lanes)} at a time, each on {len(shares[0].cpus)} core(s){gpus}"))
-    return lanes, lambda: len(lanes)
+    emit(Note(f"up to {len(slots)} at a time, each on {len(shares[0].cpus)} core(s){gpus}"))
+    return slots, lambda: len(slots)
 
 
-def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Lanes:
+def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Slots:
     from trainshed.workers.dask_cluster import dask_cluster  # An extra.
 
     settings, first = search.settings, search.checked[0]
@@ -98,7 +98,7 @@ def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -
     )
     cluster.share_out(settings.cpus_per_trial, settings.trials_per_gpu)
     numbers = range(1, cluster.room() + 1)[: settings.parallel]
-    pools = [stack.enter_context(closing(own.lane(f"lane{number}", cluster.spawn))) for number in numbers]
+    pools = [stack.enter_context(closing(own.slot(f"slot{number}", cluster.spawn))) for number in numbers]
     if cluster.has_gpus or devices.gpus:  # Else they are this machine's kind of devices.
         machine = (
             pools[0].unset().call(f"{KERAS.diagnostics}:survey", with_gpus=KERAS.wants_gpus(first.strategy))
@@ -106,7 +106,7 @@ def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -
         warn_of_unusable_gpus([machine])
         devices = plan_devices(first.strategy, [machine], None, first.train.precision)
     emit(Note(f"up to {len(pools)} at a time, on Dask"))
-    return [Lane(workers, devices) for workers in pools], cluster.room
+    return [Slot(workers, devices) for workers in pools], cluster.room
 
 
 class Trials:
@@ -131,16 +131,16 @@ class Trials:
         workers, display = self.session.workers, self.session.display
         self._rows(self.search.checked[0], devices)  # On all cores, before they are shared out.
         with ExitStack() as stack:
-            stack.enter_context(self.session.speaking_as("search"))
+            stack.enter_context(self.session.reporting_as("search"))
             if workers:
-                lanes, room = stack.enter_context(open_lanes(self.search, devices, workers))
-                width = len(lanes)
+                slots, room = stack.enter_context(open_slots(self.search, devices, workers))
+                width = len(slots)
             else:  # A dry run goes through the trials in order.
-                lanes, room, width = [Lane(None, devices)], lambda: 1, count_lanes(self.search, devices)
+                slots, room, width = [Slot(None, devices)], lambda: 1, count_slots(self.search, devices)
             if display and display.is_terminal:
                 stack.enter_context(self.board.shown_on(display.console))
             self.trials = run_side_by_side(
-                Proposer(self.search.space, self.settings, width), lanes, self._run, room
+                Proposer(self.search.space, self.settings, width), slots, self._run, room
             )
         self.session.summary.trials = self.trials
         if all(trial.status == "failed" for trial in self.trials):
@@ -155,7 +155,7 @@ class Trials:
         own = self.search.config_dir
         words = ["trainshed", "run", self.search.train_recipe, *self.search.for_train_recipe(best.point)]
         command = redact(shlex.join([*words, *(["--config-dir", str(own)] if own else [])]))
-        config = self.search.config_at(best.point).to_show()
+        config = self.search.config_at(best.point).redacted()
         return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
 
     def winner(self) -> tuple[Any, Any]:
@@ -186,7 +186,7 @@ class Trials:
         if (name := model.named_checkpoint) is None:
             return model
         if name not in self._starts:
-            self._starts[name] = with_pinned_start(model)
+            self._starts[name] = resolve_pretrained(model)
         return model.model_copy(update={"pretrained": self._starts[name].pretrained})
 
     def _rows(self, config: Config, devices: Devices) -> Dataset:
@@ -200,12 +200,12 @@ class Trials:
                 self._features[name] = embed(dataset, devices, start)
             return self._features[name]
 
-    def _run(self, lane: Lane, number: int, point: Point, judge: Judge | None) -> Trial:
+    def _run(self, slot: Slot, number: int, point: Point, judge: Pruner | None) -> Trial:
         trial = Trial(number=number, point=point, overrides=self.search.overrides_at(point))
         self.board.trials[number] = trial
         started = time.monotonic()
         try:
-            self._train(trial, self.search.config_at(point), lane, judge)
+            self._train(trial, self.search.config_at(point), slot, judge)
         except Pruned as reason:
             trial.status, trial.reason = "pruned", str(reason)
         except Outage:  # Not the trial's fault, so it must not lose for it.
@@ -213,8 +213,8 @@ class Trials:
         except (InputError, RunError) as error:
             trial.status, trial.reason = "failed", redact(" ".join(str(error).split()))
             self._errors.append(error)
-            if lane.workers:
-                lane.workers.close()  # The next trial inherits nothing from a failure.
+            if slot.workers:
+                slot.workers.close()  # The next trial inherits nothing from a failure.
         trial.seconds = round(time.monotonic() - started, 2)
         if trial.reason:
             emit(
@@ -222,7 +222,7 @@ class Trials:
             )
         return trial
 
-    def _train(self, trial: Trial, config: Config, lane: Lane, judge: Judge | None) -> None:
+    def _train(self, trial: Trial, config: Config, slot: Slot, judge: Pruner | None) -> None:
         def watch(event: Event) -> None:
             if isinstance(event, Progress):
                 self.board.progress[trial.number] = event
@@ -232,12 +232,12 @@ class Trials:
                     raise Pruned(reason)
 
         dataset = self._dataset(config.data)
-        part = Part(trial.name, " ".join(trial.overrides), config.to_show(), lane.workers, watch)
+        part = ChildRun(trial.name, " ".join(trial.overrides), config.redacted(), slot.workers, watch)
         with child_run(part) as trial.mlflow_run_id:
-            rows = self._rows(config, lane.devices)
-            job = rows, lane.devices, self._start(config.model), config.train, config.seed
-            if isinstance(lane.devices, Devices) and isinstance(rows, Dataset):
-                check_batch_splits(config.train.batch_size, lane.devices.replicas)
+            rows = self._rows(config, slot.devices)
+            job = rows, slot.devices, self._start(config.model), config.train, config.seed
+            if isinstance(slot.devices, Devices) and isinstance(rows, Dataset):
+                check_batch_splits(config.train.batch_size, slot.devices.replicas)
                 if judge and not self.session.refresh:
                     _judge_checkpoint(trial, train.entry(*job), watch)
             model = train(*job)
@@ -264,7 +264,7 @@ def _judge_checkpoint(trial: Trial, entry: Entry, watch: Listener) -> None:
             watch(epoch)
     except Pruned:
         trial.cached = True
-        with current_session().speaking_as(f"train {trial.name}"):
+        with current_session().reporting_as(f"train {trial.name}"):
             for epoch in epochs[: trial.epochs]:
                 emit(epoch)
         raise

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.engines import planning
-from trainshed.errors import RunError, some_of
-from trainshed.events import Caution, Note, emit
+from trainshed.errors import RunError, list_some
+from trainshed.events import Note, emit, warn
 from trainshed.formatting import write_table
 from trainshed.records import REPORT, Devices, Machine
 from trainshed.runtime.task import Job, cached_task
 from trainshed.workers.calls import LostWorker
-from trainshed.workers.hardware import cuda_installation, hardware_in_sight
+from trainshed.workers.hardware import cuda_installation, visible_hardware
 from trainshed.workers.remote import speed_of
 from trainshed.workers.strategies import ParallelSettings, StrategySettings
 from trainshed.workers.torchrun import launch
@@ -19,7 +19,7 @@ from trainshed.workers.torchrun import launch
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
-Spread = StrategySettings | ParallelSettings
+Parallelism = StrategySettings | ParallelSettings
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Engine:
     section: str
     diagnostics: str  # The module that surveys a machine and proves its devices.
     plan: Callable[..., Devices]
-    caution_about: Callable[..., None]
+    warn_about_devices: Callable[..., None]
     wants_gpus: Callable[..., bool]
     on_cpu: str  # The override that keeps a job off the GPUs.
 
@@ -36,7 +36,7 @@ KERAS = Engine(
     "strategy",
     "trainshed.engines.keras.diagnostics",
     planning.plan_devices,
-    planning.caution_about,
+    planning.warn_about_devices,
     planning.wants_gpus,
     "strategy.devices=CPU",
 )
@@ -44,7 +44,7 @@ PYTORCH = Engine(
     "parallel",
     "trainshed.engines.torch.diagnostics",
     planning.plan_ranks,
-    planning.caution_about_ranks,
+    planning.warn_about_ranks,
     planning.ranks_want_gpus,
     "parallel.device=cpu",
 )
@@ -55,10 +55,10 @@ def warn_of_unusable_gpus(machines: Sequence[Machine]) -> None:
     """Emit each different warning once. It names its workers unless all of them have it."""
     for text in dict.fromkeys(machine.gpu_warning for machine in machines if machine.gpu_warning):
         ranks = [str(rank) for rank, machine in enumerate(machines) if machine.gpu_warning == text]
-        emit(Caution(text if len(ranks) == len(machines) else f"Worker {some_of(ranks, 8)}: {text}"))
+        warn(text if len(ranks) == len(machines) else f"Worker {list_some(ranks, 8)}: {text}")
 
 
-def _key(strategy: Spread, batch_size: int | None, precision: str) -> Key:
+def _key(strategy: Parallelism, batch_size: int | None, precision: str) -> Key:
     engine = ENGINES[type(strategy)]
     return Key(
         settings={
@@ -66,7 +66,7 @@ def _key(strategy: Spread, batch_size: int | None, precision: str) -> Key:
             "train": {"batch_size": batch_size, "precision": precision},
         },
         inputs={
-            "the hardware in sight": digest_of([hardware_in_sight(), cuda_installation(), bool(launch())])
+            "the hardware in sight": digest_of([visible_hardware(), cuda_installation(), bool(launch())])
         },
         code=[engine.plan.__module__, engine.diagnostics],
     )
@@ -93,7 +93,7 @@ def _log(run: "TrackedRun", devices: Devices, **_: object) -> None:
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
-def context(job: Job, strategy: Spread, batch_size: int | None, precision: str) -> Devices:
+def context(job: Job, strategy: Parallelism, batch_size: int | None, precision: str) -> Devices:
     """Hold the strategy against the machines, and prove that the devices compute and exchange values."""
     engine = ENGINES[type(strategy)]
     machines = job.workers.unset(strategy).call_each(
@@ -101,7 +101,7 @@ def context(job: Job, strategy: Spread, batch_size: int | None, precision: str) 
     )
     warn_of_unusable_gpus(machines)  # Before the plan, which may fail for lack of them.
     devices = engine.plan(strategy, machines, batch_size, precision)
-    engine.caution_about(strategy, devices)
+    engine.warn_about_devices(strategy, devices)
     try:
         by_worker = job.workers.on(devices).call_each(f"{engine.diagnostics}:prove_devices", devices=devices)
     except RunError as error:
@@ -116,5 +116,5 @@ def context(job: Job, strategy: Spread, batch_size: int | None, precision: str) 
     rows = [row for rows in by_worker for row in rows]
     write_table(job.out / REPORT, "placement", rows)
     places = (row["product on"] + (f" at {row['worker']}" if len(by_worker) > 1 else "") for row in rows)
-    emit(Note(f"{devices.describe()}; a product and a variable are right on {some_of(places, 4)}"))
+    emit(Note(f"{devices.describe()}; a product and a variable are right on {list_some(places, 4)}"))
     return devices

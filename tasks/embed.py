@@ -9,7 +9,7 @@ from trainshed.weights.pretrained import fetch_pretrained
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings) -> Key:
     assert model.pretrained
     return Key(
-        settings={"model": model.as_written(), "devices": {"kind": devices.kind}},
+        settings={"model": model.to_config(), "devices": {"kind": devices.kind}},
         inputs={"the training data": dataset.fit_digest, "model.pretrained": model.pretrained.digest},
         code=[Step(dataset.problem, "embed").module, model.module],
         code_folders=model.folders,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.problems.interface import Step
-from trainshed.records import Consulted, Dataset, Devices, Model, Scores
+from trainshed.records import Dataset, Devices, EvaluatorVersion, Model, Scores
 from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import Settings
 
@@ -18,27 +18,27 @@ def _key(
     dataset: Dataset,
     devices: Devices,
     settings: Settings | None,
-    consulted: dict[str, Consulted],
+    evaluators: dict[str, EvaluatorVersion],
 ) -> Key:
     own = settings.model_dump() if settings else {}
     return Key(
         settings={
             "devices": {"kind": devices.kind},
-            "evaluate": own | {key: str(other) for key, other in consulted.items()},
+            "evaluate": own | {key: str(other) for key, other in evaluators.items()},
         },
         inputs={
             "the model": model.digest,
             "the training curves": digest_of([model.curves, model.kept_epoch]),
             "the prepared data": digest_of([dataset.digest, dataset.class_titles]),
-            **{f"the {key}": other.created for key, other in consulted.items()},
+            **{f"the {key}": other.created for key, other in evaluators.items()},
         },
         code=[Step(model.problem, "evaluate").module],
     )
 
 
-def _log(run: "TrackedRun", scores: Scores, consulted: dict[str, Consulted], **_: object) -> None:
-    if consulted:
-        run.set_tags({f"evaluate.{key}": str(other) for key, other in consulted.items()})
+def _log(run: "TrackedRun", scores: Scores, evaluators: dict[str, EvaluatorVersion], **_: object) -> None:
+    if evaluators:
+        run.set_tags({f"evaluate.{key}": str(other) for key, other in evaluators.items()})
 
 
 @cached_task(_key, log=_log)
@@ -48,14 +48,14 @@ def evaluate(
     dataset: Dataset,
     devices: Devices,
     settings: Settings | None,
-    consulted: dict[str, Consulted],
+    evaluators: dict[str, EvaluatorVersion],
 ) -> Scores:
     """Score the model on the test split, beside the trivial baseline, and show what it does there."""
     devices = devices.for_one_worker()
     with tempfile.TemporaryDirectory(dir=job.out) as scratch:
         others = {
             key: job.run.registry(other.name).fetch(other.version, Path(tempfile.mkdtemp(dir=scratch)))
-            for key, other in consulted.items()
+            for key, other in evaluators.items()
         }
         scores: Scores = job.workers.on(devices).call(
             Step(model.problem, "evaluate").function,

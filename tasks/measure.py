@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from trainshed.benchmark.figures import of_all_workers, own_metrics
-from trainshed.benchmark.points import BenchmarkSettings, Point, settle_workload
+from trainshed.benchmark.points import BenchmarkSettings, Point, plan_workload
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.cache.locks import waiting_for
@@ -30,8 +30,8 @@ def _key(
     benchmark: BenchmarkSettings,
     seed: int,
 ) -> Key:
-    work = settle_workload(point, most, train, benchmark)
-    read = work.train.that_shape_the_model()
+    work = plan_workload(point, most, train, benchmark)
+    read = work.train.for_cache_key()
     del read["epochs"], read["patience"]
     # Two GPUs of one kind may sit on different links, so here their numbers count.
     devices = work.devices.model_dump(exclude={"entry", "machines", "timeout_seconds", "batch_per_replica"})
@@ -39,7 +39,7 @@ def _key(
     return Key(
         settings={
             "seed": seed,
-            "model": model.as_written(),
+            "model": model.to_config(),
             "train": read,
             "devices": devices,
             "benchmark": {
@@ -70,7 +70,7 @@ def measure(
     seed: int,
 ) -> Timing:
     """Time training steps on one layout of devices, in processes that have trained nothing before."""
-    work = settle_workload(point, most, train, benchmark)
+    work = plan_workload(point, most, train, benchmark)
     objective = Reference(Step(dataset.problem, "objective").function)
     emit(Note(f"{work.steps:,} timed steps of {work.train.batch_size:,} examples"))
     if model.pretrained:
@@ -78,8 +78,8 @@ def measure(
     if model.is_frozen:
         job.workers.close()  # The worker that has embedded would count that in its peak memory.
     with waiting_for("benchmark", "waiting for another benchmark, which would spoil this one's times"):
-        crew = job.workers.on(work.devices)
-        timings = crew.call_each(
+        group = job.workers.on(work.devices)
+        timings = group.call_each(
             f"{TIMER}:time_steps",
             make_objective=objective,
             dataset=dataset,
@@ -87,7 +87,7 @@ def measure(
             seed=seed,
             **vars(work),
         )
-        crew.close()  # A process's peak memory never comes down again.
+        group.close()  # A process's peak memory never comes down again.
     timing = of_all_workers(timings)
     emit(Metrics(own_metrics(timing)))
     return timing

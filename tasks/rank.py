@@ -5,12 +5,12 @@ import yaml
 
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
-from trainshed.events import Caution, Metrics, emit
+from trainshed.events import Metrics, emit, warn
 from trainshed.formatting import markdown_code, write_table
 from trainshed.records import REPORT
 from trainshed.runtime.task import Job, cached_task
 from trainshed.search.report import as_markdown, values_of
-from trainshed.search.trials import Leaderboard, Trial, best_first, doubts
+from trainshed.search.trials import Leaderboard, Trial, best_first, ranking_warnings
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
@@ -42,7 +42,7 @@ def _key(standings: Standings) -> Key:
             "the trials": digest_of([trial.outcome() for trial in standings.trials]),
             "the best config": digest_of([standings.command, standings.config]),
         },
-        code=[PLOT, doubts.__module__],
+        code=[PLOT, ranking_warnings.__module__],
     )
 
 
@@ -67,8 +67,8 @@ def _log(run: "TrackedRun", board: Leaderboard, standings: Standings) -> None:
 def rank(job: Job, standings: Standings) -> Leaderboard:
     """Order the trials by their validation scores, draw the space, and say which scores are doubtful."""
     ranked, metric, folder = standings.ranked(), standings.metric, job.out / REPORT
-    for text in doubts(standings.trials, metric):
-        emit(Caution(text))
+    for text in ranking_warnings(standings.trials, metric):
+        warn(text)
     emit(Metrics({f"best_{name}": value for name, value in ranked[0].metrics.items()}))
     rows = [
         {

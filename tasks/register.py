@@ -10,7 +10,7 @@ from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.credentials import redact
 from trainshed.data.settings import DataSettings
-from trainshed.events import Caution, Metrics, emit
+from trainshed.events import Metrics, warn
 from trainshed.gate.records import Registration, as_markdown
 from trainshed.gate.settings import RegisterSettings
 from trainshed.problems.interface import Packaging, Step
@@ -25,7 +25,7 @@ from trainshed.tracking.versions import (
     DATA_TAG,
     DIGEST_TAG,
     JOB_TAG,
-    LONGEST_DATASET_DIGEST,
+    MAX_DATASET_DIGEST_LENGTH,
     METRIC_TAG,
     SOURCE_DIGEST_TAG,
     SOURCE_TAG,
@@ -107,7 +107,7 @@ def _log(run: "TrackedRun", stored: Registration, dataset: Dataset, **_: object)
 
     run.log_model(stored.name, stored.version, stored.model_id)
     create_markdown_artifact(
-        as_markdown(stored.name, stored.version, stored.verdict, stored.contest, stored.held),
+        as_markdown(stored.name, stored.version, stored.verdict, stored.comparison, stored.held),
         key="gate",
         description="The last verdict on this version",
     )
@@ -119,9 +119,9 @@ def _log(run: "TrackedRun", stored: Registration, dataset: Dataset, **_: object)
         if health.degraded:
             audit = shlex.join(["trainshed", "audit", f"{stored.name}/{stored.version}"])
             advice = f" `{audit}` looks for wrong labels in today's data." if dataset.classes else ""
-            emit(Caution(f"Version {champion} has degraded: {health.describe()}.{advice}"))
+            warn(f"Version {champion} has degraded: {health.describe()}.{advice}")
         if health.unknown_examples:
-            emit(Caution(f"The champion, version {champion}, {health.describe_unknown()}."))
+            warn(f"The champion, version {champion}, {health.describe_unknown()}.")
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
@@ -154,7 +154,7 @@ def register(
                 DIGEST_TAG: digest,
                 JOB_TAG: _job_digest(model, scores),
                 METRIC_TAG: str(settings.metric),
-                DATA_TAG: dataset.digest[:LONGEST_DATASET_DIGEST],
+                DATA_TAG: dataset.digest[:MAX_DATASET_DIGEST_LENGTH],
                 SOURCE_TAG: named,
                 SOURCE_DIGEST_TAG: source.digest,
             }
@@ -169,7 +169,7 @@ def register(
         is_new=verdict is not None,
         promoted=verdict is not None and verdict.alias == "champion",
         verdict=str(version.verdict),
-        contest=version.contest,
+        comparison=version.comparison,
         held=version.held,
     )
 
@@ -189,9 +189,7 @@ def _as_logged(data: DataSettings) -> str:
 def _check_same_source(registry: "Registry", source: str) -> None:
     for latest in registry.versions()[-1:]:
         if latest.source and redact(latest.source) != source:
-            emit(
-                Caution(
-                    f"{registry.name} was trained from {latest.source}, and is now trained from {source}. "
-                    "If that is another task, give it a register.name of its own."
-                )
+            warn(
+                f"{registry.name} was trained from {latest.source}, and is now trained from {source}. "
+                "If that is another task, give it a register.name of its own."
             )

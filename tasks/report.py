@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING
 
-from trainshed.benchmark.figures import Comparison, compare, verdict_on
+from trainshed.benchmark.figures import Scaling, compare, verdict_on
 from trainshed.benchmark.points import Point
 from trainshed.benchmark.report import as_markdown
 from trainshed.cache.digests import digest_of
@@ -21,7 +21,7 @@ def _key(points: list[Point], timings: list[Timing]) -> Key:
     return Key(inputs={"the timings": digest_of(figures)}, code=[PLOT, verdict_on.__module__])
 
 
-def _log(run: "TrackedRun", comparison: Comparison, **_: object) -> None:
+def _log(run: "TrackedRun", comparison: Scaling, **_: object) -> None:
     from prefect.artifacts import create_markdown_artifact
 
     create_markdown_artifact(as_markdown(comparison.points, comparison.verdict), key="benchmark")
@@ -32,7 +32,7 @@ def _log(run: "TrackedRun", comparison: Comparison, **_: object) -> None:
 
 
 @cached_task(_key, log=_log)
-def report(job: Job, points: list[Point], timings: list[Timing]) -> Comparison:
+def report(job: Job, points: list[Point], timings: list[Timing]) -> Scaling:
     """Compare each point with one device, draw the plot, and say what holds more devices back."""
     figures = compare(points, timings)
     verdict = verdict_on(figures)
@@ -42,4 +42,4 @@ def report(job: Job, points: list[Point], timings: list[Timing]) -> Comparison:
     )
     (folder / "report.md").write_text(as_markdown(figures, verdict), "utf-8")
     job.workers.any().call(f"{PLOT}:plot_scaling", points=figures, path=folder / "scaling.png")
-    return Comparison(points=figures, verdict=verdict)
+    return Scaling(points=figures, verdict=verdict)

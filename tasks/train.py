@@ -11,8 +11,8 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: Tra
     return Key(
         settings={
             "seed": seed,
-            "model": model.as_written(),
-            "train": settings.that_shape_the_model(),
+            "model": model.to_config(),
+            "train": settings.for_cache_key(),
             "devices": devices.model_dump(include={"strategy", "replicas", "stages", "kind", "precision"}),
         },
         inputs={"the training data": dataset.fit_digest}

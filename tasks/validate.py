@@ -4,8 +4,8 @@ from typing import Any
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.data.manifest import MANIFEST, Manifest
-from trainshed.errors import some_of
-from trainshed.events import Caution, Metrics, Note, emit
+from trainshed.errors import list_some
+from trainshed.events import Metrics, Note, emit, warn
 from trainshed.formatting import write_table
 from trainshed.gate.data_changes import Changes
 from trainshed.gate.records import Champion, Validation
@@ -43,7 +43,7 @@ def validate(job: Job, dataset: Dataset, champion: Champion, settings: RegisterS
     emit(Note(f"against the data of version {champion.version}, the champion: {total.describe()}"))
     emit(Metrics({f"{kind}_examples": count for kind, count in total.model_dump().items()}))
     if reasons := changes.reasons_to_hold(settings):
-        emit(Caution(f"Against the data of version {champion.version}, {some_of(reasons, between='; ')}."))
+        warn(f"Against the data of version {champion.version}, {list_some(reasons, between='; ')}.")
     if by_class:
         rows = [{"class": name, **changed.model_dump()} for name, changed in by_class.items()]
         write_table(job.out / REPORT, "changes_by_class", rows)

@@ -13,7 +13,7 @@ import pytest
 
 from forking import PRELOADED, address_of, forked_workers, lending
 from support import REPOSITORY, STARTUP, Project, free_port, start
-from trainshed.deployments.servers import bind, prefect_server, settle_environment
+from trainshed.deployments.servers import bind, configure_environment, prefect_server
 from trainshed.events import listening
 from warming import spare_the_disk
 
@@ -35,7 +35,7 @@ def pytest_configure(config):
     os.environ["PREFECT_API_SSL_CERT_FILE"] = str(one_certificate(scratch))
     # Started in a script's background, all would inherit an ignored Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    settle_environment()
+    configure_environment()
     if config.getoption("numprocesses"):
         for kind in PRELOADED:  # Else each of xdist's processes would start its own.
             address_of(kind)

@@ -10,7 +10,7 @@ from trainshed import cores
 from trainshed.config.loading import load_config
 from trainshed.cores import THREAD_LIMITS, count_cores
 from trainshed.engines.planning import plan_devices
-from trainshed.flows.trials import count_lanes, open_lanes
+from trainshed.flows.trials import count_slots, open_slots
 from trainshed.records import Machine
 from trainshed.workers.group import Workers
 from trainshed.workers.hardware import describe_processor, speed_digest
@@ -80,7 +80,7 @@ def test_a_search_shares_out_the_quota_and_pins_no_trial_to_a_core(container, tm
     container({"cpu.max": "300000 100000\n"})
     search = load_config("search/images", [f"data.source={tmp_path}"]).search
     devices = plan_devices(search.checked[0].strategy, [Machine((), "here", "")], None, "auto")
-    assert count_lanes(search, devices) == 3
-    with open_lanes(search, devices, Workers(tmp_path / "log")) as (lanes, _):
-        given = [lane.workers.any().workers[0].allowance for lane in lanes]
+    assert count_slots(search, devices) == 3
+    with open_slots(search, devices, Workers(tmp_path / "log")) as (slots, _):
+        given = [slot.workers.any().workers[0].allowance for slot in slots]
     assert [(each.threads, each.cores) for each in given] == [(1, ())] * 3

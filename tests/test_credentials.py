@@ -17,7 +17,7 @@ from support import command, write_files
 from trainshed import InputError, RunError
 from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
-from trainshed.credentials import for_a_key, hiding_credentials, redact, without_login
+from trainshed.credentials import hash_secrets, hiding_credentials, redact, without_login
 from trainshed.data.locations import normalize
 
 MARK = "Zq7xW"  # Is in every part of every secret here.
@@ -98,10 +98,10 @@ def test_a_models_secret_option_is_hidden_and_still_tells_two_keys_apart(tmp_pat
     axis = f"model.weights='http://host/w?{MARK}1','http://host/w?{MARK}2'"
     config = load_config("search/images", [*typed, axis], tmp_path)
     search, point = config.search, {"weights": f"http://host/w?{MARK}1"}
-    keys = [for_a_key({"model": each.model.as_written()}) for each in search.checked]
+    keys = [hash_secrets({"model": each.model.to_config()}) for each in search.checked]
     at = {"model.weights": point["weights"]}
     assert MARK not in json.dumps(
-        [config.to_show(), search.overrides_at(at), search.for_train_recipe(at), keys]
+        [config.redacted(), search.overrides_at(at), search.for_train_recipe(at), keys]
     )
     assert keys[0] != keys[1]
     assert config.model.options == point | {

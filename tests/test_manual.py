@@ -77,7 +77,7 @@ def test_the_reference_has_every_setting_with_its_default_and_no_other():
     configs += map(
         load_config, ("benchmark/towers", "train/jets", "train/unet", "search/pfn", "finetune/squad")
     )
-    keys = {key for config in configs for key in flatten(config.to_show()) if ".space." not in key}
+    keys = {key for config in configs for key in flatten(config.redacted()) if ".space." not in key}
     assert keys | {"data.class_titles", "data.columns", "search.space"} == rows.keys()
 
     defaults = []

@@ -1,6 +1,6 @@
 """Keras's `fit` on a tf.data pipeline: `mlp_fit.py FOLDER EPOCHS decoding|caching`.
 
-It decodes the pictures in each epoch, or keeps the first epoch's batches in memory.
+It decodes the images in each epoch, or keeps the first epoch's batches in memory.
 """
 
 import json

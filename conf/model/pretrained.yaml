@@ -1,4 +1,4 @@
-# A ResNet that has learnt from other pictures, from the Hugging Face Hub or a folder, under a new last layer.
+# A ResNet that has learnt from other images, from the Hugging Face Hub or a folder, under a new last layer.
 _target_: trainshed.problems.images.models.pretrained.backbone
 _schema_: trainshed.problems.images.settings.PretrainedResNet
 pretrained: timm/resnet18.a1_in1k

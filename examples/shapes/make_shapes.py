@@ -1,6 +1,6 @@
 """Writes shapes.zip into the current folder: made-up rings, crosses and squares, a folder for each.
 
-The pictures are plain PGM and nothing is compressed, so the checksum depends on no library's version.
+The images are plain PGM and nothing is compressed, so the checksum depends on no library's version.
 """
 
 import hashlib

@@ -40,13 +40,13 @@ def _run(
 ) -> dict[str, Any]:
     from trainshed.cache.home import check_home_is_writable
     from trainshed.config.loading import check_against_machine, load_config
-    from trainshed.deployments.servers import settle_environment
+    from trainshed.deployments.servers import configure_environment
 
     config = load_config(recipe, overrides, config_dir)
     check_against_machine(config)  # The flow would too, but only once the servers have started.
     if not dry_run:
         check_home_is_writable()
-    settle_environment()
+    configure_environment()
     from trainshed.flows import FLOWS
 
     flow, _, name = recipe.partition("/")

@@ -12,29 +12,29 @@ PROCESS = Path("/proc/self")
 
 
 @dataclass(frozen=True)
-class Allowance:
+class ResourceLimits:
     threads: int | None = None
     cores: tuple[int, ...] = ()
     home: Path | None = None  # The run's, where the worker's parent has another.
 
 
-EVERYTHING = Allowance()
+EVERYTHING = ResourceLimits()
 
 
-def cores_in_sight() -> list[int]:
+def visible_cores() -> list[int]:
     """Return the cores that this process may run on. A quota may allow less: see `count_cores`."""
     return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 def count_cores() -> int:
     """Return how many cores this process can keep busy."""
-    return min(len(cores_in_sight()), math.ceil(cpu_quota() or len(cores_in_sight())))
+    return min(len(visible_cores()), math.ceil(cpu_quota() or len(visible_cores())))
 
 
 def default_thread_limits() -> dict[str, str]:
     """Return the variables that hold the frameworks to the quota. Each would start a thread for each core."""
     count = count_cores()
-    return dict.fromkeys(THREAD_LIMITS, str(count)) if count < len(cores_in_sight()) else {}
+    return dict.fromkeys(THREAD_LIMITS, str(count)) if count < len(visible_cores()) else {}
 
 
 def cpu_quota() -> float | None:

@@ -86,10 +86,10 @@ def redact_setting(name: str, value: Any) -> Any:
     return value
 
 
-def for_a_key(value: Any, name: str = "") -> Any:
+def hash_secrets(value: Any, name: str = "") -> Any:
     """A cache key's settings are stored and shown, so a digest stands in for one that holds a secret."""
     if isinstance(value, Mapping):
-        return {key: for_a_key(each, _dotted(name, key)) for key, each in value.items()}
+        return {key: hash_secrets(each, _dotted(name, key)) for key, each in value.items()}
     return value if redact_setting(name, value) == value else f"{HIDDEN} {slow_digest(json.dumps(value))}"
 
 

@@ -41,7 +41,7 @@ def suggest(wrong: str, valid: Iterable[str], prefix: str = "", otherwise: str =
     return f"{choices} {otherwise}".rstrip()
 
 
-def some_of(names: Iterable[str], most: int = 3, between: str = ", ") -> str:
+def list_some(names: Iterable[str], most: int = 3, between: str = ", ") -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""

@@ -26,27 +26,27 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Caution:
+class WarningEvent:
     """A warning about a result. It is repeated whenever that result comes from the cache."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Reading:
+class SourceNote:
     """One line on how a source was read. It too is repeated from the cache."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Opened:
+class FilesRead:
     """All that a user's code has read in a worker so far."""
 
     dependencies: dict[str, str]
 
 
-Event = Progress | Metrics | Note | Caution | Reading | Opened
+Event = Progress | Metrics | Note | WarningEvent | SourceNote | FilesRead
 Listener = Callable[[Event], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
@@ -58,6 +58,10 @@ def emit(event: Event) -> None:
         listener(event)
 
 
+def warn(text: str) -> None:
+    emit(WarningEvent(text))
+
+
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     token = _listener.set(listener)
@@ -67,7 +71,7 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def check_in() -> None:
+def check_cancelled() -> None:
     """Every long wait calls this now and then: Ctrl-C reaches only the main thread."""
     _interrupt.get()()
 

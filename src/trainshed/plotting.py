@@ -1,4 +1,4 @@
-"""A figure that is saved as a picture, with users' text kept as text."""
+"""A figure that is saved as an image, with users' text kept as text."""
 
 import functools
 from collections import Counter
@@ -28,7 +28,7 @@ def _installed_fonts() -> list[str]:
 
 
 @contextmanager
-def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
+def saving_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
     # A `$` in a class name is not a formula.
     with matplotlib.rc_context({"text.parse_math": False, "font.family": _installed_fonts()}):
         figure = Figure(figsize=(width, height), layout="constrained")

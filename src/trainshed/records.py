@@ -55,7 +55,7 @@ class Pretrained(BaseModel):
 
 
 @dataclass(frozen=True)
-class Consulted:
+class EvaluatorVersion:
     """A registered model that `evaluate` uses, as its name or alias stood when the run began."""
 
     name: str

@@ -72,7 +72,7 @@ class ModelSettings(Settings):
     def is_frozen(self) -> bool:
         return bool(self.backbone and self.backbone.frozen)
 
-    def as_written(self) -> dict[str, Any]:
+    def to_config(self) -> dict[str, Any]:
         unread = {"pretrained"} if self.pretrained else set()
         unread |= {"backbone_lr_share"} if self.pretrained and self.is_frozen else set()
         holder = self.backbone or self.start

@@ -5,7 +5,7 @@ import pytest
 from support import PROJECT_FILES, write_files
 from trainshed import InputError
 from trainshed.benchmark import points as points_module
-from trainshed.benchmark.points import list_points, settle_workload
+from trainshed.benchmark.points import list_points, plan_workload
 from trainshed.config.loading import load_config
 from trainshed.engines.planning import plan_devices
 from trainshed.records import Gpu, Machine
@@ -14,7 +14,7 @@ from trainshed.records import Gpu, Machine
 @pytest.fixture
 def workloads(monkeypatch):
     def settle(recipe, overrides="", gpus=0):
-        monkeypatch.setattr(points_module, "gpus_in_sight", lambda: gpus)
+        monkeypatch.setattr(points_module, "visible_gpus", lambda: gpus)
         config = load_config(f"benchmark/{recipe}", overrides.split())
         points = list_points(config.strategy, config.benchmark)
         machines = [
@@ -22,7 +22,7 @@ def workloads(monkeypatch):
             for host in points[0].strategy.hosts or ["here"]
         ]
         most = plan_devices(points[0].strategy, machines, None, "auto")
-        return [settle_workload(point, most, config.train, config.benchmark) for point in reversed(points)]
+        return [plan_workload(point, most, config.train, config.benchmark) for point in reversed(points)]
 
     return settle
 

@@ -5,11 +5,11 @@ import time
 import pytest
 
 from support import TASKS, command, ran, start, write_files
-from trainshed.cache.locks import claiming
+from trainshed.cache.locks import leasing
 from trainshed.runtime import session
 
 CLAIMANT = """
-from trainshed.cache.locks import claiming
+from trainshed.cache.locks import leasing
 with claiming() as claim:
     claim("train/" + 32 * "a")
     print("claimed", flush=True)
@@ -46,7 +46,7 @@ def test_the_old_goes_first_and_a_dry_run_only_shows_it(home, capsys):
 
 def test_age_counts_from_the_last_use(home, capsys):
     entry(home, "a", days=40)
-    with claiming() as claim:
+    with leasing() as claim:
         claim(f"train/{32 * 'a'}")
     command(capsys, "gc")
     assert left(home) == "a"

@@ -99,7 +99,7 @@ def test_a_terminal_gets_a_progress_bar(project):
                 shown += chunk
     os.close(ours)
     assert process.returncode == 0
-    assert "decoding pictures" in shown.decode()
+    assert "decoding images" in shown.decode()
     assert "━━━" in shown.decode()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import command, write_files, write_picture
+from support import command, write_files, write_image
 from trainshed.data.formats.idx import write_idx
 
 
@@ -39,7 +39,7 @@ def test_a_folder_gets_evaluates_scores_and_an_error_row_for_each_bad_file(proje
 
 def test_a_table_of_paths_gives_a_table_whose_cells_stay_text(project, capsys):
     for name, colour in {"=1+1.png": "red", "é, ü/a.png": "blue"}.items():
-        write_picture(project.root / "new" / name, colour)
+        write_image(project.root / "new" / name, colour)
     table = '\ufeffTo do\r\nNo;File Name\r\n1;=1+1.png\r\n2;\r\n3;"open\r\n4;é, ü\\a.png\r\n5;lost.png\r\n'
     write_files(project.root, {"new/list.csv": table})
     output = project.root / "latest.csv"
@@ -59,7 +59,7 @@ def test_a_table_of_paths_gives_a_table_whose_cells_stay_text(project, capsys):
     ]
 
 
-def test_an_idx_file_gets_the_answers_of_its_pictures(project, tmp_path, capsys):
+def test_an_idx_file_gets_the_answers_of_its_images(project, tmp_path, capsys):
     greys = np.random.default_rng(0).integers(0, 256, (3, 8, 8), np.uint8)
     (tmp_path / "greys").mkdir()
     write_idx(tmp_path / "greys/t10k-images-idx3-ubyte", greys)
@@ -78,7 +78,7 @@ def test_what_cannot_be_answered_is_refused_and_leaves_the_output_alone(project,
     for arguments, message in [
         ([tmp_path / "missing"], "neither a file nor a folder"),
         ([tmp_path / "a.zip"], "Unpack it"),
-        ([tmp_path / "text"], "holds no pictures, only a.txt"),
+        ([tmp_path / "text"], "holds no images, only a.txt"),
         ([tmp_path / "names.csv"], "has no path. It has: who"),
         ([tmp_path / "bad.png"], "not one of JPEG"),
         ([tmp_path / "out.csv"], "is the input"),

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from made_jets import make_jets, write_jets
-from support import write_files, write_picture
+from support import write_files, write_image
 from trainshed.cli.predict import Writer, stream
-from trainshed.problems.images.predictor import predict as pictures_of
+from trainshed.problems.images.predictor import predict as images_of
 from trainshed.problems.interface import Inputs, Item, Request
 from trainshed.problems.jets.predictor import predict as jets_of
 from trainshed.problems.qa.predictor import predict as questions_of
@@ -83,12 +83,12 @@ def test_no_cell_becomes_a_formula_and_json_keeps_the_text_as_it_is():
     assert list(map(json.loads, Writer("jsonl", ["answer"], []).lines(rows).splitlines())) == rows
 
 
-def test_pictures_are_found_as_training_finds_them_and_a_vast_file_is_not_read(tmp_path):
-    write_picture(tmp_path / "in/a.DAT")
+def test_images_are_found_as_training_finds_them_and_a_vast_file_is_not_read(tmp_path):
+    write_image(tmp_path / "in/a.DAT")
     write_files(tmp_path / "in", {"b": b"\0\0\0\x18ftypheic", "c.jpg": "", "._a.DAT": "-", "notes": "-"})
     write_files(tmp_path / "in", {"t10k-images-idx3-ubyte": b"\0\0\x08\3" + b"\x7f" * 12})
     os.truncate(tmp_path / "in/c.jpg", 10**10)
-    rows = {Path(row["input"]).name: row.get("error", "") for row in echoed(pictures_of, tmp_path / "in")}
+    rows = {Path(row["input"]).name: row.get("error", "") for row in echoed(images_of, tmp_path / "in")}
     assert list(rows) == ["a.DAT", "b", "c.jpg", "t10k-images-idx3-ubyte"]
     assert rows["c.jpg"].startswith("It has 10,000,000,000 bytes")
     assert "declares an array of" in rows["t10k-images-idx3-ubyte"]

@@ -20,7 +20,7 @@ def conf(tmp_path):
 
 @pytest.mark.parametrize("recipe", sorted(set(RECIPES) - {"train/jets", "train/unet"}))
 @pytest.mark.parametrize("model", ["mlp", "convnet", "resnet"])
-def test_every_classifier_of_pictures_takes_every_such_model(recipe, model):
+def test_every_classifier_of_images_takes_every_such_model(recipe, model):
     config = load_config(recipe, [f"model={model}", "data.source=photos"])
     assert config.model.target.endswith(f".{model}")
     assert f"train/{config.register.name}" == recipe

@@ -11,7 +11,7 @@ from support import command, ran, write_files
 from trainshed import InputError, credentials
 from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
-from trainshed.credentials import for_a_key, redact
+from trainshed.credentials import hash_secrets, redact
 from trainshed.data.sources import urls
 from trainshed.data.sources.fetch import check_paths_exist, identify
 from trainshed.tracking.versions import Version
@@ -40,7 +40,7 @@ def test_a_url_is_recorded_as_typed_wherever_the_value_stands(monkeypatch, secre
     forms += ["me:{}@host/a.zip", "host/a.zip#{}", "host/{}/a.zip#sha256=" + "0" * 64]
     typed = [f"https://{form.format(TYPED)}" for form in forms]
     config = load_config("train/digits", [f"data.source={json.dumps(typed)}"])
-    assert config.to_show()["data"]["source"] == list(map(redact, config.data.source)) == typed
+    assert config.redacted()["data"]["source"] == list(map(redact, config.data.source)) == typed
     for location, url in zip(config.data.locations()["source"], typed, strict=True):
         assert str(location) == f"data.source={url.partition('#sha256')[0]}"
         assert secret[:3] not in location.file_name
@@ -63,7 +63,7 @@ model:
 """
     write_files(conf, {"recipe/train/mine.yaml": recipe})
     config = load_config("train/mine", [], conf)
-    shown = config.to_show()
+    shown = config.redacted()
     assert (config.data.labels, config.model.options["key"]) == (f"https://host/{SECRET}/a.zip", SECRET)
     assert (shown["data"]["source"], shown["data"]["labels"]) == (
         "https://host/${model.key}/a.zip",
@@ -80,7 +80,7 @@ def test_a_changed_value_changes_the_keys_that_do_not_hold_it(conf, monkeypatch,
         monkeypatch.setenv("SHARE_KEY", secret)
         overrides = ["model=own", f"model.key={TYPED}", f"data.source=https://host/{TYPED}/a.zip"]
         config = load_config("train/digits", overrides, conf)
-        keys += [json.dumps(for_a_key({"model": config.model.as_written()}))]
+        keys += [json.dumps(hash_secrets({"model": config.model.to_config()}))]
         keys += map(identify, config.data.locations()["source"])
     assert len(set(keys)) == 4 and secrets[0] not in "".join(keys)
 
@@ -93,7 +93,7 @@ def test_ordinary_values_are_recorded_as_values_and_garble_nothing(conf, tmp_pat
     overrides = ["model=own", f"model.weights={url}", "model.key=${oc.env:RATE}", "model.other=validation"]
     overrides += ["data.source=${oc.env:HOME}/pets", "train.epochs=${oc.env:N}"]
     overrides += ["register.name=${oc.env:NAME}", "train.optimizer=${oc.env:OPTIMIZER}"]
-    shown = load_config("train/digits", overrides, conf).to_show()
+    shown = load_config("train/digits", overrides, conf).redacted()
     assert [shown["model"][name] for name in ("weights", "key", "other")] == [url, "0.000001", "validation"]
     assert (shown["data"]["source"], shown["register"]["name"]) == (f"{tmp_path}/pets", "pets-2024")
     assert (shown["train"]["epochs"], shown["train"]["optimizer"]) == (7, "sgd")
@@ -166,7 +166,7 @@ search:
     config = load_config("search/mine", ["model=own", f"model.key={TYPED}"], conf)
     point = {"model.weights": f"https://host/{SECRET}/b"}
     overrides = config.search.for_train_recipe(point)
-    assert SECRET not in json.dumps([config.to_show(), config.search.config_at(point).to_show(), overrides])
+    assert SECRET not in json.dumps([config.redacted(), config.search.config_at(point).redacted(), overrides])
     again = load_config("train/digits", overrides, conf)
     assert again.model.options == config.search.config_at(point).model.options
 

@@ -11,7 +11,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Pending, Running
 
 from support import write_files
-from trainshed.cache.locks import marked
+from trainshed.cache.locks import run_marker
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments import entrypoints
 from trainshed.deployments.backlog import (
@@ -35,7 +35,7 @@ class OwnRecipesOnly(ConfigFolders):
         return [self.own]
 
 
-class Served:
+class RegisteredModel:
     def __init__(self, client, root):
         self.client, self.root = client, root
 
@@ -71,7 +71,7 @@ class Served:
 def served(prefect_url, tmp_path):
     write_files(tmp_path, {"recipe/train/mine.yaml": "# Mine.\n"})
     with temporary_settings({PREFECT_API_URL: prefect_url}), get_client(sync_client=True) as client:
-        yield Served(client, tmp_path)
+        yield RegisteredModel(client, tmp_path)
         client.delete_deployment(stored_deployments(client)["train/mine"].id)
 
 
@@ -154,7 +154,7 @@ def test_a_pools_killed_run_is_ended_by_its_home_unless_it_has_been_retried_sinc
     served.start()
     run, place = served.by_hand(Pending(), Running()), place_of(served.client.api_url)
     for attempt, state in ((0, "Running"), (1, "Crashed")):
-        with suppress(KeyboardInterrupt), marked(place, f"{run.id}_{attempt}"):
+        with suppress(KeyboardInterrupt), run_marker(place, f"{run.id}_{attempt}"):
             raise KeyboardInterrupt
         end_killed_runs(served.client, place)
         assert served.state_of(run).name == state

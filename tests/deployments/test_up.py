@@ -17,7 +17,7 @@ from prefect.states import Scheduled
 
 from browsers import check_only_own_pages_get_in, websocket_status
 from forking import forked_command
-from support import are_gone, eventually, finish, free_port, ran, start, summary_of, write_picture
+from support import are_gone, eventually, finish, free_port, ran, start, summary_of, write_image
 from trainshed.config.folders import ConfigFolders
 from trainshed.data.prepared import index_file
 from trainshed.deployments.backlog import UNFINISHED
@@ -127,8 +127,8 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     assert done.returncode == 0, done.stdout + done.stderr
     alias = f"{up.mlflow}/api/2.0/mlflow/registered-models/alias?name=imagenette&alias=champion"
     run_id = requests.get(alias).json()["model_version"]["run_id"]
-    picture = requests.get(f"{up.mlflow}/get-artifact", {"run_id": run_id, "path": "evaluate/curves.png"})
-    assert picture.content.startswith(b"\x89PNG")
+    image = requests.get(f"{up.mlflow}/get-artifact", {"run_id": run_id, "path": "evaluate/curves.png"})
+    assert image.content.startswith(b"\x89PNG")
 
     # The UI's table of versions gets no internal tags, and programs get them all.
     def tags_under(prefix):
@@ -190,7 +190,7 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
     def photos_arrive(*colours):
         for colour in colours:
             for seed in range(40):
-                write_picture(up.root / "growing" / colour / f"{seed}.png", colour, seed)
+                write_image(up.root / "growing" / colour / f"{seed}.png", colour, seed)
 
     # A first run promotes.
     photos_arrive("red", "green")

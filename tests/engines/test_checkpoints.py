@@ -2,7 +2,7 @@ import numpy as np
 
 from trainshed.engines.checkpoints import (
     Checkpoint,
-    Position,
+    TrainingState,
     checkpoint_file,
     load_checkpoint,
     save_checkpoint,
@@ -11,7 +11,7 @@ from trainshed.engines.checkpoints import (
 
 def checkpoint_at(step):
     arrays = [np.full((3, 2), step + index, np.float32) for index in range(2)]
-    return Checkpoint(Position(step=step, history=[{"val_loss": 1 / step}]), arrays[:1], arrays[1:])
+    return Checkpoint(TrainingState(step=step, history=[{"val_loss": 1 / step}]), arrays[:1], arrays[1:])
 
 
 def test_whatever_byte_of_the_newest_is_damaged_a_whole_checkpoint_is_loaded(tmp_path):

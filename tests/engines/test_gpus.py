@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from nvidia import stand_in_driver
-from support import COLOURS, cautions, command, ran, task
+from support import COLOURS, command, ran, task, warnings
 from trainshed.engines.cuda import describe_unusable_gpus
 from trainshed.engines.planning import plan_devices
 from trainshed.errors import RunError
@@ -87,7 +87,7 @@ def test_a_warning_names_its_workers_unless_all_have_it(heard):
     broken = dataclasses.replace(NO_GPU, gpu_warning="No CUDA.")
     warn_of_unusable_gpus([broken, broken])
     warn_of_unusable_gpus([NO_GPU, broken, broken])
-    assert cautions(heard).splitlines() == ["No CUDA.", "Worker 1, 2: No CUDA."]
+    assert warnings(heard).splitlines() == ["No CUDA.", "Worker 1, 2: No CUDA."]
 
 
 def test_a_gpu_that_has_gone_since_context_is_named(tmp_path, monkeypatch):

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import trainshed
-from support import cautions, write_files
+from support import warnings, write_files
 from trainshed import InputError
 from trainshed.config.loading import load_config
 from trainshed.engines.batches import share_out
-from trainshed.engines.planning import caution_about, plan_devices
+from trainshed.engines.planning import plan_devices, warn_about_devices
 from trainshed.records import Gpu, Machine
-from trainshed.workers.hardware import gpus_in_sight
+from trainshed.workers.hardware import visible_gpus
 
 HOSTS = "strategy.hosts=[a,b]"
 
@@ -86,8 +86,8 @@ def test_hosts_are_simulated_only_if_they_share_their_devices():
 
 def test_simulated_devices_and_an_unread_setting_get_a_warning(heard):
     overrides = "strategy=central_storage strategy.devices=2 strategy.all_reduce=nccl"
-    caution_about(strategy(overrides), plan(overrides, machine()))
-    assert cautions(heard).splitlines() == [
+    warn_about_devices(strategy(overrides), plan(overrides, machine()))
+    assert warnings(heard).splitlines() == [
         "The 2 devices are simulated on one CPU, so they add no speed.",
         "strategy=central_storage does not read strategy.all_reduce.",
     ]
@@ -140,7 +140,7 @@ def test_gpus_are_counted_without_a_framework(tmp_path, monkeypatch, visible, co
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert gpus_in_sight() == count
+    assert visible_gpus() == count
 
 
 def test_every_row_counts_once_and_no_share_is_empty_or_too_large():

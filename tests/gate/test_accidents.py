@@ -6,7 +6,7 @@ import uuid
 import pytest
 import requests
 
-from support import PROJECT_FILES, command, eventually, ran, task, write_classes, write_picture
+from support import PROJECT_FILES, command, eventually, ran, task, write_classes, write_image
 from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.gate.records import Health
 from trainshed.tracking.registry import find_registry
@@ -99,7 +99,7 @@ def test_swapped_classes_are_held_and_degrade_the_champion_until_they_are_mended
 
 
 def test_when_the_data_goes_back_the_earlier_version_is_compared_again(project, nightly, capsys):
-    added = [write_picture(project.photos / f"train/red/new{seed}.png", seed=seed) for seed in (50, 51, 52)]
+    added = [write_image(project.photos / f"train/red/new{seed}.png", seed=seed) for seed in (50, 51, 52)]
     healthy = nightly()
     assert (healthy["model"]["promoted"], healthy["model"]["held"], healthy["data"]["added"]) == (True, [], 3)
     assert ran(nightly()) == []
@@ -113,7 +113,7 @@ def test_when_the_data_goes_back_the_earlier_version_is_compared_again(project, 
     assert nightly()["model"]["champion"] == 2
     command(capsys, "promote", nightly.name, 1)
     command(capsys, "promote", nightly.name, 2)
-    write_picture(project.photos / "val/red/new.png", seed=53)
+    write_image(project.photos / "val/red/new.png", seed=53)
     assert nightly()["model"]["champion"] == 2
 
 

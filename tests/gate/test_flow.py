@@ -8,7 +8,7 @@ import pytest
 
 from made_jets import make_jets, write_jets
 from support import command, ran, serving, write_classes
-from trainshed.gate.records import Health, Judgement, Verdict
+from trainshed.gate.records import Decision, Health, Verdict
 from trainshed.tracking import versions
 from trainshed.tracking.registry import find_registry
 
@@ -20,11 +20,11 @@ def listed(capsys, name="colours"):
     return {row["version"]: row for row in rows}
 
 
-def test_both_answer_todays_pictures_each_in_its_own_way(project, capsys):
+def test_both_answer_todays_images_each_in_its_own_way(project, capsys):
     from prefect.client.orchestration import get_client
     from prefect.client.schemas.filters import ArtifactFilter
 
-    # The champion knows no blue, reads pictures at another size, and has a perfect stored score.
+    # The champion knows no blue, reads images at another size, and has a perfect stored score.
     shutil.copytree(project.photos, project.root / "early", ignore=shutil.ignore_patterns("blue"))
     early = project.run("register.name=pets", f"data.source={project.root / 'early'}", "data.image_size=6")
     assert (early["metrics"]["test_accuracy"], early["model"]["gate"]) == (1, None)
@@ -105,10 +105,10 @@ def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
     together = threading.Barrier(len(rivals))
 
     def beat_the_first(version):
-        judgement = Judgement(champion=1, data="", health=Health(data="", metric="test_accuracy"))
+        decision = Decision(champion=1, data="", health=Health(data="", metric="test_accuracy"))
         judged = registry.version(version)
         together.wait()
-        return registry.settle(judged, Verdict("champion", "better"), judgement)
+        return registry.settle(judged, Verdict("champion", "better"), decision)
 
     with ThreadPoolExecutor(len(rivals)) as pool:
         settled = list(pool.map(beat_the_first, rivals))

@@ -11,10 +11,10 @@ from trainshed.gate.data_changes import Changes
 from trainshed.gate.records import Health
 from trainshed.gate.regressions import ChampionFacts, Regressions
 from trainshed.gate.settings import GateSettings
-from trainshed.problems.classification.metrics import Answers
-from trainshed.problems.classification.scoring import marks_of
+from trainshed.problems.classification.metrics import Predictions
+from trainshed.problems.classification.scoring import score_examples
 from trainshed.problems.images import settings as images
-from trainshed.problems.interface import Exam, Marks
+from trainshed.problems.interface import EvaluationSet, ExampleScores
 from trainshed.problems.registered import cached_outputs
 
 PETS = ["cat", "dog", "fox", "owl"]
@@ -137,15 +137,17 @@ def classifier(classes, said, confidence=0.95, examples=("shared",)):
 
 def exam_of(labels, classes):
     def mark(model, rows):
-        return marks_of(model.classes, Answers(labels[rows], model.outputs[rows]), classes)
+        return score_examples(model.classes, Predictions(labels[rows], model.outputs[rows]), classes)
 
     digests = list(map(str, range(len(labels))))
-    return Exam(digests, digests, mark, [classes[label] for label in labels])
+    return EvaluationSet(digests, digests, mark, [classes[label] for label in labels])
 
 
 def reasons(labels, champion, challenger, **facts):
-    exam = exam_of(labels, challenger.classes)
-    return compare(exam, champion, challenger, 1, ChampionFacts(champion.classes, **facts), SETTINGS)[1]
+    evaluation_set = exam_of(labels, challenger.classes)
+    return compare(
+        evaluation_set, champion, challenger, 1, ChampionFacts(champion.classes, **facts), SETTINGS
+    )[1]
 
 
 def wrong(labels, rows, classes=4):
@@ -222,9 +224,11 @@ def test_equally_good_models_are_seldom_held_however_many_classes_there_are(clas
         return classifier(names, wrong(labels, random.random(len(labels)) < 0.2, classes), confidence=0.8)
 
     def is_held():
-        exam, rows = exam_of(labels, names), np.arange(len(labels))
-        theirs, ours = (exam.mark(model(), rows) for _ in range(2))
-        return bool(Regressions(exam, rows, theirs, ours, ChampionFacts(names), SETTINGS).reasons_to_hold(1))
+        evaluation_set, rows = exam_of(labels, names), np.arange(len(labels))
+        theirs, ours = (evaluation_set.mark(model(), rows) for _ in range(2))
+        return bool(
+            Regressions(evaluation_set, rows, theirs, ours, ChampionFacts(names), SETTINGS).reasons_to_hold(1)
+        )
 
     assert sum(is_held() for _ in range(100)) <= 10
 
@@ -248,13 +252,22 @@ def test_a_generator_is_held_by_its_loss_on_one_class():
     )
 
     def mark(model, rows):
-        return Marks(lambda metric, counts: np.average(model.losses, weights=counts), losses=model.losses)
+        return ExampleScores(
+            lambda metric, counts: np.average(model.losses, weights=counts), losses=model.losses
+        )
 
-    exam = Exam(list(map(str, range(400))), list(map(str, range(400))), mark, [PETS[each] for each in LABELS])
-    contest, [reason] = compare(
-        exam, champion, challenger, 1, ChampionFacts(PETS), GateSettings(metric="loss").among(images)
+    evaluation_set = EvaluationSet(
+        list(map(str, range(400))), list(map(str, range(400))), mark, [PETS[each] for each in LABELS]
     )
-    assert (contest.gain > 0, reason.startswith("on class fox, its loss is")) == (True, True)
+    comparison, [reason] = compare(
+        evaluation_set,
+        champion,
+        challenger,
+        1,
+        ChampionFacts(PETS),
+        GateSettings(metric="loss").among(images),
+    )
+    assert (comparison.gain > 0, reason.startswith("on class fox, its loss is")) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import pytest
 from trainshed.config.loading import load_config
 from trainshed.errors import InputError
 from trainshed.gate.comparison import compare
-from trainshed.gate.records import Contest, NoContest, as_markdown
+from trainshed.gate.records import Comparison, NoComparison, as_markdown
 from trainshed.gate.regressions import ChampionFacts, interval_of
-from trainshed.gate.rules import judge_against, judge_first
+from trainshed.gate.rules import decide_against, decide_first
 from trainshed.gate.settings import GateSettings
-from trainshed.problems.interface import Exam, Marks
+from trainshed.problems.interface import EvaluationSet, ExampleScores
 from trainshed.records import Scores
 
 GOOD = Scores(metrics={"test_accuracy": 0.8, "test_loss": 0.5}, beats_baseline=True)
@@ -29,7 +29,7 @@ def settings(**given):
     return GateSettings(**given).among(PROBLEM)
 
 
-def contest(theirs, ours, groups=None, seen=((), ()), **given):
+def comparison(theirs, ours, groups=None, seen=((), ()), **given):
     """From each model's mark for each example."""
     digests = list(map(str, range(len(ours))))
     champion, challenger = (
@@ -38,10 +38,10 @@ def contest(theirs, ours, groups=None, seen=((), ()), **given):
     )
 
     def mark(model, rows):
-        return Marks(lambda metric, counts: float(model.marks[rows] @ counts / counts.sum()))
+        return ExampleScores(lambda metric, counts: float(model.marks[rows] @ counts / counts.sum()))
 
-    exam = Exam(digests, groups or digests, mark)
-    return compare(exam, champion, challenger, 1, ChampionFacts(), settings(**given))[0]
+    evaluation_set = EvaluationSet(digests, groups or digests, mark)
+    return compare(evaluation_set, champion, challenger, 1, ChampionFacts(), settings(**given))[0]
 
 
 def marks(both, only_champion, only_challenger, neither=0):
@@ -77,39 +77,39 @@ def marks(both, only_champion, only_challenger, neither=0):
     ],
 )
 def test_the_verdict(counts, given, newer, alias, reason):
-    verdict = judge_against(1, contest(*marks(*counts), **given), newer, GOOD, settings(**given))
+    verdict = decide_against(1, comparison(*marks(*counts), **given), newer, GOOD, settings(**given))
     assert (verdict.alias, reason in verdict.text) == (alias, True), verdict.text
 
 
 def test_of_a_loss_the_lower_is_better_and_the_floor_is_a_ceiling():
-    found = contest([0.9] * 40, [0.5] * 40, metric="test_loss")
+    found = comparison([0.9] * 40, [0.5] * 40, metric="test_loss")
     assert (found.gain, found.interval) == (0.4, (0.4, 0.4))
     for floor, alias in ((0.6, "champion"), (0.4, "challenger")):
-        assert judge_against(1, found, False, GOOD, settings(metric="test_loss", floor=floor)).alias == alias
+        assert decide_against(1, found, False, GOOD, settings(metric="test_loss", floor=floor)).alias == alias
 
 
 @pytest.mark.parametrize("policy", ["better", "not_worse", "manual"])
 def test_a_model_that_does_not_beat_the_baseline_is_never_promoted(policy):
     poor, given = GOOD.model_copy(update={"beats_baseline": False}), settings(policy=policy)
-    assert judge_first(poor, given).alias is None
-    assert judge_against(1, contest(*marks(0, 0, 50, 50)), True, poor, given).alias == "challenger"
-    assert judge_first(GOOD, given).alias == ("challenger" if policy == "manual" else "champion")
+    assert decide_first(poor, given).alias is None
+    assert decide_against(1, comparison(*marks(0, 0, 50, 50)), True, poor, given).alias == "challenger"
+    assert decide_first(GOOD, given).alias == ("challenger" if policy == "manual" else "champion")
 
 
 def test_examples_that_either_model_has_seen_are_dropped():
     theirs, ours = marks(50, 30, 20)
-    found = contest(theirs, ours, seen=(range(50, 80), range(75, 85)))
+    found = comparison(theirs, ours, seen=(range(50, 80), range(75, 85)))
     assert (found.examples, found.seen_by_champion, found.seen_by_challenger) == (65, 30, 5)
     assert (found.champion_score, found.challenger_score) == (50 / 65, 1)
-    nothing = contest(theirs, ours, seen=(range(100), ()))
-    assert isinstance(nothing, NoContest)
-    assert judge_against(1, nothing, True, GOOD, settings(policy="not_worse")).alias == "challenger"
+    nothing = comparison(theirs, ours, seen=(range(100), ()))
+    assert isinstance(nothing, NoComparison)
+    assert decide_against(1, nothing, True, GOOD, settings(policy="not_worse")).alias == "challenger"
 
 
 def test_a_burst_of_related_examples_is_one_piece_of_evidence():
     theirs, ours = marks(380, 0, 20)
-    assert contest(theirs, ours).interval[0] > 0
-    assert contest(theirs, ours, groups=[str(row // 10) for row in range(400)]).interval[0] == 0
+    assert comparison(theirs, ours).interval[0] > 0
+    assert comparison(theirs, ours, groups=[str(row // 10) for row in range(400)]).interval[0] == 0
 
 
 def test_the_interval_is_the_one_that_theory_gives_for_paired_differences():
@@ -121,7 +121,7 @@ def test_the_interval_is_the_one_that_theory_gives_for_paired_differences():
 
 def test_equally_good_models_are_seldom_told_apart():
     random = np.random.default_rng(0)
-    lows = [contest(*(random.random((2, 100)) < 0.8)).interval[0] for _ in range(40)]
+    lows = [comparison(*(random.random((2, 100)) < 0.8)).interval[0] for _ in range(40)]
     assert sum(low > 0 for low in lows) <= 3
 
 
@@ -131,7 +131,7 @@ def test_a_stored_contest_opens_and_class_names_stay_text():
         '"challenger_score": 1.0, "gain": 0.5, "interval": [0.3, 0.7], "confidence": 0.95, "examples": 40, '
         '"groups": 40, "seen_by_champion": 2, "seen_by_challenger": 0, "unknown_classes": {"[a](b)": 20}}'
     )
-    text = as_markdown("pets", 2, "champion", Contest.model_validate_json(stored))
+    text = as_markdown("pets", 2, "champion", Comparison.model_validate_json(stored))
     assert "+0.3000 to +0.7000" in text.replace("\\", "")
     assert r"\[a](b)" in text
 
@@ -154,9 +154,9 @@ def test_a_wrong_setting_is_refused_before_any_work(override, message):
 @pytest.mark.parametrize(("metric", "better", "worse"), [("rmse", 56, 68), ("avoided_loss", 68, 56)])
 def test_a_metrics_direction_is_declared_and_not_read_from_its_name(metric, better, worse):
     def alias(theirs, ours, **given):
-        found = contest([theirs] * 40, [ours] * 40, metric=metric)
+        found = comparison([theirs] * 40, [ours] * 40, metric=metric)
         scores = Scores(metrics={f"test_{metric}": ours}, beats_baseline=True)
-        return judge_against(1, found, True, scores, settings(metric=metric, **given)).alias
+        return decide_against(1, found, True, scores, settings(metric=metric, **given)).alias
 
     assert (alias(better, worse), alias(worse, better)) == ("challenger", "champion")
     assert alias(better, worse, policy="not_worse") == "challenger"

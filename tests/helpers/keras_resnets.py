@@ -7,8 +7,8 @@ from trainshed.problems.images.backbone import build_backbone, embedder
 from trainshed.problems.images.train import objective
 
 
-def features(model, pictures):
-    return np.stack(list(map(embedder(build_backbone(model, pictures.shape[1:])), pictures)))
+def features(model, images):
+    return np.stack(list(map(embedder(build_backbone(model, images.shape[1:])), images)))
 
 
 def moves(dataset, devices, model, settings, checkpoints):

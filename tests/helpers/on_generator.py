@@ -20,9 +20,9 @@ def inputs_of(input_shape):
 
 def small(input_shape, num_classes):
     """One of each of the UNet's own layers."""
-    pictures, _, labels = inputs = inputs_of(input_shape)
+    images, _, labels = inputs = inputs_of(input_shape)
     of_class = ClassEmbedding(num_classes + 1, 4, "class_emb")(labels)[:, None, None]
-    features = GroupNorm(2, "gn")(layers.Conv2D(4, 2, strides=2)(pictures) + of_class)
+    features = GroupNorm(2, "gn")(layers.Conv2D(4, 2, strides=2)(images) + of_class)
     return keras.Model(inputs, StepUp(input_shape[-1], 2, "up")(features))
 
 
@@ -34,9 +34,9 @@ def absolute(input_shape, num_classes):
 
 def painter(input_shape, num_classes):
     """Learns a colour for each class in a few steps: it heads straight for it."""
-    pictures, times, labels = inputs = inputs_of(input_shape)
+    images, times, labels = inputs = inputs_of(input_shape)
     colour = layers.Embedding(num_classes + 1, input_shape[-1], "zeros")(labels)[:, None, None]
-    return keras.Model(inputs, (colour - pictures) / (1.1 - times[:, None, None, None]))
+    return keras.Model(inputs, (colour - images) / (1.1 - times[:, None, None, None]))
 
 
 def train(dataset, devices, model, settings, checkpoints, stop_after=None):

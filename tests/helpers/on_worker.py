@@ -16,9 +16,9 @@ from trainshed.engines.keras.optimizers import FusedAdam
 from trainshed.events import Progress, listening
 from trainshed.problems.images.models.towers import towers
 from trainshed.problems.images.train import Classifier
-from trainshed.problems.registered import Served
+from trainshed.problems.registered import RegisteredModel
 
-BRIGHT = 1.5  # One training picture's first pixel is brighter.
+BRIGHT = 1.5  # One training image's first pixel is brighter.
 
 
 def plain(input_shape, num_classes, last_activation=None):
@@ -60,9 +60,9 @@ def steep(input_shape, num_classes):
         def compute_output_shape(self, features_shape):
             return features_shape
 
-    pictures = keras.Input(input_shape)
-    pixels = layers.Flatten()(pictures)
-    return keras.Model(pictures, Amplify()(layers.Dense(num_classes)(pixels), pixels))
+    images = keras.Input(input_shape)
+    pixels = layers.Flatten()(images)
+    return keras.Model(images, Amplify()(layers.Dense(num_classes)(pixels), pixels))
 
 
 def cramped(input_shape, num_classes):
@@ -179,4 +179,4 @@ def convolve_one_image():
 
 
 def as_a_server_asks(folder, rows):
-    return Served(folder).load().predict(pd.DataFrame(rows)).to_dict("records")
+    return RegisteredModel(folder).load().predict(pd.DataFrame(rows)).to_dict("records")

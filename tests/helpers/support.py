@@ -21,7 +21,7 @@ from forking import forked_command
 from trainshed.cli.main import main
 from trainshed.data.images.prepare import prepare
 from trainshed.data.sources.fetch import fetch, open_source
-from trainshed.events import Caution
+from trainshed.events import WarningEvent
 from trainshed.problems.images.settings import Data
 from trainshed.records import REPORT
 from trainshed.tracking.location import tracking_uri
@@ -69,7 +69,7 @@ def write_files(root, files):
         (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def write_picture(path, colour="red", seed=0):
+def write_image(path, colour="red", seed=0):
     noise = np.random.default_rng([seed, *COLOURS[colour]]).integers(-40, 40, (12, 12, 3))
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray((noise + COLOURS[colour]).astype(np.uint8)).save(path, "PNG")
@@ -79,7 +79,7 @@ def write_picture(path, colour="red", seed=0):
 def write_classes(folder, each=10, first_seed=0):
     for colour in COLOURS:
         for seed in range(first_seed, first_seed + each):
-            write_picture(folder / colour / f"{seed}.png", colour, seed)
+            write_image(folder / colour / f"{seed}.png", colour, seed)
     return folder
 
 
@@ -102,8 +102,8 @@ def prepared_by(prepare, data, scratch):
     return prepare(open_source(fetched, data), data, out).model_copy(update={"entry": str(out)})
 
 
-def cautions(events):
-    return "\n".join(event.text for event in events if isinstance(event, Caution))
+def warnings(events):
+    return "\n".join(event.text for event in events if isinstance(event, WarningEvent))
 
 
 def ran(summary):

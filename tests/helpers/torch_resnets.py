@@ -69,7 +69,7 @@ def _transformers(folder, bottleneck):
     network = _randomised(transformers.ResNetForImageClassification(config))
     network.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": STD}))
-    return lambda pictures: network(pictures).logits, network.classifier[1]
+    return lambda images: network(images).logits, network.classifier[1]
 
 
 def _randomised(network):
@@ -85,12 +85,12 @@ def _randomised(network):
     return network.eval()
 
 
-def make(folder, layout, bottleneck, pictures):
-    """Returns the logits of `pictures`, and the last layer's kernel and bias."""
+def make(folder, layout, bottleneck, images):
+    """Returns the logits of `images`, and the last layer's kernel and bias."""
     torch.manual_seed(0)
     folder.mkdir()
     network, last = {"timm": _timm, "transformers": _transformers}[layout](folder, bottleneck)
-    scaled = ((pictures / 255 - MEAN) / STD).astype(np.float32)
+    scaled = ((images / 255 - MEAN) / STD).astype(np.float32)
     with torch.no_grad():
         logits = network(torch.from_numpy(scaled).permute(0, 3, 1, 2))
     return logits.numpy(), last.weight.detach().numpy().T, last.bias.detach().numpy()

@@ -31,14 +31,14 @@ class Trainer(AbstractContextManager):
     def devices(self, precision="auto"):
         return plan_devices(self.strategy, [NO_GPU], None, precision)
 
-    def crew(self):
+    def group(self):
         return self.workers.on(self.devices())
 
     def __call__(
         self, model="plain", options=None, checkpoints=None, seed=0, stop_after=None, on=None, **given
     ):
         settings = Train(**{"epochs": 2, "batch_size": 8, "lr": 0.01, "patience": None, **given})
-        return self.crew().call(
+        return self.group().call(
             "on_worker:train",
             dataset=on or self.dataset,
             devices=self.devices(settings.precision),
@@ -53,7 +53,7 @@ class Trainer(AbstractContextManager):
 
     def on_jets(self, dataset, **given):
         options = {"phi_sizes": [6, 5], "f_sizes": [4], "latent_dropout": 0, "f_dropouts": 0}
-        return self.crew().call(
+        return self.group().call(
             "on_jets:train",
             dataset=dataset,
             devices=self.devices(),
@@ -66,7 +66,7 @@ class Trainer(AbstractContextManager):
         settings = generation.Train(
             **{"epochs": 2, "batch_size": 8, "optimizer": "sgd", "lr": 0.05, "patience": None, **given}
         )
-        return self.crew().call(
+        return self.group().call(
             "on_generator:train",
             dataset=self.dataset,
             devices=self.devices(settings.precision),

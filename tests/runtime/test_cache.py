@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import trainshed
-from support import TASKS, finish, ran, summary_of, task, write_files, write_picture
+from support import TASKS, finish, ran, summary_of, task, write_files, write_image
 
 AFTER_PREPARE = ["train", "evaluate", "register"]
 # A fork has the libraries loaded, but also the original of our code.
@@ -63,12 +63,12 @@ def test_an_edit_that_gives_the_same_model_retrains_but_adds_no_version(project)
 
 
 def test_a_changed_training_image_reruns_what_depends_on_it(project):
-    write_picture(project.photos / "train/red/0.png", "red", seed=999)
+    write_image(project.photos / "train/red/0.png", "red", seed=999)
     assert ran(project.run()) == ["download", "prepare", "validate", *AFTER_PREPARE]
 
 
 def test_a_changed_test_image_is_scored_again_without_training(project):
-    write_picture(project.photos / "val/red/100.png", "blue", seed=999)
+    write_image(project.photos / "val/red/100.png", "blue", seed=999)
     summary = project.run()
     assert ran(summary) == ["download", "prepare", "validate", "evaluate", "register"]
     assert summary["metrics"]["test_loss"] > project.first["metrics"]["test_loss"]
@@ -164,12 +164,12 @@ def test_editing_our_own_code_reruns_only_the_tasks_that_run_it(project, edited,
 
 def test_deleted_and_damaged_outputs_are_rebuilt(project, home):
     next(home.glob("cache/prepare/*/train.pixels")).unlink()
-    picture = next(home.glob("cache/evaluate/*/report/curves.png"))
-    picture.write_bytes(bytes(picture.stat().st_size))
+    image = next(home.glob("cache/evaluate/*/report/curves.png"))
+    image.write_bytes(bytes(image.stat().st_size))
     summary = project.run()
     assert ran(summary)[:2] == ["prepare", "evaluate"]
     assert reason(summary, "prepare") == "its stored output is missing or damaged"
-    assert picture.read_bytes().startswith(b"\x89PNG")
+    assert image.read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_damaged_copy_of_prefects_costs_no_work(project, home):

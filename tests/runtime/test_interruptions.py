@@ -13,7 +13,7 @@ from steering import EVERY_STEP, Steering, statuses, steps_of
 from support import PROJECT_FILES, are_gone, eventually, finish, summary_of, task, write_files
 from trainshed import InputError, RunError
 from trainshed.tracking.client import open_client
-from trainshed.tracking.registry import taking_a_turn
+from trainshed.tracking.registry import registry_lock
 
 FAULTY = """
 import os
@@ -32,13 +32,13 @@ def die(**_):
     pathlib.Path(__file__).with_name("died").touch()
     os._exit(3)
 
-trainshed.gate.comparison.hold_contest = die
+trainshed.gate.comparison.compare_versions = die
 """
 HOLDER = """
 import os
 from trainshed.tracking import client, registry
 
-with registry.taking_a_turn(client.open_client(), "colours"):
+with registry.registry_lock(client.open_client(), "colours"):
     os._exit(0)
 """
 # Dies in the middle of MLflow's migrations.
@@ -182,7 +182,7 @@ def test_the_registrys_lock_does_not_outlive_its_holder(project, monkeypatch):
     assert finish(forked_command(program="holder", cwd=project.root)).returncode == 0
     assert project.mlflow.get_registered_model("colours").tags
     monkeypatch.setattr("trainshed.tracking.registry.ABANDONED_SECONDS", float("inf"))
-    with taking_a_turn(project.mlflow, "colours"):
+    with registry_lock(project.mlflow, "colours"):
         assert len(project.mlflow.get_registered_model("colours").tags) == 1
 
 

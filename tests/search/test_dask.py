@@ -58,7 +58,7 @@ def test_trials_run_on_both_workers_report_back_and_outlive_one(project, cluster
     statuses = [trial["status"] for trial in summary["trials"]]
     assert statuses == ["completed"] * 2 + ["failed"] + ["completed"] * 3
     assert re.match(r"The worker on tcp://127.0.0.1:\d+ was lost", summary["trials"][2]["reason"])
-    logs = b"".join(project.artifact(summary["mlflow_run_id"], f"worker-lane{lane}.log") for lane in (1, 2))
+    logs = b"".join(project.artifact(summary["mlflow_run_id"], f"worker-slot{slot}.log") for slot in (1, 2))
     assert set(map(int, re.findall(rb"PARENT (\d+)", logs))) == {worker.pid for worker in workers}
 
     first = summary["trials"][0]

@@ -67,8 +67,8 @@ def test_a_grid_of_pfns_runs_once_widens_and_gives_a_winner(project, capsys):
         1,
         best["number"],
     ]
-    for picture in ("rank/space.png", "evaluate/roc.png"):
-        assert project.artifact(parent, picture).startswith(b"\x89PNG")
+    for image in ("rank/space.png", "evaluate/roc.png"):
+        assert project.artifact(parent, image).startswith(b"\x89PNG")
 
     with project.connected():
         assert main([*shlex.split(project.artifact(parent, "rank/best.txt").decode())[1:], "--json"]) == 0

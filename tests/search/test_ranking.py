@@ -5,7 +5,7 @@ from rich.console import Console
 from trainshed.events import Progress
 from trainshed.search.report import Board, as_markdown
 from trainshed.search.space import SearchSettings
-from trainshed.search.trials import Trial, best_first, doubts
+from trainshed.search.trials import Trial, best_first, ranking_warnings
 
 
 def trial(number, accuracy=0.9, loss=0.5, **given):
@@ -34,15 +34,15 @@ def test_trials_are_ranked_by_the_metric_and_then_by_the_loss():
 
 def test_the_very_same_accuracy_three_times_is_noticed():
     stuck = [trial(number, 33 / 35, beats_baseline=False) for number in (1, 2, 4)]
-    assert list(doubts([*stuck, trial(3, 0.97)], "val_accuracy")) == [
+    assert list(ranking_warnings([*stuck, trial(3, 0.97)], "val_accuracy")) == [
         "Trials 1, 2, 4 did not beat the baseline on the validation data.",
         "Trials 1, 2, 4 have the very same val_accuracy, 0.942857. They may give one answer to everything.",
     ]
-    assert list(doubts([trial(1, 0.8), trial(2, 0.9)], "val_accuracy")) == []
+    assert list(ranking_warnings([trial(1, 0.8), trial(2, 0.9)], "val_accuracy")) == []
 
 
 def test_an_axis_that_changes_nothing_is_named():
-    assert list(doubts([trial(1), trial(2, model_digest="1")], "val_loss")) == [
+    assert list(ranking_warnings([trial(1), trial(2, model_digest="1")], "val_loss")) == [
         "Trials 1, 2 gave the very same model, so act changed nothing there."
     ]
 

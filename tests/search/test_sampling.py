@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from trainshed.events import check_in
+from trainshed.events import check_cancelled
 from trainshed.search.scheduler import Proposer, run_side_by_side
 from trainshed.search.space import Choices, Interval, SearchSettings
 from trainshed.search.trials import Trial
@@ -14,7 +14,7 @@ from trainshed.search.trials import Trial
 SPACE = {"x": Interval(1e-3, 10, is_log=True, is_whole=False), "sizes": Choices([[1], [1, 2]])}
 
 
-def run(lane, number, point, judge):
+def run(slot, number, point, judge):
     time.sleep(random.random() / 200)
     loss = abs(point.get("x", 0) - 1) + len(point["sizes"])
     trial = Trial(number=number, point=point, overrides=[], curves={"val_loss": [loss + 1, loss + 0.5]})
@@ -23,9 +23,9 @@ def run(lane, number, point, judge):
     return trial.model_copy(update={"status": "completed", "metrics": {"val_loss": loss}})
 
 
-def search(space=SPACE, lanes=3, run=run, **settings):
-    proposer = Proposer(space, SearchSettings(recipe="", **settings), lanes)
-    return run_side_by_side(proposer, range(lanes), run, room=lambda: lanes)
+def search(space=SPACE, slots=3, run=run, **settings):
+    proposer = Proposer(space, SearchSettings(recipe="", **settings), slots)
+    return run_side_by_side(proposer, range(slots), run, room=lambda: slots)
 
 
 @pytest.mark.parametrize("sampler", ["random", "tpe"])
@@ -40,7 +40,7 @@ def test_the_same_trials_come_again_in_whatever_order_they_end_and_more_extend_t
 @pytest.mark.parametrize(("direction", "sizes"), [("auto", [1]), ("max", [1, 2])])
 def test_tpe_goes_where_the_scores_are_good(direction, sizes):
     space = SPACE | {"x": Interval(0.9, 1.1, is_log=False, is_whole=False)}
-    late = search(space, lanes=1, sampler="tpe", trials=30, direction=direction)[10:]
+    late = search(space, slots=1, sampler="tpe", trials=30, direction=direction)[10:]
     assert sum(trial.point["sizes"] == sizes for trial in late) >= 14
 
 
@@ -55,7 +55,7 @@ def test_no_point_is_tried_twice(sampler):
 def test_pruning_is_off_by_default_and_waits_for_enough_trials_and_epochs():
     def statuses(**settings):
         space = {"sizes": Choices([[1] * count for count in (2, 3, 4, 5, 1)])}
-        return "".join(trial.status[0] for trial in search(space, lanes=1, **settings))
+        return "".join(trial.status[0] for trial in search(space, slots=1, **settings))
 
     assert statuses() == statuses(prune=True, prune_from_epoch=3) == "ccccc"
     assert statuses(prune=True) == "cccpc"
@@ -65,12 +65,12 @@ def test_pruning_is_off_by_default_and_waits_for_enough_trials_and_epochs():
 def test_each_lane_has_one_trial_at_a_time_and_all_lanes_work_at_once():
     together, busy = threading.Barrier(3, timeout=30), set()
 
-    def exclusive(lane, *proposal):
-        assert lane not in busy
-        busy.add(lane)
+    def exclusive(slot, *proposal):
+        assert slot not in busy
+        busy.add(slot)
         together.wait()
-        busy.remove(lane)
-        return run(lane, *proposal)
+        busy.remove(slot)
+        return run(slot, *proposal)
 
     assert [trial.number for trial in search(run=exclusive, sampler="random", trials=6)] == [1, 2, 3, 4, 5, 6]
 
@@ -78,9 +78,9 @@ def test_each_lane_has_one_trial_at_a_time_and_all_lanes_work_at_once():
 def test_where_room_is_lost_the_warm_lane_takes_the_rest():
     used = {}
 
-    def fail_first(lane, number, *proposal):
-        used[number] = lane
-        return run(lane, number, *proposal).model_copy(update={"status": "failed"} if number == 1 else {})
+    def fail_first(slot, number, *proposal):
+        used[number] = slot
+        return run(slot, number, *proposal).model_copy(update={"status": "failed"} if number == 1 else {})
 
     proposer = Proposer(SPACE, SearchSettings(recipe="", sampler="random", trials=5), 2)
     rooms = iter([2, 2])
@@ -89,9 +89,9 @@ def test_where_room_is_lost_the_warm_lane_takes_the_rest():
 
 
 def test_an_unforeseen_error_stops_the_other_lanes():
-    def endless(lane, number, *_):
+    def endless(slot, number, *_):
         while number != 2:
-            check_in()
+            check_cancelled()
             time.sleep(0.01)
         raise LookupError
 

@@ -147,7 +147,7 @@ def test_a_bad_space_is_refused_before_any_work(overrides, message):
 
 
 def test_the_shown_config_has_axes_in_place_of_one_points_values():
-    shown = load_config("search/pfn", ["train.lr=1e-3,3e-3"]).to_show()
+    shown = load_config("search/pfn", ["train.lr=1e-3,3e-3"]).redacted()
     assert ("lr" in shown["train"], "phi_sizes" in shown["model"]) == (False, False)
     assert shown["search"]["space"]["train.lr"] == "1e-3,3e-3"
 

@@ -8,11 +8,11 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
-from trainshed.serving.image_reader import Reader, TooLarge, UnreadablePicture, looks_like_a_picture
+from trainshed.serving.image_reader import Reader, TooLarge, UnreadableImage, looks_like_an_image
 
 READER = Reader(image_size=16, channels=3, resize="crop")
 GREYS = np.add.outer(np.arange(16) * 4, np.arange(16) * 10).astype(np.uint8)
-PICTURE = Image.fromarray(GREYS).convert("RGB")
+IMAGE = Image.fromarray(GREYS).convert("RGB")
 
 
 def saved(image, form="PNG", **options):
@@ -24,27 +24,24 @@ def saved(image, form="PNG", **options):
 def turned():
     exif = Image.Exif()
     exif[0x0112] = 6
-    return saved(PICTURE.rotate(90), "JPEG", exif=exif, quality=100)
+    return saved(IMAGE.rotate(90), "JPEG", exif=exif, quality=100)
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        *(
-            saved(PICTURE, form, quality=100)
-            for form in ("JPEG", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF")
-        ),
-        *(saved(PICTURE.convert(mode)) for mode in ("L", "LA", "RGBA")),
-        saved(PICTURE, "TIFF"),
-        saved(PICTURE.quantize(256)),
-        saved(PICTURE.convert("CMYK"), "JPEG", quality=100),
+        *(saved(IMAGE, form, quality=100) for form in ("JPEG", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF")),
+        *(saved(IMAGE.convert(mode)) for mode in ("L", "LA", "RGBA")),
+        saved(IMAGE, "TIFF"),
+        saved(IMAGE.quantize(256)),
+        saved(IMAGE.convert("CMYK"), "JPEG", quality=100),
         saved(Image.fromarray(GREYS.astype(np.uint16) * 257)),
         turned(),
     ],
     ids=lambda content: str(len(content)),
 )
-def test_one_picture_reads_alike_however_it_was_saved(content):
-    assert np.abs(READER.read(content).astype(int) - np.asarray(PICTURE)).max() <= 4
+def test_one_image_reads_alike_however_it_was_saved(content):
+    assert np.abs(READER.read(content).astype(int) - np.asarray(IMAGE)).max() <= 4
 
 
 def test_what_is_transparent_is_white():
@@ -61,13 +58,13 @@ def test_crop_keeps_the_middle_and_stretch_keeps_the_edges():
 
 @pytest.mark.parametrize("form", ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "HEIF"])
 def test_damaged_bytes_give_pixels_or_our_own_error(form):
-    generator, whole, refused = random.Random(0), saved(PICTURE, form), 0
+    generator, whole, refused = random.Random(0), saved(IMAGE, form), 0
     for _ in range(100):
         content = bytearray(whole[: generator.randrange(1, len(whole))])
         content[generator.randrange(len(content))] ^= 0x10
         try:
             assert READER.read(bytes(content)).shape == (16, 16, 3)
-        except UnreadablePicture:
+        except UnreadableImage:
             refused += 1
     assert refused > 50
 
@@ -98,23 +95,21 @@ AS_PEOPLE_HAVE_THEM = {
     "big-endian": saved(Image.frombytes("I;16B", (16, 16), DEEP.astype(">u2").tobytes()), "TIFF"),
     "white is zero": saved(Image.fromarray(~DEEP), "TIFF", tiffinfo={262: 0}),
     "16-bit PGM": saved(Image.fromarray(DEEP), "PPM"),
-    "CMYK TIFF": saved(PICTURE.convert("CMYK"), "TIFF"),
-    "MPO": saved(
-        PICTURE.rotate(90), "MPO", save_all=True, append_images=[PICTURE], exif=exif_of(6), quality=100
-    ),
-    "a camera's odd tag": saved(PICTURE.rotate(90), "JPEG", exif=exif_of(6, RESOLUTION_AS_TEXT), quality=100),
-    "damaged EXIF": saved(PICTURE, exif=b"Exif\0\0not a header"),
+    "CMYK TIFF": saved(IMAGE.convert("CMYK"), "TIFF"),
+    "MPO": saved(IMAGE.rotate(90), "MPO", save_all=True, append_images=[IMAGE], exif=exif_of(6), quality=100),
+    "a camera's odd tag": saved(IMAGE.rotate(90), "JPEG", exif=exif_of(6, RESOLUTION_AS_TEXT), quality=100),
+    "damaged EXIF": saved(IMAGE, exif=b"Exif\0\0not a header"),
 }
 
 
 @pytest.mark.parametrize("name", AS_PEOPLE_HAVE_THEM)
-def test_pictures_from_scanners_and_phones_read_like_the_plain_one(name):
-    assert np.abs(READER.read(AS_PEOPLE_HAVE_THEM[name]).astype(int) - np.asarray(PICTURE)).max() <= 1
+def test_images_from_scanners_and_phones_read_like_the_plain_one(name):
+    assert np.abs(READER.read(AS_PEOPLE_HAVE_THEM[name]).astype(int) - np.asarray(IMAGE)).max() <= 1
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_heic_photo_is_turned_once(orientation):
-    stored = PICTURE.resize((64, 48))
+    stored = IMAGE.resize((64, 48))
     content = saved(stored, "HEIF", exif=exif_of(orientation), quality=100)
     assert pillow_heif.open_heif(content).info["exif"] == exif_of(orientation)  # Twice, as an iPhone says it.
     shown = READER.read(saved(stored, exif=exif_of(orientation)))
@@ -126,30 +121,30 @@ def test_a_heic_photo_of_10_bits_is_read(mode, values):
     file = io.BytesIO()
     pillow_heif.from_bytes(mode, (16, 16), values.tobytes()).save(file, quality=100)
     assert pillow_heif.open_heif(file).info["bit_depth"] == 10
-    assert np.abs(READER.read(file.getvalue()).astype(int) - np.asarray(PICTURE)).max() <= 2
+    assert np.abs(READER.read(file.getvalue()).astype(int) - np.asarray(IMAGE)).max() <= 2
 
 
 def test_a_tiled_heic_photo_that_is_cut_short_is_unreadable():
     content = saved(Image.effect_noise((128, 128), 40), "HEIF", tile_size=64)
     assert READER.read(content + b"a trailer, as some phones add").min() > 64
     for length in (len(content) // 2, len(content) - 10):
-        with pytest.raises(UnreadablePicture, match="cut short"):
+        with pytest.raises(UnreadableImage, match="cut short"):
             READER.read(content[:length])
 
 
 @pytest.mark.parametrize("form", ["HEIF", "AVIF"])
 def test_heic_and_avif_are_told_apart_under_the_brand_that_they_share(form):
-    content = saved(PICTURE, form, quality=100)
+    content = saved(IMAGE, form, quality=100)
     content = content[:8] + b"mif1" + content[12:]
-    assert looks_like_a_picture(io.BytesIO(content))
-    assert np.abs(READER.read(content).astype(int) - np.asarray(PICTURE)).max() <= 4
+    assert looks_like_an_image(io.BytesIO(content))
+    assert np.abs(READER.read(content).astype(int) - np.asarray(IMAGE)).max() <= 4
 
 
 def test_a_transparent_grey_of_16_bits_is_white():
     assert READER.read(saved(Image.fromarray(DEEP), transparency=0))[0, :2, 0].tolist() == [255, 10]
 
 
-def test_any_picture_in_any_orientation_reads_like_what_pillow_shows():
+def test_any_image_in_any_orientation_reads_like_what_pillow_shows():
     generator = random.Random(0)
     for seed in range(100):
         shape = generator.randint(1, 40), generator.randint(1, 40), 4
@@ -167,7 +162,7 @@ def test_any_picture_in_any_orientation_reads_like_what_pillow_shows():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF"])
 def test_the_limit_is_exact_and_pillow_keeps_its_own(form):
-    theirs, content = Image.MAX_IMAGE_PIXELS, saved(PICTURE, form)
+    theirs, content = Image.MAX_IMAGE_PIXELS, saved(IMAGE, form)
     assert READER.read(content, max_pixels=256).shape == (16, 16, 3)
     for limit in (255, 10):
         with pytest.raises(TooLarge, match="256 pixels"):

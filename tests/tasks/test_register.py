@@ -71,10 +71,10 @@ def test_it_is_served_without_trainshed_or_the_cache_and_agrees_with_evaluate(pr
     shutil.rmtree(home / "cache")
     folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
     files = sorted(project.photos.glob("val/*/*.png"))
-    pictures = [{"image": base64.b64encode(file.read_bytes()).decode()} for file in files]
+    images = [{"image": base64.b64encode(file.read_bytes()).decode()} for file in files]
     with serving("colours", tmp_path) as ask:
         answers = list(
-            zip([file.parent.name for file in files], ask({"dataframe_records": pictures}), strict=True)
+            zip([file.parent.name for file in files], ask({"dataframe_records": images}), strict=True)
         )
         (example,) = ask(json.loads((folder / "serving_input_example.json").read_text()))
     assert list(example) == ["label", "probability", "probabilities"]
@@ -128,7 +128,7 @@ def test_a_mended_predictor_reaches_the_champion_and_a_comment_makes_no_version(
     assert ran(run_with("(data_path: str) -> Predictor", "(\n    data_path,\n)")) == []
     assert project.versions() == [1]
 
-    mended = run_with("holds no readable picture", "is no image")
+    mended = run_with("holds no readable image", "is no image")
     assert (ran(mended), mended["model"]["promoted"], project.aliases()) == (
         ["register"],
         True,

@@ -9,7 +9,7 @@ from trainshed.gate.records import Changed
 from trainshed.tracking import system_metrics
 from trainshed.tracking.run import MAX_TAG_LENGTH, RECORD_TAG, DataChanges, Outcome, provenance_tags
 
-PICTURES = {"evaluate/curves.png", "evaluate/confusion_matrix.png", "evaluate/mistakes.png"}
+IMAGES = {"evaluate/curves.png", "evaluate/confusion_matrix.png", "evaluate/mistakes.png"}
 
 
 def artifacts(client, run_id, folder=None):
@@ -33,7 +33,7 @@ def test_a_cached_run_logs_what_the_first_did_and_links_to_it(project):
         assert artifacts(client, run_id) >= {
             "config.yaml",
             "history.png",
-            *PICTURES,
+            *IMAGES,
             *(f"{name}/result.json" for name in TASKS),
         }
         assert run.data.tags["model"] == "colours/1"

@@ -45,7 +45,7 @@ class Figures(BaseModel):
     mlflow_run_id: str | None = None
 
 
-class Comparison(Record):
+class Scaling(Record):
     points: list[Figures]
     verdict: str
 

@@ -7,14 +7,14 @@ import numpy as np
 from trainshed.benchmark.figures import Figures, by_kind_of_batch
 from trainshed.benchmark.points import BATCH_NAMES
 from trainshed.benchmark.report import simulation_notice
-from trainshed.plotting import picture
+from trainshed.plotting import saving_figure
 
 
 def plot_scaling(points: list[Figures], path: Path) -> None:
     kinds = by_kind_of_batch(points)
     longest = max(point.ten_epochs_seconds for point in points)
     unit, seconds = ("minutes", 60) if longest > 300 else ("seconds", 1)
-    with picture(path, 3 + 4.2 * len(kinds), 4.6) as figure:
+    with saving_figure(path, 3 + 4.2 * len(kinds), 4.6) as figure:
         figure.suptitle(
             "\n".join(filter(None, [f"On {points[0].hardware}", simulation_notice(points)])), size=10
         )

@@ -10,8 +10,8 @@ from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError
 from trainshed.records import Devices
 from trainshed.settings import Settings
-from trainshed.workers.hardware import gpus_in_sight
-from trainshed.workers.strategies import ALL_REDUCES, MOST_DEVICES, StrategyName, StrategySettings
+from trainshed.workers.hardware import visible_gpus
+from trainshed.workers.strategies import ALL_REDUCES, MAX_DEVICES, StrategyName, StrategySettings
 
 Batch = Literal["per_device", "global"]
 
@@ -30,7 +30,7 @@ class Small(Settings):
 class BenchmarkSettings(Settings):
     recipe: str | None = None
     strategies: list[StrategyName] | None = Field(None, min_length=1)
-    devices: list[Annotated[int, Field(ge=1, le=MOST_DEVICES)]] | None = Field(None, min_length=1)
+    devices: list[Annotated[int, Field(ge=1, le=MAX_DEVICES)]] | None = Field(None, min_length=1)
     batches: list[Batch] = Field(["per_device", "global"], min_length=1)
     steps: int = Field(160, ge=2)
     warmup_steps: NonNegativeInt = 2
@@ -80,7 +80,7 @@ def list_points(strategy: StrategySettings, benchmark: BenchmarkSettings) -> lis
     return [*points, Point(_narrowed(strategy, reference, 1), None)]
 
 
-def settle_workload(
+def plan_workload(
     point: Point, most: Devices, train: TrainSettings, benchmark: BenchmarkSettings
 ) -> Workload:
     """`most` is the first point's devices: they choose the sizes for all."""
@@ -122,7 +122,7 @@ def _counts(strategy: StrategySettings, benchmark: BenchmarkSettings, every_coun
     if strategy.hosts or strategy.devices:
         most = strategy.count or 1
     else:
-        most = gpus if (gpus := gpus_in_sight()) > 1 else SIMULATED_DEVICES
+        most = gpus if (gpus := visible_gpus()) > 1 else SIMULATED_DEVICES
     ladder = {2, 3, 4, 8, 16, 32} if every_count else set()
     return sorted(count for count in ladder | {most} if 1 < count <= most)
 

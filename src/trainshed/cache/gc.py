@@ -11,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from trainshed.cache.home import cache_folder
-from trainshed.cache.locks import live_claims
+from trainshed.cache.locks import live_leases
 
 OURS = re.compile(r"([0-9a-f]{32,64}|worker-\d+)(\.checkpoints|\.partial)?")
 COMPILED = "compiled"  # PyTorch's own cache, which any live run may be using.
@@ -42,7 +42,7 @@ class Collection:
 
 def collect(older_than: timedelta | None, max_size: int | None, dry_run: bool) -> Collection:
     stored = _survey()
-    with live_claims() as claims:
+    with live_leases() as claims:
         free = [each for each in stored if not each.is_among(claims)]
         removed = _choose(free, sum(each.size for each in stored), older_than, max_size)
         for each in () if dry_run else removed:

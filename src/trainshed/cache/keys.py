@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.cache.digests import bytes_digest
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.formatting import flatten
 
 # These carry no numbers, so a change to one should not cost a night of training.
@@ -153,7 +153,7 @@ def explain_change(before: Parts, now: Parts) -> str:
     changed = [part for part in before | now if before.get(part) != now.get(part)]
     # Parts that came or went follow from another: a new model brings its own settings and code.
     changed = [part for part in changed if part in before and part in now] or changed
-    return some_of(_describe(part, before.get(part), now.get(part)) for part in changed)
+    return list_some(_describe(part, before.get(part), now.get(part)) for part in changed)
 
 
 def _describe(part: str, before: str | None, now: str | None) -> str:

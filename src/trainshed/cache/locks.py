@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from trainshed.cache.digests import digest_of
 from trainshed.cache.home import cache_folder, home
-from trainshed.events import Note, check_in, emit
+from trainshed.events import Note, check_cancelled, emit
 
 
 def lock(name: str) -> BaseFileLock:
@@ -29,7 +29,7 @@ def waiting_for(name: str, explanation: str) -> Iterator[None]:
             break
         if not waited:
             emit(Note(explanation))
-        check_in()
+        check_cancelled()
     try:
         yield
     finally:
@@ -37,7 +37,7 @@ def waiting_for(name: str, explanation: str) -> Iterator[None]:
 
 
 @contextmanager
-def claiming() -> Iterator[Callable[[str], None]]:
+def leasing() -> Iterator[Callable[[str], None]]:
     """Yields a function that takes a name such as "train/DIGEST". Call it before looking at the folder."""
     listing = home() / "locks" / "claims" / f"{uuid.uuid4().hex}.names"
     alive = FileLock(listing.with_suffix(".lock"), thread_local=False)
@@ -59,7 +59,7 @@ def claiming() -> Iterator[Callable[[str], None]]:
 
 
 @contextmanager
-def live_claims() -> Iterator[set[str]]:
+def live_leases() -> Iterator[set[str]]:
     """Nothing further can be claimed until the block ends."""
     with lock("claims"):
         names: set[str] = set()
@@ -79,7 +79,7 @@ def _forget(file: str | Path) -> None:
 
 
 @contextmanager
-def marked(place: str, name: str | None = None, stays_on_error: bool = True) -> Iterator[str]:
+def run_marker(place: str, name: str | None = None, stays_on_error: bool = True) -> Iterator[str]:
     """Yields a name to put on the work. After an error the mark stays, since tidying may have failed too."""
     mark = _folder(place) / f"{name or uuid.uuid4().hex}.mark"
     with _lock_of(mark), ExitStack() as on_error:
@@ -90,7 +90,7 @@ def marked(place: str, name: str | None = None, stays_on_error: bool = True) -> 
         _remove(mark)
 
 
-def abandoned(place: str) -> Iterator[str]:
+def abandoned_markers(place: str) -> Iterator[str]:
     """Names that no live process holds. Each mark is removed once the caller asks for the next."""
     for mark in list(_folder(place).glob("*.mark")):
         with suppress(Timeout), _lock_of(mark).acquire(timeout=0):

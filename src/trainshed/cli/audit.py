@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from trainshed.cache.atomic import read_json
 from trainshed.cache.entries import MANIFEST, Entry
 from trainshed.cache.home import cache_folder, home
-from trainshed.cache.locks import claiming
+from trainshed.cache.locks import leasing
 from trainshed.cli.predict import select_gpu
 from trainshed.cli.printing import print_rows
 from trainshed.config.schema import problem_settings
-from trainshed.deployments.servers import settle_environment
+from trainshed.deployments.servers import configure_environment
 from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError, RunError
 from trainshed.formatting import printable
@@ -26,7 +26,7 @@ from trainshed.gate.settings import file_stem
 from trainshed.problems.interface import Audit, Step
 from trainshed.records import Dataset
 from trainshed.runtime.display import showing_progress, shown
-from trainshed.tracking.versions import DIGEST_TAG, LONGEST_DATASET_DIGEST, Version
+from trainshed.tracking.versions import DIGEST_TAG, MAX_DATASET_DIGEST_LENGTH, Version
 from trainshed.workers.group import own_workers
 from trainshed.workers.hardware import has_nvidia_driver
 
@@ -37,12 +37,12 @@ TRAINING_DATA = "input the training data"  # In the keys of `embed` and `train`.
 
 
 def audit_command(options: Namespace) -> None:
-    settle_environment()
+    configure_environment()
     from trainshed.tracking.registry import find_registered  # Imports MLflow, which reads the environment.
 
     registry, number = find_registered(options.model)
     name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{file_stem(registry.name, number)}.png"
-    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, claiming() as claim, showing_progress():
+    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, leasing() as claim, showing_progress():
         model = registry.fetch(number, Path(scratch))
         step = Step(model.problem or "", "audit")
         if not model.problem or not step.exists():
@@ -98,7 +98,7 @@ def _find_data(
     own = registry.report(version, "prepare/result.json").get("result", {}).get("entry")
 
     def matches(dataset: Dataset) -> bool:
-        is_first = dataset.digest[:LONGEST_DATASET_DIGEST] == version.data_digest
+        is_first = dataset.digest[:MAX_DATASET_DIGEST_LENGTH] == version.data_digest
         is_its_own = (is_first or dataset.test_identity in tests) and dataset.fit_digest == fit_digest
         return bool(dataset.manifest_digest) and (is_its_own if fit_digest else is_first)
 

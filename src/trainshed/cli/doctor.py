@@ -11,9 +11,9 @@ from trainshed.cores import cpu_quota
 from trainshed.engines.cuda import INSTALL, install_cuda, overwritten_wheels
 from trainshed.errors import RunError
 from trainshed.formatting import printable
-from trainshed.tasks.context import ENGINES, Spread
+from trainshed.tasks.context import ENGINES, Parallelism
 from trainshed.workers.group import own_workers
-from trainshed.workers.hardware import describe_processor, hardware_in_sight
+from trainshed.workers.hardware import describe_processor, visible_hardware
 from trainshed.workers.strategies import ParallelSettings, StrategySettings
 
 
@@ -50,7 +50,7 @@ def install_cuda_command(options: Namespace) -> None:
 
 
 def _describe_machine() -> list[tuple[str, str]]:
-    hardware, quota = hardware_in_sight(), cpu_quota()
+    hardware, quota = visible_hardware(), cpu_quota()
     rows = [
         ("Machine", f"{hardware['machine']}, Python {platform.python_version()}"),
         ("CPU", describe_processor() + (f", by a quota of {quota:g}" if quota else "")),
@@ -65,7 +65,7 @@ def _describe_machine() -> list[tuple[str, str]]:
     return rows
 
 
-def _try_framework(library: str, defaults: Spread) -> tuple[str, str]:
+def _try_framework(library: str, defaults: Parallelism) -> tuple[str, str]:
     """Compute on the device that a run would get. Returns what the framework can use, and any problem."""
     engine = ENGINES[type(defaults)]
     with own_workers(f"doctor-{library}", {}) as workers:

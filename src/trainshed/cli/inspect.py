@@ -16,7 +16,7 @@ from rich.filesize import decimal
 
 from trainshed.cli.printing import print_rows
 from trainshed.data.locations import with_home
-from trainshed.deployments.servers import settle_environment
+from trainshed.deployments.servers import configure_environment
 from trainshed.errors import InputError
 from trainshed.formatting import printable
 from trainshed.gate.settings import fits_in_a_uri
@@ -25,7 +25,7 @@ from trainshed.weights.contents import Array, Keys, Mesh, Weights, describe_lack
 from trainshed.weights.opening import open_weights
 from trainshed.weights.safetensors_files import SUFFIX, export
 from trainshed.workers.group import own_workers
-from trainshed.workers.hardware import gpus_in_sight
+from trainshed.workers.hardware import visible_gpus
 
 Leaf = tuple[Keys, list[str]]  # The rest of its way down, and its cells.
 
@@ -69,7 +69,7 @@ def print_weights(title: str, weights: Weights) -> None:
 
 def remarks(weights: Weights) -> list[str]:
     placements = [array.placement for array in weights.arrays.values() if array.placement]
-    return [*(describe_lacking(placements, gpus_in_sight()) if placements else []), *weights.notes]
+    return [*(describe_lacking(placements, visible_gpus()) if placements else []), *weights.notes]
 
 
 def _totals(weights: Weights) -> dict[str, int | None]:
@@ -131,7 +131,7 @@ def _open(typed: str, scratch: Path) -> tuple[str, Weights]:
     if os.path.lexists(path) or not is_a_name or typed.endswith((SUFFIX, "_sharding")):
         weights = open_weights(path)
         return str(weights.path), weights
-    settle_environment()
+    configure_environment()
     from trainshed.tracking.registry import find_registered  # Imports MLflow, which reads the environment.
 
     try:

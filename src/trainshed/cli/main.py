@@ -15,7 +15,7 @@ from trainshed.credentials import hiding_credentials, redact
 from trainshed.errors import InputError, RunError
 from trainshed.formatting import printable
 from trainshed.workers.network import DEFAULT_PORT, spell_address
-from trainshed.workers.startup import collect_rarely
+from trainshed.workers.startup import tune_gc
 
 MODULES = {
     **dict.fromkeys(("run", "list", "config"), "run"),
@@ -32,7 +32,7 @@ MODULES = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     logging.raiseExceptions = False  # Else Prefect complains of each log line that its server misses.
-    collect_rarely()
+    tune_gc()
     parser = _parser()
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Overrides may stand on either side of a flag, which argparse alone does not allow.
@@ -110,16 +110,16 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--json", action="store_true", help="print the summary as JSON, and nothing else")
     run.add_argument("--dry-run", action="store_true", help="say which tasks would run, and why")
     run.add_argument("--refresh", action="store_true", help="run every task again, and discard checkpoints")
-    predict = command("predict", "use a registered model on pictures, jets or questions, or to draw")
+    predict = command("predict", "use a registered model on images, jets or questions, or to draw")
     predict.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
     predict.add_argument(
         "input", metavar="INPUT", nargs="?", help="a file, a folder or a table; or labels to draw, as in 3,7"
     )
     predict.add_argument("--question", metavar="TEXT", help="one question, in place of a file")
     predict.add_argument("--context", metavar="TEXT", help="the passage that answers it")
-    predict.add_argument("--count", type=_at_least(1), metavar="N", help="pictures of each label; default: 1")
-    predict.add_argument("--seed", type=_at_least(0), metavar="N", help="of the first picture; default: 0")
-    predict.add_argument("--output", metavar="FILE", help="default: standard output; for pictures, a folder")
+    predict.add_argument("--count", type=_at_least(1), metavar="N", help="images of each label; default: 1")
+    predict.add_argument("--seed", type=_at_least(0), metavar="N", help="of the first image; default: 0")
+    predict.add_argument("--output", metavar="FILE", help="default: standard output; for images, a folder")
     predict.add_argument(
         "--format", choices=("jsonl", "csv", "tsv"), help="default: by the ending of --output, or else jsonl"
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainshed.cache.addresses import running_services
 from trainshed.cli.printing import print_rows
-from trainshed.deployments.servers import settle_environment
+from trainshed.deployments.servers import configure_environment
 from trainshed.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ DIGEST_SHOWN = 12
 
 
 def models_command(options: Namespace) -> None:
-    settle_environment()
+    configure_environment()
     from trainshed.tracking.registry import (
         all_registries,
         find_registry,  # MLflow reads the environment.
@@ -46,7 +46,7 @@ def models_command(options: Namespace) -> None:
 
 
 def promote_command(options: Namespace) -> None:
-    settle_environment()
+    configure_environment()
     from trainshed.tracking.registry import find_registry, find_version
 
     registry = find_registry(options.name)
@@ -94,7 +94,7 @@ def _describe(registry: "Registry") -> list[dict[str, Any]]:
                 "scores": [
                     each.model_dump(mode="json", exclude={"format"}) for each in version.score_history
                 ],
-                "gate": version.contest and version.contest.model_dump(),
+                "gate": version.comparison and version.comparison.model_dump(),
                 "promoted_by_hand": version.promoted_by_hand,
                 "mlflow_run_id": version.run_id,
             }

@@ -19,14 +19,14 @@ from trainshed.cache.atomic import replacing
 from trainshed.cache.home import home
 from trainshed.config.schema import problem_settings
 from trainshed.data.locations import with_home
-from trainshed.deployments.servers import settle_environment
+from trainshed.deployments.servers import configure_environment
 from trainshed.engines.settings import ONEDNN, FinetuneSettings
 from trainshed.errors import InputError
-from trainshed.events import Caution, Progress, emit
+from trainshed.events import Progress, emit, warn
 from trainshed.formatting import UNPRINTABLE, printable
 from trainshed.gate.settings import file_stem
 from trainshed.problems.interface import Inputs, Request, Step
-from trainshed.problems.registered import Served
+from trainshed.problems.registered import RegisteredModel
 from trainshed.runtime.display import showing_progress, shown
 from trainshed.tasks.context import KERAS, PYTORCH, warn_of_unusable_gpus
 from trainshed.workers.group import Workers, own_workers
@@ -40,7 +40,7 @@ Fields = dict[str, Any]
 LISTS = (".jsonl", ".json", ".csv", ".tsv")
 OTHER_FORMATS = (".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".npy", ".npz", ".zip", ".pdf")
 
-ANSWER = "trainshed.problems.registered:answer"
+ANSWER = "trainshed.problems.registered:predict_batch"
 QUESTION_OPTIONS = ("question", "context")
 DRAWING_OPTIONS = ("seed", "count")
 
@@ -123,21 +123,21 @@ class Gallery:
         ending = "" if output.is_dir() else output.suffix.lower()
         if ending in OTHER_FORMATS:
             raise InputError(
-                f"Pictures are saved as PNG. Give --output a folder, or {output.with_suffix('.png')}."
+                f"Images are saved as PNG. Give --output a folder, or {output.with_suffix('.png')}."
             )
         if ending == ".png":
             return cls(output.parent, only_file=output.name)
         return cls(output.with_suffix(""), listing=output) if ending in LISTS else cls(output)
 
-    def check(self, pictures: int) -> None:
-        if self.only_file and pictures > 1:
+    def check(self, images: int) -> None:
+        if self.only_file and images > 1:
             raise InputError(
-                f"--output {self.folder / self.only_file} holds one picture, and {pictures:,} are asked for. "
+                f"--output {self.folder / self.only_file} holds one image, and {images:,} are asked for. "
                 "Name a folder."
             )
         nearest = next(each for each in (self.folder, *self.folder.parents) if os.path.lexists(each))
         if not nearest.is_dir():
-            raise InputError(f"The pictures cannot be saved in {self.folder}: {nearest} is not a folder.")
+            raise InputError(f"The images cannot be saved in {self.folder}: {nearest} is not a folder.")
 
     def save(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for row in rows:
@@ -185,7 +185,7 @@ def predict_command(options: Namespace) -> None:
         print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
 
 
-def select_gpu(workers: Workers, model: Served) -> None:
+def select_gpu(workers: Workers, model: RegisteredModel) -> None:
     """Confine the worker to one usable GPU, or to none. A model's own code may be too old to do that."""
     engine = PYTORCH if issubclass(problem_settings(model.problem).Train, FinetuneSettings) else KERAS
     warn_of_unusable_gpus(workers.any().call_each(f"{engine.diagnostics}:survey"))
@@ -200,13 +200,13 @@ def _given(options: Namespace, names: Sequence[str]) -> dict[str, str]:
 
 def _what_to_draw(options: Namespace) -> tuple[None, dict[str, str]]:
     if _given(options, QUESTION_OPTIONS):
-        raise InputError(f"{options.model} draws pictures, and answers no questions. Give it labels.")
+        raise InputError(f"{options.model} draws images, and answers no questions. Give it labels.")
     return None, _given(options, ("input", *DRAWING_OPTIONS))
 
 
 def _what_to_read(options: Namespace) -> tuple[Path | None, dict[str, str]]:
     for name in _given(options, DRAWING_OPTIONS):
-        raise InputError(f"{options.model} draws no pictures, so --{name} does not apply.")
+        raise InputError(f"{options.model} draws no images, so --{name} does not apply.")
     path, typed = with_home(options.input) if options.input else None, _given(options, QUESTION_OPTIONS)
     if bool(path) == bool(typed):
         raise InputError("Give either a file, a folder or a table, or --question and --context.")
@@ -231,9 +231,9 @@ def _check_output(output: Path, path: Path | None) -> str:
     return output.suffix.lower().removeprefix(".")
 
 
-def _fetch(typed: str, scratch: Path) -> tuple[Served, Path]:
-    """Also returns the folder for its pictures, if no other is named."""
-    settle_environment()
+def _fetch(typed: str, scratch: Path) -> tuple[RegisteredModel, Path]:
+    """Also returns the folder for its images, if no other is named."""
+    configure_environment()
     from trainshed.tracking.registry import find_registered  # Imports MLflow, which reads the environment.
 
     registry, version = find_registered(typed)
@@ -260,4 +260,4 @@ def _write(batches: Iterator[list[dict[str, Any]]], inputs: Inputs, writer: Writ
     if failed == inputs.total:
         raise InputError(f"None of the {failed:,} inputs could be read. {first}" if failed > 1 else first)
     if failed:
-        emit(Caution(f"{failed:,} of {inputs.total:,} inputs got an error row. The first: {first}"))
+        warn(f"{failed:,} of {inputs.total:,} inputs got an error row. The first: {first}")

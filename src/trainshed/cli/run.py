@@ -37,6 +37,6 @@ def list_command(options: Namespace) -> None:
 
 def config_command(options: Namespace) -> None:
     config = load_config(options.recipe, options.overrides, options.config_dir)
-    yaml.safe_dump(config.to_show(), sys.stdout, sort_keys=False, allow_unicode=True)
+    yaml.safe_dump(config.redacted(), sys.stdout, sort_keys=False, allow_unicode=True)
     for text in config.warnings:
         print(shown(f"warning: {text}"), file=sys.stderr)

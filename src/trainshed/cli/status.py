@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from trainshed.cli.printing import print_rows
 from trainshed.credentials import redact, redact_setting
-from trainshed.deployments.servers import settle_environment
-from trainshed.errors import some_of
+from trainshed.deployments.servers import configure_environment
+from trainshed.errors import list_some
 from trainshed.formatting import printable
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ NOT_SERVED = "Nothing will run until `trainshed up` is started, or the work pool
 
 
 def status_command(options: Namespace) -> None:
-    settle_environment()
+    configure_environment()
     from trainshed.cli.status_report import read_status  # MLflow and Prefect read the environment.
 
     status = read_status(options.name)
@@ -109,7 +109,7 @@ def _details(run: "PastRun") -> list[str]:
     elif run.reasons and not run.error:
         lines += [f"{task} ran: {reason}".removesuffix(": ") for task, reason in run.reasons.items()]
     if (data := run.data) and (data.added or data.removed or data.relabelled):
-        classes = f" (in {some_of(data.by_class)})" if data.by_class else ""
+        classes = f" (in {list_some(data.by_class)})" if data.by_class else ""
         lines.append(f"data: {data.describe()}{classes}")
     if run.outcome == "held":
         lines += [f"held: {reason}" for reason in run.held[:1]]

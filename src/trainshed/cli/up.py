@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from trainshed.cli.printing import print_rows
 from trainshed.config.folders import ConfigFolders
 from trainshed.credentials import without_login
-from trainshed.deployments.servers import settle_environment
+from trainshed.deployments.servers import configure_environment
 from trainshed.runtime.display import shown
 from trainshed.tracking.location import TRAINING_VIEW
-from trainshed.workers.host import lend_host
+from trainshed.workers.host import serve_host
 
 if TYPE_CHECKING:
     from trainshed.deployments.up import Services
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def up_command(options: Namespace) -> None:
     folders = ConfigFolders.including(options.config_dir)
-    settle_environment()
+    configure_environment()
     with _until_stopped():
         print("Starting Prefect, MLflow and the deployments...", file=sys.stderr)
         _check_schedules(folders)
@@ -35,7 +35,7 @@ def up_command(options: Namespace) -> None:
 
 def deploy_command(options: Namespace) -> None:
     folders = ConfigFolders.including(options.config_dir)
-    settle_environment()
+    configure_environment()
     _check_schedules(folders)
     from trainshed.deployments.definitions import deploy_to_pool
 
@@ -45,7 +45,7 @@ def deploy_command(options: Namespace) -> None:
 
 
 def worker_command(options: Namespace) -> None:
-    with _until_stopped(), closing(lend_host(options.address)) as lines:
+    with _until_stopped(), closing(serve_host(options.address)) as lines:
         for line in lines:
             print(shown(line), flush=True)
 

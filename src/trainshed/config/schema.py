@@ -30,8 +30,8 @@ UNREAD = ("train.epochs", "train.patience", "train.checkpoint_seconds", "registe
 GIVES_WAY = {"train.batch_size": "batch_size", "benchmark.steps": "steps", "benchmark.held_out": "held_out"}
 
 KINDS = {
-    "trainshed.images": ("classifies pictures", "train/mnist"),
-    "trainshed.generation": ("draws pictures", "train/unet"),
+    "trainshed.images": ("classifies images", "train/mnist"),
+    "trainshed.generation": ("draws images", "train/unet"),
     "trainshed.jets": ("classifies jets", "train/jets"),
     "trainshed.qa": ("answers questions", "finetune/squad"),
 }
@@ -56,7 +56,7 @@ def benchmark_settings(
     return settings
 
 
-def doubts_about(model: ModelSettings, overrides: Sequence[str]) -> list[str]:
+def benchmark_warnings(model: ModelSettings, overrides: Sequence[str]) -> list[str]:
     frozen = (
         "With a frozen backbone only the last layer is trained, and timed. Set model.frozen=false for all."
     )
@@ -146,7 +146,7 @@ class Config:
         """The runs among which a task says what has changed: those of one model, whatever their recipe."""
         return self.recipe if self.benchmark else self.register.name
 
-    def to_show(self) -> dict[str, Any]:
+    def redacted(self) -> dict[str, Any]:
         """Every setting under the name that users type, with credentials hidden."""
         return dict(redact_setting("", self._as_typed()))
 
@@ -157,7 +157,7 @@ class Config:
         return {
             "seed": self.seed,
             "data": self.data.model_dump(mode="json"),
-            "model": self.model.as_written(),
+            "model": self.model.to_config(),
             **{
                 name: section.model_dump(mode="json")
                 for name, section in {"train": self.train, **spread, **own}.items()
@@ -219,11 +219,13 @@ def typed_config(
         evaluate=_evaluate_settings(problem, given.evaluate, recipe),
     )
     if config.model.backbone and not Step(config.data.problem, "embed").exists():
-        raise InputError(f"{config.model.target} is a backbone for pictures, and {recipe} has none.")
-    warnings += doubts + config.train.unread_by(config.model)
+        raise InputError(f"{config.model.target} is a backbone for images, and {recipe} has none.")
+    warnings += doubts + config.train.ignored_settings(config.model)
     if isinstance(given, _BenchmarkSections):
         benchmark = benchmark_settings(given.benchmark, config.strategy, config.train.batch_size, typed)
-        return replace(config, benchmark=benchmark, warnings=warnings + doubts_about(config.model, typed))
+        return replace(
+            config, benchmark=benchmark, warnings=warnings + benchmark_warnings(config.model, typed)
+        )
     if flow == "finetune":
         return replace(config, finetune=finetuning(composed, data, model, config.train), warnings=warnings)
     check_batch_splits(config.train.batch_size, config.strategy.count or 1, config.strategy.count_key)

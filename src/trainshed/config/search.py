@@ -93,7 +93,7 @@ def way_to_write(key: str, given: str, error: str) -> str:
     return " Write a list in [brackets]." * given.lstrip("'").startswith("(")
 
 
-def doubts_about(
+def search_warnings(
     settings: SearchSettings, space: Space, trials: Sequence[Config], typed: Container[str]
 ) -> Iterator[str]:
     unread = {
@@ -105,7 +105,7 @@ def doubts_about(
             f"With {cause}, search.{name} is not read." for name in names if f"search.{name}" in typed
         )
     yield from dict.fromkeys(text for trial in trials for text in trial.warnings)
-    read = {name for trial in trials for name in trial.train.that_shape_the_model()}
+    read = {name for trial in trials for name in trial.train.for_cache_key()}
     for key in space:
         if key.startswith("train.") and key.split(".")[1] not in read:
             yield f"The axis {key} changes no model: this optimizer or schedule does not read it."
@@ -152,7 +152,7 @@ class Search:
         if self.settings.direction == "auto":
             direction = validation_metrics(self.checked[0])[self.settings.metric]
             self.settings = self.settings.model_copy(update={"direction": direction})
-        self.warnings = list(doubts_about(self.settings, self.space, self.checked, last))
+        self.warnings = list(search_warnings(self.settings, self.space, self.checked, last))
 
     def as_config(self) -> "SearchConfig":
         first = replace(self.checked[0], recipe=self._recipe, warnings=self.warnings)

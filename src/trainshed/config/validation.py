@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from trainshed.credentials import redact, redact_setting
-from trainshed.errors import InputError, some_of, suggest
+from trainshed.errors import InputError, list_some, suggest
 
 Section = TypeVar("Section", bound=BaseModel)
 WAYS_TO_SET = {"data.source": "Name your data: data.source=FOLDER, or a file, an archive or a URL."}
@@ -28,7 +28,7 @@ def validate(schema: type[Section], given: Any, section: str) -> Section:
 
 
 def _not_a_value(key: str, schema: type[BaseModel]) -> str:
-    members = some_of(f"{key}.{name}" for name in schema.model_fields)
+    members = list_some(f"{key}.{name}" for name in schema.model_fields)
     return f"{key} is a group of settings and not a value. It holds {members}."
 
 

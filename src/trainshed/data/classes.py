@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Set
 
 from trainshed.data.formats.names import split_called, split_named_in
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import warn
 from trainshed.records import Split
 
 MAX_FRACTIONS = 20  # Fewer can be grades, such as 0, 0.33, 0.67 and 1.
@@ -19,7 +19,7 @@ def list_classes(labels: Iterable[str]) -> list[str]:
     )
     if len(classes) < 2:
         raise InputError(
-            f"Training needs two classes or more, but data.source has only {some_of(classes) or 'none'}."
+            f"Training needs two classes or more, but data.source has only {list_some(classes) or 'none'}."
         )
     return classes
 
@@ -31,19 +31,20 @@ def refuse_unlearnable(labels: Mapping[Split, Collection[str]]) -> None:
     named = {split_named_in(name) for name in classes}
     if len(set(map(split_called, classes)) - {None}) > 1 or (len(named) > 1 and None not in named):
         raise InputError(
-            f"The classes would be {some_of(classes, 10)}, which are names of splits. Give each split a "
+            f"The classes would be {list_some(classes, 10)}, which are names of splits. Give each split a "
             "folder for each class, or name the column of the labels as data.columns.label."
         )
     if len(train) < 2:
         raise InputError(
             "Training needs two classes or more, "
-            f"but data.source has only {some_of(train) or 'none'} to train on."
+            f"but data.source has only {list_some(train) or 'none'} to train on."
         )
     for split in ("test", "val"):
         if (held_out := set(labels.get(split, ()))) and train.isdisjoint(held_out):
             raise InputError(
-                f"No class of the {split} split is a training class: it has {some_of(sorted(held_out))}, and "
-                f"train has {some_of(sorted(train))}. "
+                f"No class of the {split} split is a training class: it has {list_some(sorted(held_out))}, "
+                "and "
+                f"train has {list_some(sorted(train))}. "
                 "If that split has no real labels, take it out of the source."
             )
     _refuse_measurements(labels["train"], train)
@@ -52,9 +53,9 @@ def refuse_unlearnable(labels: Mapping[Split, Collection[str]]) -> None:
 def _refuse_measurements(labels: Collection[str], classes: Set[str]) -> None:
     fractions = sorted(name for name in classes if re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", name))
     if len(fractions) > MAX_FRACTIONS:
-        kind = f"are measurements, such as {some_of(fractions)}. No packaged recipe predicts a number"
+        kind = f"are measurements, such as {list_some(fractions)}. No packaged recipe predicts a number"
     elif len(classes) > max(MAX_FRACTIONS, len(labels) / 2) and not isinstance(labels, Set):
-        kind = f"seldom repeat, as with {some_of(sorted(classes)):.200}, so they are names or measurements"
+        kind = f"seldom repeat, as with {list_some(sorted(classes)):.200}, so they are names or measurements"
     else:
         return
     raise InputError(
@@ -68,8 +69,8 @@ def check_classes(classes: list[str], present: Mapping[Split, Set[str]]) -> None
     consequences: dict[Split, str] = {"train": "cannot be learnt", "test": "do not count in the scores"}
     for split, consequence in consequences.items():
         if absent := [name for name in classes if name not in present[split]]:
-            emit(Caution(f"Classes with no {split} example, which {consequence}: {some_of(absent, 10)}."))
+            warn(f"Classes with no {split} example, which {consequence}: {list_some(absent, 10)}.")
     plain = {name: "".join(name.casefold().split()) for name in classes}
     spellings = Counter(plain.values())
     if alike := [repr(name) for name in classes if spellings[plain[name]] > 1]:
-        emit(Caution(f"These are separate classes that differ only in case or spaces: {some_of(alike, 10)}."))
+        warn(f"These are separate classes that differ only in case or spaces: {list_some(alike, 10)}.")

@@ -85,6 +85,6 @@ class DataSettings(Settings):
 
 
 # Read by `download` alone. Later tasks see the files' content, and not where it came from.
-WHEREABOUTS = {*get_args(Role), "sha256", "offline"}
+LOCATION_KEYS = {*get_args(Role), "sha256", "offline"}
 # They refuse data and never change it, so they are in no cache key.
 LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}

@@ -11,8 +11,8 @@ from trainshed.data.formats.names import speaks_of_splits
 from trainshed.data.formats.text import some_files
 from trainshed.data.manifest import MANIFEST, Manifest, Row
 from trainshed.data.settings import DataSettings
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Metrics, Reading, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import Metrics, SourceNote, emit, warn
 from trainshed.formatting import write_table
 from trainshed.records import REPORT, SPLITS, Split
 
@@ -38,7 +38,7 @@ def report_reading(setting: str, found: str, splits: Iterable[Split | None], spl
     counts = Counter(split or "train" for split in splits)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
     own = f"split by {split_by} into {sizes}" if counts.keys() - {"train"} else "no held-out split of its own"
-    emit(Reading(f"{setting} has {found}; {own}"))
+    emit(SourceNote(f"{setting} has {found}; {own}"))
 
 
 def check_given_splits(
@@ -136,15 +136,13 @@ def _report_copies(manifest: Manifest, out: Path) -> None:
     if test and not manifest.used_in("test"):
         raise InputError(
             f"All {len(test):,} test example(s) have a copy in the training data, so no score would be "
-            f"honest: {some_of(test)}. Give test examples that are not among the training examples."
+            f"honest: {list_some(test)}. Give test examples that are not among the training examples."
         )
     for names, kind, where in ((test, "test", "training"), (val, "validation", "training or test")):
         if names:
-            emit(
-                Caution(
-                    f"{len(names):,} {kind} example(s) have a copy in the {where} data, "
-                    f"and count in no score: {some_of(names)}."
-                )
+            warn(
+                f"{len(names):,} {kind} example(s) have a copy in the {where} data, "
+                f"and count in no score: {list_some(names)}."
             )
     if copies:
         originals = {row.digest: row.name for row in manifest.used_in("test") + manifest.used_in("train")}
@@ -167,13 +165,11 @@ def check_splits(splits: dict[Split, list[Example]], data: DataSettings, stops_e
             "Add examples, raise data.test_share, or give data.test_source."
         )
     if stops_early and not splits["val"] and data.val_share:
-        emit(Caution("No example fell into the validation split, so the last epoch is kept."))
+        warn("No example fell into the validation split, so the last epoch is kept.")
     elif stops_early and 0 < len(splits["val"]) < FEW:
-        emit(
-            Caution(
-                f"Only {len(splits['val'])} validation example(s), so early stopping is close to chance. "
-                "Add examples, raise data.val_share, or set train.patience=null."
-            )
+        warn(
+            f"Only {len(splits['val'])} validation example(s), so early stopping is close to chance. "
+            "Add examples, raise data.val_share, or set train.patience=null."
         )
 
 

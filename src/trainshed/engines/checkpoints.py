@@ -25,7 +25,7 @@ Arrays = list[NDArray[Any]]
 
 
 @dataclass
-class Position:
+class TrainingState:
     step: int = 0
     sums: dict[str, float] = field(default_factory=dict)  # Of each measure, over the epoch so far.
     seconds: float = 0  # Spent on the epoch so far.
@@ -53,7 +53,7 @@ class Position:
 
 @dataclass
 class Checkpoint:
-    position: Position
+    position: TrainingState
     variables: Arrays  # The model's, its random state included, and the optimizer's.
     best_weights: Arrays
 
@@ -76,7 +76,7 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
         header = json.loads(stored["header"].item())
         arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
     count = header["variables"]
-    return Checkpoint(Position(**header["position"]), arrays[:count], arrays[count:])
+    return Checkpoint(TrainingState(**header["position"]), arrays[:count], arrays[count:])
 
 
 @contextmanager

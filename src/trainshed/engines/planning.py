@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from trainshed.errors import InputError
-from trainshed.events import Caution, emit
+from trainshed.events import warn
 from trainshed.records import PYTORCH, Devices, Machine, Pretrained
-from trainshed.workers.hardware import gpus_in_sight
+from trainshed.workers.hardware import visible_gpus
 from trainshed.workers.strategies import ALL_REDUCES, REST, ParallelSettings, StrategySettings
 
 FIRST_WITH_BFLOAT16 = 8
@@ -53,25 +53,23 @@ def refuse_early(strategy: StrategySettings, batch_size: int | None) -> None:
     """What can be told without the framework, so that no data is fetched for a job that cannot run."""
     if strategy.hosts:
         return
-    gpus = _choose_gpus(strategy, gpus_in_sight())
+    gpus = _choose_gpus(strategy, visible_gpus())
     replicas = strategy.count or len(gpus) or 1
     _choose_all_reduce(strategy, replicas, on_real_gpus=replicas <= len(gpus))
     if batch_size:
         check_batch_splits(batch_size, replicas)
 
 
-def caution_about(strategy: StrategySettings, devices: Devices) -> None:
+def warn_about_devices(strategy: StrategySettings, devices: Devices) -> None:
     if devices.simulated:
         shared = "share a machine" if devices.hosts else f"are simulated on one {devices.kind}"
-        emit(Caution(f"The {devices.replicas} devices {shared}, so they add no speed."))
+        warn(f"The {devices.replicas} devices {shared}, so they add no speed.")
     if strategy.all_reduce != "auto" and strategy.name not in ALL_REDUCES:
-        emit(Caution(f"strategy={strategy.name} does not read strategy.all_reduce."))
+        warn(f"strategy={strategy.name} does not read strategy.all_reduce.")
     elif strategy.all_reduce == "hierarchical_copy" != devices.all_reduce:
-        emit(
-            Caution(
-                "strategy.all_reduce=hierarchical_copy needs an even number of devices, "
-                f"so these {devices.replicas} use {devices.all_reduce}."
-            )
+        warn(
+            "strategy.all_reduce=hierarchical_copy needs an even number of devices, "
+            f"so these {devices.replicas} use {devices.all_reduce}."
         )
 
 
@@ -202,22 +200,20 @@ def plan_ranks(
 
 def refuse_too_few_gpus(parallel: ParallelSettings, processes_here: int) -> None:
     """Can be told without the framework, so that no data is fetched for a job that cannot run."""
-    if ranks_want_gpus(parallel) and (available := gpus_in_sight()):
+    if ranks_want_gpus(parallel) and (available := visible_gpus()):
         _check_enough_gpus(processes_here, available)
 
 
-def caution_about_ranks(parallel: ParallelSettings, devices: Devices) -> None:
+def warn_about_ranks(parallel: ParallelSettings, devices: Devices) -> None:
     if devices.simulated:
-        emit(Caution(f"The {devices.count} devices are simulated by processes that share CPUs."))
+        warn(f"The {devices.count} devices are simulated by processes that share CPUs.")
     if ranks_want_gpus(parallel) and not devices.gpus and devices.machines[0].gpus:
-        emit(
-            Caution(
-                "Apple's GPU takes one process, so this job runs on the CPU. To use the GPU, set "
-                "parallel.replicas=1 and parallel.layers_per_stage=null."
-            )
+        warn(
+            "Apple's GPU takes one process, so this job runs on the CPU. To use the GPU, set "
+            "parallel.replicas=1 and parallel.layers_per_stage=null."
         )
     if parallel.shard_optimizer and not devices.shard_optimizer:
-        emit(Caution("parallel.shard_optimizer does nothing with one replica."))
+        warn("parallel.shard_optimizer does nothing with one replica.")
 
 
 def _check_enough_gpus(processes: int, available: int) -> None:

@@ -12,7 +12,7 @@ SHORT_PRECISIONS = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_
 # The `TUNING` of the packaged networks, which train up to 1.5 times as fast with it. Other models keep
 # TensorFlow's default: for some gradients, such as a dilated convolution's, oneDNN is far slower on AVX2.
 ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
-PASSES_FOR_EACH_STAGE = 4  # Keeps a pipeline's stages idle for under a fifth of the time.
+MICRO_BATCHES_PER_STAGE = 4  # Keeps a pipeline's stages idle for under a fifth of the time.
 
 
 class TrainSettings(Settings):
@@ -35,7 +35,7 @@ class TrainSettings(Settings):
     def _short_names(cls, given: Any) -> Any:
         return SHORT_PRECISIONS.get(str(given), given)
 
-    def unread_by(self, model: ModelSettings) -> list[str]:
+    def ignored_settings(self, model: ModelSettings) -> list[str]:
         """A warning for each setting that is changed, and that this model takes no notice of."""
         if not model.backbone or not model.is_frozen:
             return []
@@ -44,7 +44,7 @@ class TrainSettings(Settings):
             "A frozen backbone does not read model.backbone_lr_share. Set model.frozen=false."
         ] * is_changed
 
-    def that_shape_the_model(self) -> dict[str, Any]:
+    def for_cache_key(self) -> dict[str, Any]:
         # The precision that `auto` came to is in the record of the devices.
         unread = {"checkpoint_seconds", "retries", "precision"}
         unread |= set() if self.optimizer == "adamw" else {"weight_decay"}
@@ -71,10 +71,10 @@ class FinetuneSettings(TrainSettings):
     recompute: bool = False
     compile: bool = False
 
-    def rows_at_once(self, replicas: int, stages: int) -> int:
+    def micro_batch_rows(self, replicas: int, stages: int) -> int:
         share = self.batch_size // replicas
-        default = math.ceil(share / (PASSES_FOR_EACH_STAGE * stages)) if stages > 1 else share
+        default = math.ceil(share / (MICRO_BATCHES_PER_STAGE * stages)) if stages > 1 else share
         return min(self.micro_batch_size or default, share)
 
-    def that_shape_the_model(self) -> dict[str, Any]:
-        return {name: value for name, value in super().that_shape_the_model().items() if name != "recompute"}
+    def for_cache_key(self) -> dict[str, Any]:
+        return {name: value for name, value in super().for_cache_key().items() if name != "recompute"}

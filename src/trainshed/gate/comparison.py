@@ -9,69 +9,77 @@ import numpy as np
 
 from trainshed.data.settings import DataSettings
 from trainshed.data.sources.fetch import open_source
-from trainshed.errors import some_of
+from trainshed.errors import list_some
 from trainshed.events import listening
-from trainshed.gate.records import Contest, Health, NoContest
+from trainshed.gate.records import Comparison, Health, NoComparison
 from trainshed.gate.regressions import FEWEST_RESAMPLES, ChampionFacts, Regressions, interval_of
 from trainshed.gate.settings import GateSettings
-from trainshed.problems.interface import Counts, Exam, Marks, Step
-from trainshed.problems.registered import Rows, Served
+from trainshed.problems.interface import Counts, EvaluationSet, ExampleScores, Step
+from trainshed.problems.registered import RegisteredModel, Rows
 from trainshed.records import Dataset, Devices, Source
 
 DIGITS = 9  # A difference beyond these is rounding, and so a tie.
 
 
 def score_champion(
-    exam: Exam, champion: Served, unscored: Health, facts: ChampionFacts, settings: GateSettings
+    evaluation_set: EvaluationSet,
+    champion: RegisteredModel,
+    unscored: Health,
+    facts: ChampionFacts,
+    settings: GateSettings,
 ) -> Health:
     """Fill in the score of `unscored`. A new class is no decline of the champion's, and is counted apart."""
-    classes = exam.classes or [""] * len(exam.digests)
+    classes = evaluation_set.classes or [""] * len(evaluation_set.digests)
     unknown = Counter(name for name in classes if facts.classes and name not in facts.classes)
     unscored = unscored.model_copy(
         update={
             "unknown_examples": unknown.total(),
-            "unknown_classes": some_of(name[:50] for name in unknown),
+            "unknown_classes": list_some(name[:50] for name in unknown),
         }
     )
     rows = np.flatnonzero(
         [
             digest not in champion.examples and name not in unknown
-            for digest, name in zip(exam.digests, classes, strict=True)
+            for digest, name in zip(evaluation_set.digests, classes, strict=True)
         ]
     )
     if not len(rows):
         return unscored
     try:
-        marks = exam.mark(champion, rows)
+        marks = evaluation_set.mark(champion, rows)
     except ValueError:  # The comparison says why.
         return unscored
     if math.isnan(score := marks.score(unscored.metric, np.ones(len(rows), np.int64))):
         return unscored
     health = unscored.model_copy(update={"score": score, "examples": len(rows)})
     is_degraded = health.fall(settings.sign) > settings.max_score_drop and (
-        _is_below_its_reference(exam, rows, marks, health, settings)
-        or _is_worse_on_new_examples(exam, rows, marks, facts.old_test, settings)
+        _is_below_its_reference(evaluation_set, rows, marks, health, settings)
+        or _is_worse_on_new_examples(evaluation_set, rows, marks, facts.old_test, settings)
     )
     return health.model_copy(update={"degraded": is_degraded})
 
 
 def _is_below_its_reference(
-    exam: Exam, rows: Rows, marks: Marks, health: Health, settings: GateSettings
+    evaluation_set: EvaluationSet, rows: Rows, marks: ExampleScores, health: Health, settings: GateSettings
 ) -> bool:
     """Treat the two test sets as independent samples that are equally variable."""
     assert health.score is not None and health.reference is not None
-    groups = [exam.groups[row] for row in rows]
+    groups = [evaluation_set.groups[row] for row in rows]
     low, high = interval_of(lambda counts: marks.score(health.metric, counts), groups, settings.confidence)
     margin = (high - low) / 2 * math.sqrt(1 + len(rows) / (health.reference_examples or len(rows)))
     return len(set(groups)) > 1 and settings.sign * (health.reference - health.score) > margin
 
 
 def _is_worse_on_new_examples(
-    exam: Exam, rows: Rows, marks: Marks, old_test: set[str], settings: GateSettings
+    evaluation_set: EvaluationSet,
+    rows: Rows,
+    marks: ExampleScores,
+    old_test: set[str],
+    settings: GateSettings,
 ) -> bool:
     """A permutation test, which sees a bad batch that many old examples would hide."""
-    _, group_of = np.unique([exam.groups[row] for row in rows], return_inverse=True)
-    is_new = np.bincount(group_of, [exam.digests[row] not in old_test for row in rows]) > 0
+    _, group_of = np.unique([evaluation_set.groups[row] for row in rows], return_inverse=True)
+    is_new = np.bincount(group_of, [evaluation_set.digests[row] not in old_test for row in rows]) > 0
     if is_new.all() or not is_new.any():
         return False
     random = np.random.default_rng(0)
@@ -85,48 +93,59 @@ def _is_worse_on_new_examples(
 def check_champion(
     champion: Path, unscored: Health, facts: ChampionFacts, settings: GateSettings, **today: Any
 ) -> Health:
-    return score_champion(_exam(**today), Served(champion), unscored, facts, settings)
+    return score_champion(_evaluation_set(**today), RegisteredModel(champion), unscored, facts, settings)
 
 
-def hold_contest(
+def compare_versions(
     champion: Path,
     challenger: Path,
     champion_version: int,
     facts: ChampionFacts,
     settings: GateSettings,
     **today: Any,
-) -> tuple[Contest | NoContest, list[str]]:
-    return compare(_exam(**today), Served(champion), Served(challenger), champion_version, facts, settings)
+) -> tuple[Comparison | NoComparison, list[str]]:
+    return compare(
+        _evaluation_set(**today),
+        RegisteredModel(champion),
+        RegisteredModel(challenger),
+        champion_version,
+        facts,
+        settings,
+    )
 
 
-def _exam(dataset: Dataset, source: Source, data: DataSettings, devices: Devices) -> Exam:
+def _evaluation_set(dataset: Dataset, source: Source, data: DataSettings, devices: Devices) -> EvaluationSet:
     with listening(lambda event: None):  # `prepare` has said what there is to say about these files.
-        exam: Exam = Step(dataset.problem, "exam").load()(open_source(source, data), data, dataset, devices)
-    return exam
+        evaluation_set: EvaluationSet = Step(dataset.problem, "evaluation_set").load()(
+            open_source(source, data), data, dataset, devices
+        )
+    return evaluation_set
 
 
 def compare(
-    exam: Exam,
-    champion: Served,
-    challenger: Served,
+    evaluation_set: EvaluationSet,
+    champion: RegisteredModel,
+    challenger: RegisteredModel,
     champion_version: int,
     facts: ChampionFacts,
     settings: GateSettings,
-) -> tuple[Contest | NoContest, list[str]]:
+) -> tuple[Comparison | NoComparison, list[str]]:
     """Return the overall comparison, and any reasons to hold the challenger."""
     by_champion, by_challenger = (
-        np.array([digest in model.examples for digest in exam.digests]) for model in (champion, challenger)
+        np.array([digest in model.examples for digest in evaluation_set.digests])
+        for model in (champion, challenger)
     )
     rows = np.flatnonzero(~by_champion & ~by_challenger)
     if not len(rows):
-        return NoContest(
-            f"one of the two was trained or chosen on each of the {len(exam.digests):,} test examples"
+        return NoComparison(
+            f"one of the two was trained or chosen on each of the "
+            f"{len(evaluation_set.digests):,} test examples"
         ), []
     try:
-        theirs = exam.mark(champion, rows)
+        theirs = evaluation_set.mark(champion, rows)
     except ValueError as error:
-        return NoContest(f"it cannot read today's examples ({str(error).rstrip('.')})"), []
-    ours = exam.mark(challenger, rows)
+        return NoComparison(f"it cannot read today's examples ({str(error).rstrip('.')})"), []
+    ours = evaluation_set.mark(challenger, rows)
     metric = str(settings.metric)
 
     def gain(counts: Counts) -> float:
@@ -134,10 +153,10 @@ def compare(
             round(settings.sign * (ours.score(metric, counts) - theirs.score(metric, counts)), DIGITS) + 0.0
         )
 
-    once, groups = np.ones(len(rows), np.int64), [exam.groups[row] for row in rows]
+    once, groups = np.ones(len(rows), np.int64), [evaluation_set.groups[row] for row in rows]
     if np.isnan(gain(once)):
-        return NoContest(f"the {len(rows):,} test example(s) that neither has seen give no {metric}"), []
-    contest = Contest(
+        return NoComparison(f"the {len(rows):,} test example(s) that neither has seen give no {metric}"), []
+    comparison = Comparison(
         champion_version=champion_version,
         metric=metric,
         champion_score=theirs.score(metric, once),
@@ -152,4 +171,6 @@ def compare(
         unknown_classes=theirs.unknown_classes,
     )
     shared_fraction = len(champion.examples & challenger.examples) / max(len(champion.examples), 1)
-    return contest, Regressions(exam, rows, theirs, ours, facts, settings).reasons_to_hold(shared_fraction)
+    return comparison, Regressions(evaluation_set, rows, theirs, ours, facts, settings).reasons_to_hold(
+        shared_fraction
+    )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from trainshed.data.manifest import Manifest, Row
-from trainshed.errors import some_of
+from trainshed.errors import list_some
 from trainshed.gate.records import Changed
 from trainshed.gate.settings import HoldSettings
 
@@ -63,8 +63,8 @@ class Changes:
         known, classes = self.before.classes, self.today.classes
         if known and set(known).isdisjoint(classes):
             return [
-                f"it is another task: the champion's classes are {some_of(known)}, "
-                f"and today's are {some_of(classes) or 'none'}"
+                f"it is another task: the champion's classes are {list_some(known)}, "
+                f"and today's are {list_some(classes) or 'none'}"
             ]
         return [
             *first_few(self._lost_classes(settings.max_removed)),
@@ -144,7 +144,7 @@ class Changes:
                 labels = Counter(self.targets[row.digest] for row in self.relabelled if row.target == name)
                 yield (
                     f"{changed[name]:,} of class {name}'s {shared[name]:,} examples have changed label, "
-                    f"to {some_of(label for label, _ in labels.most_common())}"
+                    f"to {list_some(label for label, _ in labels.most_common())}"
                 )
         if is_many(len(self.relabelled), len(self.shared)):
             yield f"{len(self.relabelled):,} of the {len(self.shared):,} shared examples have changed label"

@@ -7,14 +7,14 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from trainshed.errors import some_of
+from trainshed.errors import list_some
 from trainshed.formatting import markdown_table, markdown_text
 from trainshed.records import Record
 
 ALREADY_REGISTERED = "already registered, so no alias was moved"
 
 
-class Contest(BaseModel):
+class Comparison(BaseModel):
     format: int = 1
     champion_version: int
     metric: str
@@ -31,7 +31,7 @@ class Contest(BaseModel):
 
 
 @dataclass(frozen=True)
-class NoContest:
+class NoComparison:
     reason: str
 
 
@@ -39,7 +39,7 @@ class NoContest:
 class Verdict:
     alias: Literal["champion", "challenger"] | None
     text: str
-    contest: Contest | None = None
+    comparison: Comparison | None = None
     held: tuple[str, ...] = ()
 
 
@@ -78,7 +78,7 @@ class Health(BaseModel):
         )
 
 
-class Judgement(BaseModel):
+class Decision(BaseModel):
     """What a verdict was reached on. It stands until the champion or the data is another."""
 
     format: int = 1
@@ -120,24 +120,24 @@ class Registration(Record):
     is_new: bool  # Whether this run judged it.
     promoted: bool
     verdict: str
-    contest: Contest | None
+    comparison: Comparison | None
     held: list[str]
 
 
-def explain(contest: Contest | None) -> list[str]:
-    if contest is None:
+def explain(comparison: Comparison | None) -> list[str]:
+    if comparison is None:
         return []
-    low, high = contest.interval
+    low, high = comparison.interval
     return [
-        f"{contest.metric} {contest.challenger_score:.4f} against version {contest.champion_version}'s "
-        f"{contest.champion_score:.4f}: a gain of {contest.gain:+.4f}, "
-        f"{_interval_name(contest)} {low:+.4f} to {high:+.4f}.",
-        *_method(contest),
+        f"{comparison.metric} {comparison.challenger_score:.4f} against version "
+        f"{comparison.champion_version}'s {comparison.champion_score:.4f}: a gain of {comparison.gain:+.4f}, "
+        f"{_interval_name(comparison)} {low:+.4f} to {high:+.4f}.",
+        *_method(comparison),
     ]
 
 
 def as_markdown(
-    name: str, version: int, verdict: str, contest: Contest | None, held: Sequence[str] = ()
+    name: str, version: int, verdict: str, comparison: Comparison | None, held: Sequence[str] = ()
 ) -> str:
     parts = [f"**{markdown_text(name)}, version {version}:** {markdown_text(verdict)}."]
     if held:
@@ -145,38 +145,43 @@ def as_markdown(
             "Held, until `trainshed promote` accepts it:",
             "\n".join(f"- {markdown_text(each)}" for each in held),
         ]
-    if contest:
-        low, high = contest.interval
+    if comparison:
+        low, high = comparison.interval
         rows = [
-            ["", contest.metric],
-            [f"version {version}", f"{contest.challenger_score:.4f}"],
-            [f"version {contest.champion_version}, the champion before it", f"{contest.champion_score:.4f}"],
-            ["gain", f"{contest.gain:+.4f}"],
-            [_interval_name(contest), f"{low:+.4f} to {high:+.4f}"],
+            ["", comparison.metric],
+            [f"version {version}", f"{comparison.challenger_score:.4f}"],
+            [
+                f"version {comparison.champion_version}, the champion before it",
+                f"{comparison.champion_score:.4f}",
+            ],
+            ["gain", f"{comparison.gain:+.4f}"],
+            [_interval_name(comparison), f"{low:+.4f} to {high:+.4f}"],
         ]
-        parts += [markdown_table(rows), markdown_text(" ".join(_method(contest)))]
+        parts += [markdown_table(rows), markdown_text(" ".join(_method(comparison)))]
     return "\n\n".join(parts)
 
 
-def _interval_name(contest: Contest) -> str:
-    return f"{100 * contest.confidence:g}% interval"
+def _interval_name(comparison: Comparison) -> str:
+    return f"{100 * comparison.confidence:g}% interval"
 
 
-def _method(contest: Contest) -> list[str]:
-    groups = f", resampled in {contest.groups:,} related groups" * (contest.groups < contest.examples)
+def _method(comparison: Comparison) -> list[str]:
+    groups = f", resampled in {comparison.groups:,} related groups" * (
+        comparison.groups < comparison.examples
+    )
     sentences = [
-        f"Both were scored on the same {contest.examples:,} test examples{groups}, "
+        f"Both were scored on the same {comparison.examples:,} test examples{groups}, "
         "each with its own preprocessing."
     ]
     for who, count in (
-        ("the champion", contest.seen_by_champion),
-        ("this version", contest.seen_by_challenger),
+        ("the champion", comparison.seen_by_champion),
+        ("this version", comparison.seen_by_challenger),
     ):
         if count:
             sentences.append(f"{count:,} more were dropped, since {who} was trained or chosen on them.")
-    if unknown := contest.unknown_classes:
+    if unknown := comparison.unknown_classes:
         sentences.append(
             f"{sum(unknown.values()):,} count as the champion's errors, "
-            f"since it does not know their class: {some_of(unknown, 5)}."
+            f"since it does not know their class: {list_some(unknown, 5)}."
         )
     return sentences

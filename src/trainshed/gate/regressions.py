@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainshed.gate.data_changes import MIN_EXAMPLES, Changes, first_few
 from trainshed.gate.records import Health
 from trainshed.gate.settings import MAX_CONFIDENCE, GateSettings
-from trainshed.problems.interface import Counts, Exam, Marks
+from trainshed.problems.interface import Counts, EvaluationSet, ExampleScores
 from trainshed.problems.registered import Rows
 
 FEWEST_RESAMPLES = 2000
@@ -66,14 +66,24 @@ class Regressions:
     """The champion's marks and the challenger's, on the rows of an exam that neither has seen."""
 
     def __init__(
-        self, exam: Exam, rows: Rows, theirs: Marks, ours: Marks, facts: ChampionFacts, settings: GateSettings
+        self,
+        evaluation_set: EvaluationSet,
+        rows: Rows,
+        theirs: ExampleScores,
+        ours: ExampleScores,
+        facts: ChampionFacts,
+        settings: GateSettings,
     ) -> None:
         self.facts, self.settings = facts, settings
-        self.classes = np.array([exam.classes[row] if exam.classes else "" for row in rows], object)
-        self.groups = np.array([exam.groups[row] for row in rows])
+        self.classes = np.array(
+            [evaluation_set.classes[row] if evaluation_set.classes else "" for row in rows], object
+        )
+        self.groups = np.array([evaluation_set.groups[row] for row in rows])
         self.weights = np.ones(len(rows)) if ours.weights is None else ours.weights
         self.is_known = np.array([not facts.classes or name in facts.classes for name in self.classes])
-        self.is_old = np.array([exam.digests[row] in facts.old_test for row in rows]) & self.is_known
+        self.is_old = (
+            np.array([evaluation_set.digests[row] in facts.old_test for row in rows]) & self.is_known
+        )
         # Choosing among more classes is harder, so it is compared on the champion's own choice.
         self.theirs, self.unrestricted = theirs, ours
         self.ours = ours.among(facts.classes) if ours.among and facts.classes else ours

@@ -1,13 +1,13 @@
 """From the scores to the verdict."""
 
-from trainshed.gate.records import Contest, NoContest, Verdict
+from trainshed.gate.records import Comparison, NoComparison, Verdict
 from trainshed.gate.settings import GateSettings
 from trainshed.records import Scores
 
 ROUNDING = 1e-6  # Of a score, where two predictors batch or order their arithmetic differently.
 
 
-def judge_first(scores: Scores, settings: GateSettings) -> Verdict:
+def decide_first(scores: Scores, settings: GateSettings) -> Verdict:
     """For a name that has no champion."""
     if flaw := _flaw(scores, settings):
         return Verdict(None, f"not promoted: {flaw}")
@@ -16,38 +16,42 @@ def judge_first(scores: Scores, settings: GateSettings) -> Verdict:
     return Verdict("champion", "champion: the first version that beats the baseline")
 
 
-def judge_against(
+def decide_against(
     champion: int,
-    contest: Contest | NoContest,
+    comparison: Comparison | NoComparison,
     has_newer_data: bool,
     scores: Scores,
     settings: GateSettings,
     is_repackaged: bool = False,
 ) -> Verdict:
     """A repackaged version has the champion's weights, and another predictor."""
-    if isinstance(contest, NoContest):
-        return Verdict("challenger", f"challenger: version {champion} stays champion, since {contest.reason}")
+    if isinstance(comparison, NoComparison):
+        return Verdict(
+            "challenger", f"challenger: version {champion} stays champion, since {comparison.reason}"
+        )
     if flaw := _flaw(scores, settings):
         wins, reason = False, flaw
     elif settings.policy == "manual":
         wins, reason = False, "register.policy=manual promotes nothing"
     elif is_repackaged:  # A mend seldom shows on the test examples.
-        wins = contest.gain >= -ROUNDING * abs(contest.champion_score)
+        wins = comparison.gain >= -ROUNDING * abs(comparison.champion_score)
         reason = (
             f"it has the same weights and a new predictor, and {'does not score' if wins else 'scores'} lower"
         )
     else:
-        wins, reason = _is_better(contest, settings)
+        wins, reason = _is_better(comparison, settings)
         if settings.policy == "not_worse" and not wins:
-            wins = has_newer_data and contest.gain >= 0
+            wins = has_newer_data and comparison.gain >= 0
             if has_newer_data:
                 reason = "it has newer data, and does not score lower" if wins else "it scores lower"
-                reason += f"; {too_few}" if (too_few := _too_few(contest, settings)) else ""
+                reason += f"; {too_few}" if (too_few := _too_few(comparison, settings)) else ""
             else:
                 reason = f"its data is no newer, and {reason}"
     if wins:
-        return Verdict("champion", f"champion in place of version {champion}: {reason}", contest)
-    return Verdict("challenger", f"challenger to version {champion}, which stays champion: {reason}", contest)
+        return Verdict("champion", f"champion in place of version {champion}: {reason}", comparison)
+    return Verdict(
+        "challenger", f"challenger to version {champion}, which stays champion: {reason}", comparison
+    )
 
 
 def with_holds(verdict: Verdict, reasons: list[str], champion: int | None) -> Verdict:
@@ -58,7 +62,7 @@ def with_holds(verdict: Verdict, reasons: list[str], champion: int | None) -> Ve
     if verdict.alias == "champion":
         text = f"challenger to version {champion}, which stays champion" if champion else "challenger"
         text += f": it is held, since {reasons[0]}"
-    return Verdict("challenger", text, verdict.contest, tuple(reasons))
+    return Verdict("challenger", text, verdict.comparison, tuple(reasons))
 
 
 def _flaw(scores: Scores, settings: GateSettings) -> str | None:
@@ -71,10 +75,10 @@ def _flaw(scores: Scores, settings: GateSettings) -> str | None:
     return None
 
 
-def _is_better(contest: Contest, settings: GateSettings) -> tuple[bool, str]:
-    if too_few := _too_few(contest, settings):
+def _is_better(comparison: Comparison, settings: GateSettings) -> tuple[bool, str]:
+    if too_few := _too_few(comparison, settings):
         return False, too_few
-    low, high = contest.interval
+    low, high = comparison.interval
     if low > settings.min_gain:
         return True, "it is better"
     if low > 0:
@@ -82,11 +86,11 @@ def _is_better(contest: Contest, settings: GateSettings) -> tuple[bool, str]:
     return False, "it is worse" if high < 0 else "the two tie, within chance"
 
 
-def _too_few(contest: Contest, settings: GateSettings) -> str | None:
-    if contest.groups >= settings.min_examples:
+def _too_few(comparison: Comparison, settings: GateSettings) -> str | None:
+    if comparison.groups >= settings.min_examples:
         return None
-    counted = "test examples" if contest.groups == contest.examples else "groups of test examples"
+    counted = "test examples" if comparison.groups == comparison.examples else "groups of test examples"
     return (
-        f"{contest.groups} {counted} are too few to tell which is better "
+        f"{comparison.groups} {counted} are too few to tell which is better "
         f"(register.min_examples={settings.min_examples})"
     )

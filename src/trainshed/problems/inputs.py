@@ -15,8 +15,8 @@ from trainshed.data.formats.tables import Row, is_table, read_items
 from trainshed.data.formats.text import as_unicode
 from trainshed.data.locations import list_files
 from trainshed.data.sources.matching import columns_that_fit, near, path_column
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import warn
 from trainshed.problems.interface import Request
 
 # The output of an earlier `predict` has its paths in the column input.
@@ -53,9 +53,9 @@ def files_in(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> list
     names = {name: is_wanted(folder / name) for name in list_files(folder)}
     others = [as_unicode(name) for name, wanted in names.items() if not wanted]
     if len(others) == len(names):
-        raise InputError(f"{folder} holds no {kind}{f', only {some_of(others)}' * bool(others)}.")
+        raise InputError(f"{folder} holds no {kind}{f', only {list_some(others)}' * bool(others)}.")
     if others:
-        emit(Caution(f"{len(others):,} file(s) are not {kind}, and are left out: {some_of(others)}."))
+        warn(f"{len(others):,} file(s) are not {kind}, and are left out: {list_some(others)}.")
     return [name for name, wanted in names.items() if wanted]
 
 

@@ -10,7 +10,7 @@ name the `EXAMPLE_SIZE`, the setting to lower when memory runs out. The other mo
     train      fit(dataset, devices, model, train, seed, ...) -> Model    on each worker; the chief's counts
                objective(dataset, model, train, seed) -> Objective        on each worker, for a benchmark
     evaluate   evaluate(model, dataset, devices, out) -> Scores           on a worker
-               exam(files, data, dataset, devices) -> Exam                on a worker, for the gate
+               evaluation_set(files, data, dataset, ...) -> EvaluationSet on a worker, for the gate
                audit(model, dataset, features, sheet) -> Audit            on a worker, for `trainshed audit`
     predictor  package(model) -> Packaging                                in the flow's process
                predict(request) -> Inputs                                 for `trainshed predict`
@@ -36,7 +36,7 @@ from trainshed.cache.dependencies import audited
 from trainshed.cache.keys import find_module
 from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.errors import InputError
-from trainshed.problems.registered import Rows, Served
+from trainshed.problems.registered import RegisteredModel, Rows
 from trainshed.records import Dataset
 from trainshed.settings import Direction
 
@@ -44,7 +44,7 @@ STEP_MODULES = {
     "prepare": "data",
     "embed": "embed",
     **dict.fromkeys(("fit", "objective"), "train"),
-    **dict.fromkeys(("evaluate", "exam", "audit"), "evaluate"),
+    **dict.fromkeys(("evaluate", "evaluation_set", "audit"), "evaluate"),
     **dict.fromkeys(("package", "predict"), "predictor"),
     "publish": "publish",
 }
@@ -162,7 +162,7 @@ def unreadable(naming: dict[str, Any], error: Exception) -> Item:
 
 
 @dataclass(frozen=True)
-class Marks:
+class ExampleScores:
     score: Callable[[str, Counts], float]  # Of a metric. NaN where these counts leave it undefined.
     unknown_classes: dict[str, int] = field(default_factory=dict)  # With their numbers of examples.
     # For each marked row, where the problem has them. The gate looks in them for classes that got worse.
@@ -170,18 +170,22 @@ class Marks:
     predicted: NDArray[np.str_] | None = None
     losses: NDArray[np.float64] | None = None
     weights: NDArray[np.float64] | None = None
-    among: Callable[[Sequence[str]], "Marks"] | None = None  # Its marks if it may choose only these classes.
+    among: Callable[[Sequence[str]], "ExampleScores"] | None = (
+        None  # Its marks if it may choose only these classes.
+    )
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvaluationSet:
     digests: list[str]  # As in a model's examples.json.
     groups: list[str]  # Related examples are right or wrong together, so they are drawn together.
-    mark: Callable[[Served, Rows], Marks]  # Raises ValueError if the model cannot read these examples.
+    mark: Callable[
+        [RegisteredModel, Rows], ExampleScores
+    ]  # Raises ValueError if the model cannot read these examples.
     classes: list[str] = field(default_factory=list)  # Of each example, where the targets are classes.
 
     @classmethod
-    def of(cls, dataset: Dataset, mark: Callable[[Served, Rows], Marks]) -> "Exam":
+    def of(cls, dataset: Dataset, mark: Callable[[RegisteredModel, Rows], ExampleScores]) -> "EvaluationSet":
         """Take the examples from the manifest."""
         rows = Manifest.read(dataset.folder / MANIFEST).used_in("test")
         classes = [str(row.target) for row in rows] if dataset.classes else []

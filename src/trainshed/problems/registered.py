@@ -28,7 +28,7 @@ Rows = NDArray[np.int64]
 FORMAT = 1
 
 
-class Served:
+class RegisteredModel:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         description = yaml.safe_load((folder / "MLmodel").read_bytes())
@@ -66,7 +66,7 @@ class Served:
         return loader._load_pyfunc(str(data), *([config] if config else []))
 
 
-def answer(folder: Path, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def predict_batch(folder: Path, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     import pandas as pd  # A dry run imports this module, and should not wait for pandas.
 
     predict = avoid_batch_of_one(_loaded(folder).predict)
@@ -75,17 +75,17 @@ def answer(folder: Path, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     except ValueError as error:
         # A model refuses a whole batch for one row, so halve the batch until that row stands alone.
         if half := len(rows) // 2:
-            return answer(folder, rows[:half]) + answer(folder, rows[half:])
+            return predict_batch(folder, rows[:half]) + predict_batch(folder, rows[half:])
         return [{"error": re.sub(r"^\w+ 0 ", "It ", str(error))}]
 
 
 @functools.cache
 def _loaded(folder: Path) -> Any:
-    return Served(folder).load()
+    return RegisteredModel(folder).load()
 
 
 def cached_outputs(
-    model: Served, keys: Sequence[str], rows: Rows, predict: Callable[[Rows], NDArray[Any]]
+    model: RegisteredModel, keys: Sequence[str], rows: Rows, predict: Callable[[Rows], NDArray[Any]]
 ) -> NDArray[Any]:
     """Return `predict(rows)`, and call it only on the rows whose keys this model has not met."""
     name = digest_of([FORMAT, model.uuid, fingerprint([predict.__module__])])[:32]

@@ -8,7 +8,7 @@ import rich.progress
 from rich.console import Console
 
 from trainshed.credentials import redact
-from trainshed.events import Caution, Event, Progress, listening
+from trainshed.events import Event, Progress, WarningEvent, listening
 from trainshed.formatting import duration, printable
 
 SECONDS_BETWEEN_LINES = 15
@@ -87,7 +87,7 @@ def showing_progress(with_bar: bool = True) -> Iterator[None]:
     display = Display()
 
     def show(event: Event) -> None:
-        if isinstance(event, Caution):
+        if isinstance(event, WarningEvent):
             display.line(f"warning: {event.text}")
         elif isinstance(event, Progress) and with_bar and (line := display.progress(event)):
             display.line(line)

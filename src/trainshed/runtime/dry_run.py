@@ -9,11 +9,11 @@ from trainshed.config.schema import Config
 from trainshed.data.formats.tables import is_table
 from trainshed.data.settings import DataSettings
 from trainshed.data.sources.fetch import open_in_place, open_source
-from trainshed.events import Caution, Event, Reading, listening
+from trainshed.events import Event, SourceNote, WarningEvent, listening
 from trainshed.records import Source
 from trainshed.runtime.lookup import Hit, look_up
 from trainshed.runtime.summary import Summary, TaskSummary
-from trainshed.runtime.task import Part, Task, Unknown, using
+from trainshed.runtime.task import ChildRun, Task, Unknown, using
 
 MAX_PREVIEW_BYTES = 50_000_000
 
@@ -24,18 +24,18 @@ class Plan:
     def __init__(self, config: Config, refresh: bool) -> None:
         self.refresh, self.lineage = refresh, config.lineage
         self.summary = Summary(recipe=config.recipe, dry_run=True, warnings=list(config.warnings))
-        self.part = Part("")
+        self.part = ChildRun("")
         self.readings: list[str] = []
 
     @contextmanager
-    def child(self, part: Part) -> Iterator[None]:
+    def child(self, part: ChildRun) -> Iterator[None]:
         self.part = part
         try:
             yield
         finally:
-            self.part = Part("")
+            self.part = ChildRun("")
 
-    def speaking_as(self, name: str) -> AbstractContextManager[None]:
+    def reporting_as(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
 
     def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Any:
@@ -85,9 +85,9 @@ class Plan:
             self.summary.note_readings(self.readings)
 
     def hear(self, event: Event) -> None:
-        if isinstance(event, Caution) and event.text not in self.summary.warnings:
+        if isinstance(event, WarningEvent) and event.text not in self.summary.warnings:
             self.summary.warnings.append(event.text)
-        elif isinstance(event, Reading):
+        elif isinstance(event, SourceNote):
             self.readings.append(event.text)
 
 

@@ -12,19 +12,19 @@ from prefect.context import FlowRunContext, get_run_context
 from prefect.settings import get_current_settings
 
 from trainshed.cache.home import explaining_a_full_disk, home
-from trainshed.cache.locks import claiming
+from trainshed.cache.locks import leasing
 from trainshed.config.loading import check_against_machine, load_config
 from trainshed.config.overrides import redact_override
 from trainshed.config.schema import Config
 from trainshed.credentials import hiding_credentials
 from trainshed.data.locations import with_home
-from trainshed.events import Caution, Event, emit, listening
+from trainshed.events import Event, WarningEvent, emit, listening
 from trainshed.runtime.display import shown
 from trainshed.runtime.prefect_runs import (
     announce_failure,
     label_with_model,
     marking_this_run,
-    obeying_a_cancel,
+    watching_for_cancel,
 )
 from trainshed.runtime.secrets import hide_in_logs, overrides_as_typed
 from trainshed.runtime.summary import Summary
@@ -47,17 +47,20 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
         explaining_a_full_disk(home()),
         _waiting_for_prefect_once(),
         marking_this_run(flow_run),
-        obeying_a_cancel(flow_run),
-        claiming() as claim,
+        watching_for_cancel(flow_run),
+        leasing() as claim,
         starting_run(config.recipe, config.lineage, project) as run,
     ):
         session = RunSession(config, refresh, claim, run)
 
         def warn(event: Event) -> None:
             """Report a warning from between the tasks, where a checkpoint's name is resolved."""
-            if isinstance(event, Caution) and (text := shown(event.text)) not in session.summary.warnings:
+            if (
+                isinstance(event, WarningEvent)
+                and (text := shown(event.text)) not in session.summary.warnings
+            ):
                 session.summary.warnings.append(text)
-                with session.speaking_as("config"):
+                with session.reporting_as("config"):
                     emit(event)
 
         try:

@@ -20,8 +20,8 @@ from trainshed.cache.digests import digest_of
 from trainshed.cache.entries import Entry
 from trainshed.cache.home import cache_folder
 from trainshed.cache.keys import explain_change
-from trainshed.errors import some_of
-from trainshed.events import Event, Listener, Metrics, Note, Opened, listening
+from trainshed.errors import list_some
+from trainshed.events import Event, FilesRead, Listener, Metrics, Note, listening
 from trainshed.records import REPORT, Record
 from trainshed.runtime.task import Task
 
@@ -56,7 +56,7 @@ def noting_dependencies(entry: Entry, out: Path, listener: Listener) -> Iterator
 
     def hear(event: Event) -> None:
         nonlocal on_worker
-        if isinstance(event, Opened):
+        if isinstance(event, FilesRead):
             on_worker = event.dependencies
             write(entry.checkpoints / OF_CHECKPOINTS)
         else:
@@ -72,7 +72,7 @@ class Stored(BaseModel):
 
     record: dict[str, Any]
     metrics: list[Metrics]
-    cautions: list[str]
+    warnings: list[str]
     readings: list[str] = []
     run_id: str
     run_path: str
@@ -98,7 +98,7 @@ def look_up(
     except ValidationError:
         return Miss(_why_absent(entry, lineage))
     if changed := changed_dependencies(entry.folder / DEPENDENCIES, entry.code_folders):
-        return Miss(f"{some_of(changed)} changed")
+        return Miss(f"{list_some(changed)} changed")
     if task.is_outdated and (reason := task.is_outdated(run, record, **arguments)):
         return Miss(reason)
     return Hit(stored, record)

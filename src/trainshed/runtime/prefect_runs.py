@@ -24,7 +24,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
 
 from trainshed.cache.addresses import place_behind
-from trainshed.cache.locks import abandoned, marked
+from trainshed.cache.locks import abandoned_markers, run_marker
 from trainshed.credentials import redact, without_login
 from trainshed.events import interruptible
 from trainshed.formatting import markdown_text
@@ -89,7 +89,7 @@ def marking_new_runs(place: str) -> Iterator[None]:
     """With a tag, since nothing else is on a run from the moment that Prefect makes it."""
     with get_client(sync_client=True) as client:
         end_killed_runs(client, place)
-    with marked(place, TAG + uuid.uuid4().hex[:12]) as mark, prefect.tags(mark):
+    with run_marker(place, TAG + uuid.uuid4().hex[:12]) as mark, prefect.tags(mark):
         yield
 
 
@@ -101,14 +101,14 @@ def marking_this_run(run: FlowRun) -> Iterator[None]:
         with get_client(sync_client=True) as client:
             place = place_of(client.api_url)
             end_killed_runs(client, place)
-            mark = marked(place, f"{run.id}_{run.run_count}", stays_on_error=False)
+            mark = run_marker(place, f"{run.id}_{run.run_count}", stays_on_error=False)
     # For each tag that a task inherits, Prefect asks its server about a concurrency limit.
     with mark, TagsContext(current_tags={tag for tag in TagsContext.get().current_tags if not _is_mark(tag)}):
         yield
 
 
 def end_killed_runs(client: SyncPrefectClient, place: str) -> None:
-    for mark in abandoned(place):
+    for mark in abandoned_markers(place):
         run_id, _, attempt = mark.partition("_")
         wanted = {"tags": {"all_": [mark]}} if _is_mark(mark) else {"id": {"any_": [run_id]}}
         for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted)):
@@ -141,7 +141,7 @@ class _Stop(BaseException):
 
 
 @contextmanager
-def obeying_a_cancel(run: FlowRun) -> Iterator[None]:
+def watching_for_cancel(run: FlowRun) -> Iterator[None]:
     cancelled, over = threading.Event(), threading.Event()
 
     def watch(client: SyncPrefectClient) -> None:
@@ -173,9 +173,7 @@ def link_runs(run: "TrackedRun") -> None:
     run.set_tags({"prefect.flow_run_id": str(flow_run.id), "prefect.flow_run_name": str(flow_run.name)})
     name = markdown_text(str(flow_run.name)).replace("]", r"\]")  # Whoever starts a run may name it.
     run.describe(f"[{name}]({page})", heading="Prefect flow run")
-    create_link_artifact(
-        run.url, "Open in MLflow", key="mlflow-run", description="Curves, pictures and model"
-    )
+    create_link_artifact(run.url, "Open in MLflow", key="mlflow-run", description="Curves, images and model")
     get_run_logger().info("MLflow run: %s", run.url)
 
 

@@ -11,21 +11,21 @@ from trainshed.cache.dependencies import content_digest
 from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.data.settings import DataSettings
 from trainshed.errors import Outage, RunError
-from trainshed.events import Caution, Metrics, Note, emit
+from trainshed.events import Metrics, Note, emit, warn
 from trainshed.gate.data_changes import Changes
-from trainshed.gate.records import Contest, Health, Judgement, NoContest, Verdict, explain
+from trainshed.gate.records import Comparison, Decision, Health, NoComparison, Verdict, explain
 from trainshed.gate.regressions import ChampionFacts
-from trainshed.gate.rules import judge_against, judge_first, with_holds
+from trainshed.gate.rules import decide_against, decide_first, with_holds
 from trainshed.gate.settings import HoldSettings, RegisterSettings
 from trainshed.problems.interface import Step
-from trainshed.problems.registered import Served
+from trainshed.problems.registered import RegisteredModel
 from trainshed.records import Dataset, Devices, Scores, Source
 from trainshed.runtime.task import Job
 from trainshed.tracking.manifests import manifest_of, store_manifest
 from trainshed.tracking.versions import (
     DIGEST_TAG,
     JOB_TAG,
-    LONGEST_DATASET_DIGEST,
+    MAX_DATASET_DIGEST_LENGTH,
     SOURCE_DIGEST_TAG,
     Version,
 )
@@ -41,10 +41,10 @@ UPGRADED = ("library ", "code trainshed.", "input the training data")
 
 def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, settings: HoldSettings) -> bool:
     """A verdict belongs to a version, a champion and a day's data. A hold also belongs to its thresholds."""
-    last, champion = version.judgement, registry.champion()
+    last, champion = version.decision, registry.champion()
     if last is None:
         return True
-    is_current = (last.champion, last.data) == (champion, dataset.digest[:LONGEST_DATASET_DIGEST])
+    is_current = (last.champion, last.data) == (champion, dataset.digest[:MAX_DATASET_DIGEST_LENGTH])
     if champion == version.number or (
         is_current and (not last.held or last.thresholds == settings.thresholds())
     ):
@@ -53,7 +53,7 @@ def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, sett
 
 
 def _is_overruled(version: Version, champion: int | None, versions: list[Version]) -> bool:
-    assert version.judgement
+    assert version.decision
     by_hand = [
         (datetime.fromisoformat(each.promoted_by_hand), each.number)
         for each in versions
@@ -63,10 +63,10 @@ def _is_overruled(version: Version, champion: int | None, versions: list[Version
         moment, chosen = max(by_hand)
         if chosen != version.number and version.created.replace(microsecond=0) <= moment:
             return True  # Whoever promoted could have chosen this one.
-    by_gate = [(each.judgement.health.time, each.number) for each in versions if each.judgement and each.won]
+    by_gate = [(each.decision.health.time, each.number) for each in versions if each.decision and each.won]
     moves = [*by_hand, *by_gate]
     was_moved_in_mlflow = champion not in _latest(moves)
-    return was_moved_in_mlflow and (version.won or version.judgement.champion != champion)
+    return was_moved_in_mlflow and (version.won or version.decision.champion != champion)
 
 
 def _latest(moves: list[tuple[datetime, int]]) -> set[int | None]:
@@ -114,7 +114,7 @@ class Gate:
     data: DataSettings
     settings: RegisterSettings
     scratch: Path
-    _fetched: dict[int, Served] = field(default_factory=dict)
+    _fetched: dict[int, RegisteredModel] = field(default_factory=dict)
     _changes: dict[int, Changes | None] = field(default_factory=dict)
 
     def judge(self, number: int) -> Verdict | None:
@@ -127,7 +127,7 @@ class Gate:
                 return None
             verdict = self._verdict_on(number, champion)
             store_manifest(self.registry, number, self.dataset, self.job.run.id)
-            if self.registry.settle(version, verdict, self._judgement(verdict, champion)):
+            if self.registry.settle(version, verdict, self._decision(verdict, champion)):
                 self._report(number, verdict, champion)
                 return verdict
             emit(Note("the champion was replaced in the meantime"))
@@ -147,7 +147,7 @@ class Gate:
         except (LostWorker, Outage):
             raise
         except RunError as error:  # A broken champion must not keep the run from registering.
-            emit(Caution(f"The champion, version {champion}, could not be scored. {error}"))
+            warn(f"The champion, version {champion}, could not be scored. {error}")
         self.registry.record_health(champion, health)
         if health.degraded:
             from trainshed.runtime.prefect_runs import announce_degradation  # A dry run loads no Prefect.
@@ -160,7 +160,7 @@ class Gate:
         trial = functools.cache(lambda: self._try_in_a_new_process(version))
         try:
             verdict = (
-                self._against(version, champion) if champion else judge_first(self.scores, self.settings)
+                self._against(version, champion) if champion else decide_first(self.scores, self.settings)
             )
         except RunError as error:
             if isinstance(error, LostWorker | Outage) or not trial():
@@ -175,23 +175,23 @@ class Gate:
     def _against(self, version: int, champion: int) -> Verdict:
         if overruled := self._overruled_twin(version, champion):
             reason = f"it was promoted by hand, and this one repeats the training of version {overruled}"
-            return judge_against(champion, NoContest(reason), False, self.scores, self.settings)
+            return decide_against(champion, NoComparison(reason), False, self.scores, self.settings)
         emit(Note(f"comparing version {version} with the champion, version {champion}"))
-        contest: Contest | NoContest
+        comparison: Comparison | NoComparison
         if obstacle := self._obstacle(champion):
-            contest, held, is_newer = NoContest(obstacle), [], False
+            comparison, held, is_newer = NoComparison(obstacle), [], False
         else:
             challenger = self._fetch(version).folder
-            contest, held = self._on_worker(
-                "hold_contest", champion, challenger=challenger, champion_version=champion
+            comparison, held = self._on_worker(
+                "compare_versions", champion, challenger=challenger, champion_version=champion
             )
             changes = self._changes_since(champion)
             held = [*(changes.reasons_to_hold(self.settings) if changes else []), *held]
             is_newer = self._has_newer_data(version, champion)
-        if isinstance(contest, NoContest):
-            held.append(f"it cannot be compared with the champion, since {contest.reason}")
+        if isinstance(comparison, NoComparison):
+            held.append(f"it cannot be compared with the champion, since {comparison.reason}")
         is_repackaged = self._has_champions_weights(version, champion)
-        verdict = judge_against(champion, contest, is_newer, self.scores, self.settings, is_repackaged)
+        verdict = decide_against(champion, comparison, is_newer, self.scores, self.settings, is_repackaged)
         return with_holds(verdict, held, champion)
 
     def _obstacle(self, champion: int) -> str | None:
@@ -200,7 +200,7 @@ class Gate:
         if theirs != ours:
             kind = f"is for {theirs}" if theirs else "was not made by trainshed"
             return f"it {kind}, and this version is for {ours}"
-        return None if Step(ours, "exam").exists() else f"{ours} has no evaluation set for the gate"
+        return None if Step(ours, "evaluation_set").exists() else f"{ours} has no evaluation set for the gate"
 
     def _on_worker(self, function: str, champion: int, **arguments: Any) -> Any:
         changes, devices = self._changes_since(champion), self.devices.for_one_worker()
@@ -221,7 +221,7 @@ class Gate:
         """Return the reason to hold the version, if a service could not use it."""
         emit(Note(f"trying version {version} in a new process"))
         folder = self._fetch(version).folder
-        with closing(self.job.workers.lane("trial", Worker)) as workers:
+        with closing(self.job.workers.slot("trial", Worker)) as workers:
             try:
                 workers.any().call(
                     "trainshed.tracking.smoke_test:try_model", folder=folder, problem=self.dataset.problem
@@ -233,7 +233,7 @@ class Gate:
                 return [f"in a new process, it does not load and answer its own input example ({cause})"]
         return []
 
-    def _fetch(self, version: int) -> Served:
+    def _fetch(self, version: int) -> RegisteredModel:
         if version not in self._fetched:
             self._fetched[version] = self.registry.fetch(version, self.scratch)
         return self._fetched[version]
@@ -268,11 +268,11 @@ class Gate:
         ours, theirs = (self.registry.version(each).tags.get(DIGEST_TAG) for each in (version, champion))
         return ours == theirs
 
-    def _judgement(self, verdict: Verdict, champion: int | None) -> Judgement:
+    def _decision(self, verdict: Verdict, champion: int | None) -> Decision:
         metric = str(self.settings.metric)
-        return Judgement(
+        return Decision(
             champion=champion,
-            data=self.dataset.digest[:LONGEST_DATASET_DIGEST],
+            data=self.dataset.digest[:MAX_DATASET_DIGEST_LENGTH],
             manifest_digest=self.dataset.manifest_digest,
             run_id=self.job.run.id,
             held=list(verdict.held),
@@ -289,14 +289,14 @@ class Gate:
         # A dry run loads no Prefect.
         from trainshed.runtime.prefect_runs import announce_hold, announce_promotion
 
-        if contest := verdict.contest:
-            figures = contest.model_dump(include={"champion_score", "challenger_score", "gain"})
-            figures["gain_low"], figures["gain_high"] = contest.interval
+        if comparison := verdict.comparison:
+            figures = comparison.model_dump(include={"champion_score", "challenger_score", "gain"})
+            figures["gain_low"], figures["gain_high"] = comparison.interval
             emit(Metrics({f"gate_{name}": value for name, value in figures.items()}))
         for reason in verdict.held:
             emit(Note(f"held: {reason}"))
         if verdict.held:
             announce_hold(self.registry.name, version, champion, list(verdict.held))
         elif verdict.alias == "champion":
-            text = " ".join([f"{verdict.text}.", *explain(contest)])
+            text = " ".join([f"{verdict.text}.", *explain(comparison)])
             announce_promotion(self.registry.name, version, champion, text)

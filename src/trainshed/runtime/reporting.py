@@ -9,7 +9,17 @@ from prefect import get_run_logger
 
 from trainshed.credentials import redact
 from trainshed.errors import InputError, Outage, RunError
-from trainshed.events import Caution, Event, Listener, Metrics, Note, Progress, Reading, check_in, emit
+from trainshed.events import (
+    Event,
+    Listener,
+    Metrics,
+    Note,
+    Progress,
+    SourceNote,
+    WarningEvent,
+    check_cancelled,
+    emit,
+)
 from trainshed.formatting import printable
 from trainshed.runtime.display import Display, shown
 from trainshed.tracking.run import TrackedRun
@@ -34,7 +44,7 @@ class Reporter:
         self.run = run
         self.watch = watch
         self.metrics: list[Metrics] = []
-        self.cautions: list[str] = []
+        self.warnings: list[str] = []
         self.readings: list[str] = []
 
     def __call__(self, event: Event) -> None:
@@ -44,12 +54,12 @@ class Reporter:
                     self.say(line)
             case Note(text):
                 self.say(text)
-            case Reading(text) if self.task.startswith("prepare"):  # The gate reads the source again.
+            case SourceNote(text) if self.task.startswith("prepare"):  # The gate reads the source again.
                 self.readings.append(text := printable(redact(text)))
                 self.say(text)
-            case Caution(text):
+            case WarningEvent(text):
                 text = printable(redact(text))  # It is stored too, as one line of warnings.txt.
-                self.cautions.append(text)
+                self.warnings.append(text)
                 self.display.line(f"warning: {text}", style="yellow")
                 get_run_logger().log(logging.WARNING, "%s", text)
             case Metrics(values, step, unit):
@@ -78,13 +88,13 @@ class Attempts:
 
     def __call__(self, event: Event) -> None:
         """A new attempt reports its curve from the start, and MLflow would keep each point twice."""
-        if isinstance(event, Metrics | Caution):
-            what = event if isinstance(event, Caution) else (event.step, event.unit, *event.values)
+        if isinstance(event, Metrics | WarningEvent):
+            what = event if isinstance(event, WarningEvent) else (event.step, event.unit, *event.values)
             if self.losses and what in self._heard:
                 return
             self._heard.add(what)
         self.reporter(event)
-        check_in()  # For work in the flow's own process, which waits for nothing.
+        check_cancelled()  # For work in the flow's own process, which waits for nothing.
 
     @contextmanager
     def one(self) -> Iterator[None]:

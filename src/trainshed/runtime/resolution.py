@@ -12,19 +12,19 @@ from trainshed.data.settings import DataSettings
 from trainshed.engines.settings import EvaluateSettings
 from trainshed.errors import InputError
 from trainshed.gate.records import Champion
-from trainshed.records import Consulted
+from trainshed.records import EvaluatorVersion
 from trainshed.runtime.task import current_session
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import pin, pin_weights
 
 
-def pinned(model: ModelSettings) -> ModelSettings:
+def resolve_checkpoint(model: ModelSettings) -> ModelSettings:
     options = dict(model.options)
     pretrained = pin(str(options.pop("pretrained")))
     return model.model_copy(update={"options": options, "pretrained": pretrained})
 
 
-def with_pinned_start(model: ModelSettings) -> ModelSettings:
+def resolve_pretrained(model: ModelSettings) -> ModelSettings:
     if (name := model.named_checkpoint) is None:
         return model
     pretrained = pin(name) if model.backbone else pin_weights(name)
@@ -41,13 +41,13 @@ def current_champion(name: str) -> Champion:
     registry, champion = run.registry(name), Champion()
     if registry.versions() and (number := registry.champion()):
         version = registry.version(number)
-        manifest_digest = version.judgement.manifest_digest if version.judgement else ""
+        manifest_digest = version.decision.manifest_digest if version.decision else ""
         champion = Champion(number, version.created.isoformat(), manifest_digest)
     write_json(remembered, asdict(champion))
     return champion
 
 
-def consulted_by(settings: EvaluateSettings | None, data: DataSettings) -> dict[str, Consulted]:
+def resolve_evaluators(settings: EvaluateSettings | None, data: DataSettings) -> dict[str, EvaluatorVersion]:
     """By the setting that names each."""
     if settings is None:
         return {}
@@ -56,7 +56,7 @@ def consulted_by(settings: EvaluateSettings | None, data: DataSettings) -> dict[
     }
 
 
-def _consulted(key: str, settings: EvaluateSettings, data: DataSettings) -> Consulted:
+def _consulted(key: str, settings: EvaluateSettings, data: DataSettings) -> EvaluatorVersion:
     from trainshed.tracking.registry import find_registered  # Few dry runs need wait for MLflow's import.
 
     typed = getattr(settings, key)
@@ -65,4 +65,4 @@ def _consulted(key: str, settings: EvaluateSettings, data: DataSettings) -> Cons
         settings.check(registry.inputs(number), data)
     except InputError as error:
         raise InputError(f"evaluate.{key}={typed}: {error}") from None
-    return Consulted(registry.name, number, registry.version(number).created.isoformat())
+    return EvaluatorVersion(registry.name, number, registry.version(number).created.isoformat())

@@ -16,7 +16,7 @@ from trainshed.cache.locks import waiting_for
 from trainshed.config.schema import Config, problem_settings
 from trainshed.credentials import hiding_credentials, redact
 from trainshed.errors import Outage, Pruned
-from trainshed.events import Caution, Reading, listening
+from trainshed.events import SourceNote, WarningEvent, listening
 from trainshed.gate.records import ALREADY_REGISTERED
 from trainshed.records import REPORT, Record
 from trainshed.runtime.display import Display, shown
@@ -25,7 +25,7 @@ from trainshed.runtime.prefect_cache import run_in_prefect
 from trainshed.runtime.prefect_runs import link_runs
 from trainshed.runtime.reporting import Attempts, Reporter, explaining_memory
 from trainshed.runtime.summary import Summary, TaskSummary
-from trainshed.runtime.task import Job, Part, Task, using
+from trainshed.runtime.task import ChildRun, Job, Task, using
 from trainshed.tracking.history import History, history_plot
 from trainshed.tracking.run import DataChanges, Outcome, TrackedRun, outcome_of_verdict
 from trainshed.workers.group import Workers
@@ -61,7 +61,7 @@ class RunSession:
         self.retries, self.lineage = config.train.retries, config.lineage
         problem = problem_settings(config.data.problem)
         self.example_size: str = getattr(problem, "EXAMPLE_SIZE", "")
-        self.part = Part("")
+        self.part = ChildRun("")
         self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING | config.model.tuning)
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
@@ -70,14 +70,14 @@ class RunSession:
         self.reasons: dict[str, str] = {}  # Unlike the summary, it has the task that failed.
 
     def begin(self, config: Config) -> None:
-        self.run.log_config(config.to_show())
+        self.run.log_config(config.redacted())
         link_runs(self.run)
         for text in config.warnings:
-            Reporter("config", self.display, self.run)(Caution(text))
+            Reporter("config", self.display, self.run)(WarningEvent(text))
         self.summary.warnings += config.warnings
 
     @contextmanager
-    def child(self, part: Part) -> Iterator[str]:
+    def child(self, part: ChildRun) -> Iterator[str]:
         child = copy.copy(self)
         child.part, child.run = part, self.run.start_child(part.name, part.identity)
         if part.workers:
@@ -94,7 +94,7 @@ class RunSession:
         child._end(None)
 
     @contextmanager
-    def speaking_as(self, name: str) -> Iterator[None]:
+    def reporting_as(self, name: str) -> Iterator[None]:
         with listening(Reporter(name, self.display, self.run)):
             yield
 
@@ -113,7 +113,7 @@ class RunSession:
                 stored = found.record if isinstance(found, Hit) else None
                 attempts = Attempts(reporter, self.retries)
                 # The look-up's warnings are about today, not about the result.
-                work = functools.partial(self._work, task, entry, arguments, attempts, len(reporter.cautions))
+                work = functools.partial(self._work, task, entry, arguments, attempts, len(reporter.warnings))
                 with listening(attempts), explaining_memory(task.name, self.example_size):
                     record = run_in_prefect(task, label, entry, arguments, stored, work, self.retries)
                 self.display.clear()
@@ -129,7 +129,7 @@ class RunSession:
             seconds=round(time.monotonic() - started, 2),
             mlflow_run_id=self.run.id,
         )
-        self.summary.add(done, record, reporter.cautions)
+        self.summary.add(done, record, reporter.warnings)
         self.summary.note_readings(reporter.readings)
         return record
 
@@ -153,7 +153,7 @@ class RunSession:
             stored = Stored(
                 record=record.model_dump(mode="json"),
                 metrics=reporter.metrics,
-                cautions=reporter.cautions[earlier:],
+                warnings=reporter.warnings[earlier:],
                 readings=list(dict.fromkeys(reporter.readings)),
                 run_id=self.run.id,
                 run_path=self.run.path,
@@ -168,9 +168,9 @@ class RunSession:
         if isinstance(found, Hit):
             self.run.log_metrics(found.stored.metrics)
             for text in found.stored.readings:
-                reporter(Reading(text))
-            for text in found.stored.cautions:
-                reporter(Caution(text))
+                reporter(SourceNote(text))
+            for text in found.stored.warnings:
+                reporter(WarningEvent(text))
             self.run.set_tags({f"task.{task.name}": f"cached from {found.stored.run_id}"})
             self.run.describe(
                 f"[{task.name}]({found.stored.run_path})", heading="Taken from the runs that did the work"

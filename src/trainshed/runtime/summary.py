@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel, field_serializer
 
-from trainshed.benchmark.figures import Comparison, Figures
+from trainshed.benchmark.figures import Figures, Scaling
 from trainshed.credentials import redact_setting
-from trainshed.gate.records import ALREADY_REGISTERED, Changed, Contest, Registration, Validation
+from trainshed.gate.records import ALREADY_REGISTERED, Changed, Comparison, Registration, Validation
 from trainshed.records import Dataset, Devices, Model, Publication, Record, Scores, Split
 from trainshed.search.trials import Leaderboard, Trial
 
@@ -24,7 +24,7 @@ class ModelSummary(BaseModel):
     version: int
     promoted: bool  # Whether this run moved the champion alias.
     verdict: str
-    gate: Contest | None = None  # Where this run compared the version with a champion.
+    gate: Comparison | None = None  # Where this run compared the version with a champion.
     champion: int | None = None  # The version that has the alias as the run ends.
     held: list[str] = []  # Why it waits for `trainshed promote`.
 
@@ -86,7 +86,7 @@ class Summary(BaseModel):
                 task.resumed_from_step = record.resumed_from_step
             case Scores():
                 self.metrics |= record.metrics
-            case Comparison():
+            case Scaling():
                 measured = {
                     each.part: each.model_dump(include={"cached", "mlflow_run_id"}) for each in self.tasks
                 }
@@ -108,5 +108,5 @@ class Summary(BaseModel):
                     version=record.version,
                     promoted=record.promoted and is_new,
                     verdict=record.verdict if is_new else ALREADY_REGISTERED,
-                    gate=record.contest if is_new else None,
+                    gate=record.comparison if is_new else None,
                 )

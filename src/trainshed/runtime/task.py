@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 from trainshed.cache.digests import file_digest
 from trainshed.cache.entries import Entry
 from trainshed.cache.keys import Key
-from trainshed.credentials import for_a_key
+from trainshed.credentials import hash_secrets
 from trainshed.events import Listener
 from trainshed.records import Record
 from trainshed.runtime.display import Display
@@ -36,7 +36,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Part:
+class ChildRun:
     """One of many like pieces of a flow: a benchmark's point, or a search's trial."""
 
     name: str
@@ -73,9 +73,9 @@ class Session(Protocol):
 
     def call(self, task: "Task[Any, Any]", arguments: dict[str, Any]) -> Any: ...
 
-    def child(self, part: Part) -> AbstractContextManager[str | None]: ...
+    def child(self, part: ChildRun) -> AbstractContextManager[str | None]: ...
 
-    def speaking_as(self, name: str) -> AbstractContextManager[None]:
+    def reporting_as(self, name: str) -> AbstractContextManager[None]:
         """Report the events that are emitted between tasks."""
 
 
@@ -95,7 +95,7 @@ def current_session() -> Session:
     return _session.get()
 
 
-def child_run(part: Part) -> AbstractContextManager[str | None]:
+def child_run(part: ChildRun) -> AbstractContextManager[str | None]:
     """The tasks inside log to an MLflow run of their own, under the flow's. Yields its id."""
     return _session.get().child(part)
 
@@ -125,7 +125,7 @@ class Task(Generic[P, R]):
         # The task's own file counts, but not its imports: they reach all of the plumbing.
         own_code = {f"code {self.function.__module__}": file_digest(Path(inspect.getfile(self.function)))}
         key = self.key(*args, **kwargs)
-        parts = replace(key, settings=for_a_key(key.settings)).parts() | own_code
+        parts = replace(key, settings=hash_secrets(key.settings)).parts() | own_code
         return Entry(self.name, parts, key.code_folders)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from trainshed.plotting import picture, tick_labels
+from trainshed.plotting import saving_figure, tick_labels
 from trainshed.search.report import values_of
 from trainshed.search.trials import Trial
 
@@ -25,7 +25,7 @@ LOOKS: dict[str, dict[str, Any]] = {
 def plot_space(trials: list[Trial], metric: str, path: Path) -> None:
     keys = list(trials[0].point) or ["trial"]
     columns, rows = min(len(keys), COLUMNS), math.ceil(len(keys) / COLUMNS)
-    with picture(path, 2.5 + 4 * columns, 0.6 + 3.6 * rows) as figure:
+    with saving_figure(path, 2.5 + 4 * columns, 0.6 + 3.6 * rows) as figure:
         unscored = ". Those with none are marked at the foot." * any(not trial.metrics for trial in trials)
         figure.suptitle(f"The {metric} of each trial{unscored}", size=10)
         first = None

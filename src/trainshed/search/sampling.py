@@ -49,7 +49,7 @@ def sample(space: Space, settings: SearchSettings, history: Sequence[Trial], tak
     return point
 
 
-def median_judge(settings: SearchSettings, history: Sequence[Trial]) -> Callable[[Trial], str | None]:
+def median_pruner(settings: SearchSettings, history: Sequence[Trial]) -> Callable[[Trial], str | None]:
     def judge(trial: Trial) -> str | None:
         # A metric such as the AUC is known only at the end.
         metric = settings.metric if settings.metric in trial.curves else "val_loss"

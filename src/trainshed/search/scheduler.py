@@ -15,23 +15,23 @@ from trainshed.search.space import Point, SearchSettings, Space, grid, size_of
 from trainshed.search.trials import Trial
 from trainshed.workers.strategies import StrategySettings
 
-Judge = Callable[[Trial], str | None]  # Says why a running trial is hopeless, if it is.
+Pruner = Callable[[Trial], str | None]  # Says why a running trial is hopeless, if it is.
 
-Lane = TypeVar("Lane")
+Slot = TypeVar("Slot")
 
-MOST_LANES_ON_CPUS = 8  # By default. Each holds a framework in memory.
+MAX_CPU_SLOTS = 8  # By default. Each holds a framework in memory.
 
 
 class Proposer:
-    def __init__(self, space: Space, settings: SearchSettings, lanes: int) -> None:
+    def __init__(self, space: Space, settings: SearchSettings, slots: int) -> None:
         self.space, self.settings = space, settings
         self.total = count_trials(space, settings)
         self.points: list[Point] = []
         self._grid = grid(space)
         # Far enough back that a lane seldom waits for a slow trial on another.
-        self._lag = 2 * lanes - 1 if settings.sampler == "tpe" or settings.prune else self.total
+        self._lag = 2 * slots - 1 if settings.sampler == "tpe" or settings.prune else self.total
 
-    def propose(self, finished: Mapping[int, Trial]) -> tuple[int, Point, Judge | None] | None:
+    def propose(self, finished: Mapping[int, Trial]) -> tuple[int, Point, Pruner | None] | None:
         """None when all are proposed, or when the next one waits for a trial that is running."""
         number = len(self.points) + 1
         known = range(1, number - self._lag + 1)
@@ -49,12 +49,12 @@ class Proposer:
 
         return sample(self.space, self.settings, history, self.points)
 
-    def _judge(self, history: Sequence[Trial]) -> Judge | None:
+    def _judge(self, history: Sequence[Trial]) -> Pruner | None:
         if not self.settings.prune:
             return None
-        from trainshed.search.sampling import median_judge
+        from trainshed.search.sampling import median_pruner
 
-        return median_judge(self.settings, history)
+        return median_pruner(self.settings, history)
 
 
 def count_trials(space: Space, settings: SearchSettings) -> int:
@@ -63,16 +63,16 @@ def count_trials(space: Space, settings: SearchSettings) -> int:
 
 def run_side_by_side(
     proposer: Proposer,
-    lanes: Sequence[Lane],
-    run: Callable[[Lane, int, Point, Judge | None], Trial],
+    slots: Sequence[Slot],
+    run: Callable[[Slot, int, Point, Pruner | None], Trial],
     room: Callable[[], int],
 ) -> list[Trial]:
     """By number. Ctrl-C, or an error that `run` lets out, stops all the others.
 
     `room` says how many can run just now, where a cluster may lose workers.
     """
-    free = list(reversed(lanes))  # The warm ones are at the end, and are taken first.
-    running: dict[Future[Trial], Lane] = {}
+    free = list(reversed(slots))  # The warm ones are at the end, and are taken first.
+    running: dict[Future[Trial], Slot] = {}
     finished: dict[int, Trial] = {}
     stopping = threading.Event()
 
@@ -80,13 +80,13 @@ def run_side_by_side(
         if stopping.is_set():
             raise KeyboardInterrupt
 
-    with ThreadPoolExecutor(len(lanes)) as threads, interruptible(stop_if_told):
+    with ThreadPoolExecutor(len(slots)) as threads, interruptible(stop_if_told):
         try:
             while len(finished) < proposer.total:
                 while free and len(running) < max(room(), 1) and (proposal := proposer.propose(finished)):
-                    lane = free.pop()
-                    trial_on_lane = functools.partial(run, lane, *proposal)
-                    running[threads.submit(contextvars.copy_context().run, trial_on_lane)] = lane
+                    slot = free.pop()
+                    trial_in_slot = functools.partial(run, slot, *proposal)
+                    running[threads.submit(contextvars.copy_context().run, trial_in_slot)] = slot
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     trial = future.result()
                     free.insert(0 if trial.status == "failed" else len(free), running.pop(future))
@@ -97,20 +97,20 @@ def run_side_by_side(
 
 
 @dataclass(frozen=True)
-class Share:
+class Resources:
     cpus: tuple[int, ...]
     gpus: tuple[int, ...]
 
 
-def share_machine(
+def divide_machine(
     settings: SearchSettings, strategy: StrategySettings, devices: Devices, cpus: list[int]
-) -> list[Share]:
+) -> list[Resources]:
     """A trial's number of cores follows from the machine alone, because it can change the rounding."""
     width = len(devices.gpus)
     if devices.hosts:
         groups = [devices.gpus]  # Every trial needs all the hosts.
     elif not width:
-        groups = [()] * (len(cpus) if settings.cpus_per_trial else min(len(cpus), MOST_LANES_ON_CPUS))
+        groups = [()] * (len(cpus) if settings.cpus_per_trial else min(len(cpus), MAX_CPU_SLOTS))
     elif isinstance(strategy.devices, list):
         groups = [devices.gpus] * settings.trials_per_gpu
     else:
@@ -122,6 +122,6 @@ def share_machine(
     # A GPU is not left idle for lack of a core, unless the user has said how many a trial needs.
     count = min(len(groups), len(cpus) // each) if settings.cpus_per_trial else len(groups)
     return [
-        Share(tuple(cpus[(lane * each + core) % len(cpus)] for core in range(each)), groups[lane])
-        for lane in range(count)
+        Resources(tuple(cpus[(slot * each + core) % len(cpus)] for core in range(each)), groups[slot])
+        for slot in range(count)
     ][: settings.parallel]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from trainshed.errors import some_of
+from trainshed.errors import list_some
 from trainshed.records import Record
 
 Status = Literal["running", "completed", "pruned", "failed", "planned"]
@@ -64,7 +64,7 @@ def best_first(trials: Sequence[Trial], metric: str, maximizes: bool) -> list[Tr
     return sorted(trials, key=order)
 
 
-def doubts(trials: Sequence[Trial], metric: str) -> Iterator[str]:
+def ranking_warnings(trials: Sequence[Trial], metric: str) -> Iterator[str]:
     completed = [trial for trial in trials if trial.status == "completed"]
     if failed := [trial for trial in trials if trial.status == "failed"]:
         yield f"{_named(failed)} failed. The first one's cause: {failed[0].reason}"
@@ -91,4 +91,4 @@ def _sharing(trials: Sequence[Trial], what: Callable[[Trial], Hashable]) -> list
 
 
 def _named(trials: Sequence[Trial]) -> str:
-    return f"Trial{'s' * (len(trials) > 1)} {some_of((str(trial.number) for trial in trials), 10)}"
+    return f"Trial{'s' * (len(trials) > 1)} {list_some((str(trial.number) for trial in trials), 10)}"

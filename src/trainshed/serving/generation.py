@@ -30,15 +30,15 @@ class Predictor:
         return np.asarray(avoid_batch_of_one(self.graph.serve)(noisy, times, labels))
 
     def draw(self, labels: NDArray[np.int64], seeds: NDArray[np.int64]) -> NDArray[np.uint8]:
-        pictures = noise_of(seeds, self.description["shape"])
+        images = noise_of(seeds, self.description["shape"])
         for step in range(self.steps):
             times = np.full(len(labels), step / self.steps, np.float32)
-            velocity = self.velocity(pictures, times, labels)
+            velocity = self.velocity(images, times, labels)
             if self.guidance != 1:
-                of_any_class = self.velocity(pictures, times, np.full_like(labels, len(self.classes)))
+                of_any_class = self.velocity(images, times, np.full_like(labels, len(self.classes)))
                 velocity = of_any_class + self.guidance * (velocity - of_any_class)
-            pictures += velocity / self.steps
-        return np.asarray(np.rint((pictures.clip(-1, 1) + 1) * 127.5), np.uint8)
+            images += velocity / self.steps
+        return np.asarray(np.rint((images.clip(-1, 1) + 1) * 127.5), np.uint8)
 
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
         labels = np.array([self._class(*each) for each in enumerate(model_input["label"])], np.int64)

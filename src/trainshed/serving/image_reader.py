@@ -1,4 +1,4 @@
-"""From a picture's bytes to the pixels that a model takes. Training and serving share it.
+"""From an image's bytes to the pixels that a model takes. Training and serving share it.
 
 A link in images/standalone/ copies it into registered models, so it may import nothing from trainshed.
 """
@@ -34,7 +34,7 @@ NOT_OPENED = {
     "a HEIC file that is damaged or cut short": rb"(?s)....ftyp(?:(?:mif1|msf1)(?:....){1,4}?)?he[iv][cxms]",
     "JPEG XL is not read; export it as JPEG": rb"\0\0\0\x0cJXL |\xff\x0a",
 }
-LARGE = 50_000_000  # Pictures with more pixels are decoded one at a time.
+LARGE = 50_000_000  # Images with more pixels are decoded one at a time.
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -63,15 +63,15 @@ def most_bytes(max_pixels: int) -> int:
 pillow_heif.register_heif_opener()
 
 
-class UnreadablePicture(ValueError):
+class UnreadableImage(ValueError):
     pass
 
 
-class TooLarge(UnreadablePicture):
+class TooLarge(UnreadableImage):
     pass
 
 
-class Unmatched(UnreadablePicture):
+class Unmatched(UnreadableImage):
     """A sound image whose values cannot be matched to the range of the training images."""
 
 
@@ -93,7 +93,7 @@ class Reader:
 
     @contextmanager
     def open(self, content: bytes, max_pixels: int) -> Iterator[Image.Image]:
-        """Yield the image before it is decoded. Whatever fails in the block raises UnreadablePicture."""
+        """Yield the image before it is decoded. Whatever fails in the block raises UnreadableImage."""
         try:
             with ExitStack() as limit:
                 limit.enter_context(_limited_to(max_pixels))
@@ -110,13 +110,13 @@ class Reader:
             pixels = int(re.findall(r"\d+", str(error))[0])
             raise TooLarge(f"{pixels:,} pixels") from None
         except UnidentifiedImageError:
-            raise UnreadablePicture(_why_unknown(content)) from None
+            raise UnreadableImage(_why_unknown(content)) from None
         except OutOfRange as error:
             raise Unmatched(str(error)) from None
-        except MemoryError:  # The machine's fault, for which a good picture must not be left out.
+        except MemoryError:  # The machine's fault, for which a good image must not be left out.
             raise
         except Exception as error:  # Pillow's decoders raise many kinds on damaged bytes.
-            raise UnreadablePicture(str(error).strip() or "damaged") from error
+            raise UnreadableImage(str(error).strip() or "damaged") from error
 
     def fit(self, image: Image.Image) -> NDArray[np.uint8]:
         scaled, turn = self.pixel_range.to_8_bits(image), _turn_upright(image)
@@ -133,7 +133,7 @@ class Reader:
         return np.asarray(image).reshape(*size, self.channels)
 
 
-def looks_like_a_picture(file: IO[bytes]) -> bool:
+def looks_like_an_image(file: IO[bytes]) -> bool:
     """By its header. One that is too large, or in a format that is not read, counts: it is reported."""
     head = file.read(32)
     try:

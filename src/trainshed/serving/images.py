@@ -1,4 +1,4 @@
-"""The registered model: picture files in, labels out."""
+"""The registered model: image files in, labels out."""
 
 import base64
 import binascii
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .graph import load_graph
-from .image_reader import VARIABLE, Reader, TooLarge, Unmatched, UnreadablePicture, limit_in_serving
+from .image_reader import VARIABLE, Reader, TooLarge, Unmatched, UnreadableImage, limit_in_serving
 from .onednn import avoid_batch_of_one
 
 BATCH_SIZE = 64
@@ -51,13 +51,13 @@ class Predictor:
             return self.reader.read(_decoded(content), limit)
         except TooLarge as error:
             raise TooLarge(
-                f"Row {row} holds a picture of {error}, past the limit of {limit:,}. "
+                f"Row {row} holds an image of {error}, past the limit of {limit:,}. "
                 f"Scale it down, or set {VARIABLE} in the environment."
             ) from None
         except Unmatched as error:
             raise Unmatched(f"Row {row} holds an image unlike those of training: {error}") from None
-        except UnreadablePicture as error:
-            raise UnreadablePicture(f"Row {row} holds no readable picture: {error}") from None
+        except UnreadableImage as error:
+            raise UnreadableImage(f"Row {row} holds no readable image: {error}") from None
 
 
 def _decoded(content: bytes) -> bytes:

@@ -26,7 +26,7 @@ from trainshed.cache.locks import lock
 from trainshed.credentials import redact, without_login
 from trainshed.errors import InputError, Outage
 from trainshed.tracking.location import database_url, home_tracking_uri, is_server, tracking_uri
-from trainshed.tracking.retries import Patient, call_aside
+from trainshed.tracking.retries import Retrier, call_aside
 
 ADDRESS_COLUMNS = (
     ("experiments", "artifact_location"),
@@ -104,7 +104,7 @@ def open_client(uri: str | None = None) -> MlflowClient:
     except (MlflowException, sqlalchemy.exc.DatabaseError, sqlite3.Error) as error:
         cause = str(error).splitlines()[0].partition(". Response body")[0]
         raise InputError(redact(f"MLflow cannot open {uri}: {cause}")) from error
-    return cast(MlflowClient, Patient(client, f"MLflow at {redact(uri)}"))
+    return cast(MlflowClient, Retrier(client, f"MLflow at {redact(uri)}"))
 
 
 def _create_aside(database: Path) -> None:

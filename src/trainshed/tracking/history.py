@@ -70,7 +70,7 @@ class History:
         """Return each version's scores from while it was the champion, oldest first."""
         scores = []
         for version in self.versions.values():
-            own = version.judgement.health if version.judgement else None
+            own = version.decision.health if version.decision else None
             healths = [each for each in version.score_history if each.score is not None]
             events = [(each.time, each, _event(each, own)) for each in healths if each != own or version.won]
             if version.promoted_by_hand and healths:
@@ -87,11 +87,11 @@ class History:
 
     def reasons_held(self, number: int) -> list[str]:
         """Return why a version is held, unless a person has chosen a champion since."""
-        judgement = self.versions[number].judgement if number in self.versions else None
-        if judgement is None or judgement.champion != (self.champion and self.champion.number):
+        decision = self.versions[number].decision if number in self.versions else None
+        if decision is None or decision.champion != (self.champion and self.champion.number):
             return []
         choices = [_promoted_by_hand_at(each) for each in self.versions.values() if each.promoted_by_hand]
-        return [] if any(moment > judgement.health.time for moment in choices) else judgement.held
+        return [] if any(moment > decision.health.time for moment in choices) else decision.held
 
     def waiting_version(self) -> int | None:
         """Return the held version that the last run arrived at. After a mend, that is another version."""
@@ -160,9 +160,9 @@ def history_plot(history: History) -> Path | None:
     scores = [each for each in scores if each.metric == scores[-1].metric]
     marks = {
         "held": [
-            (each.judgement.health.time, f"v{each.number}")
+            (each.decision.health.time, f"v{each.number}")
             for each in history.versions.values()
-            if each.judgement and each.held
+            if each.decision and each.held
         ],
         "failed": [(run.started, "") for run in history.runs(MAX_FAILURES, "attributes.status = 'FAILED'")],
     }
@@ -182,12 +182,12 @@ def _draw(path: Path, name: str, scores: list[ChampionScore], marks: dict[str, M
     os.environ.setdefault("MPLCONFIGDIR", str(cache_folder() / "matplotlib"))
     from matplotlib.dates import ConciseDateFormatter
 
-    from trainshed.plotting import can_draw, picture
+    from trainshed.plotting import can_draw, saving_figure
 
     def local(moment: datetime) -> Any:
         return moment.astimezone().replace(tzinfo=None)
 
-    with picture(path, 9, 4) as figure:
+    with saving_figure(path, 9, 4) as figure:
         axes, strip = figure.subplots(2, sharex=True, height_ratios=[5, 1])
         axes.set(
             title=f"The champion of {name}" if can_draw(name) else "The champion", ylabel=scores[-1].metric

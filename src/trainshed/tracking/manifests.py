@@ -50,7 +50,7 @@ def with_names(manifest: Manifest, registry: "Registry", version: Version) -> Ma
     from mlflow.exceptions import MlflowException
 
     names: dict[str, str] = {}
-    if version.judgement and (run_id := version.judgement.run_id):
+    if version.decision and (run_id := version.decision.run_id):
         with tempfile.TemporaryDirectory() as scratch, suppress(MlflowException, OSError):
             file = registry.client.download_artifacts(run_id, f"{RUN_FOLDER}/{MANIFEST}", scratch)
             names = {row.digest: row.name for row in Manifest.read(Path(file)).rows}

@@ -20,21 +20,21 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from trainshed.cache.atomic import read_json
 from trainshed.cache.digests import digest_of
-from trainshed.cache.locks import abandoned, marked, waiting_for
+from trainshed.cache.locks import abandoned_markers, run_marker, waiting_for
 from trainshed.credentials import redact
-from trainshed.errors import InputError, RunError, some_of, suggest
-from trainshed.events import check_in
-from trainshed.gate.records import Health, Judgement, Verdict, as_markdown
+from trainshed.errors import InputError, RunError, list_some, suggest
+from trainshed.events import check_cancelled
+from trainshed.gate.records import Decision, Health, Verdict, as_markdown
 from trainshed.gate.settings import fits_in_a_uri, normalize_name
-from trainshed.problems.registered import Served
+from trainshed.problems.registered import RegisteredModel
 from trainshed.tracking.client import all_pages, open_client, place_of
-from trainshed.tracking.retries import Patient
+from trainshed.tracking.retries import Retrier
 from trainshed.tracking.versions import (
     BY_HAND_TAG,
-    CONTEST_TAG,
+    COMPARISON_TAG,
+    DECISION_TAG,
     DIGEST_TAG,
     HEALTH_TAG,
-    JUDGEMENT_TAG,
     MAX_TAG_LENGTH,
     VERDICT_TAG,
     Version,
@@ -50,14 +50,14 @@ GONE = "are gone from MLflow. The command that trained it puts them back."
 
 
 @contextmanager
-def taking_a_turn(client: MlflowClient, name: str) -> Iterator[None]:
+def registry_lock(client: MlflowClient, name: str) -> Iterator[None]:
     """MLflow has no compare-and-set. Each sets a tag and then looks: of two at once, one sees the other."""
     place = f"{name} in {place_of(client)}"
     first_seen: dict[str, float] = {}
     while True:
-        for killed in abandoned(place):
+        for killed in abandoned_markers(place):
             client.delete_registered_model_tag(name, PREFIX + killed)
-        with marked(place) as mark:
+        with run_marker(place) as mark:
             ours = PREFIX + mark
             client.set_registered_model_tag(name, ours, "moving an alias")
             try:
@@ -71,7 +71,7 @@ def taking_a_turn(client: MlflowClient, name: str) -> Iterator[None]:
             if time.monotonic() - first_seen.setdefault(tag, time.monotonic()) > ABANDONED_SECONDS:
                 client.delete_registered_model_tag(name, tag)
         time.sleep(random.uniform(0.05, 1))
-        check_in()
+        check_cancelled()
 
 
 @dataclass(frozen=True)
@@ -100,19 +100,19 @@ class Registry:
     def files(self, version: int) -> ArtifactRepository:
         uri = self.client.get_model_version_download_uri(self.name, str(version))
         store = get_artifact_repository(uri, tracking_uri=self.client.tracking_uri)
-        return cast(ArtifactRepository, Patient(store, "MLflow's artifact store"))
+        return cast(ArtifactRepository, Retrier(store, "MLflow's artifact store"))
 
     def has_files(self, version: int) -> bool:
         """`mlflow gc` removes those of a deleted model, and leaves its version in the registry."""
         return any(file.path == DESCRIPTION for file in self.files(version).list_artifacts())
 
-    def fetch(self, version: int, scratch: Path) -> Served:
+    def fetch(self, version: int, scratch: Path) -> RegisteredModel:
         uri = self.client.get_model_version_download_uri(self.name, str(version))
         try:
             folder = download_artifacts(
                 uri, dst_path=str(scratch / "download"), tracking_uri=self.client.tracking_uri
             )
-            return Served(Path(folder).rename(scratch / str(version)))
+            return RegisteredModel(Path(folder).rename(scratch / str(version)))
         except (MlflowException, FileNotFoundError) as error:
             cause = f"cannot be fetched: {error}" if self.has_files(version) else GONE
             raise RunError(redact(f"The files of {self.name}/{version} {cause}")) from None
@@ -122,7 +122,9 @@ class Registry:
         if not self.has_files(version):
             raise RunError(f"The files of {self.name}/{version} {GONE}")
         with tempfile.TemporaryDirectory() as scratch:
-            return Served(Path(self.files(version).download_artifacts(DESCRIPTION, scratch)).parent).inputs
+            return RegisteredModel(
+                Path(self.files(version).download_artifacts(DESCRIPTION, scratch)).parent
+            ).inputs
 
     def report(self, version: Version, name: str) -> dict[str, Any]:
         """Read a JSON artifact of the version's run. One that is gone reads as empty."""
@@ -133,23 +135,25 @@ class Registry:
     def alone_in_this_home(self) -> AbstractContextManager[None]:
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")
 
-    def settle(self, judged: Version, verdict: Verdict, judgement: Judgement) -> bool:
+    def settle(self, judged: Version, verdict: Verdict, decision: Decision) -> bool:
         """Carry out a verdict, unless its champion was replaced or another run has judged it since."""
         version = judged.number
-        with taking_a_turn(self.client, self.name):
-            if (self.champion(), self.version(version).judgement) != (judgement.champion, judged.judgement):
+        with registry_lock(self.client, self.name):
+            if (self.champion(), self.version(version).decision) != (decision.champion, judged.decision):
                 return False
-            if judged.won and judged.judgement:  # Its earlier promotion stays in the champion's history.
-                self.record_health(version, judged.judgement.health)
+            if judged.won and judged.decision:  # Its earlier promotion stays in the champion's history.
+                self.record_health(version, judged.decision.health)
             # The verdict goes first and comes back last, so the next run finishes what a kill cuts short.
             if judged.verdict:
                 self.client.delete_model_version_tag(self.name, str(version), VERDICT_TAG)
             if verdict.alias:
                 self._set_alias(verdict.alias, version)
-            description = as_markdown(self.name, version, verdict.text, verdict.contest, verdict.held)
+            description = as_markdown(self.name, version, verdict.text, verdict.comparison, verdict.held)
             self.client.update_model_version(self.name, str(version), description)
-            self._tag(version, CONTEST_TAG, json.dumps(verdict.contest and verdict.contest.model_dump()))
-            self._tag(version, JUDGEMENT_TAG, judgement.model_dump_json())
+            self._tag(
+                version, COMPARISON_TAG, json.dumps(verdict.comparison and verdict.comparison.model_dump())
+            )
+            self._tag(version, DECISION_TAG, decision.model_dump_json())
             self._tag(version, VERDICT_TAG, verdict.text)
         return True
 
@@ -161,7 +165,7 @@ class Registry:
 
     def promote(self, version: int) -> int | None:
         """Returns the champion before it."""
-        with taking_a_turn(self.client, self.name):
+        with registry_lock(self.client, self.name):
             previous = self.champion()
             if previous != version:
                 self._set_alias("champion", version)
@@ -211,7 +215,7 @@ def find_version(registry: Registry, wanted: str) -> int:
         name = registry.name
         others = [*(f"{name}@{each}" for each in aliases), *(f"{name}/{each}" for each in versions)]
         lacking = f"version {wanted}" if wanted.isdecimal() else wanted
-        raise InputError(f"{name} has no {lacking}. There is: {some_of(others, 5) or 'nothing'}.")
+        raise InputError(f"{name} has no {lacking}. There is: {list_some(others, 5) or 'nothing'}.")
     return version
 
 

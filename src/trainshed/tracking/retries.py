@@ -21,7 +21,7 @@ from mlflow.entities import Metric
 from mlflow.exceptions import MlflowException
 
 from trainshed.errors import InputError, Outage
-from trainshed.events import Note, check_in, emit
+from trainshed.events import Note, check_cancelled, emit
 
 WAIT_VARIABLE = "TRAINSHED_MLFLOW_WAIT_SECONDS"
 SECONDS_BETWEEN_TRIES = 2
@@ -35,7 +35,7 @@ NO_ANSWER = (
 )
 
 
-class Patient:
+class Retrier:
     """Stands for a client, whose store users know as `name`."""
 
     def __init__(self, client: object, name: str) -> None:
@@ -79,7 +79,7 @@ class Patient:
             if time.monotonic() - started > (SECONDS_IN_A_HURRY if self._is_hurried else seconds):
                 return False
             if not self._is_hurried:
-                check_in()
+                check_cancelled()
         return True
 
 

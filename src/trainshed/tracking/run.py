@@ -18,7 +18,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
 from pydantic import BaseModel
 
-from trainshed.cache.locks import abandoned, marked
+from trainshed.cache.locks import abandoned_markers, run_marker
 from trainshed.errors import InputError
 from trainshed.events import Metrics
 from trainshed.formatting import TABLE_SUFFIX, flatten
@@ -26,8 +26,8 @@ from trainshed.gate.records import Changed
 from trainshed.tracking.client import all_pages, experiment_id, open_client, place_of
 from trainshed.tracking.location import model_path, run_path, run_url
 from trainshed.tracking.registry import Registry
-from trainshed.tracking.retries import Outbox, Patient
-from trainshed.tracking.versions import LONGEST_DATASET_DIGEST, MAX_TAG_LENGTH, as_stored
+from trainshed.tracking.retries import Outbox, Retrier
+from trainshed.tracking.versions import MAX_DATASET_DIGEST_LENGTH, MAX_TAG_LENGTH, as_stored
 
 GIT_SECONDS = 5
 
@@ -36,7 +36,7 @@ RECORD_TAG = as_stored("trainshed.outcome")
 NAME_TAG = "mlflow.runName"
 MAX_ITEMS = 8
 
-MARK_TAG = "trainshed.mark"
+MARKER_TAG = "trainshed.mark"
 _stdout_is_global = threading.Lock()
 
 LONGEST_NAME = 250
@@ -138,9 +138,9 @@ def outcome_of_verdict(verdict: str, is_held: bool) -> str:
 
 
 def end_killed_runs(client: MlflowClient) -> None:
-    for mark in abandoned(place_of(client)):
+    for mark in abandoned_markers(place_of(client)):
         experiments = [each.experiment_id for each in all_pages(client.search_experiments)]
-        running = f"attributes.status = 'RUNNING' and tags.`{MARK_TAG}` = '{mark}'"
+        running = f"attributes.status = 'RUNNING' and tags.`{MARKER_TAG}` = '{mark}'"
         for run in list(all_pages(functools.partial(client.search_runs, experiments), running)):
             with suppress(InputError):  # Another user's login may not touch it, and need not fail for that.
                 client.set_tag(run.info.run_id, "error", "Its process ended before the run did.")
@@ -209,7 +209,7 @@ class TrackedRun:
     def log_dataset(self, name: str, digest: str, source: str, profile: Mapping[Any, int]) -> None:
         dataset = Dataset(
             name,
-            digest[:LONGEST_DATASET_DIGEST],
+            digest[:MAX_DATASET_DIGEST_LENGTH],
             source_type="external",
             source=json.dumps({"url": source}),
             profile=json.dumps(profile),
@@ -239,7 +239,7 @@ class TrackedRun:
 
     def hurry(self) -> None:
         """From here on, the run and its children do not wait for an MLflow that is away."""
-        cast(Patient, self.client).hurry()
+        cast(Retrier, self.client).hurry()
 
     def end(self, status: str) -> None:
         for run in (*self.children.values(), self):  # A child gets its rank after its own end.
@@ -253,8 +253,8 @@ def starting_run(recipe: str, subject: str, project: Path = Path()) -> Iterator[
     client = open_client()
     experiment_id(client, recipe)  # A deleted one comes back first, since its runs come with it.
     end_killed_runs(client)
-    with marked(place_of(client)) as mark:
-        tags, running = provenance_tags(recipe, project) | {MARK_TAG: mark}, name_tags(subject, "running")
+    with run_marker(place_of(client)) as mark:
+        tags, running = provenance_tags(recipe, project) | {MARKER_TAG: mark}, name_tags(subject, "running")
         run = TrackedRun(recipe, running[NAME_TAG], tags, client)
         run.set_tags(running)  # Afterwards, since child runs inherit the others.
         yield run

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from trainshed.gate.records import Contest, Health, Judgement
+from trainshed.gate.records import Comparison, Decision, Health
 from trainshed.records import Dataset
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
@@ -18,8 +18,8 @@ IDENTITY_TAG = "trainshed.identity"
 DIGEST_TAG = "trainshed.model_digest"
 MODEL_ID_TAG = "trainshed.model_id"
 VERDICT_TAG = "trainshed.verdict"
-CONTEST_TAG = "trainshed.gate"
-JUDGEMENT_TAG = "trainshed.judgement"
+COMPARISON_TAG = "trainshed.gate"
+DECISION_TAG = "trainshed.judgement"
 HEALTH_TAG = "trainshed.health."  # With a number after it. Each holds as many JSON lines as fit.
 BY_HAND_TAG = "trainshed.promoted_by_hand"
 JOB_TAG = "trainshed.job"
@@ -28,7 +28,7 @@ DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"
 SOURCE_DIGEST_TAG = "trainshed.source_digest"
 MAX_TAG_LENGTH = 5000  # Newer servers take 8,000 characters, and cut the rest off without a word.
-LONGEST_DATASET_DIGEST = 32  # MLflow takes no whole SHA-256 for a run's input.
+MAX_DATASET_DIGEST_LENGTH = 32  # MLflow takes no whole SHA-256 for a run's input.
 
 
 def as_stored(tag: str) -> str:
@@ -62,9 +62,9 @@ class Version:
         return self.tags.get(VERDICT_TAG)
 
     @property
-    def contest(self) -> Contest | None:
-        stored = json.loads(self.tags.get(CONTEST_TAG, "null"))
-        return Contest.model_validate(stored) if stored else None
+    def comparison(self) -> Comparison | None:
+        stored = json.loads(self.tags.get(COMPARISON_TAG, "null"))
+        return Comparison.model_validate(stored) if stored else None
 
     @property
     def won(self) -> bool:
@@ -72,21 +72,21 @@ class Version:
         return (self.verdict or "").startswith("champion")
 
     @property
-    def judgement(self) -> Judgement | None:
+    def decision(self) -> Decision | None:
         if not self.verdict:
             return None
-        if JUDGEMENT_TAG in self.tags:
-            return Judgement.model_validate_json(self.tags[JUDGEMENT_TAG])
+        if DECISION_TAG in self.tags:
+            return Decision.model_validate_json(self.tags[DECISION_TAG])
         # It was judged by 0.1.0, as it was registered.
-        return Judgement(
-            champion=self.contest.champion_version if self.contest else None,
+        return Decision(
+            champion=self.comparison.champion_version if self.comparison else None,
             data=self.data_digest or "",
             health=Health(time=self.created, data="", metric=self.metric or "", score=self.score),
         )
 
     @property
     def held(self) -> list[str]:
-        return self.judgement.held if self.judgement else []
+        return self.decision.held if self.decision else []
 
     @property
     def health_tags(self) -> list[str]:
@@ -97,7 +97,7 @@ class Version:
         """Its score when it was judged, and on each test set that it met as champion, oldest first."""
         lines = "".join(self.health_tags).split("\n")  # A class's name may hold other line separators.
         later = [Health.model_validate_json(line) for line in lines if line]
-        own = [self.judgement.health] if self.judgement else []
+        own = [self.decision.health] if self.decision else []
         return sorted([*own, *later], key=lambda health: health.time)
 
     @property
@@ -110,7 +110,7 @@ class Version:
 
     def reference_score(self, metric: str) -> tuple[float | None, int]:
         """Return its score when it was judged, and the number of test examples, or 0 if that is unknown."""
-        if self.judgement and (own := self.judgement.health).metric == metric:
+        if self.decision and (own := self.decision.health).metric == metric:
             return own.score, own.examples
         return (float(self.tags[metric]) if metric in self.tags else None), 0
 

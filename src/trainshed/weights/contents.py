@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from trainshed.data.formats.text import read_text
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 
 Axes = str | tuple[str, ...] | None  # Those of the mesh over which one dimension is split.
 
@@ -137,7 +137,7 @@ def describe_lacking(placements: list[Placement], gpus: int) -> list[str]:
     devices = list(dict.fromkeys(each.name for each in placements if isinstance(each, Device)))
     meshes = dict.fromkeys(each for each in placements if isinstance(each, Mesh))
     here, lacking, unknown = (
-        some_of((name for name in devices if _is_here(name, gpus) is answer), 8)
+        list_some((name for name in devices if _is_here(name, gpus) is answer), 8)
         for answer in (True, False, None)
     )
     sentences = []
@@ -161,7 +161,7 @@ def _is_here(name: str, gpus: int) -> bool | None:
 
 
 def _describe_mesh(mesh: Mesh, gpus: int) -> list[str]:
-    ids = f" (ids {some_of(map(str, mesh.device_ids), 8)})" if mesh.device_ids else ""
+    ids = f" (ids {list_some(map(str, mesh.device_ids), 8)})" if mesh.device_ids else ""
     needed = max(mesh.device_ids or (mesh.size - 1,)) + 1
     verdict = f", so it lacks devices of {mesh.layout}" * (needed > max(gpus, 1) and not _may_have_tpus())
     return [

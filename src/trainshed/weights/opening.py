@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from trainshed.data.locations import with_home
-from trainshed.errors import InputError, some_of, suggest
+from trainshed.errors import InputError, list_some, suggest
 from trainshed.weights.contents import Weights
 from trainshed.weights.orbax import METADATA, SHARDING, STEP_METADATA, open_orbax, open_sharding
 from trainshed.weights.safetensors_files import SUFFIX, open_safetensors, open_safetensors_folder
@@ -67,7 +67,7 @@ class Subtree:
         if not holders:
             raise InputError(
                 f"{self} is another model: it has none of the {len(wanted)} names, such as "
-                f"{next(iter(wanted))}. It has {some_of(stored, 10) or 'no arrays'}."
+                f"{next(iter(wanted))}. It has {list_some(stored, 10) or 'no arrays'}."
             )
         self._prefix = self._choose(holders, prefix)
         start = f"{self._prefix}." if self._prefix else ""
@@ -77,12 +77,12 @@ class Subtree:
         self._beside = len(stored) - len(self._stored)
         self._surplus = [name for name in self._stored if name not in wanted]
         if missing := [name for name in wanted if name not in self._stored]:
-            surplus = f" It has these in surplus: {some_of(self._surplus, MOST_LISTED)}." * bool(
+            surplus = f" It has these in surplus: {list_some(self._surplus, MOST_LISTED)}." * bool(
                 self._surplus
             )
             raise InputError(
                 f"{self} lacks {len(missing)} of the model's {len(wanted)} parameters: "
-                f"{some_of(missing, MOST_LISTED)}.{surplus}"
+                f"{list_some(missing, MOST_LISTED)}.{surplus}"
             )
 
     def __str__(self) -> str:
@@ -99,7 +99,7 @@ class Subtree:
         if self._surplus:
             doubts.append(
                 f"{self} has {len(self._surplus)} surplus name(s), which are not read: "
-                f"{some_of(self._surplus, MOST_LISTED)}."
+                f"{list_some(self._surplus, MOST_LISTED)}."
             )
         if self._beside:
             doubts.append(
@@ -118,7 +118,7 @@ class Subtree:
 
         weights = [prefix for prefix in holders if not MOMENTS.search(prefix)]
         if not weights:
-            raise InputError(f"{self} holds an optimizer's moments ({some_of(holders)}), and no weights.")
+            raise InputError(f"{self} holds an optimizer's moments ({list_some(holders)}), and no weights.")
 
         def merit(prefix: str) -> tuple[int, int]:
             return holders[prefix], -len(prefix.split(".")) if prefix else 0
@@ -127,7 +127,7 @@ class Subtree:
         if len(best) > 1:
             raise InputError(
                 f"{self} holds the model's parameters {len(best)} times. Choose one: "
-                f"{some_of((f'model.subtree={prefix}' for prefix in best), 6)}."
+                f"{list_some((f'model.subtree={prefix}' for prefix in best), 6)}."
             )
         return best[0]
 

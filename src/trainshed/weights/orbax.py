@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.weights.contents import (
     Array,
     Axes,
@@ -200,7 +200,7 @@ def open_item(folder: Path) -> Weights:
         else:
             arrays[name] = Array(keys, *stored.describe(name), placements.get(name))
     gaps = (
-        f"Chunks of {some_of(stored.with_gaps)} are absent and read as zeros. The Orbax that saved them "
+        f"Chunks of {list_some(stored.with_gaps)} are absent and read as zeros. The Orbax that saved them "
         "left out chunks of zeros, so a lost one cannot be told from those."
     )
     return Weights(
@@ -247,12 +247,12 @@ def open_orbax(folder: Path) -> Weights | None:
         weights = _open_step(latest)
         notes = [f"This is the latest of {len(steps):,} step(s) in {folder}."]
         if unfinished:
-            notes.append(f"Saves that did not finish: {some_of(each.name for each in unfinished)}.")
+            notes.append(f"Saves that did not finish: {list_some(each.name for each in unfinished)}.")
         return replace(weights, notes=[*notes, *weights.notes])
     if unfinished:
         raise _unfinished(unfinished[-1])
     if apart := sorted(str(each.parent) for each in folder.glob(f"*/{STEP_METADATA}")):
-        raise InputError(f"{folder} is no checkpoint, but holds some. Give one of them: {some_of(apart)}.")
+        raise InputError(f"{folder} is no checkpoint, but holds some. Give one of them: {list_some(apart)}.")
     return _open_step(folder) if _is_step(folder) else None
 
 
@@ -272,7 +272,7 @@ def _open_step(step: Path) -> Weights:
     if unfinished := [each for name, each in folders.items() if UNFINISHED in name]:
         raise _unfinished(unfinished[0])
     if missing := sorted(handlers.keys() - folders.keys()):
-        raise damaged(step, f"it lacks the item {some_of(missing)} (any other opens by its own folder)")
+        raise damaged(step, f"it lacks the item {list_some(missing)} (any other opens by its own folder)")
     items = {
         name: open_item(each)
         for name, each in folders.items()
@@ -281,7 +281,7 @@ def _open_step(step: Path) -> Weights:
     if not items:
         raise InputError(f"{step} holds no tree of arrays. Its save may have been cut short.")
     skipped = [name for name in folders if name not in items]
-    notes = [f"Its other items are not shown: {some_of(skipped, 10)}."] * bool(skipped)
+    notes = [f"Its other items are not shown: {list_some(skipped, 10)}."] * bool(skipped)
     weights = next(iter(items.values())) if len(items) == 1 else _joined(step, items)
     return replace(weights, path=step, notes=[*weights.notes, *notes])
 

@@ -15,7 +15,7 @@ from trainshed.credentials import without_login
 from trainshed.data.formats.text import read_text
 from trainshed.data.locations import list_files, with_home
 from trainshed.errors import InputError, RunError
-from trainshed.events import Caution, Note, emit
+from trainshed.events import Note, emit, warn
 from trainshed.records import Pretrained
 
 CONFIG = "config.json"
@@ -109,11 +109,9 @@ def _current_config(name: str, hub_id: str, revision: str | None) -> Path:
                 return Path(cached)
         except (InputError, RunError) as error:
             state = "refuses it" if isinstance(error, InputError) else "cannot be reached"
-            emit(
-                Caution(
-                    f"model.pretrained={name} may have a newer commit, but the Hugging Face Hub {state}. "
-                    f"The one on this machine is used. To skip the check, name it: {hub_id}@{commit}."
-                )
+            warn(
+                f"model.pretrained={name} may have a newer commit, but the Hugging Face Hub {state}. "
+                f"The one on this machine is used. To skip the check, name it: {hub_id}@{commit}."
             )
             return Path(cached)
     return Path(hf_hub_download(hub_id, CONFIG, revision=revision))

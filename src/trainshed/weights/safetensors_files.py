@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from trainshed.cache.atomic import replacing
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.events import Progress, emit
 from trainshed.weights.contents import Array, Reader, Weights, damaged, read_as
 
@@ -48,14 +48,14 @@ def open_safetensors_folder(folder: Path) -> Weights | None:
         listed = read_as(_Index, index).weight_map
         weights = open_safetensors(folder, [folder / name for name in sorted(set(listed.values()))])
         if missing := sorted(listed.keys() - weights.arrays.keys()):
-            raise damaged(folder, f"{index.name} lists {some_of(missing)}, which no file holds")
+            raise damaged(folder, f"{index.name} lists {list_some(missing)}, which no file holds")
         return weights
     files = sorted(folder.glob(f"[!.]*{SUFFIX}"))
     if files and (shard := SHARD.fullmatch(files[0].stem)):
         shards = [f"{shard[1]}-{n:05}-of-{shard[2]}{SUFFIX}" for n in range(1, int(shard[2]) + 1)]
         return open_safetensors(folder, [folder / name for name in shards])
     if len(files) > 1:
-        raise InputError(f"{folder} holds several files of weights. Give one: {some_of(map(str, files))}.")
+        raise InputError(f"{folder} holds several files of weights. Give one: {list_some(map(str, files))}.")
     return open_safetensors(folder, files) if files else None
 
 
@@ -124,7 +124,7 @@ def _encode_header(weights: Weights, names: list[str]) -> bytes:
         raise InputError(f"{weights.path} holds no arrays to export.")
     arrays = weights.arrays
     if odd := [name for name in names if arrays[name].dtype not in CODES or name == METADATA]:
-        described = some_of(f"{name} ({arrays[name].dtype})" for name in odd)
+        described = list_some(f"{name} ({arrays[name].dtype})" for name in odd)
         raise InputError(f"A safetensors file cannot hold {described}, so nothing was exported.")
     header: dict[str, Any] = {METADATA: weights.metadata} if weights.metadata else {}
     end = 0

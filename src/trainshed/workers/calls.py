@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol
 
 from trainshed.errors import InputError, Pruned, RunError
-from trainshed.events import Event, check_in, emit
+from trainshed.events import Event, check_cancelled, emit
 
 # When one worker dies the others soon fail too, and it is the dead one that should be named.
 SECONDS_FOR_THE_CAUSE = 1
@@ -90,7 +90,7 @@ def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float) 
     give_up = float("inf")
     while busy and time.monotonic() < give_up:
         ready = wait(list(busy), timeout=0.2)
-        check_in()
+        check_cancelled()
         now = time.monotonic()
         for connection, worker in list(busy.items()):
             if connection not in ready:
@@ -128,7 +128,7 @@ def _emit(event: Event, workers: Sequence[Callee]) -> None:
             with suppress(OSError):
                 workers[0].connection.send(Stop())
             while not isinstance(_receive(workers[0]), Returned | Raised):
-                check_in()
+                check_cancelled()
         raise
 
 

@@ -16,7 +16,7 @@ from prefect_dask import DaskTaskRunner
 
 from trainshed.cache.home import home
 from trainshed.cache.keys import fingerprint
-from trainshed.cores import Allowance
+from trainshed.cores import ResourceLimits
 from trainshed.errors import InputError, RunError
 from trainshed.workers.dask_relay import (
     SECONDS_BETWEEN_LOOKS,
@@ -34,7 +34,7 @@ class DaskWorker:
         self,
         client: distributed.Client,
         host: str | None,
-        allowance: Allowance,
+        allowance: ResourceLimits,
         timeout: float,
         log: Path,
         name: str,
@@ -129,7 +129,7 @@ class DaskCluster:
             self._workers = [worker for worker in self._workers if not worker.connection.closed]
             free = Counter(self._places()) - Counter(each.host for each in self._workers if each.host)
             host = max(free, key=lambda host: free[host], default=None)
-            allowance = Allowance(threads=self._threads_each, home=home())
+            allowance = ResourceLimits(threads=self._threads_each, home=home())
             self._workers.append(DaskWorker(self.client, host, allowance, self.timeout, log, name))
             return self._workers[-1]
 

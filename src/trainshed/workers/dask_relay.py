@@ -8,8 +8,8 @@ from pathlib import Path
 import distributed
 
 from trainshed.cache.keys import fingerprint
-from trainshed.cores import Allowance
-from trainshed.workers.hardware import gpus_in_sight
+from trainshed.cores import ResourceLimits
+from trainshed.workers.hardware import visible_gpus
 from trainshed.workers.process import WorkerProcess
 
 SECONDS_BETWEEN_LOOKS = 0.05
@@ -17,11 +17,11 @@ SECONDS_BETWEEN_SIGNS_OF_LIFE = 1
 
 
 def look_around(marker: Path, modules: list[str], folders: list[Path]) -> tuple[bool, dict[str, str], int]:
-    return marker.exists(), fingerprint(modules, folders), gpus_in_sight()
+    return marker.exists(), fingerprint(modules, folders), visible_gpus()
 
 
 def relay(
-    calls: distributed.Queue, answers: distributed.Queue, log: Path, allowance: Allowance
+    calls: distributed.Queue, answers: distributed.Queue, log: Path, allowance: ResourceLimits
 ) -> int | None:
     """Sends its address, and then lists of messages. Returns the worker's exit status if that dies."""
     host = distributed.get_worker()

@@ -14,10 +14,10 @@ from trainshed.records import Devices, Layout
 from trainshed.workers.calls import Call, Callee, LostWorker, call_each
 from trainshed.workers.network import join_address
 from trainshed.workers.process import Worker
-from trainshed.workers.remote import RemoteWorker, hire
+from trainshed.workers.remote import RemoteWorker, connect
 from trainshed.workers.shipping import ship
 from trainshed.workers.strategies import TIMEOUT_SECONDS, ParallelSettings, StrategySettings
-from trainshed.workers.torchrun import hire_followers, launch
+from trainshed.workers.torchrun import accept_followers, launch
 
 PLACE = "trainshed.workers.network"
 LONGER_ALONE = 10  # Nobody waits for a lone worker, and a library's long call can hold up its heartbeat.
@@ -25,7 +25,7 @@ LONGER_ALONE = 10  # Nobody waits for a lone worker, and a library's long call c
 Spawn = Callable[[Path, str], Callee]  # Makes a worker, from its log and its name.
 
 
-class Crew:
+class WorkerGroup:
     def __init__(
         self, log: Path, size: int, hosts: Sequence[str], timeout: float, meet: bool, spawn: Spawn = Worker
     ) -> None:
@@ -74,12 +74,12 @@ class Crew:
         any_port = join_address(self.launched.host if self.launched else LOOPBACK, 0)
         bound = hold_ports(self.workers, self.hosts[:1] or [any_port] * len(self.workers))
         if self.hosts or self.launched:
-            remote = hire(self.hosts, timeout) if self.hosts else hire_followers(self.size, timeout)
+            remote = connect(self.hosts, timeout) if self.hosts else accept_followers(self.size, timeout)
             self.workers += remote
             bound += hold_ports(remote, [worker.own_address for worker in remote])
         addresses = self.hosts or bound
         shared = {"addresses": addresses, "timeout": timeout}
-        calls = [Call(f"{PLACE}:take_place", {"rank": rank, **shared}, []) for rank in range(len(addresses))]
+        calls = [Call(f"{PLACE}:set_rank", {"rank": rank, **shared}, []) for rank in range(len(addresses))]
         for worker, unreached in zip(self.workers, call_each(self.workers, calls, self.timeout), strict=True):
             for rank in unreached:
                 raise RunError(
@@ -104,7 +104,7 @@ class Workers:
         self.log = log
         self._tuning = {name: value for name, value in tuning.items() if name not in os.environ}
         self._spawn = spawn
-        self._crew: Crew | None = None
+        self._group: WorkerGroup | None = None
         self._shape: object = None
         self._layout: Layout | None = None
 
@@ -112,7 +112,7 @@ class Workers:
     def logs(self) -> list[Path]:
         return sorted(self.log.parent.glob(f"{self.log.stem}*"))
 
-    def lane(self, name: str, spawn: Spawn) -> "Workers":
+    def slot(self, name: str, spawn: Spawn) -> "Workers":
         """Further workers, whose logs count among these."""
         return Workers(self.log.with_stem(f"{self.log.stem}-{name}"), self._tuning, spawn)
 
@@ -121,12 +121,12 @@ class Workers:
         self._spawn = spawn
         return self
 
-    def any(self) -> Crew:
+    def any(self) -> WorkerGroup:
         """For work that needs no devices."""
-        is_lone = self._crew and not self._crew.closed and len(self._crew.workers) == 1
-        return self._crew if self._crew and is_lone else self.unset()
+        is_lone = self._group and not self._group.closed and len(self._group.workers) == 1
+        return self._group if self._group and is_lone else self.unset()
 
-    def unset(self, strategy: StrategySettings | ParallelSettings | None = None) -> Crew:
+    def unset(self, strategy: StrategySettings | ParallelSettings | None = None) -> WorkerGroup:
         """Workers whose framework has not started, as many as `strategy` is known to need."""
         if isinstance(strategy, ParallelSettings):
             return self._unset(strategy.processes, (), strategy.timeout_seconds, meet=strategy.processes > 1)
@@ -134,27 +134,27 @@ class Workers:
             return self._unset(1, (), TIMEOUT_SECONDS, meet=False)
         return self._unset(strategy.count or 1, strategy.hosts, strategy.timeout_seconds, meet=True)
 
-    def on(self, devices: Devices) -> Crew:
+    def on(self, devices: Devices) -> WorkerGroup:
         layout = devices.layout
-        if self._crew and not self._crew.closed and self._layout == layout:
-            return self._crew
-        crew = self._unset(layout.workers, layout.hosts, devices.timeout_seconds, bool(layout.collectives))
-        crew.allow_silence(devices.timeout_seconds)
+        if self._group and not self._group.closed and self._layout == layout:
+            return self._group
+        group = self._unset(layout.workers, layout.hosts, devices.timeout_seconds, bool(layout.collectives))
+        group.allow_silence(devices.timeout_seconds)
         self._layout = layout
-        return crew
+        return group
 
     def close(self) -> None:
-        if self._crew:
-            self._crew.close()
+        if self._group:
+            self._group.close()
 
-    def _unset(self, size: int, hosts: Sequence[str], timeout: float, meet: bool) -> Crew:
+    def _unset(self, size: int, hosts: Sequence[str], timeout: float, meet: bool) -> WorkerGroup:
         shape = size, tuple(hosts), meet
-        if self._crew is None or self._crew.closed or self._layout or self._shape != shape:
+        if self._group is None or self._group.closed or self._layout or self._shape != shape:
             self.close()
-            self._crew = Crew(self.log, size, hosts, timeout, meet, self._spawn)
-            self._crew.environment = self._tuning
+            self._group = WorkerGroup(self.log, size, hosts, timeout, meet, self._spawn)
+            self._group.environment = self._tuning
             self._shape, self._layout = shape, None
-        return self._crew
+        return self._group
 
 
 @contextmanager

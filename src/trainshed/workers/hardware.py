@@ -17,7 +17,7 @@ from trainshed.workers.startup import cuda_folder
 NO_DEVICES = 6  # nvidia-smi's exit status where the driver works, and this job was given no GPU.
 
 
-def hardware_in_sight() -> dict[str, str | None]:
+def visible_hardware() -> dict[str, str | None]:
     gpus, error = _ask_driver()
     return {
         "machine": f"{platform.system()} {platform.machine()}",
@@ -31,7 +31,7 @@ def has_nvidia_driver() -> bool:
     return shutil.which("nvidia-smi") is not None
 
 
-def gpus_in_sight() -> int:
+def visible_gpus() -> int:
     installed, chosen = len((_ask_driver()[0] or "").splitlines()), count_chosen_gpus()
     return installed if chosen is None else min(installed, chosen)
 
@@ -64,7 +64,7 @@ def speed_digest() -> str:
     variables = {**default_thread_limits(), **os.environ}
     return digest_of(
         [
-            hardware_in_sight(),
+            visible_hardware(),
             cuda_installation(),
             describe_processor(),
             cpu_quota(),

@@ -17,7 +17,7 @@ from trainshed.workers.remote import KEY_VARIABLE, WORKER_CODE, Greeting, Link, 
 from trainshed.workers.shipping import scratch_folder
 
 
-def lend_host(address: str) -> Generator[str, None, None]:
+def serve_host(address: str) -> Generator[str, None, None]:
     """Yields a line for each thing that happens."""
     cluster_key()
     while True:

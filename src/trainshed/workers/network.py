@@ -55,7 +55,7 @@ def bound_address(listener: socket.socket) -> str:
 
 
 @dataclass
-class Place:
+class WorkerRank:
     rank: int = 0
     addresses: list[str] = field(default_factory=list)  # Of all the workers, by rank.
     listener: socket.socket | None = None  # Holds the port until the framework takes it.
@@ -67,7 +67,7 @@ class Place:
         return self.rank == 0
 
 
-place = Place()
+place = WorkerRank()
 
 
 def hold_port(address: str) -> str:
@@ -77,7 +77,7 @@ def hold_port(address: str) -> str:
     return bound_address(place.listener)
 
 
-def take_place(rank: int, addresses: list[str], timeout: float) -> list[int]:
+def set_rank(rank: int, addresses: list[str], timeout: float) -> list[int]:
     """Returns the ranks that are out of reach from here. The framework would wait for them for ever."""
     place.rank, place.addresses, place.timeout = rank, addresses, timeout
     return _out_of_reach(list(range(len(addresses))))

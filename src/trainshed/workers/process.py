@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from trainshed.cache.home import cache_folder, home
-from trainshed.cores import EVERYTHING, THREAD_LIMITS, Allowance, default_thread_limits
+from trainshed.cores import EVERYTHING, THREAD_LIMITS, ResourceLimits, default_thread_limits
 
 # Quicker on CPUs: a malloc that keeps large blocks between steps. The user's own win.
 TUNING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -65,7 +65,7 @@ class Child:
 class Worker:
     """Starts on the first call and then stays warm, so that a run imports the framework at most once."""
 
-    def __init__(self, log: Path, name: str = "The worker", allowance: Allowance = EVERYTHING) -> None:
+    def __init__(self, log: Path, name: str = "The worker", allowance: ResourceLimits = EVERYTHING) -> None:
         self.log = log
         self.allowance = allowance
         self.name = name
@@ -94,7 +94,7 @@ class Worker:
 class WorkerProcess(Child):
     """Takes its calls from a pipe or a socket."""
 
-    def __init__(self, descriptor: int, log: Path, allowance: Allowance = EVERYTHING) -> None:
+    def __init__(self, descriptor: int, log: Path, allowance: ResourceLimits = EVERYTHING) -> None:
         # TensorFlow writes a file for each function that it traces, and removes none when it is killed.
         self._temporary = tempfile.TemporaryDirectory(prefix="trainshed-", ignore_cleanup_errors=True)
         its_home = allowance.home or home()

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from typing import Any
 
 from trainshed.cache.keys import fingerprint
-from trainshed.errors import InputError, RunError, some_of
+from trainshed.errors import InputError, RunError, list_some
 from trainshed.events import Note, emit
 from trainshed.workers.calls import Call, call_each
 from trainshed.workers.network import split_address
@@ -112,7 +112,7 @@ class RemoteWorker:
         self.link.close()
 
 
-def hire(hosts: Sequence[str], timeout: float) -> list[RemoteWorker]:
+def connect(hosts: Sequence[str], timeout: float) -> list[RemoteWorker]:
     """A worker on each host but the first, which is this machine."""
     names = {host: f"Worker {rank} ({host})" for rank, host in enumerate(hosts) if rank}
     hired: dict[str, RemoteWorker] = {}
@@ -132,13 +132,13 @@ def hire(hosts: Sequence[str], timeout: float) -> list[RemoteWorker]:
                     continue
                 link, greeting = answer
                 on_failure.callback(link.close)
-                hired[host] = take_on(names[host], link, greeting, timeout)
+                hired[host] = adopt(names[host], link, greeting, timeout)
             time.sleep(0 if len(hired) == len(names) else 0.5)
         on_failure.pop_all()
     return [hired[host] for host in names]
 
 
-def take_on(name: str, link: Link, greeting: Greeting, timeout: float) -> RemoteWorker:
+def adopt(name: str, link: Link, greeting: Greeting, timeout: float) -> RemoteWorker:
     check_same_code(name, fingerprint(WORKER_CODE), greeting.code)
     link.connection.send_bytes(str(timeout).encode())
     link.limit_waits(timeout)
@@ -154,7 +154,7 @@ def check_same_code(who: str, ours: dict[str, str], theirs: dict[str, str]) -> N
             differences.append(versions if kind == "library" else f"the code of {name}")
     if differences:
         raise InputError(
-            f"{who} would run other code: {some_of(differences)}. "
+            f"{who} would run other code: {list_some(differences)}. "
             "Install the same trainshed and the same libraries on every host."
         )
 

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 
 from trainshed.cache.dependencies import audited, recording
 from trainshed.errors import InputError, Pruned, RunError
-from trainshed.events import Event, Opened, Progress, listening
+from trainshed.events import Event, FilesRead, Progress, listening
 from trainshed.workers.calls import Call, Heartbeat, Raised, Returned, Stop
 from trainshed.workers.network import place
 
@@ -34,7 +34,7 @@ def serve(parent: Connection) -> None:
         # Before each event, so that a killed job's checkpoint has its dependencies beside it.
         nonlocal reported
         if reported != (reported := len(reads.read) + len(reads.written)) and reads.read:
-            send(Opened(reads.dependencies()))
+            send(FilesRead(reads.dependencies()))
 
     def forward(event: Event) -> None:
         report_reads()

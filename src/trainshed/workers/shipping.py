@@ -14,7 +14,7 @@ from trainshed.cache.digests import digest_of
 from trainshed.cache.entries import Entry, file_digests
 from trainshed.cache.home import cache_folder
 from trainshed.cache.keys import find_module, fingerprint
-from trainshed.cache.locks import claiming, lock
+from trainshed.cache.locks import leasing, lock
 from trainshed.events import Progress, emit
 from trainshed.records import Dataset, Pretrained
 from trainshed.settings import ModelSettings
@@ -148,4 +148,4 @@ def _entry(digest: str) -> Entry:
 @functools.cache
 def _claimer() -> Callable[[str], None]:
     """This process serves one run, so its claims end with it."""
-    return _for_life.enter_context(claiming())
+    return _for_life.enter_context(leasing())

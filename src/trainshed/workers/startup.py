@@ -25,7 +25,7 @@ LIBRARIES = (
 )
 
 
-def collect_rarely() -> None:
+def tune_gc() -> None:
     """Our libraries' imports make millions of objects, and hardly any garbage."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # Else the way out goes through them all once more.
@@ -81,7 +81,7 @@ def _die_at_end_of(tether: int) -> None:
 if __name__ == "__main__":
     threading.Thread(target=_die_at_end_of, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that code which reads its input does not hang.
-    collect_rarely()
+    tune_gc()
     sys.meta_path.insert(0, TensorFlowFinder())
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

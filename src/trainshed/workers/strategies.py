@@ -16,7 +16,7 @@ ALL_REDUCES: dict[StrategyName, tuple[AllReduce, ...]] = {
     "mirrored": ("nccl", "hierarchical_copy", "reduction_to_one_device"),
     "multi_worker": ("nccl", "ring"),
 }
-MOST_DEVICES = 64
+MAX_DEVICES = 64
 TIMEOUT_SECONDS = 60
 
 REST = -1  # A stage that takes an even share of the layers which the others leave.
@@ -56,8 +56,8 @@ class StrategySettings(Settings):
         if given is None:
             return None
         if (count := _as_count(given)) is not None:
-            if not 1 <= count <= MOST_DEVICES:
-                raise ValueError(f"should be a count from 1 to {MOST_DEVICES}, or name devices, as in [0,2]")
+            if not 1 <= count <= MAX_DEVICES:
+                raise ValueError(f"should be a count from 1 to {MAX_DEVICES}, or name devices, as in [0,2]")
             return count
         names = _each_once([_device_name(item) for item in (given if isinstance(given, list) else [given])])
         if len({name[:3] for name in names}) != 1:
@@ -68,8 +68,8 @@ class StrategySettings(Settings):
     @classmethod
     def _addresses(cls, given: Any) -> list[str]:
         listed = given if isinstance(given, list) else [] if given is None else [given]
-        if len(listed) == 1 or len(listed) > MOST_DEVICES:
-            raise ValueError(f"should list 2 to {MOST_DEVICES} hosts, with this machine first")
+        if len(listed) == 1 or len(listed) > MAX_DEVICES:
+            raise ValueError(f"should list 2 to {MAX_DEVICES} hosts, with this machine first")
         return _each_once([spell_address(str(host)) for host in listed])
 
     @model_validator(mode="after")
@@ -141,9 +141,9 @@ class ParallelSettings(Settings):
 
     @model_validator(mode="after")
     def _not_too_many(self) -> Self:
-        if self.processes > MOST_DEVICES:
+        if self.processes > MAX_DEVICES:
             raise ValueError(
                 f"parallel.replicas={self.replicas} of {self.stages} stage(s) needs {self.processes} "
-                f"devices, and the most is {MOST_DEVICES}"
+                f"devices, and the most is {MAX_DEVICES}"
             )
         return self

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from multiprocessing import AuthenticationError
 
 from trainshed.cache.addresses import LOOPBACK
-from trainshed.errors import RunError, some_of
+from trainshed.errors import RunError, list_some
 from trainshed.workers.host import admit, work
 from trainshed.workers.network import join_address, listen
-from trainshed.workers.remote import Link, RemoteWorker, another_key, cluster_key, take_on
-from trainshed.workers.strategies import MOST_DEVICES
+from trainshed.workers.remote import Link, RemoteWorker, adopt, another_key, cluster_key
+from trainshed.workers.strategies import MAX_DEVICES
 
 SECONDS_TO_FIND_THE_FIRST = 120
 
@@ -49,7 +49,7 @@ def leading(launched: Launch) -> Iterator[None]:
     cluster_key()
     hint = "trainshed needs torchrun's --master-addr, and the port after --master-port."
     with listen(join_address(launched.host, launched.port), hint) as listener:
-        listener.listen(2 * MOST_DEVICES)
+        listener.listen(2 * MAX_DEVICES)
         _listeners.append(listener)
         try:
             yield
@@ -77,7 +77,7 @@ def follow(launched: Launch) -> Iterator[str]:
         caller = _call(launched)
 
 
-def hire_followers(size: int, timeout: float) -> list[RemoteWorker]:
+def accept_followers(size: int, timeout: float) -> list[RemoteWorker]:
     """The workers of ranks 1 and up, in order."""
     [listener], hired = _listeners, {}
     deadline = time.monotonic() + timeout
@@ -88,7 +88,7 @@ def hire_followers(size: int, timeout: float) -> list[RemoteWorker]:
                 caller, (peer, *_) = listener.accept()
             except TimeoutError:
                 raise RunError(
-                    f"Rank {some_of(absent, 8)} did not arrive within {timeout:g} s. Each host must reach "
+                    f"Rank {list_some(absent, 8)} did not arrive within {timeout:g} s. Each host must reach "
                     f"{join_address(*listener.getsockname()[:2])}; or raise parallel.timeout_seconds."
                 ) from None
             link = on_failure.enter_context(closing(Link(caller)))
@@ -98,7 +98,7 @@ def hire_followers(size: int, timeout: float) -> list[RemoteWorker]:
                 raise another_key(peer) from None
             except (EOFError, OSError, AssertionError):  # Not one of torchrun's processes.
                 continue
-            hired[greeting.rank] = take_on(f"Worker {greeting.rank} ({peer})", link, greeting, timeout)
+            hired[greeting.rank] = adopt(f"Worker {greeting.rank} ({peer})", link, greeting, timeout)
         on_failure.pop_all()
     return [hired[rank] for rank in range(1, size)]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import cautions
+from support import warnings
 from trainshed import InputError
 from trainshed.data.formats.archives import is_archive, unpack
 from trainshed.data.formats.limits import Limits
@@ -76,12 +76,12 @@ def unpacked(tmp_path):
 @pytest.mark.parametrize("name", ["Grün/猫.png", unicodedata.normalize("NFD", "café/1.png")])
 def test_names_from_macos_are_utf_8_though_the_zip_does_not_say_so(unpacked, heard, name):
     assert list(unpacked(zipped_with_unmarked_name(name.encode()))) == [name]
-    assert not cautions(heard)
+    assert not warnings(heard)
 
 
 def test_names_from_windows_are_read_as_the_format_says_with_a_warning(unpacked, heard):
     assert list(unpacked(zipped_with_unmarked_name("Grün\\1.png".encode("cp850")))) == ["Grün/1.png"]
-    assert "are not UTF-8" in cautions(heard)
+    assert "are not UTF-8" in warnings(heard)
 
 
 def test_a_zip_from_dropbox_begins_with_its_root(unpacked):

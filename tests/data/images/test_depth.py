@@ -15,16 +15,16 @@ import pytest
 from mlflow.pyfunc.scoring_server import invocations
 from PIL import Image
 
-from support import cautions, command, prepared_by, write_files
+from support import command, prepared_by, warnings, write_files
 from trainshed.data.images.prepare import prepare
 from trainshed.data.prepared import open_split, reader_settings
 from trainshed.errors import InputError
 from trainshed.events import Metrics
-from trainshed.problems.generation.evaluator import Judge
+from trainshed.problems.generation.evaluator import Evaluator
 from trainshed.problems.images.settings import Data
-from trainshed.problems.registered import Served
+from trainshed.problems.registered import RegisteredModel
 from trainshed.records import SPLITS
-from trainshed.serving.image_reader import Reader, Unmatched, UnreadablePicture
+from trainshed.serving.image_reader import Reader, Unmatched, UnreadableImage
 from trainshed.serving.pixels import PixelRange
 
 TWELVE_BITS = PixelRange(0, 4096, 512, takes_8_bit=False)
@@ -157,15 +157,15 @@ def test_odd_files_and_held_out_images_do_not_choose_the_range(scans, again, hea
     )
     chosen, pixels, _ = again()
     assert (chosen, odd.keys() & pixels.keys()) == (TWELVE_BITS, set())
-    assert "outside the model's range, 0 to 4096" in cautions(heard)
-    assert "would come out blank" in cautions(heard)
+    assert "outside the model's range, 0 to 4096" in warnings(heard)
+    assert "would come out blank" in warnings(heard)
 
 
 def test_a_class_that_is_dark_is_kept_with_a_warning(scans, again, heard):
     write_set(scans, twelve_bits)
     write_files(scans, {f"train/empty/{seed}.tif": saved(greys(seed=seed) // 2) for seed in range(5)})
     assert again()[1]["train/empty/0.tif"].max() == 7
-    assert "5 training image(s) come out nearly black" in cautions(heard)
+    assert "5 training image(s) come out nearly black" in warnings(heard)
 
 
 def test_a_new_image_is_all_that_is_read_until_the_range_changes(scans, again, opened, home):
@@ -237,7 +237,7 @@ def test_an_input_on_another_scale_is_refused(pixel_range, content, cause):
 
 
 def test_a_tiff_of_doubles_is_refused_with_the_cause():
-    with pytest.raises(UnreadablePicture, match="64-bit pixels"):
+    with pytest.raises(UnreadableImage, match="64-bit pixels"):
         Reader(12, 1, "crop").read(tiff(greys(), "<f8"))
 
 
@@ -266,7 +266,10 @@ def test_a_model_keeps_its_range_in_predict_as_a_judge_and_at_the_gate(project, 
     assert "outside the model's range, 0 to 4096" in bright["error"]
 
     dataset = prepared_by(prepare, Data(source=str(scans), image_size=8), tmp_path)
-    judge, test = Judge(Served(folder_of(project, "scans")), dataset, [0, 1]), open_split(dataset, "test")
+    judge, test = (
+        Evaluator(RegisteredModel(folder_of(project, "scans")), dataset, [0, 1]),
+        open_split(dataset, "test"),
+    )
     assert np.array_equal(judge.labels_of(test.pixels, np.arange(20)), test.labels)
 
     write_set(scans, eight_bits, range(40, 60))

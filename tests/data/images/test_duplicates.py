@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
-from support import cautions, prepared, prepared_by
+from support import prepared, prepared_by, warnings
 from trainshed.data.images import duplicates
 from trainshed.data.images.prepare import prepare
 from trainshed.data.manifest import MANIFEST, Manifest
@@ -116,7 +116,7 @@ def test_prepare_leaves_copies_out_moves_nothing_and_reuses_every_row(photos, tm
     write("val", [3, 6], quality=70)
     first = prepared(source, cache, image_size=32)
     assert first.sizes == {"train": 6, "val": 2, "test": 4}
-    assert "3 test example(s) have a copy in the training data" in cautions(heard)
+    assert "3 test example(s) have a copy in the training data" in warnings(heard)
     assert (metrics()["test_copies"], metrics()["val_copies"]) == (3, 2)
     rows = Manifest.read(first.folder / MANIFEST).rows
     assert [row.split for row in rows] == [row.name.split("/")[0] for row in rows]

@@ -12,12 +12,12 @@ import pyarrow.parquet
 import pytest
 
 import trainshed
-from support import cautions, prepared, write_files, write_picture
+from support import prepared, warnings, write_files, write_image
 from trainshed import InputError
 from trainshed.data.images.layout import find_examples
 from trainshed.data.prepared import open_split
 from trainshed.data.sources.fetch import open_in_place
-from trainshed.events import Reading
+from trainshed.events import SourceNote
 from trainshed.problems.images.predictor import predict
 from trainshed.problems.images.settings import Data
 from trainshed.problems.interface import Request
@@ -82,7 +82,7 @@ def test_folders_give_the_classes_and_the_splits_at_any_depth(read, layout):
 def test_images_with_no_label_are_left_out_with_a_warning(read, heard, stray):
     labelled = images("pets/train/{label}/{n}.png") | images("pets/val/{label}/{n}.png", "val")
     assert read(labelled, images(stray)) == {"train": 6, "val": 6}
-    assert re.search(f"left out: {stray[:9].removesuffix('{n}.')}", cautions(heard))
+    assert re.search(f"left out: {stray[:9].removesuffix('{n}.')}", warnings(heard))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ TABLES = {
 @pytest.mark.parametrize("layout", TABLES)
 def test_a_table_for_each_split_gives_the_labels_and_the_splits(read, heard, layout):
     assert read(*(TABLES[layout](*each) for each in SPLITS.items())) == {"train": 6, "val": 6, "test": 6}
-    assert cautions(heard) == ""
+    assert warnings(heard) == ""
 
 
 HELD_OUT = [f"{label}/t{n}.png" for n, label in enumerate(PETS)]
@@ -191,7 +191,7 @@ def test_a_contests_test_split_has_no_labels_whatever_its_sample_entry_says(read
         "sample_submission.csv": table("image_id,label", "t{n}.png,cat"),
     }
     assert read(images("train_images/{n}.png"), images("test_images/t{n}.png"), tables) == {"train": 6}
-    assert cautions(heard) == "Splits with no labels, which are left out: test_images/."
+    assert warnings(heard) == "Splits with no labels, which are left out: test_images/."
     assert read({"test.csv": table("image_id,width", "t{n}.png,8")}) == {"train": 6}
 
 
@@ -321,7 +321,7 @@ def test_a_row_number_is_not_taken_for_files_that_count_from_one(read):
 )
 def test_class_folders_give_the_labels_if_a_table_has_no_others(read, heard, header, row, warning):
     assert read(images("{label}/{n}.png"), {"mine.csv": table(header, row)}) == {"train": 6}
-    assert warning in cautions(heard) and bool(warning) == bool(cautions(heard))
+    assert warning in warnings(heard) and bool(warning) == bool(warnings(heard))
 
 
 def test_imagenettes_table_of_noisy_labels_changes_nothing(read, heard):
@@ -331,13 +331,13 @@ def test_imagenettes_table_of_noisy_labels_changes_nothing(read, heard):
         files[path := f"{split}/{classes[n % 2]}/{n}.png"] = f"{classes[n % 2]} {split}"
         rows.append(f"{path},{classes[n % 2]},{classes[n // 4]},{split == 'val'}")
     assert read(files, {"noisy_imagenette.csv": "\n".join(rows)}) == {"train": 8, "val": 8}
-    assert cautions(heard) == ""
+    assert warnings(heard) == ""
 
 
 def test_a_table_gives_the_labels_of_images_that_lie_in_batches(read, heard):
     batches = {f"part_{int(name[0]) // 3}/{name}": content for name, content in images("{n}.png").items()}
     assert read(batches, {"labels.csv": table("image,label", "{n}.png,{label}")}) == {"train": 6}
-    assert "so the folders part_0, part_1 are no classes" in cautions(heard)
+    assert "so the folders part_0, part_1 are no classes" in warnings(heard)
     with pytest.raises(InputError, match=r"Either labels\.csv or the folders part_0, part_1 could give"):
         read({"labels.csv": table("image_id,dx,site", "{n},{label},arm")})
     assert read(label="dx") == {"train": 6}
@@ -411,7 +411,7 @@ def hub(tmp_path):
         rows = []
         for n in range(20):
             colour = features["label"]["names"][n % 2]
-            file = write_picture(tmp_path / "folders" / split / colour / f"{n}.png", colour, 100 * first + n)
+            file = write_image(tmp_path / "folders" / split / colour / f"{n}.png", colour, 100 * first + n)
             rows.append({"image": {"bytes": file.read_bytes(), "path": file.name}, "label": n % 2})
             if split == "test":
                 rows[-1]["label"] = -1
@@ -425,7 +425,7 @@ def hub(tmp_path):
 
 def test_parquet_with_embedded_images_gives_what_their_folders_give(hub, tmp_path, heard):
     dataset = prepared(hub, tmp_path)
-    assert "20 row(s) have no label, and are left out: data/test-" in cautions(heard)
+    assert "20 row(s) have no label, and are left out: data/test-" in warnings(heard)
     assert dataset.fit_digest == prepared(tmp_path / "folders", tmp_path).fit_digest
     assert "data/validation-00000-of-00001.parquet#3:3.png" in open_split(dataset, "test").names
     assert sum(prepared(hub / "data/train-00000-of-00001.parquet", tmp_path).sizes.values()) == 20
@@ -452,4 +452,4 @@ def test_a_run_and_a_dry_run_say_how_the_source_is_read(tmp_path, heard):
         trainshed.run("train/digits", [*overrides, "data.columns.label=kind"], dry_run=True)
     with pytest.raises(InputError, match="cannot be read"):
         prepared(tmp_path / "data", tmp_path)
-    assert any(isinstance(event, Reading) for event in heard)
+    assert any(isinstance(event, SourceNote) for event in heard)

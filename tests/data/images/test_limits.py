@@ -14,7 +14,7 @@ import zlib
 
 import pytest
 
-from support import command, write_classes, write_files, write_picture
+from support import command, write_classes, write_files, write_image
 from trainshed.problems.images.settings import Data
 from trainshed.records import Source
 from trainshed.tasks.download import download
@@ -167,7 +167,7 @@ def test_a_limit_is_in_no_cache_key(tmp_path):
 
 
 def test_a_registered_model_has_the_limit_and_gives_the_causes_that_training_gives(project, tmp_path, capsys):
-    write_picture(tmp_path / "new/a.png")
+    write_image(tmp_path / "new/a.png")
     write_files(tmp_path, {"new/b.png": png_of(20_000), "new/c.HEIC": b"\0\0\0\x18ftypheic"})
     done = command(capsys, "predict", "colours", tmp_path / "new")
     good, huge, heic = map(json.loads, done.stdout.splitlines())

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from support import COLOURS, cautions, prepared, write_classes, write_files, write_picture
+from support import COLOURS, prepared, warnings, write_classes, write_files, write_image
 from trainshed import InputError
 from trainshed.data.formats.idx import write_idx
 from trainshed.data.prepared import open_split
@@ -76,7 +76,7 @@ def test_a_separate_test_source_frees_val_for_choosing(photos, prepare, tmp_path
 def test_a_class_of_trains_is_not_a_split(photos, prepare):
     write_classes(photos)
     (photos / "red").rename(photos / "train")
-    write_picture(photos / "train" / "steam" / "old.png", seed=99)
+    write_image(photos / "train" / "steam" / "old.png", seed=99)
     assert prepare().classes == ["blue", "green", "train"]
 
 
@@ -134,7 +134,7 @@ def test_a_few_unreadable_files_are_skipped_and_listed_but_many_are_refused(phot
         },
     )
     assert sum(prepare().sizes.values()) == 60
-    assert "2 of 62 pictures cannot be read and are skipped: red/cut.png (" in cautions(heard)
+    assert "2 of 62 images cannot be read and are skipped: red/cut.png (" in warnings(heard)
     with pytest.raises(InputError, match=r"red/empty\.jpg \(empty\).*data\.max_unreadable_share"):
         prepare(max_unreadable_share=0.01)
 
@@ -142,19 +142,19 @@ def test_a_few_unreadable_files_are_skipped_and_listed_but_many_are_refused(phot
 def test_doubtful_labels_and_leaks_are_reported(photos, prepare, heard):
     write_classes(photos / "train")
     write_classes(photos / "test", 2, first_seed=9)
-    write_picture(photos / "test/pink/1.png", seed=77)
-    write_picture(photos / "train/blue/twin.png", "red", seed=1)
-    write_picture(photos / "train/loose.png", seed=78)
-    write_picture(photos / "train/Pink /1.png", seed=79)
+    write_image(photos / "test/pink/1.png", seed=77)
+    write_image(photos / "train/blue/twin.png", "red", seed=1)
+    write_image(photos / "train/loose.png", seed=78)
+    write_image(photos / "train/Pink /1.png", seed=79)
     write_files(photos, {"train/violet/1.RAF": "raw"})
     prepare()
-    assert "differ only in case or spaces: 'Pink ', 'pink'" in cautions(heard)
-    assert " image: train/violet/" in cautions(heard)
-    assert "validation example(s), so early stopping is close to chance" in cautions(heard)
-    assert "3 test example(s) have a copy in the training data" in cautions(heard)
-    assert "no train example, which cannot be learnt: pink" in cautions(heard)
-    assert "train/blue/twin.png = train/red/1.png" in cautions(heard)
-    assert "left out: train/loose.png" in cautions(heard)
+    assert "differ only in case or spaces: 'Pink ', 'pink'" in warnings(heard)
+    assert " image: train/violet/" in warnings(heard)
+    assert "validation example(s), so early stopping is close to chance" in warnings(heard)
+    assert "3 test example(s) have a copy in the training data" in warnings(heard)
+    assert "no train example, which cannot be learnt: pink" in warnings(heard)
+    assert "train/blue/twin.png = train/red/1.png" in warnings(heard)
+    assert "left out: train/loose.png" in warnings(heard)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_doubtful_labels_and_leaks_are_reported(photos, prepare, heard):
 )
 def test_a_source_that_cannot_be_trained_on_is_explained(photos, prepare, names, message):
     for seed, name in enumerate(names):
-        write_picture(photos / name, seed=seed)
+        write_image(photos / name, seed=seed)
     with pytest.raises(InputError, match=message):
         prepare(test_share=0.001)
 
@@ -239,9 +239,9 @@ def test_a_class_with_nothing_to_read_is_reported(photos, tmp_path, heard, packi
     write_files(photos / "export/Train", {"tan/.DS_Store": "-", "grey/IMG_1": heic, "grey/2.JFIF": ""})
     source = shutil.make_archive(tmp_path / "packed", packing, photos) if packing else photos
     assert prepared(source, tmp_path).classes == ["blue", "green", "red"]
-    assert "class folders are empty: export/Train/pink/, export/Train/tan/." in cautions(heard)
-    assert "no readable picture, which are left out: grey." in cautions(heard)
-    assert "2.JFIF (empty), export/Train/grey/IMG_1 (a HEIC file that is damaged" in cautions(heard)
+    assert "class folders are empty: export/Train/pink/, export/Train/tan/." in warnings(heard)
+    assert "no readable image, which are left out: grey." in warnings(heard)
+    assert "2.JFIF (empty), export/Train/grey/IMG_1 (a HEIC file that is damaged" in warnings(heard)
 
 
 def test_a_class_is_one_whether_its_accents_are_composed_or_not(photos, prepare):
@@ -266,7 +266,7 @@ def test_a_files_name_need_not_be_utf_8_but_a_classs_must(photos, tmp_path, hear
     dataset = prepare()
     assert dataset.fit_digest == clean.fit_digest
     assert "red/caf\\xe9.png" in places(dataset)
-    assert cautions(heard).encode().count(b"caf\\xe9") == 2
+    assert warnings(heard).encode().count(b"caf\\xe9") == 2
     (photos / "red").rename(photos / latin)
     with pytest.raises(InputError, match=r"class folder caf\\xe9, whose name is not UTF-8"):
         prepare()

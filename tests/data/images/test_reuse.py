@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support import prepared_by, write_classes, write_files, write_picture
+from support import prepared_by, write_classes, write_files, write_image
 from trainshed.data.images.prepare import prepare
 from trainshed.events import Metrics
 from trainshed.problems.images.settings import Data
@@ -32,7 +32,7 @@ def again(photos, home, heard):
 def test_only_added_and_edited_photos_are_decoded_and_the_result_is_the_same(photos, again, home):
     assert again()[1] == 30
     write_classes(photos, 2, first_seed=50)
-    write_picture(photos / "red/0.png", seed=99)
+    write_image(photos / "red/0.png", seed=99)
     (photos / "red/1.png").rename(photos / "blue/moved.png")
     (photos / "green/1.png").unlink()
     write_files(photos, {"red/empty.png": b""})
@@ -92,7 +92,7 @@ def test_a_run_decodes_only_what_has_arrived_and_refresh_decodes_all(project):
     def decoded(summary):
         return project.mlflow.get_run(summary["mlflow_run_id"]).data.metrics["decoded_pictures"]
 
-    write_picture(project.photos / "val/red/new.png", seed=500)
+    write_image(project.photos / "val/red/new.png", seed=500)
     assert decoded(project.first) == 57
     assert decoded(project.run()) == 1
     assert decoded(project.run("train.epochs=0", refresh=True)) == 58

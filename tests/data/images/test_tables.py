@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from support import COLOURS, cautions, prepared, prepared_by, write_classes, write_files, write_picture
+from support import COLOURS, prepared, prepared_by, warnings, write_classes, write_files, write_image
 from trainshed import InputError
 from trainshed.config.loading import load_config
 from trainshed.data.images.prepare import prepare
@@ -22,7 +22,7 @@ PLAIN = "path,label\n" + "".join(f"{name},{label}\n" for name, label in TRUTH.it
 @pytest.fixture
 def photos(tmp_path):
     for seed, (name, label) in enumerate(TRUTH.items()):
-        write_picture(tmp_path / "photos" / name, label, seed)
+        write_image(tmp_path / "photos" / name, label, seed)
     return tmp_path / "photos"
 
 
@@ -86,7 +86,7 @@ def test_a_table_gives_what_class_folders_give_however_it_is_named(photos, besid
 )
 def test_a_table_is_read_as_people_save_it(beside, heard, text):
     assert labels_of(beside(text)) == TRUTH
-    assert not re.search("left out|skipped", cautions(heard))
+    assert not re.search("left out|skipped", warnings(heard))
 
 
 def test_a_table_as_the_source_reaches_outside_its_folder(photos, tmp_path):
@@ -117,18 +117,18 @@ def test_a_split_column_or_split_folders_are_kept(photos, beside):
 
 def test_a_test_source_needs_none_of_the_columns_that_are_named(beside, tmp_path):
     text = PLAIN.replace("path,label", "path,colour,use").replace("\n", ",train\n").replace(",train", "", 1)
-    exam = write_classes(tmp_path / "exam", 2, first_seed=100)
-    dataset = beside(text, test_source=str(exam), columns={"label": "colour", "split": "use"})
+    evaluation_set = write_classes(tmp_path / "exam", 2, first_seed=100)
+    dataset = beside(text, test_source=str(evaluation_set), columns={"label": "colour", "split": "use"})
     assert dataset.sizes["test"] == 6
 
 
 def test_what_is_left_out_is_named(photos, beside, heard):
-    write_picture(photos / "shots/new.png", seed=99)
+    write_image(photos / "shots/new.png", seed=99)
     text = PLAIN.replace("/1.png,green", "/1.png,").replace("/2.png,blue", "/2.png,#N/A") + "gone.png,red\n"
     assert TRUTH.keys() - labels_of(beside(text)).keys() == {"shots/1.png", "shots/2.png"}
-    assert "2 row(s) have no label, and are left out: mine.csv, line 3, mine.csv, line 4" in cautions(heard)
-    assert "are skipped: gone.png (mine.csv, line 26)" in cautions(heard)
-    assert "1 image(s) are not in mine.csv, and are left out: shots/new.png" in cautions(heard)
+    assert "2 row(s) have no label, and are left out: mine.csv, line 3, mine.csv, line 4" in warnings(heard)
+    assert "are skipped: gone.png (mine.csv, line 26)" in warnings(heard)
+    assert "1 image(s) are not in mine.csv, and are left out: shots/new.png" in warnings(heard)
 
 
 def test_another_folders_file_of_the_same_name_lends_no_label(photos, beside):
@@ -165,7 +165,7 @@ def test_a_table_that_changes_during_a_run_is_not_cached_under_its_old_digest(ph
     ],
 )
 def test_a_faulty_table_is_explained(photos, beside, text, message):
-    write_picture(photos / "old/0.png", seed=99)
+    write_image(photos / "old/0.png", seed=99)
     with pytest.raises(InputError, match=re.escape(message)):
         beside(text)
 
@@ -184,27 +184,27 @@ def test_what_is_no_table_is_refused_at_once(override, message):
 
 
 @pytest.mark.parametrize("is_the_source", [True, False])
-def test_a_changed_label_or_picture_changes_the_key(photos, tmp_path, is_the_source):
+def test_a_changed_label_or_image_changes_the_key(photos, tmp_path, is_the_source):
     table = tmp_path / "mine.csv"
     data = Data(source=str(table)) if is_the_source else Data(source=str(photos), labels=str(table))
     text = PLAIN.replace("shots/", "photos/shots/") + "photos/shots/late.png,red\n"
     changes = [
         lambda: table.write_text(text),
         lambda: table.write_text(text.replace("red", "tan", 1)),
-        lambda: write_picture(photos / "shots/0.png", seed=98),
-        lambda: write_picture(photos / "shots/late.png", seed=99),
+        lambda: write_image(photos / "shots/0.png", seed=98),
+        lambda: write_image(photos / "shots/late.png", seed=99),
     ]
     keys = []
     for change in changes:
         change()
         keys.append(download.entry(data).name)
     assert len(set(keys)) == len(changes)
-    write_picture(tmp_path / "unrelated.png")
+    write_image(tmp_path / "unrelated.png")
     assert download.entry(data).name == keys[-1]
 
 
 @pytest.mark.parametrize("spelling", ["{}", "{}.0", "{:03}"])
-def test_a_numeric_id_finds_its_picture_after_a_spreadsheet_or_pandas(photos, beside, tmp_path, spelling):
+def test_a_numeric_id_finds_its_image_after_a_spreadsheet_or_pandas(photos, beside, tmp_path, spelling):
     for number in range(24):
         (photos / f"shots/{number}.png").rename(photos / f"{number:03}.png")
     text = "id,label\n" + "".join(
@@ -218,4 +218,4 @@ def test_a_numeric_id_finds_its_picture_after_a_spreadsheet_or_pandas(photos, be
 
 def test_labels_that_differ_only_in_leading_zeros_are_reported(beside, heard):
     assert beside(PLAIN.replace("red", "01").replace("green", "1")).classes == ["01", "1", "blue"]
-    assert "differ only in leading zeros: 01, 1." in cautions(heard)
+    assert "differ only in leading zeros: 01, 1." in warnings(heard)

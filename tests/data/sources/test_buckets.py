@@ -22,7 +22,7 @@ from data.sources.test_faults import stored
 from s3fs import S3FileSystem
 
 from s3 import OTHER_SERVER, environment, proxy_of, s3_server
-from support import cautions, free_port, prepared, ran, write_classes, write_files
+from support import free_port, prepared, ran, warnings, write_classes, write_files
 from trainshed import InputError
 from trainshed.cache.gc import collect
 from trainshed.credentials import redact
@@ -214,7 +214,7 @@ def test_a_fetch_that_breaks_off_is_taken_up_where_it_stopped(s3, monkeypatch, f
                 if any("3.png" in key for _, key in s3.requests):
                     raise KeyboardInterrupt
 
-            patch.setattr(mirrors, "check_in", stop)
+            patch.setattr(mirrors, "check_cancelled", stop)
         content(s3.address)
     s3.before = lambda kind, key: None
     s3.requests.clear()
@@ -292,7 +292,7 @@ def test_odd_keys_write_nothing_outside_the_cache(s3, heard, home, tmp_path):
         {"../../../../../up.png": b"x", "x" * 300: b"x", f"{tmp_path}/root.png": b"root", "dog//4.png": b"4"}
     )
     assert content(s3.address) == PETS | {f"{str(tmp_path)[1:]}/root.png": b"root", "dog/4.png": b"4"}
-    assert "2 object(s)" in cautions(heard) and "up.png" in cautions(heard)
+    assert "2 object(s)" in warnings(heard) and "up.png" in warnings(heard)
     assert list(tmp_path.iterdir()) == [home] and not list(home.rglob("up.png"))
 
     s3.put({"cat": b""})  # A folder's marker.
@@ -344,7 +344,7 @@ def test_offline_uses_the_last_download_only_while_the_bucket_is_unavailable(s3,
     s3.before = lambda kind, key: BROKEN
     with pytest.raises(InputError, match=r"answered 500 InternalError.*set data\.offline=true"):
         content(s3.address)
-    assert download.entry(data).folder == source.folder and "the last download is used" in cautions(heard)
+    assert download.entry(data).folder == source.folder and "the last download is used" in warnings(heard)
     s3.before = lambda kind, key: BROKEN if kind == "GET" else None
     source = stored(download, data)
     assert files_in(source.folder / "source") == PETS and download.is_outdated(None, source, data)

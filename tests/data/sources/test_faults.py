@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from support import cautions, write_classes, write_picture
+from support import warnings, write_classes, write_image
 from trainshed import InputError
 from trainshed.data.formats.idx import write_idx
 from trainshed.data.sources import urls
@@ -105,7 +105,7 @@ def test_a_whole_download_with_another_checksum_leaves_nothing(served, home):
 def test_a_download_whose_end_cannot_be_told_from_a_cut_is_never_reused(served, heard):
     data = Data(source=served("labels.csv", b"path,label\n1.png,a\n"))
     assert download.is_outdated(None, stored(download, data), data)
-    assert "labels.csv came with no length" in cautions(heard)
+    assert "labels.csv came with no length" in warnings(heard)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_an_endless_download_is_stopped(served, home, header, limit, message):
 @pytest.mark.parametrize("vanishes", [False, True])
 def test_a_file_that_changes_after_download_gives_no_prepared_entry(tmp_path, home, name, vanishes):
     photos = write_classes(tmp_path / "photos")
-    write_picture(photos / "red/no-ending", seed=99)
+    write_image(photos / "red/no-ending", seed=99)
     if "idx" in name:
         write_idx(photos / "train-images-idx3-ubyte", np.arange(40, dtype=np.uint8).reshape(40, 1, 1))
         write_idx(photos / name, np.arange(40, dtype=np.uint8) % 2)
@@ -144,7 +144,7 @@ def test_a_source_that_changes_between_its_key_and_its_download_is_not_reused(tm
 
     def arrive(event):
         assert isinstance(event, Progress)
-        write_picture(photos / "late/1.png")
+        write_image(photos / "late/1.png")
 
     with listening(arrive):
         source = stored(download, data)

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import constants, file_download
 from huggingface_hub.utils import _http
 
-from support import cautions
+from support import warnings
 from trainshed import InputError, RunError
 from trainshed.weights.pretrained import fetch_pretrained, pin
 
@@ -109,10 +109,10 @@ def test_a_fetched_model_works_without_the_hub_and_says_so(hub, heard, monkeypat
     with monkeypatch.context() as patch:
         patch.setattr(constants, "HF_HUB_OFFLINE", True)
         assert pin(NAME) == first
-    assert cautions(heard) == ""
+    assert warnings(heard) == ""
 
     fetch_pretrained(pin(NAME))
-    assert "may have a newer commit" in cautions(heard) and f"{NAME}@{first.digest}" in cautions(heard)
+    assert "may have a newer commit" in warnings(heard) and f"{NAME}@{first.digest}" in warnings(heard)
     hub.faults = {}
     assert pin(NAME).digest == hub.commit
 

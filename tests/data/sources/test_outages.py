@@ -6,7 +6,7 @@ import threading
 import pytest
 from data.sources.test_faults import CHECKSUM, WHOLE, stored
 
-from support import cautions
+from support import warnings
 from trainshed import InputError
 from trainshed.data.sources import urls
 from trainshed.problems.images.settings import Data
@@ -73,11 +73,11 @@ def test_an_outage_fails_unless_offline_is_set_or_the_url_has_a_checksum(server,
     with pytest.raises(InputError, match=f"pets.tar .*{CAUSES[fault]}.*set data.offline=true"):
         stored(download, data)
     assert not download.is_outdated(None, pinned_source, pinned)
-    assert cautions(heard) == ""
+    assert warnings(heard) == ""
 
     assert download.entry(offline).read() is not None
     assert not download.is_outdated(None, source, offline)
-    assert CAUSES[fault] in cautions(heard) and "the last download is used" in cautions(heard)
+    assert CAUSES[fault] in warnings(heard) and "the last download is used" in warnings(heard)
 
 
 @pytest.mark.parametrize("fault", [None, "no HEAD"])

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from support import cautions, prepared, write_classes
+from support import prepared, warnings, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
 from trainshed.config.loading import load_config
 from trainshed.errors import InputError, RunError
@@ -37,7 +37,7 @@ def test_a_setting_has_an_effect(on_one, change):
 
 @pytest.mark.parametrize("weight_decay", [0, 0.3])
 def test_the_fused_adam_makes_keras_own_updates(on_one, weight_decay):
-    fused, plain = on_one.crew().call("on_worker:fused_and_keras_adam", weight_decay=weight_decay)
+    fused, plain = on_one.group().call("on_worker:fused_and_keras_adam", weight_decay=weight_decay)
     assert abs(plain - 1).max() > 0.2
     assert fused == pytest.approx(plain, abs=1e-4)
 
@@ -135,9 +135,9 @@ def test_accumulation_gives_the_whole_batchs_update(on_one, micro_batch_size):
 def test_batch_norm_under_accumulation_gets_a_warning(on_one, heard):
     on_one("plain", micro_batch_size=1, epochs=0)
     on_one("normalised", micro_batch_size=8, epochs=0)
-    assert cautions(heard) == ""
+    assert warnings(heard) == ""
     on_one("normalised", micro_batch_size=1, epochs=0)
-    assert "sees at most 1 of a batch's 8 examples at once, which may keep the model from" in cautions(heard)
+    assert "sees at most 1 of a batch's 8 examples at once, which may keep the model from" in warnings(heard)
 
 
 def test_a_batch_that_does_not_fit_names_the_setting_that_makes_it_fit(on_one):
@@ -148,7 +148,7 @@ def test_a_batch_that_does_not_fit_names_the_setting_that_makes_it_fit(on_one):
 
 def test_the_towers_network_has_the_classic_layers(on_one):
     options = load_config("benchmark/towers").model.options
-    assert on_one.crew().call("on_worker:describe_towers", options=options) == [
+    assert on_one.group().call("on_worker:describe_towers", options=options) == [
         "Conv2D (5, 5, 1, 64)",
         "MaxPooling2D",
         "Conv2D (3, 3, 64, 256)",
@@ -179,7 +179,7 @@ def test_a_model_whose_layers_expect_raw_pixels_gets_them(on_one, model, right, 
 
 def test_a_job_of_a_few_updates_gets_a_warning(on_one, heard):
     on_one(epochs=1)
-    assert "Only 3 updates in all" in cautions(heard)
+    assert "Only 3 updates in all" in warnings(heard)
 
 
 def test_a_loss_that_is_not_finite_stops_the_job(on_one):

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from support import cautions, prepared, write_classes
+from support import prepared, warnings, write_classes
 from trainer import Trainer, largest_difference
 from trainshed.errors import InputError
 from trainshed.events import Note
@@ -29,7 +29,7 @@ def trainer(tmp_path_factory):
 
 
 def assert_trains_as_fit_does(trainer, target, options, loss, one_hot):
-    start, ours, theirs, probabilities, outputs = trainer.crew().call(
+    start, ours, theirs, probabilities, outputs = trainer.group().call(
         "on_compiled:ours_and_keras_fit",
         dataset=trainer.two_classes if options.get("outputs") == 1 else trainer.dataset,
         devices=trainer.devices(),
@@ -80,9 +80,9 @@ def test_label_smoothing_goes_with_the_plain_cross_entropy_only(trainer, heard):
         return trainer(COMPILED, {"loss": loss}, epochs=1, label_smoothing=0.2)
 
     assert largest_difference(smoothed(None), smoothed("sparse_categorical_crossentropy")) == 0
-    assert "label_smoothing" not in cautions(heard)
+    assert "label_smoothing" not in warnings(heard)
     smoothed("mse")
-    assert cautions(heard).count("train.label_smoothing is not read: the model has its own loss") == 1
+    assert warnings(heard).count("train.label_smoothing is not read: the model has its own loss") == 1
 
 
 @pytest.mark.parametrize(

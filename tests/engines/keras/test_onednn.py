@@ -7,7 +7,7 @@ import pytest
 
 from forking import forked_workers
 from kernels_run import log_kernels, slow_convolutions
-from support import write_classes, write_files, write_picture
+from support import write_classes, write_files, write_image
 from trainshed.cli.predict import ANSWER
 from trainshed.config.loading import load_config
 from trainshed.config.schema import problem_settings
@@ -28,7 +28,7 @@ def lone(project, monkeypatch):
     for split, each in (("train", 5), ("val", 0), ("test", 21)):
         write_classes(project.root / "lone" / split, each, first_seed=1000 + 100 * each)
     for seed, split in enumerate(("train", "train", "val", "test", "test"), 500):
-        write_picture(project.root / "lone" / split / "red" / f"{seed}.png", seed=seed)
+        write_image(project.root / "lone" / split / "red" / f"{seed}.png", seed=seed)
     log_kernels(monkeypatch)
 
     def run(recipe, *overrides):
@@ -73,12 +73,12 @@ def test_a_classifier_trains_is_gated_and_predicts(project, lone, tmp_path):
     project.mlflow.set_registered_model_alias("lone", "champion", "1")
     summary, log = lone("train/colours", "model=convnet", "model.widths=[4,4,4]", *ONE_EACH)
     assert (summary["model"]["gate"]["examples"], slow_convolutions(log)) == (65, [])
-    assert slow_on_one_row(tmp_path, {"image": write_picture(tmp_path / "new.png").read_bytes()}) == []
+    assert slow_on_one_row(tmp_path, {"image": write_image(tmp_path / "new.png").read_bytes()}) == []
 
 
 @pytest.mark.parametrize("frozen", [True, False])
 def test_a_backbone_embeds(lone, tmp_path, frozen):
-    options = {"layout": "transformers", "bottleneck": False, "pictures": np.zeros((1, 8, 8, 3))}
+    options = {"layout": "transformers", "bottleneck": False, "images": np.zeros((1, 8, 8, 3))}
     with forked_workers("torch"), closing(Workers(tmp_path / "torch.log")) as workers:
         workers.any().call("torch_resnets:make", folder=tmp_path / "resnet", **options)
     _, log = lone("train/images", f"model.pretrained={tmp_path / 'resnet'}", f"model.frozen={frozen}")

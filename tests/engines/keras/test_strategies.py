@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from made_jets import make_jets, prepared_jets, write_jets
-from support import cautions, prepared, write_classes
+from support import prepared, warnings, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
-from trainshed.engines.planning import caution_about
+from trainshed.engines.planning import warn_about_devices
 from trainshed.errors import RunError
 from trainshed.workers.strategies import StrategySettings
 
@@ -59,7 +59,7 @@ def assert_alike(one, other, within=1e-5):
 
 def test_each_device_multiplies_and_each_copy_of_a_variable_gets_every_update(spread):
     devices = spread.devices()
-    by_worker = spread.crew().call_each("trainshed.engines.keras.diagnostics:prove_devices", devices=devices)
+    by_worker = spread.group().call_each("trainshed.engines.keras.diagnostics:prove_devices", devices=devices)
     rows = [
         (row["replica"], row["product on"], row["variable on"], row["variable"])
         for w in by_worker
@@ -77,9 +77,9 @@ def test_each_device_multiplies_and_each_copy_of_a_variable_gets_every_update(sp
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can confine a socket that is already bound")
 def test_no_other_machine_can_reach_local_workers(spread):
-    spread.crew().call("trainshed.engines.keras.diagnostics:prove_devices", devices=spread.devices())
+    spread.group().call("trainshed.engines.keras.diagnostics:prove_devices", devices=spread.devices())
     expected = [[b"lo\0"]] * 2 if spread.strategy.name == "multi_worker" else [[]]
-    assert spread.crew().call_each("on_worker:interfaces_listened_on") == expected
+    assert spread.group().call_each("on_worker:interfaces_listened_on") == expected
 
 
 @pytest.mark.parametrize("job", ["adamw, augmented", "batch norm on uneven shares", "batch norm on one row"])
@@ -142,8 +142,8 @@ def test_the_resnet_is_the_same_under_another_all_reduce(on_one, trainer):
 
 def test_an_odd_number_of_devices_drops_no_gradient(on_one, trainer, heard):
     trainer.strategy = StrategySettings(devices=3, all_reduce="hierarchical_copy")
-    caution_about(trainer.strategy, trainer.devices())
-    assert "needs an even number of devices, so these 3 use reduction_to_one_device" in cautions(heard)
+    warn_about_devices(trainer.strategy, trainer.devices())
+    assert "needs an even number of devices, so these 3 use reduction_to_one_device" in warnings(heard)
     assert_alike(on_one("penalties"), trainer(**JOBS["penalties"]))
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from scipy.special import log_softmax
 from sklearn import metrics as reference
 
-from trainshed.problems.classification.metrics import Answers
+from trainshed.problems.classification.metrics import Predictions
 from trainshed.problems.classification.report import write_report
 from trainshed.records import Dataset, Model
 
@@ -16,7 +16,7 @@ def test_scores_agree_with_scikit_learn(seed):
     generator = np.random.default_rng(seed)
     labels = generator.choice(4, 200, p=[0.5, 0.3, 0.15, 0.05])
     logs = log_softmax(generator.normal(size=(200, 4)) + np.eye(4)[labels], axis=1)
-    answers, predicted = Answers(labels, logs), logs.argmax(axis=1)
+    answers, predicted = Predictions(labels, logs), logs.argmax(axis=1)
     assert answers.scores("test").metrics == pytest.approx(
         {
             "test_loss": reference.log_loss(labels, np.exp(logs)),
@@ -33,7 +33,7 @@ def test_scores_agree_with_scikit_learn(seed):
 
 
 def test_mistakes_come_most_confident_first():
-    answers = Answers(np.zeros(4, int), np.log([[0.4, 0.6], [0.99, 0.01], [0.1, 0.9], [0.3, 0.7]]))
+    answers = Predictions(np.zeros(4, int), np.log([[0.4, 0.6], [0.99, 0.01], [0.1, 0.9], [0.3, 0.7]]))
     assert answers.confident_mistakes(2) == [(2, pytest.approx(0.9)), (3, pytest.approx(0.7))]
 
 
@@ -46,7 +46,7 @@ def test_a_constant_answer_is_no_better_than_the_baseline_and_gets_a_report_what
 ):
     logs = log_softmax(np.tile(np.eye(len(titles))[0], (3, 1)), axis=1)
     model = Model.model_construct(curves={"train_loss": [1.0], "train_accuracy": [0.5]}, kept_epoch=1)
-    answers = Answers(np.array([0, 0, 1]), logs)
+    answers = Predictions(np.array([0, 0, 1]), logs)
     write_report(answers, model, Dataset.model_construct(class_titles=titles), tmp_path)
     scores = answers.scores("test")
     assert not scores.beats_baseline
@@ -58,5 +58,5 @@ def test_a_constant_answer_is_no_better_than_the_baseline_and_gets_a_report_what
         [titles[2], 0, None, None, None],
     ]
     for name in ("curves.png", "confusion_matrix.png"):
-        with Image.open(tmp_path / name) as picture:
-            assert 400 < picture.width < 2000
+        with Image.open(tmp_path / name) as image:
+            assert 400 < image.width < 2000

@@ -9,10 +9,10 @@ from mlflow.models import infer_signature
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestCentroid
 
-from support import cautions, prepared, write_files, write_photos
+from support import prepared, warnings, write_files, write_photos
 from trainshed.errors import InputError
-from trainshed.problems.generation.evaluator import Judge, judged
-from trainshed.problems.registered import Served
+from trainshed.problems.generation.evaluator import Evaluator, judged
+from trainshed.problems.registered import RegisteredModel
 from trainshed.records import Dataset
 
 LABELS = np.array([0, 1, 2, 2])
@@ -21,9 +21,9 @@ COLOURS = ["red", "green", "blue"]
 PLANAR = """
 import types
 def _load_pyfunc(path):
-    def predict(pictures):
-        assert pictures.dtype == "float32" and pictures.min() == -1
-        return pictures.mean(axis=(2, 3))
+    def predict(images):
+        assert images.dtype == "float32" and images.min() == -1
+        return images.mean(axis=(2, 3))
     return types.SimpleNamespace(predict=predict)
 """
 
@@ -31,7 +31,7 @@ def _load_pyfunc(path):
 def judge(folder, classes=COLOURS, black_and_white=(0, 1)):
     shown = {"classes": classes, "class_titles": classes, "example_shape": [2, 2, 3]}
     dataset = Dataset(problem="", digest="", fit_digest="", sizes={}, **shown)
-    return Judge(Served(folder), dataset, list(black_and_white))
+    return Evaluator(RegisteredModel(folder), dataset, list(black_and_white))
 
 
 def centroids(folder, features, answers, kind=NearestCentroid, **options):
@@ -74,7 +74,7 @@ def test_a_model_that_takes_channels_first_and_gives_scores_judges(tmp_path):
 def test_only_the_classes_that_it_knows_are_judged(tmp_path, heard):
     model = centroids(tmp_path, PIXELS.reshape(4, -1), LABELS, metadata={"classes": ["blue", "red", "pink"]})
     assert judge(model).known == [0, 2]
-    assert cautions(heard).endswith("does not judge: green.")
+    assert warnings(heard).endswith("does not judge: green.")
     with pytest.raises(InputError, match="none of the data's classes: cat, dog"):
         judge(model, ["cat", "dog"])
 
@@ -84,7 +84,7 @@ def test_only_the_classes_that_it_knows_are_judged(tmp_path, heard):
     [(False, "no signature"), (infer_signature(np.eye(5)), "takes 5 numbers, .* 2 x 2 x 3 numbers")],
 )
 @pytest.mark.filterwarnings("ignore")
-def test_a_model_that_does_not_take_these_pictures_is_refused(tmp_path, signature, message):
+def test_a_model_that_does_not_take_these_images_is_refused(tmp_path, signature, message):
     with pytest.raises(InputError, match=message):
         judge(centroids(tmp_path, np.eye(4), LABELS, signature=signature))
 
@@ -99,5 +99,5 @@ def test_the_baseline_counts_answers_outside_the_datas_classes_as_wrong(tmp_path
     features, own = PIXELS.reshape(4, -1), ["red", "pink", "grey"]
     model = centroids(tmp_path, features, np.array(own)[LABELS], metadata={"classes": own})
     dataset = prepared(write_photos(tmp_path / "photos"), tmp_path, image_size=2)
-    metrics = judged(lambda labels: PIXELS, Judge(Served(model), dataset, [0, 1]), dataset, 4)
+    metrics = judged(lambda labels: PIXELS, Evaluator(RegisteredModel(model), dataset, [0, 1]), dataset, 4)
     assert metrics == {"test_judge_accuracy": 0.25, "baseline_judge_accuracy": 0.25, "real_judge_accuracy": 1}

@@ -45,9 +45,9 @@ def painted(_painted_once, tmp_path, prefect_url):
 
 
 def colour_of(file):
-    picture = Image.open(io.BytesIO(file))
-    assert (picture.format, picture.size) == ("PNG", (8, 8))
-    return list(COLOURS)[np.asarray(picture).mean(axis=(0, 1)).argmax()]
+    image = Image.open(io.BytesIO(file))
+    assert (image.format, image.size) == ("PNG", (8, 8))
+    return list(COLOURS)[np.asarray(image).mean(axis=(0, 1)).argmax()]
 
 
 def test_it_learns_and_is_judged_beside_its_baselines(painted, _trained_once):
@@ -96,7 +96,7 @@ def test_the_gate_compares_losses_at_the_same_noise_and_only_on_the_same_pixels(
     assert painted.aliases("paint")["champion"] == 1
 
 
-def test_predict_saves_pictures_and_the_served_model_draws_the_same(painted, tmp_path, capsys, home):
+def test_predict_saves_images_and_the_served_model_draws_the_same(painted, tmp_path, capsys, home):
     done = command(capsys, "predict", "paint", "blue,red", "--count", 2, "--seed", 7)
     rows = list(map(json.loads, done.stdout.splitlines()))
     assert [(row["label"], row["seed"]) for row in rows] == [("blue", 7), ("blue", 8), ("red", 7), ("red", 8)]
@@ -129,8 +129,8 @@ def test_options_for_another_kind_of_model_are_refused(painted, capsys):
     ("recipe", "overrides", "message"),
     [
         ("train/mnist", ["evaluate.judge=mnist"], "evaluate is not a setting of train/mnist"),
-        ("train/mnist", ["model=unet"], "draws pictures, as in train/unet. .* classifies pictures"),
-        ("train/unet", ["model=convnet"], "needs a model that draws pictures"),
+        ("train/mnist", ["model=unet"], "draws images, as in train/unet. .* classifies images"),
+        ("train/unet", ["model=convnet"], "needs a model that draws images"),
         ("train/jets", ["model=mlp"], "needs a model that classifies jets"),
         ("train/unet", ["data.image_size=30"], "multiple of 4, such as 32"),
         ("train/unet", ["guidance=3"], r"Did you mean evaluate\.guidance"),

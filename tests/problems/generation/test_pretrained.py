@@ -15,7 +15,7 @@ from trainer import Trainer
 from trainshed.config.loading import load_config
 from trainshed.errors import InputError
 from trainshed.problems.generation.unet_settings import RANKS
-from trainshed.runtime.resolution import with_pinned_start
+from trainshed.runtime.resolution import resolve_pretrained
 from trainshed.weights.opening import open_weights
 
 
@@ -31,10 +31,10 @@ def twins(tmp_path_factory):
 def build(twins, tmp_path_factory):
     def built(*overrides, inputs=None):
         config = load_config("train/unet", overrides)
-        return trainer.crew().call(
+        return trainer.group().call(
             "on_generator:built",
             dataset=trainer.dataset,
-            model=with_pinned_start(config.model),
+            model=resolve_pretrained(config.model),
             settings=config.train,
             inputs=inputs,
         )
@@ -77,15 +77,15 @@ def test_it_answers_as_the_twin_does_with_nothing_set_but_the_folder(twins, buil
 
 
 def test_a_network_whose_time_runs_backwards_is_turned_round(twins, build):
-    pictures, times, labels, theirs = np.load(twins / "as_ours.npz").values()
-    inputs = [pictures[:1], 1 - times[:1], labels[:1]]
+    images, times, labels, theirs = np.load(twins / "as_ours.npz").values()
+    inputs = [images[:1], 1 - times[:1], labels[:1]]
     _, ours = build(f"model.pretrained={twins / 'as_ours/1/state'}", "train.noise_at=1", inputs=inputs)
     assert np.abs(ours + theirs[:1]).max() < 1e-4
 
 
 def test_the_shapes_win_over_an_override_and_the_rest_of_the_checkpoint_is_mentioned(twins):
     config = load_config("train/unet", [f"model.pretrained={twins / 'other_way/1'}", "model.widths=[8,8,8]"])
-    assert config.to_show()["model"]["widths"] == [6, 12, 20]
+    assert config.redacted()["model"]["widths"] == [6, 12, 20]
     beside, overruled = config.warnings
     assert "from its subtree model, and its 2 other array(s) are not" in beside
     assert overruled.startswith("model.widths is [6, 12, 20] in model.pretrained")

@@ -62,7 +62,7 @@ def test_a_faulty_row_gets_an_error_and_the_rest_go_on(tmp_path):
         ({"input": ""}, "neither a class"),
         ({"input": "x" * 5000}, "neither a class"),
         ({"input": "absent.csv"}, "There is no file absent.csv"),
-        ({"input": "seven.png"}, "draws pictures, and reads none"),
+        ({"input": "seven.png"}, "draws images, and reads none"),
         ({"count": 10**9}, "at most 1,000,000"),
         ({"seed": 2**32 - 1, "count": 2}, "the last seed can be 4294967295"),
     ],
@@ -78,12 +78,12 @@ def test_no_class_can_name_a_file_elsewhere_or_anothers_file():
     assert all(name[0] not in ".-" and "/" not in name and len(name.encode()) < 255 for name in names)
 
 
-def test_the_output_is_a_folder_a_picture_or_a_list(tmp_path):
+def test_the_output_is_a_folder_an_image_or_a_list(tmp_path):
     assert Gallery.at(tmp_path / "v1.2") == Gallery(tmp_path / "v1.2")
     assert Gallery.at(tmp_path / "rows.csv") == Gallery(tmp_path / "rows", listing=tmp_path / "rows.csv")
     one = Gallery.at(tmp_path / "seven.PNG")
     assert one.save([{"file": "7-0.png", "image": b"drawn"}])[0]["file"] == str(tmp_path / "seven.PNG")
-    with pytest.raises(InputError, match="holds one picture, and 2 are asked for"):
+    with pytest.raises(InputError, match="holds one image, and 2 are asked for"):
         one.check(2)
     with pytest.raises(InputError, match=r"seven\.PNG is not a folder"):
         Gallery.at(tmp_path / "seven.PNG" / "more").check(1)

@@ -21,7 +21,7 @@ def trainer(tmp_path_factory):
 def batches(trainer, *asked, **settings):
     model = ModelSettings(target="on_generator.small", options={})
     arguments = {"dataset": trainer.dataset, "model": model, "settings": Train(**settings)}
-    return trainer.crew().call("on_generator:batches", asked=asked, **arguments)
+    return trainer.group().call("on_generator:batches", asked=asked, **arguments)
 
 
 def made_up(count, first=0):
@@ -30,7 +30,7 @@ def made_up(count, first=0):
     return Prepared(pixels, np.zeros(count, np.int64), names, names)
 
 
-def test_a_point_lies_on_the_line_from_its_noise_to_its_picture():
+def test_a_point_lies_on_the_line_from_its_noise_to_its_image():
     split = made_up(500)
     noisy, times, _, velocities = fixed_points(split, np.arange(500))
     along = times[:, None, None, None]
@@ -39,7 +39,7 @@ def test_a_point_lies_on_the_line_from_its_noise_to_its_picture():
     assert (noise.mean(), noise.std(), times.mean()) == pytest.approx((0, 1, 0.5), abs=0.04)
 
 
-def test_held_out_noise_follows_the_pictures_content_and_not_its_place():
+def test_held_out_noise_follows_the_images_content_and_not_its_place():
     early, late = fixed_points(made_up(9), np.array([5, 6])), fixed_points(made_up(9, first=5), np.array([1]))
     assert early.times[1] == late.times[0] != early.times[0]
 

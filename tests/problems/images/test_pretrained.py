@@ -8,19 +8,19 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from forking import forked_workers
-from support import PROJECT_FILES, prepared, ran, write_files, write_photos, write_picture
+from support import PROJECT_FILES, prepared, ran, write_files, write_image, write_photos
 from trainer import Trainer
 from trainshed import InputError
 from trainshed.config.loading import load_config
 from trainshed.problems.images.settings import Train
-from trainshed.runtime.resolution import with_pinned_start
+from trainshed.runtime.resolution import resolve_pretrained
 from trainshed.workers.group import Workers
 from trainshed.workers.strategies import StrategySettings
 
 KINDS = [(layout, bottleneck) for layout in ("timm", "transformers") for bottleneck in (False, True)]
 SMALLEST = "transformers", False
 # An even side is where Keras's padding differs from PyTorch's, and this one turns odd on the way down.
-PICTURES = np.random.default_rng(0).integers(0, 256, (3, 44, 44, 3), np.uint8)
+IMAGES = np.random.default_rng(0).integers(0, 256, (3, 44, 44, 3), np.uint8)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def made(tmp_path_factory):
     with forked_workers("torch"), closing(Workers(root / "worker.log")) as workers:
         for layout, bottleneck in KINDS:
             options = {"folder": root / f"{layout}-{bottleneck}", "layout": layout, "bottleneck": bottleneck}
-            answers = workers.any().call("torch_resnets:make", pictures=PICTURES, **options)
+            answers = workers.any().call("torch_resnets:make", images=IMAGES, **options)
             made[layout, bottleneck] = options["folder"], *answers
     return made
 
@@ -49,22 +49,22 @@ def checkpoint(made, tmp_path):
 
 def start_from(folder, *overrides):
     config = load_config("train/images", ["data.source=photos", f"model.pretrained={folder}", *overrides])
-    return with_pinned_start(config.model)
+    return resolve_pretrained(config.model)
 
 
-def features(trainer, folder, pictures=PICTURES):
-    return trainer.crew().call("keras_resnets:features", model=start_from(folder), pictures=pictures)
+def features(trainer, folder, images=IMAGES):
+    return trainer.group().call("keras_resnets:features", model=start_from(folder), images=images)
 
 
 @pytest.mark.parametrize(("layout", "bottleneck"), KINDS)
 def test_keras_gives_the_logits_of_the_same_weights_in_pytorch(made, trainer, layout, bottleneck):
     folder, logits, kernel, bias = made[layout, bottleneck]
-    assert np.ptp(logits, axis=0).min() > 1e-3  # They do follow from the picture.
+    assert np.ptp(logits, axis=0).min() > 1e-3  # They do follow from the image.
     assert features(trainer, folder) @ kernel + bias == pytest.approx(logits, rel=1e-5, abs=1e-5)
 
 
-def test_a_grey_picture_counts_as_three_equal_colours(trainer, checkpoint):
-    grey = PICTURES[..., :1]
+def test_a_grey_image_counts_as_three_equal_colours(trainer, checkpoint):
+    grey = IMAGES[..., :1]
     assert features(trainer, checkpoint, grey) == pytest.approx(
         features(trainer, checkpoint, grey.repeat(3, axis=-1)), abs=1e-6
     )
@@ -153,13 +153,13 @@ def test_backbones_can_be_an_axis_unless_a_folder_has_that_name(tmp_path, monkey
 def test_an_own_models_option_named_pretrained_is_passed_on(tmp_path):
     own = {"conf/model/own.yaml": "_target_: own_model.build\npretrained: imagenet\n"}
     write_files(tmp_path, PROJECT_FILES | own)
-    model = with_pinned_start(load_config("train/digits", ["model=own"], tmp_path / "conf").model)
+    model = resolve_pretrained(load_config("train/digits", ["model=own"], tmp_path / "conf").model)
     assert (model.options, model.pretrained) == ({"pretrained": "imagenet"}, None)
 
 
 def test_fine_tuning_moves_the_backbone_by_its_share_on_any_devices(trainer, checkpoint, tmp_path_factory):
     def moves(on):
-        return on.crew().call(
+        return on.group().call(
             "keras_resnets:moves",
             dataset=trainer.dataset,
             devices=on.devices(),
@@ -191,7 +191,7 @@ def test_only_new_photos_are_embedded_and_the_gate_compares_the_models(project, 
     assert (metrics["embedded_pictures"], metrics["test_accuracy"]) == (45, 1)
     assert first["model"]["promoted"]
 
-    write_picture(project.photos / "train/red/new.png", seed=500)
+    write_image(project.photos / "train/red/new.png", seed=500)
     rows = [
         f"{file.relative_to(project.photos)},{file.parent.name}" for file in project.photos.rglob("*.png")
     ]

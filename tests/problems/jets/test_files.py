@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from made_jets import make_jets, prepared_jets, write_jets
-from support import cautions
+from support import warnings
 from trainshed import InputError
 from trainshed.cli.predict import stream
 from trainshed.data.formats.arrays import list_arrays
@@ -75,7 +75,7 @@ def test_how_jets_are_saved_changes_nothing_in_training_or_in_answering(tmp_path
 def test_a_jet_with_no_particles_is_not_trained_on_scored_or_answered(tmp_path, heard, filler):
     jets = np.insert(X, 9, filler, axis=0)
     assert trained(tmp_path).digest == trained(tmp_path, jets, np.insert(Y, 9, 1)).digest
-    assert "1 jet(s) have no particles, and are left out: row 9 of X in jets.npz." in cautions(heard)
+    assert "1 jet(s) have no particles, and are left out: row 9 of X in jets.npz." in warnings(heard)
     with pytest.raises(ValueError, match=r"^Jet 9 has no particles, only padding or NaN\.$"):
         READER.for_answering([row["particles"] for row in predicted(tmp_path / "jets.npz")])
     with pytest.raises(InputError, match=r"No jet of X in jets\.npz has a particle"):
@@ -102,7 +102,7 @@ def test_numbers_as_labels_keep_their_order_so_the_larger_is_the_signal(tmp_path
 
 def test_text_labels_that_are_empty_or_not_utf8_are_named(tmp_path, heard):
     assert trained(tmp_path, labels=np.where(Y, "tôp".encode(), b"")).classes == ["", "tôp"]
-    assert "60 label(s) of y in jets.npz are empty, first in row 0" in cautions(heard)
+    assert "60 label(s) of y in jets.npz are empty, first in row 0" in warnings(heard)
     with pytest.raises(InputError, match=r"y in jets\.npz holds b't\\xf4p', which is not UTF-8"):
         trained(tmp_path, labels=np.where(Y, "tôp".encode("latin-1"), b"qcd"))
 
@@ -126,13 +126,13 @@ def test_no_jet_is_read_with_a_padding_value_of_the_users_own_as_particles(tmp_p
 def test_generic_features_whose_padding_never_occurs_get_a_warning(tmp_path, heard, jets, said):
     trained(tmp_path, jets, features="generic")
     predicted(tmp_path / "jets.npz", Reader("generic", 0, jets.shape[2]))
-    assert cautions(heard).count(said) == 2
+    assert warnings(heard).count(said) == 2
 
 
 def test_sets_of_one_size_need_no_padding(tmp_path, heard):
     for jets in (X[:, :2], np.random.default_rng(0).integers(1, 3, (120, 9, 2))):
         assert sum(trained(tmp_path, jets, features="generic", val_share=0).sizes.values()) == 120
-    assert cautions(heard) == ""
+    assert warnings(heard) == ""
     _, counts = Reader("generic", -99, 2).for_answering([[[0, 0], [1, 2]]])
     assert counts.tolist() == [2]
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from made_jets import make_jets, prepared_jets
-from support import cautions
+from support import warnings
 from trainshed import InputError
 from trainshed.cli.predict import stream
 from trainshed.data.formats import arrays as named_arrays
@@ -114,7 +114,7 @@ def test_a_test_split_with_none_of_the_training_classes_is_refused_for_that(read
 def test_a_split_with_no_labels_is_left_out(read, heard):
     found = read({"jets.npz": split_as("X_train", "y_train", "X_test", "ids_test")})
     assert sum(found.sizes.values()) == 90
-    assert "The jets of X_test in jets.npz have no labels, and are left out." in cautions(heard)
+    assert "The jets of X_test in jets.npz have no labels, and are left out." in warnings(heard)
 
 
 def test_a_setting_chooses_where_several_arrays_fit(read, tmp_path):

@@ -22,7 +22,7 @@ def test_order_padding_and_neighbours_change_nothing_and_it_is_the_masked_form(t
         wider = np.pad(jets, [(0, 0), (0, random.integers(1, 50)), (0, 0)])
         shuffled = np.array([random.permutation(jet) for jet in wider])
         batches = [jets, wider, shuffled, jets[-1:]]
-        (ours, masked), *others, (alone, _) = trainer.crew().call("on_jets:answers", batches=batches)
+        (ours, masked), *others, (alone, _) = trainer.group().call("on_jets:answers", batches=batches)
         for other in [masked, *(answers for answers, _ in others)]:
             assert other == pytest.approx(ours, abs=1e-4)
         assert alone == pytest.approx(ours[-1:], abs=1e-4)
@@ -31,7 +31,7 @@ def test_order_padding_and_neighbours_change_nothing_and_it_is_the_masked_form(t
 
 def test_sharing_a_batch_out_over_the_cores_changes_no_gradient(trainer):
     batches = [[1], [3, 2], [0, 40, 0, 1, 9, 0], [8] * 8, [0, 0, 101]]
-    for parts, whole in trainer.crew().call("on_jets:in_parts_and_whole", batches=batches):
+    for parts, whole in trainer.group().call("on_jets:in_parts_and_whole", batches=batches):
         assert whole.any()
         assert parts == pytest.approx(whole, abs=1e-5 * np.abs(whole).max().item())
 
@@ -48,7 +48,7 @@ def test_the_layers_follow_the_settings(trainer):
         "model.latent_dropout=0.1",
         "model.f_dropouts=[0.2,0.3]",
     ]
-    assert trainer.crew().call(
+    assert trainer.group().call(
         "on_jets:describe", options=load_config("train/jets", overrides).model.options
     ) == [
         *("5 relu HeUniform", "4 relu HeUniform", "drop 0.1"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from made_jets import make_jets, prepared_jets, write_jets
-from support import cautions
+from support import warnings
 from trainshed import InputError
 from trainshed.events import Note
 from trainshed.problems.jets.prepared import Jets
@@ -162,10 +162,10 @@ def test_the_signal_is_named_and_can_be_chosen(read, heard):
 
 def test_columns_that_look_misplaced_get_a_warning(read, heard):
     read({"val_share": 0.2})
-    assert cautions(heard) == ""
+    assert warnings(heard) == ""
     read(X=X[..., [0, 2, 1, 3]] * [1, 1, 0.5, 0], y=Y)
-    assert "second column goes all around a circle" in cautions(heard)
-    assert "no common particle's PDG id" in cautions(heard)
+    assert "second column goes all around a circle" in warnings(heard)
+    assert "no common particle's PDG id" in warnings(heard)
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ def test_nothing_is_unpickled(read, tmp_path, heard):
     with pytest.raises(InputError, match=r"X in jets\.npz holds Python objects"):
         read(X=trap, y=Y)
     assert read(X=X, y=Y, notes=trap).digest == read().digest
-    assert "are not read: notes" in cautions(heard)
+    assert "are not read: notes" in warnings(heard)
     assert not (tmp_path / "sprung").exists()
 
 

@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from nvidia import stand_in_driver
-from support import REPOSITORY, cautions, finish, start
+from support import REPOSITORY, finish, start, warnings
 from trainshed.cache.atomic import write_json
-from trainshed.engines.planning import caution_about_ranks, plan_ranks
+from trainshed.engines.planning import plan_ranks, warn_about_ranks
 from trainshed.records import Gpu, Machine
 from trainshed.workers.group import Workers
 from trainshed.workers.strategies import ParallelSettings
@@ -53,14 +53,14 @@ def test_auto_takes_apples_gpu_for_one_process(heard):
     def plan(precision="auto", **settings):
         parallel = ParallelSettings(**settings)
         devices = plan_ranks(parallel, [MAC] * parallel.processes, 8, precision)
-        caution_about_ranks(parallel, devices)
+        warn_about_ranks(parallel, devices)
         return devices.describe()
 
     assert plan() == "1 replica on 1 GPU, float32"
     assert plan("mixed_bfloat16") == "1 replica on 1 GPU, mixed_bfloat16"
-    assert (plan(device="cpu"), cautions(heard)) == ("1 replica on 1 CPU, float32", "")
+    assert (plan(device="cpu"), warnings(heard)) == ("1 replica on 1 CPU, float32", "")
     assert plan(replicas=2) == "2 replicas on 2 simulated CPUs, float32"
-    assert "Apple's GPU takes one process" in cautions(heard)
+    assert "Apple's GPU takes one process" in warnings(heard)
 
 
 def test_the_predictor_takes_a_device_that_is_neither_cpu_nor_cuda(worker, tiny_bert, tmp_path):

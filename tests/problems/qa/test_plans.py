@@ -56,8 +56,8 @@ def call(scratch, worker, dataset, tiny_bert):
         devices = plan_ranks(parallel, [machine] * parallel.processes, BATCH, train.precision)
         job = {"dataset": dataset, "devices": devices, "model": starting_from(tiny_bert), "settings": train}
         with closing(Workers(scratch / "plan.log")) as workers:
-            crew = worker if devices.count == 1 else workers.on(devices)
-            return crew.call_each(f"on_torch:{function}", **job | more)
+            group = worker if devices.count == 1 else workers.on(devices)
+            return group.call_each(f"on_torch:{function}", **job | more)
 
     return call
 

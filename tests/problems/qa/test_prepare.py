@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from made_questions import made_questions, write_lines, write_table
-from support import cautions
+from support import warnings
 from trainshed.errors import InputError
 from trainshed.problems.qa.data import label_windows
 from trainshed.problems.qa.prepared import Answer, PreparedSplit, Question
@@ -115,7 +115,7 @@ def test_what_is_left_out_is_listed_and_second_answers_are_kept(prepare, tmp_pat
     assert sorted(scored["answers"]) == [["kite"], ["yellow", "pale yellow"]]
     [listed] = json.loads((dataset.folder / REPORT / "left_out.table.json").read_text())["data"]
     assert listed[:4] == ["lost", "test.csv, line 5", "Colour?", "red"]
-    assert "1 question(s) have an answer that is not in their passage, and are left out: lost." in cautions(
+    assert "1 question(s) have an answer that is not in their passage, and are left out: lost." in warnings(
         heard
     )
 
@@ -132,7 +132,7 @@ def test_what_would_mislead_is_said_and_no_test_question_is_left_to_choose_on(pr
         f"Only {dataset.sizes['test']} test question(s)",
         "does not know 71% of the passages'",
     ):
-        assert said in cautions(heard)
+        assert said in warnings(heard)
 
 
 def test_a_checkpoint_that_cannot_read_the_windows_is_refused(prepare, tiny_bert, tmp_path):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from made_questions import write_lines, write_table
-from support import cautions, write_files
+from support import warnings, write_files
 from trainshed.data.sources.fetch import open_in_place
 from trainshed.errors import InputError
 from trainshed.problems.qa.answers import locate_answers
@@ -206,7 +206,7 @@ def test_questions_that_their_owner_held_out_stay_held_out(tmp_path, files):
 def test_a_split_with_no_answers_is_left_out(tmp_path, heard, answer):
     test = [{"question": "test", "context": "At noon.", **answer}]
     assert gathered(tmp_path, {"train.json": rows("train"), "test.json": test}) == {"train": 3}
-    assert cautions(heard) == "Splits with no answers, which are left out: test."
+    assert warnings(heard) == "Splits with no answers, which are left out: test."
 
 
 def test_a_list_of_held_out_ids_is_not_passed_over(tmp_path):
@@ -267,7 +267,7 @@ def test_offsets_are_mended_only_where_the_text_occurs_once(heard):
         "taken: no-offset.",
         "unanswerable",
     ):
-        assert said in cautions(heard)
+        assert said in warnings(heard)
 
 
 def test_a_file_with_no_usable_answer_is_refused():

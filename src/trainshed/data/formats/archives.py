@@ -20,8 +20,8 @@ from typing import IO, Any, BinaryIO
 from trainshed.data.formats.limits import Limits, check_room
 from trainshed.data.formats.tables import WORKBOOKS
 from trainshed.data.formats.text import as_unicode
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Progress, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import Progress, emit, warn
 
 ABSOLUTE = re.compile(r"([A-Za-z]:)?[/\\]")
 DEEPEST = 100
@@ -262,12 +262,10 @@ def _open(packed: BinaryIO, archive: str) -> zipfile.ZipFile:
         return zipfile.ZipFile(packed, metadata_encoding="utf-8")
     except UnicodeDecodeError:
         zipped = zipfile.ZipFile(packed, metadata_encoding="cp437")
-    names = some_of(name for name in zipped.namelist() if not name.isascii())
-    emit(
-        Caution(
-            f"The names in {archive} are not UTF-8, and are read as an English Windows writes them: "
-            f"{names}. If they look wrong, unpack it yourself and give the folder."
-        )
+    names = list_some(name for name in zipped.namelist() if not name.isascii())
+    warn(
+        f"The names in {archive} are not UTF-8, and are read as an English Windows writes them: "
+        f"{names}. If they look wrong, unpack it yourself and give the folder."
     )
     return zipped
 

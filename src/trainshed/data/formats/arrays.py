@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from trainshed.data.formats.archives import DAMAGE, is_the_disks_fault
 from trainshed.data.formats.limits import Limits, check_room
 from trainshed.data.formats.text import BZIP2, GZIP, XZ, ZSTD, kind_of
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 
 SUFFIXES = (".npz", ".npy", ".h5", ".hdf5")
 MAX_HEADER = 2**16  # Bytes. numpy would first read as many as the file says, and only then object.
@@ -122,7 +122,7 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], int]:
 def _fault_of(dtype: np.dtype[Any]) -> str:
     if dtype.names:
         return (
-            f"is a compound table, with the fields {some_of(dtype.names, 5)}. "
+            f"is a compound table, with the fields {list_some(dtype.names, 5)}. "
             "Stack those that you need into a plain array, as numpy.stack([...], axis=-1) does."
         )
     if dtype.hasobject:

@@ -24,7 +24,7 @@ from trainshed.data.formats.names import (
 )
 from trainshed.data.formats.tables import Row
 from trainshed.data.formats.text import SURROGATE
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.records import Split
 
 # A table may have several of these, as in id,file_name,path. The earlier says more.
@@ -152,7 +152,7 @@ def read_labels(table: Table, chosen: Sequence[str], columns: Columns) -> list[s
     labels = []
     for where, row in zip(table.places, rows, strict=True):
         if len(row) > 1:
-            raise InputError(f"{where} has several labels: {some_of(map(str, row)):.200}. {ONE_LABEL}.")
+            raise InputError(f"{where} has several labels: {list_some(map(str, row)):.200}. {ONE_LABEL}.")
         labels.append(sys.intern(plain_label(cell_text(row[0], "label", where))) if row else "")
     _refuse_joined(dict(zip(reversed(labels), reversed(table.places), strict=True)))
     return labels

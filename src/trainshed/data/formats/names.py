@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.records import Split
 
 SPLIT_NAMES: dict[str, Split] = {
@@ -96,7 +96,7 @@ def _fitting_each(columns: Columns, header: tuple[str, ...]) -> list[tuple[str, 
 
 
 def _listed(columns: Iterable[str], between: str) -> str:
-    return some_of((column.strip()[:40] or '""' for column in columns), 20, between)
+    return list_some((column.strip()[:40] or '""' for column in columns), 20, between)
 
 
 def words_of(name: str) -> list[str]:

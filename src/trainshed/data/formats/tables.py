@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from trainshed.data.formats.limits import DEFAULT_LIMITS, Limits
 from trainshed.data.formats.names import Columns, split_called, split_named_in
 from trainshed.data.formats.text import COMPRESSED, PARQUET, check_text, kind_of, open_text
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.records import Split
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -137,7 +137,7 @@ def _workbook_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
     titles = [title for title, (score, _) in headers.items() if score == min(headers.values())[0]]
     if len(titles) > 1 and not all(map(split_named_in, titles)):
         raise InputError(
-            f"{name} has the sheets {some_of(titles, 10)}, and each could be the table. "
+            f"{name} has the sheets {list_some(titles, 10)}, and each could be the table. "
             "Hide all but one, or name them train, val and test."
         )
     if any(map(split_named_in, titles)):  # A split with no labels fits less well, and is a split still.

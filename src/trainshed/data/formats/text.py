@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from trainshed.data.formats.limits import DEFAULT_LIMITS, Limits
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 
 PARQUET, GZIP, BZIP2, XZ, ZSTD = "a Parquet file", "a gzip file", "a bzip2 file", "an xz file", "a zstd file"
 SIGNATURES = {
@@ -96,7 +96,7 @@ def check_text(path: Path, name: str, limits: Limits = DEFAULT_LIMITS) -> None:
 
 def some_files(names: Iterable[str], most: int = 3) -> str:
     """List the first few names of files, for a message."""
-    return as_unicode(some_of(names, most))
+    return as_unicode(list_some(names, most))
 
 
 def as_unicode(name: str) -> str:

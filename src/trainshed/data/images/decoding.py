@@ -19,10 +19,10 @@ from trainshed.cores import count_cores
 from trainshed.data.images.layout import Example, read_unchanged, too_large
 from trainshed.data.images.reuse import RowMaker, list_file
 from trainshed.data.prepared import pixels_file
-from trainshed.errors import some_of
-from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.errors import list_some
+from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.records import SPLITS, Split
-from trainshed.serving.image_reader import Reader, TooLarge, UnreadablePicture, most_bytes
+from trainshed.serving.image_reader import Reader, TooLarge, UnreadableImage, most_bytes
 from trainshed.serving.pixels import Extent, PixelRange, as_png, is_deep, measure
 
 MIN_CLASS_SIZE = 5  # A smaller class cannot tell its odd images from its usual ones.
@@ -57,11 +57,9 @@ def choose_range(extents: Mapping[tuple[str, str], Extent], has_8_bit: bool) -> 
     chosen = PixelRange(low, high, min_peak, has_8_bit or (low, high) in WHOLE_RANGES)
     emit(Note(f"{len(extents):,} training image(s) have more than 8 bits, and are scaled from {chosen}"))
     if dark := [name for (_, name), each in extents.items() if min_peak <= each.peak < DARK * width]:
-        emit(
-            Caution(
-                f"{len(dark):,} training image(s) come out nearly black in the range {chosen}: "
-                f"{some_of(sorted(dark))}. If they are on another scale, convert all to one."
-            )
+        warn(
+            f"{len(dark):,} training image(s) come out nearly black in the range {chosen}: "
+            f"{list_some(sorted(dark))}. If they are on another scale, convert all to one."
         )
     return chosen
 
@@ -111,7 +109,7 @@ def write_pixels(
     splits: Splits, reader: Reader, max_pixels: int, out: Path, earlier: Sequence[Path]
 ) -> tuple[Reader, Splits, dict[str, str]]:
     """Return the reader with its range, the examples that were readable, and why the others were not."""
-    # This file without its imports, which reach all the code that finds and fetches pictures.
+    # This file without its imports, which reach all the code that finds and fetches images.
     code = fingerprint([Reader.__module__]) | {__name__: file_digest(Path(__file__))}
     decoder = _Decoder(reader, max_pixels, out, earlier, code)
     # Most sets have 8 bits throughout, so none is measured until it shows an image with more.
@@ -165,7 +163,7 @@ class _Decoder:
             rows = self._rows(train, lambda example: _first(find, [_key(example)]), measured)
             for done, (example, row, _) in enumerate(rows, 1):
                 emit(Progress("measuring images", done, len(train)))
-                if isinstance(row, UnreadablePicture):
+                if isinstance(row, UnreadableImage):
                     continue
                 write(*row)
                 deep, *values = EXTENT.unpack(row[1])
@@ -204,7 +202,7 @@ class _Decoder:
                 rows = self._rows(examples, lambda example: _first(find, keys(example)), decoded)
                 with maker.writing(pixels_file(self.out, split)) as write, closing(rows):
                     for example, row, is_reused in rows:
-                        if isinstance(row, UnreadablePicture):
+                        if isinstance(row, UnreadableImage):
                             unreadable[example.name] = str(row)
                         elif not row[1]:
                             raise _NeedsRange
@@ -212,9 +210,9 @@ class _Decoder:
                             write(*row)
                             readable[split].append(example)
                         done, reused = done + 1, reused + is_reused
-                        emit(Progress("decoding pictures", done, total))
+                        emit(Progress("decoding images", done, total))
         count = done - reused - len(unreadable)
-        emit(Note(f"decoded {count:,} picture(s), and took {reused:,} from earlier runs"))
+        emit(Note(f"decoded {count:,} image(s), and took {reused:,} from earlier runs"))
         emit(Metrics({"decoded_pictures": count}))
         return readable, unreadable
 
@@ -223,7 +221,7 @@ class _Decoder:
         examples: Sequence[Example],
         find: Callable[[Example], Row | None],
         make: Callable[[Example, Image.Image], Row],
-    ) -> Generator[tuple[Example, Row | UnreadablePicture, bool], None, None]:
+    ) -> Generator[tuple[Example, Row | UnreadableImage, bool], None, None]:
         """Yield each example, its row, and whether that was found instead of made."""
         # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
         with ThreadPoolExecutor(count_cores()) as pool:
@@ -234,7 +232,7 @@ class _Decoder:
                 for example, found in chunk:
                     yield example, found or next(made), bool(found)
 
-    def _make(self, example: Example, make: Callable[[Example, Image.Image], Row]) -> Row | UnreadablePicture:
+    def _make(self, example: Example, make: Callable[[Example, Image.Image], Row]) -> Row | UnreadableImage:
         if isinstance(content := example.content, np.ndarray):
             if self.reader.pixel_range.takes_8_bit:
                 return make(example, Image.fromarray(content))
@@ -248,7 +246,7 @@ class _Decoder:
                 return make(example, image)
         except TooLarge as error:  # Not skipped: the result would then depend on the limit.
             raise too_large(example.name, str(error), self.max_pixels) from None
-        except UnreadablePicture as error:
+        except UnreadableImage as error:
             return error
 
 

@@ -10,8 +10,8 @@ from trainshed.data.formats.text import some_files
 from trainshed.data.images.folders import YEAR, Folder, Folders, class_folder, folder_of, shown
 from trainshed.data.images.settings import Data
 from trainshed.data.images.tables import Listing, Tables, unmatched
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import warn
 from trainshed.records import Split
 from trainshed.serving.image_reader import FORMATS
 
@@ -116,11 +116,9 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
     ]
     if alike:
         if other := sum(alike) if labelled else min(alike):
-            emit(
-                Caution(
-                    f"The folders give the labels, though {other:,} row(s) of {names} give another. "
-                    "To use the table, set data.columns.label."
-                )
+            warn(
+                f"The folders give the labels, though {other:,} row(s) of {names} give another. "
+                "To use the table, set data.columns.label."
             )
         return False
     listed = {image for listing in labelled for images in listing.images for image in images}
@@ -128,22 +126,21 @@ def _tables_win(listings: list[Listing], by_folder: Mapping[str, str], tables: T
     # A category or a target may be anything else about the images.
     is_label = any(LABEL_WORD.search(each.label_columns[0]) for each in labelled if each.is_named)
     if (is_label or (is_named and are_batches)) and len(listed) > len(tables.images) / 2:
-        emit(
-            Caution(
-                f"The labels come from {names}, so the folders {some_of(sorted(classes))} are no classes. "
-                "If they are, set data.columns.label=''."
-            )
+        warn(
+            f"The labels come from {names}, so the folders {list_some(sorted(classes))} are no classes. "
+            "If they are, set data.columns.label=''."
         )
         return True
     values = {text for listing in labelled for text in listing.table.texts[listing.label_columns[0]]}
     has_columns = any(len(listing.table.cells) > 1 + len(listing.split_columns) for listing in listings)
     if is_named or 0 < len(values) <= len(listed) / 2 or (are_batches and has_columns):
         raise InputError(
-            f"Either {names} or the folders {some_of(sorted(classes))} could give the labels. Set "
-            f"data.columns.label to one of {some_of(listings[0].table.cells, 20)}, or to '' for the folders."
+            f"Either {names} or the folders {list_some(sorted(classes))} could give the labels. Set "
+            f"data.columns.label to one of {list_some(listings[0].table.cells, 20)}, "
+            "or to '' for the folders."
         )
     if has_columns:
-        emit(Caution(f"The folders give the labels. To take them from {names}, set data.columns.label."))
+        warn(f"The folders give the labels. To take them from {names}, set data.columns.label.")
     return False
 
 
@@ -193,13 +190,13 @@ def _table_labels(listings: list[Listing], tables: Tables, data: Data) -> dict[s
         if by_image.keys().isdisjoint(images) and images
     ]
     if blank:
-        emit(Caution(f"{len(blank):,} row(s) have no label, and are left out: {some_of(blank)}."))
+        warn(f"{len(blank):,} row(s) have no label, and are left out: {list_some(blank)}.")
     places = (place for each in data.locations().values() for place in each)
     names_its_own_files = any(place.names_files and str(place) == tables.files.origin for place in places)
     if not names_its_own_files and (unlisted := [image for image in tables.images if image not in listed]):
         _report_left_out(unlisted, by_image, tables.folders, f"are not in {_names(listings)}")
     for fault in tables.faults:
-        emit(Caution(f"A table is not read. {fault}"))
+        warn(f"A table is not read. {fault}")
     return by_image
 
 
@@ -217,14 +214,14 @@ def _report_missing(listing: Listing, labels: list[str], tables: Tables, data: D
             f"The column {listing.path_column} of {table.name} counts the rows from 0, and there is no "
             "image 0, so each label may belong to another image. Add a column of the files' names."
         )
-    which = some_of(f"{paths[row]} ({table.places[row]})" for row in missing)
+    which = list_some(f"{paths[row]} ({table.places[row]})" for row in missing)
     found = f"{len(missing):,} of {len(rows):,} rows name no image of {tables.files.origin}"
     if len(missing) > data.max_unreadable_share * len(rows):
         raise InputError(
             f"{found}: {which}. Mend or remove them, "
             f"or raise data.max_unreadable_share from {data.max_unreadable_share:g} to skip them."
         )
-    emit(Caution(f"{found}, and are skipped: {which}."))
+    warn(f"{found}, and are skipped: {which}.")
 
 
 def _by_image(
@@ -275,18 +272,18 @@ def _report_folders(classes: Mapping[Folder, str], labels: Mapping[str, str], ta
 
     barren = beside_classes(tables.files.digests)
     if barren:
-        emit(Caution(f"These folders hold files but no {', '.join(FORMATS)} image: {shown(sorted(barren))}."))
+        warn(f"These folders hold files but no {', '.join(FORMATS)} image: {shown(sorted(barren))}.")
     if empty := beside_classes(f"{name}/" for name in tables.files.empty_folders) - barren:
-        emit(Caution(f"These class folders are empty: {shown(sorted(empty), 10)}."))
+        warn(f"These class folders are empty: {shown(sorted(empty), 10)}.")
 
 
 def _report_left_out(images: list[str], labels: Mapping[str, str], folders: Folders, cause: str) -> None:
     used = set(map(folders.split_folder, labels))
     in_splits = {image: folders.split_folder(image) for image in images}
     if unlabelled := sorted({folder for folder in in_splits.values() if folder and folder not in used}):
-        emit(Caution(f"Splits with no labels, which are left out: {shown(unlabelled)}."))
+        warn(f"Splits with no labels, which are left out: {shown(unlabelled)}.")
     if rest := [image for image, folder in in_splits.items() if folder not in unlabelled]:
-        emit(Caution(f"{len(rest):,} image(s) {cause}, and are left out: {some_files(rest)}."))
+        warn(f"{len(rest):,} image(s) {cause}, and are left out: {some_files(rest)}.")
 
 
 def _label_columns(listings: list[Listing]) -> str:
@@ -303,11 +300,11 @@ def _split_sources(
     splits: Mapping[str, Split | None],
 ) -> str:
     if columns := dict.fromkeys(column.strip() for each in listings for column in each.split_columns):
-        return f"the column {some_of(columns)}"
+        return f"the column {list_some(columns)}"
     if written:
         return _names(listing for listing in listings if any(listing.splits))
     return shown(sorted({folders.split_folder(image) or () for image, split in splits.items() if split}))
 
 
 def _names(listings: Iterable[Listing]) -> str:
-    return some_of(listing.table.name for listing in listings)
+    return list_some(listing.table.name for listing in listings)

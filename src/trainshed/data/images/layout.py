@@ -22,12 +22,12 @@ from trainshed.data.images.settings import Data
 from trainshed.data.images.tables import Embedded, Tables
 from trainshed.data.sources.fetch import Files, changed
 from trainshed.data.splits import check_given_splits, report_reading
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.records import SPLITS, Split
-from trainshed.serving.image_reader import looks_like_a_picture
+from trainshed.serving.image_reader import looks_like_an_image
 
-# A file with one of these is reported if it cannot be read. Any other is taken only if it opens as a picture.
-PICTURE_SUFFIXES = {
+# A file with one of these is reported if it cannot be read. Any other is taken only if it opens as an image.
+IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
 }
@@ -67,7 +67,7 @@ def find_examples(files: Files, data: Data) -> list[Example]:
     }
     classes = sorted({example.label for example in examples})
     kinds = (
-        f"{len(classes):,} classes ({some_of(classes):.120})" if classes[1:] else f"the class {classes[0]}"
+        f"{len(classes):,} classes ({list_some(classes):.120})" if classes[1:] else f"the class {classes[0]}"
     )
     found = f"{len(examples):,} images of {kinds}, labelled by {labelled_by}"
     report_reading(files.setting, found, (example.split for example in examples), split_by)
@@ -130,7 +130,7 @@ def too_large(name: str, size: str, limit: int) -> InputError:
 
 
 def _from_files(files: Files, data: Data) -> tuple[list[Example], str, str, list[str]]:
-    images = [name for name in files.digests if _has_picture_suffix(name) or is_picture(files.root / name)]
+    images = [name for name in files.digests if _has_image_suffix(name) or is_image(files.root / name)]
     tables = Tables(files, images, data)
     found, embedded = label_images(tables, data), tables.embedded
     examples = [
@@ -141,15 +141,15 @@ def _from_files(files: Files, data: Data) -> tuple[list[Example], str, str, list
     return examples, found.labelled_by, found.split_by, sorted(tables.unread)
 
 
-def _has_picture_suffix(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in PICTURE_SUFFIXES
+def _has_image_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
-def is_picture(path: Path) -> bool:
-    if _has_picture_suffix(path.name):
+def is_image(path: Path) -> bool:
+    if _has_image_suffix(path.name):
         return True
     try:
         with path.open("rb") as file:
-            return looks_like_a_picture(file)
+            return looks_like_an_image(file)
     except OSError:
         return False

@@ -20,8 +20,8 @@ from trainshed.data.prepared import READER_FILE, index_file, mapped_rows, pixels
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
 from trainshed.data.splits import check_splits, drop_copies, split_examples
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Metrics, Note, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import Metrics, Note, emit, warn
 from trainshed.records import REPORT, SPLITS, Dataset
 from trainshed.serving.image_reader import Reader
 
@@ -37,9 +37,9 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
         example.label for example in source + test_source if example.name not in unreadable
     )
     if lost := sorted({example.label for example in source + test_source}.difference(classes)):
-        emit(Caution(f"Classes with no readable picture, which are left out: {some_of(lost, 10)}."))
+        warn(f"Classes with no readable image, which are left out: {list_some(lost, 10)}.")
     titles = [data.class_titles.get(name, name) for name in classes]
-    emit(Note(f"{len(classes):,} classes: {some_of(titles, 10)}"))
+    emit(Note(f"{len(classes):,} classes: {list_some(titles, 10)}"))
     decoded = splits
     near_copies = _near_copies(decoded, reader, out)
     splits = drop_copies(decoded, data, out, classes, lambda example: example.label, near_copies=near_copies)
@@ -82,26 +82,26 @@ def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, ou
     if not unreadable:
         return
     total = readable + len(unreadable)
-    causes = some_of(f"{name} ({cause})" for name, cause in sorted(unreadable.items()))
+    causes = list_some(f"{name} ({cause})" for name, cause in sorted(unreadable.items()))
     if len(unreadable) > data.max_unreadable_share * total:
         raise InputError(
-            f"{len(unreadable):,} of {total:,} pictures cannot be read: {causes}. Mend or remove them, "
+            f"{len(unreadable):,} of {total:,} images cannot be read: {causes}. Mend or remove them, "
             f"or raise data.max_unreadable_share from {data.max_unreadable_share:g} to skip them."
         )
     (out / REPORT / "unreadable.json").write_text(json.dumps(unreadable, indent=1, sort_keys=True))
-    emit(Caution(f"{len(unreadable):,} of {total:,} pictures cannot be read and are skipped: {causes}."))
+    warn(f"{len(unreadable):,} of {total:,} images cannot be read and are skipped: {causes}.")
 
 
 def _check_labels(decoded: Splits, splits: Splits, classes: list[str]) -> None:
     check_classes(classes, {split: {each.label for each in examples} for split, examples in splits.items()})
     numbers = Counter(name.lstrip("0") for name in classes if name.isdecimal())
     if alike := [name for name in classes if name.isdecimal() and numbers[name.lstrip("0")] > 1]:
-        emit(Caution(f"These are separate classes that differ only in leading zeros: {some_of(alike, 10)}."))
+        warn(f"These are separate classes that differ only in leading zeros: {list_some(alike, 10)}.")
     first: dict[str, Example] = {}
     torn: dict[str, dict[str, str]] = {}
     for example in itertools.chain(*decoded.values()):
         if (other := first.setdefault(example.digest, example)).label != example.label:
             torn.setdefault(example.digest, {other.label: other.name})[example.label] = example.name
     if torn:
-        which = some_of(" = ".join(names.values()) for names in torn.values())
-        emit(Caution(f"{len(torn):,} picture(s) are filed under more than one class: {which}."))
+        which = list_some(" = ".join(names.values()) for names in torn.values())
+        warn(f"{len(torn):,} image(s) are filed under more than one class: {which}.")

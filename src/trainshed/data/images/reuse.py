@@ -1,4 +1,4 @@
-"""Files of rows, one a picture, from which a later run takes the rows that it would only make again.
+"""Files of rows, one an image, from which a later run takes the rows that it would only make again.
 
 Beside each file lies a list: who made the rows, then each row's key and checksum. Both only grow,
 so what a killed run has written can be used too.
@@ -13,7 +13,7 @@ from typing import Any
 import xxhash
 
 from trainshed.cache.digests import digest_of
-from trainshed.cache.locks import claiming
+from trainshed.cache.locks import leasing
 
 FORMAT = 2
 LIST = ".rows"
@@ -56,7 +56,7 @@ class RowMaker:
             row = os.pread(descriptor, self.row_bytes, number * self.row_bytes)
             return row if self._checksum(key, row) == checksum else None
 
-        with claiming() as claim, ExitStack() as stack:
+        with leasing() as claim, ExitStack() as stack:
             for listed in _newest_first(earlier):
                 with suppress(FileNotFoundError):  # Any part of the cache may be deleted at any time.
                     if useful := self._places_in(listed, wanted):

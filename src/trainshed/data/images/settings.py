@@ -1,4 +1,4 @@
-"""The settings of a set of pictures."""
+"""The settings of a set of images."""
 
 from dataclasses import replace
 from pathlib import Path

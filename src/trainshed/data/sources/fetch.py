@@ -12,7 +12,7 @@ from pathlib import Path
 
 from trainshed.cache.atomic import read_json, write_json
 from trainshed.cache.digests import digest_of, file_digest, remembered_digests
-from trainshed.credentials import for_a_key
+from trainshed.credentials import hash_secrets
 from trainshed.data.formats.archives import is_archive, unpack
 from trainshed.data.formats.limits import Limits, check_room
 from trainshed.data.formats.names import split_named_in
@@ -24,7 +24,7 @@ from trainshed.data.sources.matching import files_named_in
 from trainshed.data.sources.mirrors import fetch_objects, listing_digest
 from trainshed.data.sources.urls import download_url, url_version, why_unavailable
 from trainshed.errors import InputError, RunError, nearest
-from trainshed.events import Caution, Progress, emit
+from trainshed.events import Progress, emit, warn
 from trainshed.records import Source
 
 PLAIN_TABLE = re.compile(r"://.+/.+\.(csv|tsv|txt|xls[xmb]?|ods)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
@@ -45,7 +45,7 @@ def identify(location: Location) -> str:
         return digest_of([location.text, listing_digest(location)])
     if location.kind in ("url", "bucket"):
         return digest_of(
-            [location.file_name, location.sha256] if location.sha256 else for_a_key(location.text)
+            [location.file_name, location.sha256] if location.sha256 else hash_secrets(location.text)
         )
     if location.is_folder:
         return digest_of(folder_content(location))
@@ -86,9 +86,7 @@ def urls_are_unchanged(source: Source, data: DataSettings) -> bool:
             continue
         if not data.offline or not (cause := why_unavailable(location)):
             return False
-        emit(
-            Caution(f"{location} is unavailable: {cause}. With data.offline=true, the last download is used.")
-        )
+        warn(f"{location} is unavailable: {cause}. With data.offline=true, the last download is used.")
     return True
 
 
@@ -157,11 +155,9 @@ def fetch(data: DataSettings, out: Path) -> Source:
             (out / PROVISIONAL).touch()
             continue
         url_versions[identify(url)] = None  # So that it is never taken from the cache.
-        emit(
-            Caution(
-                f"{url} came with no length, so a transfer that broke off would go unnoticed. "
-                "It is downloaded on every run, unless its URL ends with #sha256=CHECKSUM."
-            )
+        warn(
+            f"{url} came with no length, so a transfer that broke off would go unnoticed. "
+            "It is downloaded on every run, unless its URL ends with #sha256=CHECKSUM."
         )
     write_json(out / LISTING, listing)
     write_json(out / EMPTY_FOLDERS, empty)

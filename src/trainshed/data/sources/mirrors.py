@@ -21,13 +21,13 @@ from pydantic import ValidationError
 from trainshed.cache.atomic import read_json, write_json
 from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.home import cache_folder
-from trainshed.cache.locks import claiming, waiting_for
+from trainshed.cache.locks import leasing, waiting_for
 from trainshed.data.formats.limits import Limits, check_room
 from trainshed.data.locations import Location
 from trainshed.data.sources.buckets import Bucket, Listing, Object
 from trainshed.data.sources.urls import DownloadFailed
-from trainshed.errors import InputError, RunError, some_of
-from trainshed.events import Caution, Note, Progress, check_in, emit
+from trainshed.errors import InputError, RunError, list_some
+from trainshed.events import Note, Progress, check_cancelled, emit, warn
 
 FORMAT = 1
 LAST_LISTING = "listing.json"
@@ -70,7 +70,7 @@ def remembering_listings() -> Iterator[None]:
 def fetch_objects(location: Location, out: Path, limits: Limits) -> Snapshot:
     """Fill `out` with the objects at the address, downloading only those that the cache lacks."""
     mirror = Mirror(location)
-    with claiming() as claim, waiting_for(mirror.name, f"waiting for a run that is fetching {location}"):
+    with leasing() as claim, waiting_for(mirror.name, f"waiting for a run that is fetching {location}"):
         claim(mirror.name)
         mirror.open()
         try:
@@ -85,11 +85,9 @@ def fetch_objects(location: Location, out: Path, limits: Limits) -> Snapshot:
     if (fetched := _fetched.get()) is not None:
         fetched[location.text] = listing.digest
     if listing.unusable:
-        emit(
-            Caution(
-                f"{len(listing.unusable):,} object(s) in {location} are left out, as their names hold `..` "
-                f"or are too long for a file: {some_of(f'{key!r:.100}' for key in listing.unusable)}."
-            )
+        warn(
+            f"{len(listing.unusable):,} object(s) in {location} are left out, as their names hold `..` "
+            f"or are too long for a file: {list_some(f'{key!r:.100}' for key in listing.unusable)}."
         )
     return Snapshot(digests, listing.is_one_object, is_stale)
 
@@ -129,7 +127,7 @@ class Mirror:
         if not (missing := self.missing(listing)):
             return listing
         raise RunError(
-            f"{self.location} did not deliver {some_of(missing)} as listed, in {TRIES} tries. "
+            f"{self.location} did not deliver {list_some(missing)} as listed, in {TRIES} tries. "
             "If something is writing there, run again once it is done."
         )
 
@@ -178,7 +176,7 @@ class Mirror:
         except ValidationError:
             last = Listing()
         if self.location.offline and last.objects:
-            emit(Caution(f"{error} With data.offline=true, the last download is used."))
+            warn(f"{error} With data.offline=true, the last download is used.")
             return last
         if self.location.offline:
             raise InputError(f"{error} data.offline=true finds no earlier download of it.") from None
@@ -212,7 +210,7 @@ class Mirror:
         with ThreadPool(min(THREADS, len(objects))) as pool:
             results = pool.imap_unordered(lambda each: (each, self._download_one(bucket, each)), objects)
             while True:
-                check_in()
+                check_cancelled()
                 try:
                     each, digest = results.next(timeout=0.5)
                 except StopIteration:

@@ -19,14 +19,14 @@ from trainshed.engines.batches import (
     in_batches,
     remaining_epochs,
 )
-from trainshed.engines.checkpoints import Arrays, Checkpoint, Position, load_checkpoint, save_checkpoint
+from trainshed.engines.checkpoints import Arrays, Checkpoint, TrainingState, load_checkpoint, save_checkpoint
 from trainshed.engines.keras.devices import activate, reset_framework
 from trainshed.engines.keras.objective import Feeder, Objective
 from trainshed.engines.keras.optimizers import Average, build_optimizer
 from trainshed.engines.keras.step import Steps, Sums, learning_batch_norms
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError, RunError
-from trainshed.events import Caution, Metrics, Progress, emit
+from trainshed.events import Metrics, Progress, emit, warn
 from trainshed.records import Devices
 from trainshed.workers.network import place
 
@@ -47,7 +47,7 @@ class Learner:
                 raise InputError("The model has no trainable weights.")
             self.optimizer = build_optimizer(settings, self.model, total_steps, devices.precision)
         if learning_batch_norms(self.model):
-            _caution_about_passes(settings, devices.replicas)
+            _warn_about_micro_batches(settings, devices.replicas)
         self.steps = Steps(self.strategy, objective, self.model, self.optimizer)
         self.feed = Feeder(self.strategy, settings.micro_batch_size).feed
 
@@ -65,17 +65,15 @@ def explaining_memory(devices: Devices, settings: TrainSettings) -> Iterator[Non
         ) from error
 
 
-def _caution_about_passes(settings: TrainSettings, replicas: int) -> None:
+def _warn_about_micro_batches(settings: TrainSettings, replicas: int) -> None:
     rows = (settings.micro_batch_size or settings.batch_size) * replicas
     if rows < settings.batch_size:
         effect = (
             "may keep the model from learning at all" if rows < FEW_ROWS else "changes the update a little"
         )
-        emit(
-            Caution(
-                f"With train.micro_batch_size={settings.micro_batch_size}, batch normalisation sees at most "
-                f"{rows:,} of a batch's {settings.batch_size:,} examples at once, which {effect}."
-            )
+        warn(
+            f"With train.micro_batch_size={settings.micro_batch_size}, batch normalisation sees at most "
+            f"{rows:,} of a batch's {settings.batch_size:,} examples at once, which {effect}."
         )
 
 
@@ -109,11 +107,9 @@ def train_model(
     with explaining_memory(devices, settings):
         job = _Job(objective, devices, settings, seed, checkpoints, average_decay)
         if 0 < job.total_steps < FEW_STEPS:
-            emit(
-                Caution(
-                    f"Only {job.total_steps} updates in all, so the model may learn little. "
-                    "Raise train.epochs, or lower train.batch_size."
-                )
+            warn(
+                f"Only {job.total_steps} updates in all, so the model may learn little. "
+                "Raise train.epochs, or lower train.batch_size."
             )
         resumed_from_step = job.resume()
         job.run()
@@ -146,7 +142,7 @@ class _Job:
         self.checkpoints = checkpoints
         self.steps_per_epoch = math.ceil(objective.sizes["train"] / settings.batch_size)
         self.total_steps = self.steps_per_epoch * settings.epochs
-        self.position = Position()
+        self.position = TrainingState()
         self.best_weights: Arrays = []
         self.saved_at = time.monotonic()
 

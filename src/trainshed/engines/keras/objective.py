@@ -41,7 +41,7 @@ class Objective(Protocol):
 
 
 @dataclass(frozen=True)
-class LoadedPass:
+class LoadedMicroBatch:
     shares: list[Batch]  # One for each of this worker's replicas.
     copies: int
 
@@ -49,7 +49,7 @@ class LoadedPass:
 @dataclass(frozen=True)
 class LoadedBatch:
     rows: int  # In the global batch.
-    passes: list[LoadedPass]
+    passes: list[LoadedMicroBatch]
 
 
 class Feeder:
@@ -76,5 +76,6 @@ class Feeder:
     def _load(self, rows: Rows, read: Callable[[Rows], Batch]) -> LoadedBatch:
         passes = share_out(rows, self.replicas, self.micro_batch_size, self.min_share)
         return LoadedBatch(
-            len(rows), [LoadedPass(list(map(read, part.shares[self.own])), part.copies) for part in passes]
+            len(rows),
+            [LoadedMicroBatch(list(map(read, part.shares[self.own])), part.copies) for part in passes],
         )

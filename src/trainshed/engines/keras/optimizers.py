@@ -10,7 +10,7 @@ import tensorflow as tf
 from trainshed.engines.settings import TrainSettings
 
 WARMUP_START = 0.04  # Of the peak rate.
-LR_SHARE = "lr_share"  # A variable with this attribute learns at that share of the rate, and does not decay.
+LR_FACTOR = "lr_share"  # A variable with this attribute learns at that share of the rate, and does not decay.
 
 WARMUP_STEPS = 10
 
@@ -76,7 +76,7 @@ def build_optimizer(
         optimizer = FusedAdam(rate)
     else:
         optimizer = FusedAdam(rate, weight_decay=settings.weight_decay)
-    if slowed := [variable for variable in model.trainable_variables if hasattr(variable, LR_SHARE)]:
+    if slowed := [variable for variable in model.trainable_variables if hasattr(variable, LR_FACTOR)]:
         _slow_down(optimizer, slowed)
     if precision == "mixed_float16":
         optimizer = AgreeingLossScale(optimizer)  # Small gradients underflow in float16.
@@ -87,7 +87,7 @@ def build_optimizer(
 def _slow_down(optimizer: keras.optimizers.Optimizer, variables: list[keras.Variable]) -> None:
     """Scaling their gradients would not do: Adam's step is the same at any scale."""
     # A strategy hands `update_step` one device's copy of a variable, and only the key is the same for all.
-    shares = {optimizer._var_key(variable): getattr(variable, LR_SHARE) for variable in variables}
+    shares = {optimizer._var_key(variable): getattr(variable, LR_FACTOR) for variable in variables}
     at_full_rate = optimizer.update_step
 
     def update_step(gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from trainshed.engines.cuda import INSTALL, describe_unusable_gpus
 from trainshed.engines.torch.devices import activate
 from trainshed.errors import RunError
-from trainshed.events import Caution, emit
+from trainshed.events import warn
 from trainshed.records import Devices, Gpu, Machine
 from trainshed.serving.torch_gpus import find_gpus, turn_off_tf32
 from trainshed.workers.hardware import machine_identity, speed_digest
@@ -72,7 +72,7 @@ def prove_devices(devices: Devices) -> list[dict[str, Any]]:
         raise RunError(
             f"A sum over the devices is {variable.item():g} on {rank.device}, and should be {expected}."
         )
-    _caution_about_emulation(devices)
+    _warn_about_emulation(devices)
     row = {
         "replica": rank.replica,
         "stage": rank.stage,
@@ -85,8 +85,8 @@ def prove_devices(devices: Devices) -> list[dict[str, Any]]:
     return [row]
 
 
-def _caution_about_emulation(devices: Devices) -> None:
+def _warn_about_emulation(devices: Devices) -> None:
     needed = CPU_FEATURES.get(devices.precision)
     features = [name for name, is_there in torch.cpu.get_capabilities().items() if is_there is True]
     if needed and not devices.gpus and not any(name.endswith(needed) for name in features):
-        emit(Caution(f"This CPU only emulates {devices.precision}, which is far slower than float32."))
+        warn(f"This CPU only emulates {devices.precision}, which is far slower than float32.")

@@ -14,12 +14,12 @@ import torch
 import torch.distributed as dist
 
 from trainshed.engines.batches import announce_resuming, check_finite, remaining_epochs
-from trainshed.engines.checkpoints import Position, checkpoint_file, new_checkpoint, newest_whole
+from trainshed.engines.checkpoints import TrainingState, checkpoint_file, new_checkpoint, newest_whole
 from trainshed.engines.settings import FinetuneSettings
 from trainshed.engines.torch.devices import Rank
 from trainshed.engines.torch.objective import Objective, by_length, training_batches
 from trainshed.engines.torch.optimizer import learning_rate
-from trainshed.engines.torch.progress import Forecast, describe_passes, measure_idling
+from trainshed.engines.torch.progress import Forecast, describe_micro_batches, measure_idling
 from trainshed.engines.torch.step import Learner
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.records import Devices
@@ -118,7 +118,7 @@ class _Job:
         self.steps_per_epoch = math.ceil(len(self.lengths["train"]) / settings.batch_size)
         self.total_steps = self.steps_per_epoch * settings.epochs
         self.learner = Learner(objective, devices, settings, seed, self.total_steps)
-        self.position = Position()
+        self.position = TrainingState()
         self.best_weights: Named = {}
         self.saved_at = time.monotonic()
 
@@ -131,7 +131,7 @@ class _Job:
 
         if checkpoint := load_checkpoint(self.checkpoints, is_own, learner.rank):
             header, tensors = checkpoint
-            self.position, learner.loss_scale = Position(**header["position"]), header["loss_scale"]
+            self.position, learner.loss_scale = TrainingState(**header["position"]), header["loss_scale"]
             for key, value in tensors.items():
                 kind, _, name = key.partition("/")
                 if kind == "optimizer":
@@ -146,7 +146,7 @@ class _Job:
     def run(self) -> None:
         if not self.total_steps:
             return
-        emit(Note(describe_passes(self.learner)))
+        emit(Note(describe_micro_batches(self.learner)))
         steps_left = self.total_steps - self.position.step
         forecast = Forecast(int(self.lengths["train"].sum()) * steps_left // self.steps_per_epoch, steps_left)
         for epoch in remaining_epochs(self.position, self.settings):

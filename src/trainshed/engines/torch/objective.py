@@ -49,6 +49,6 @@ def by_length(rows: Rows, lengths: NDArray[Any], size: int) -> list[Rows]:
     return in_batches(rows[np.argsort(-lengths[rows], kind="stable")], size)
 
 
-def passes_of(batch: Rows, replica: int, replicas: int, rows_at_once: int) -> list[Rows]:
+def micro_batches_of(batch: Rows, replica: int, replicas: int, micro_batch_rows: int) -> list[Rows]:
     """Dealt in turn, so that replicas get equal work. A short batch may leave one with no pass."""
-    return in_batches(batch[replica::replicas], rows_at_once)
+    return in_batches(batch[replica::replicas], micro_batch_rows)

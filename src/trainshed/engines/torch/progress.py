@@ -29,12 +29,12 @@ class Forecast:
             emit(Note(f"expect about {expected} for the remaining {self.steps_left:,} updates"))
 
 
-def describe_passes(learner: Learner) -> str:
+def describe_micro_batches(learner: Learner) -> str:
     rank = learner.rank
-    passes = math.ceil(learner.settings.batch_size / rank.replicas / learner.rows_at_once)
+    passes = math.ceil(learner.settings.batch_size / rank.replicas / learner.micro_batch_rows)
     text = (
         f"{learner.total_steps:,} updates of {learner.settings.batch_size:,} windows: {passes:,} pass(es) "
-        f"of up to {learner.rows_at_once:,} on each of {rank.replicas} replica(s)"
+        f"of up to {learner.micro_batch_rows:,} on each of {rank.replicas} replica(s)"
     )
     if rank.stages > 1:
         idle = (rank.stages - 1) / (passes + rank.stages - 1)

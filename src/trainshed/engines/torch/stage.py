@@ -11,7 +11,7 @@ from torch import nn
 
 from trainshed.engines.settings import FinetuneSettings
 from trainshed.engines.torch.devices import Rank
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 
 NO_PIPELINE = "Set parallel.layers_per_stage=null, and use parallel.replicas."
 
@@ -53,7 +53,7 @@ class Stage:
         placed = {*layers.parameters(), *embeddings.parameters()}
         if others := [name for name, weight in encoder.named_parameters() if weight not in placed]:
             raise InputError(
-                f"A {kind} model has weights that no one stage can own: {some_of(others)}. {NO_PIPELINE}"
+                f"A {kind} model has weights that no one stage can own: {list_some(others)}. {NO_PIPELINE}"
             )
         first = sum(counts[:stage])
         del layers[first + counts[stage] :]

@@ -15,7 +15,7 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGP
 from trainshed.engines.batches import Rows
 from trainshed.engines.settings import FinetuneSettings
 from trainshed.engines.torch.devices import Rank, activate
-from trainshed.engines.torch.objective import Batch, Objective, passes_of
+from trainshed.engines.torch.objective import Batch, Objective, micro_batches_of
 from trainshed.engines.torch.optimizer import Optimizer, learning_rate
 from trainshed.engines.torch.stage import Stage
 from trainshed.errors import RunError
@@ -29,7 +29,7 @@ STEPS_BETWEEN_DOUBLINGS = 500
 NO_MEMORY = ("can't allocate memory", "MPS backend out of memory")  # Only CUDA has a class for it.
 
 
-class Passes:
+class MicroBatchRunner:
     """For a replica that is one process."""
 
     def __init__(self, stage: Stage, objective: Objective, rank: Rank, precision: str) -> None:
@@ -62,7 +62,7 @@ class Passes:
         return loss * self._weight
 
 
-class PipelinePasses(Passes):
+class PipelineRunner(MicroBatchRunner):
     """For a replica of several stages.
 
     torch's pipelines send tensors of one shape. So hidden states travel in an envelope of the largest size,
@@ -70,11 +70,11 @@ class PipelinePasses(Passes):
     """
 
     def __init__(
-        self, stage: Stage, objective: Objective, rank: Rank, precision: str, rows_at_once: int
+        self, stage: Stage, objective: Objective, rank: Rank, precision: str, micro_batch_rows: int
     ) -> None:
         super().__init__(stage, objective, rank, precision)
         longest = max(int(lengths.max(initial=0)) for lengths in objective.lengths.values())
-        self._envelope = rows_at_once * longest * stage.width
+        self._envelope = micro_batch_rows * longest * stage.width
         self._schedules: dict[tuple[int, bool], Any] = {}
 
     def _run(self, batches: list[Batch]) -> None:
@@ -123,7 +123,7 @@ class PipelinePasses(Passes):
 
 
 class _AsModule(nn.Module):
-    def __init__(self, passes: PipelinePasses) -> None:
+    def __init__(self, passes: PipelineRunner) -> None:
         super().__init__()
         self.passes = passes
 
@@ -149,11 +149,13 @@ class Learner:
     ) -> None:
         self.objective, self.settings, self.seed, self.total_steps = objective, settings, seed, total_steps
         self.rank = rank = activate(devices)
-        self.rows_at_once = settings.rows_at_once(rank.replicas, rank.stages)
+        self.micro_batch_rows = settings.micro_batch_rows(rank.replicas, rank.stages)
         self.stage = Stage(self.whole_model(), devices.stages, rank, settings)
         self.optimizer = Optimizer(self.stage.weights, settings, rank, devices.shard_optimizer)
         parts = self.stage, objective, rank, devices.precision
-        self.passes = PipelinePasses(*parts, self.rows_at_once) if devices.stages else Passes(*parts)
+        self.passes = (
+            PipelineRunner(*parts, self.micro_batch_rows) if devices.stages else MicroBatchRunner(*parts)
+        )
         self.scales_loss = devices.precision == "mixed_float16"
         self.loss_scale = FIRST_LOSS_SCALE if self.scales_loss else 1.0
 
@@ -201,7 +203,7 @@ class Learner:
         return [loss, math.sqrt(squares)]
 
     def _run(self, split: Split, rows: Rows, weight: float | None) -> float:
-        passes = passes_of(rows, self.rank.replica, self.rank.replicas, self.rows_at_once)
+        passes = micro_batches_of(rows, self.rank.replica, self.rank.replicas, self.micro_batch_rows)
         with self._explaining_memory():
             return self.passes.run([self.objective.batch(split, each) for each in passes], weight)
 
@@ -224,7 +226,8 @@ class Learner:
             ):
                 raise
             raise RunError(
-                f"A device ran out of memory on {self.rows_at_once:,} windows at once. Set "
-                f"train.micro_batch_size={max(self.rows_at_once // 2, 1)} or train.recompute=true, or spread "
+                f"A device ran out of memory on {self.micro_batch_rows:,} windows at once. Set "
+                f"train.micro_batch_size={max(self.micro_batch_rows // 2, 1)} or train.recompute=true, "
+                "or spread "
                 "the model with parallel.layers_per_stage. Each makes the same update."
             ) from error

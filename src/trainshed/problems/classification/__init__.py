@@ -1,1 +1,1 @@
-"""Scores and pictures for any classifier."""
+"""Scores and images for any classifier."""

@@ -17,7 +17,7 @@ BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
-class Answers:
+class Predictions:
     labels: NDArray[np.int64]
     log_probabilities: NDArray[np.float32]
     weights: NDArray[np.float64] | None = None  # They count in the scores, and not in the tables of counts.
@@ -107,11 +107,11 @@ class Roc:
         return 1 / passing if passing else float(self.backgrounds)
 
 
-def answer_all(split: Prepared | Embedded, log_probabilities: Callable[..., Any]) -> Answers:
+def predict_all(split: Prepared | Embedded, log_probabilities: Callable[..., Any]) -> Predictions:
     total = len(split.labels)
     inputs = split.pixels if isinstance(split, Prepared) else split.features
     batches = []
     for start in range(0, total, BATCH_SIZE):
         batches.append(avoid_batch_of_one(log_probabilities)(np.asarray(inputs[start : start + BATCH_SIZE])))
         emit(Progress("scoring", min(start + BATCH_SIZE, total), total))
-    return Answers(split.labels, np.concatenate(batches))
+    return Predictions(split.labels, np.concatenate(batches))

@@ -8,8 +8,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from trainshed.formatting import write_table
-from trainshed.plotting import picture, tick_labels
-from trainshed.problems.classification.metrics import Answers
+from trainshed.plotting import saving_figure, tick_labels
+from trainshed.problems.classification.metrics import Predictions
 from trainshed.records import Dataset, Model
 
 MOST_CLASSES_DRAWN = 30
@@ -17,7 +17,7 @@ MOST_CLASSES_DRAWN = 30
 
 def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> None:
     measures = [measure for measure in ("loss", "accuracy") if f"train_{measure}" in curves]
-    with picture(path, 5 * len(measures), 3.8) as figure:
+    with saving_figure(path, 5 * len(measures), 3.8) as figure:
         for axes, measure in zip(figure.subplots(1, len(measures), squeeze=False)[0], measures, strict=True):
             for split in ("train", "val"):
                 if values := curves.get(f"{split}_{measure}"):
@@ -40,19 +40,19 @@ def plot_confusion(confusion: NDArray[np.int64], names: list[str], path: Path) -
     if len(drawn) < len(names):
         title += f" (the {len(drawn)} most confused of {len(names)} classes)"
     side = 3.5 + 0.36 * len(drawn)
-    with picture(path, side, side) as figure:
+    with saving_figure(path, side, side) as figure:
         axes = figure.subplots()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set_xticks(range(len(drawn)), labels, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(len(drawn)), labels)
         axes.set(xlabel="predicted", ylabel="true")
-        figure.suptitle(textwrap.fill(title, 42))  # Long names would push the axes' own out of the picture.
+        figure.suptitle(textwrap.fill(title, 42))  # Long names would push the axes' own out of the image.
         for row, column in zip(*np.nonzero(counts), strict=True):
             ink = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, size=8)
 
 
-def write_report(answers: Answers, model: Model, dataset: Dataset, report: Path) -> None:
+def write_report(answers: Predictions, model: Model, dataset: Dataset, report: Path) -> None:
     write_table(report, "per_class", answers.per_class(dataset.class_titles))
     plot_confusion(answers.confusion, dataset.class_titles, report / "confusion_matrix.png")
     if model.curves:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.events import Progress, emit
-from trainshed.problems.classification.metrics import Answers
-from trainshed.problems.interface import Counts, Marks
-from trainshed.problems.registered import Rows, Served
+from trainshed.problems.classification.metrics import Predictions
+from trainshed.problems.interface import Counts, ExampleScores
+from trainshed.problems.registered import RegisteredModel, Rows
 from trainshed.serving.onednn import avoid_batch_of_one
 
 LEAST_PROBABILITY = 1e-12  # Of a class that the model does not know, so that its loss stays finite.
@@ -20,8 +20,12 @@ SMALLEST = np.finfo(np.float64).tiny
 REFUSED = "(refused)"
 
 
-def ask(
-    model: Served, rows: Rows, raw_input: Callable[[Rows], Any], at_once: int, may_refuse: bool = False
+def predict_rows(
+    model: RegisteredModel,
+    rows: Rows,
+    raw_input: Callable[[Rows], Any],
+    at_once: int,
+    may_refuse: bool = False,
 ) -> NDArray[np.float32]:
     """Return the log probabilities of the model's own classes. With `may_refuse`, a refused row is NaN."""
     predictor, found = model.load(), []
@@ -55,30 +59,30 @@ def refusals_as_mistakes(
     return [*classes, REFUSED], padded
 
 
-def plain_score(answers: Answers, metric: str, counts: Counts) -> float:
+def plain_score(answers: Predictions, metric: str, counts: Counts) -> float:
     return answers.scores("test", counts).metrics[metric]
 
 
-def marks_of(
+def score_examples(
     own_classes: Sequence[str],
-    own: Answers,
+    own: Predictions,
     classes: list[str],
-    score: Callable[[Answers, str, Counts], float] = plain_score,
-) -> Marks:
+    score: Callable[[Predictions, str, Counts], float] = plain_score,
+) -> ExampleScores:
     """`own` has labels among today's `classes`, and log probabilities of the model's `own_classes`."""
     column = {name: index for index, name in enumerate(dict.fromkeys([*classes, *own_classes]))}
     found = np.full((len(own.labels), len(column)), np.log(LEAST_PROBABILITY), np.float32)
     found[:, [column[name] for name in own_classes]] = own.log_probabilities
     answers = replace(own, log_probabilities=found)
 
-    def among(allowed: Sequence[str]) -> Marks:
+    def among(allowed: Sequence[str]) -> ExampleScores:
         kept = [index for index, name in enumerate(own_classes) if name in allowed] or range(len(own_classes))
         some = own.log_probabilities[:, kept]
         rescaled = replace(own, log_probabilities=some - np.logaddexp.reduce(some, axis=1, keepdims=True))
-        return marks_of([own_classes[index] for index in kept], rescaled, classes, score)
+        return score_examples([own_classes[index] for index in kept], rescaled, classes, score)
 
     known = set(own_classes)
-    return Marks(
+    return ExampleScores(
         functools.partial(score, answers),
         dict(Counter(classes[label] for label in own.labels if classes[label] not in known)),
         correct=(answers.predicted == own.labels).astype(np.float64),

@@ -1,1 +1,1 @@
-"""Class-conditional generation of pictures, by flow matching."""
+"""Class-conditional generation of images, by flow matching."""

@@ -14,14 +14,14 @@ from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
 from trainshed.engines.batches import in_batches
 from trainshed.engines.keras.devices import activate
-from trainshed.events import Caution, Metrics, Note, Progress, emit
-from trainshed.plotting import picture, tick_labels
+from trainshed.events import Metrics, Note, Progress, emit, warn
+from trainshed.plotting import saving_figure, tick_labels
 from trainshed.problems.classification.report import plot_curves
-from trainshed.problems.generation.evaluator import Judge, judged
+from trainshed.problems.generation.evaluator import Evaluator, judged
 from trainshed.problems.generation.flow_matching import Floats, losses_of, score
 from trainshed.problems.generation.settings import Evaluate
-from trainshed.problems.interface import Exam, Marks
-from trainshed.problems.registered import Rows, Served, cached_outputs
+from trainshed.problems.interface import EvaluationSet, ExampleScores
+from trainshed.problems.registered import RegisteredModel, Rows, cached_outputs
 from trainshed.records import REPORT, SERVED, Dataset, Devices, Model, Scores
 from trainshed.serving.generation import BATCH_SIZE, Predictor
 from trainshed.serving.image_reader import Reader
@@ -37,7 +37,7 @@ def plot_grid(samples: NDArray[np.uint8], titles: list[str], heading: str, path:
     gap = max(side // 16, 1)
     framed = np.pad(samples, ((0, 0), (0, 0), (0, gap), (0, gap), (0, 0)), constant_values=255)
     sheet = np.concatenate([np.concatenate(row, axis=1) for row in framed])
-    with picture(path, INCHES_A_SAMPLE * columns + 1.5, INCHES_A_SAMPLE * rows + 0.6) as figure:
+    with saving_figure(path, INCHES_A_SAMPLE * columns + 1.5, INCHES_A_SAMPLE * rows + 0.6) as figure:
         axes = figure.subplots()
         axes.imshow(sheet, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
         axes.set_yticks(np.arange(rows) * (side + gap) + side / 2, tick_labels(titles)[:rows])
@@ -52,13 +52,13 @@ def evaluate(
     devices: Devices,
     out: Path,
     settings: Evaluate,
-    judge: Served | None = None,
+    judge: RegisteredModel | None = None,
 ) -> Scores:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
-    classifier = Judge(judge, dataset, settings.judge_range) if judge else None
+    classifier = Evaluator(judge, dataset, settings.judge_range) if judge else None
     predictor = Predictor(model.folder / SERVED, settings.guidance, settings.steps)
     if not predictor.description["guidable"] and settings.guidance != 1:
-        emit(Caution("The model has never been trained without a class, so evaluate.guidance is taken as 1."))
+        warn("The model has never been trained without a class, so evaluate.guidance is taken as 1.")
         predictor.guidance = 1
     _show_samples(predictor, dataset, out / REPORT / "samples.png")
     if model.curves:
@@ -71,18 +71,16 @@ def evaluate(
     if not judge:
         emit(Note("no classifier has looked at the samples: name a registered one in evaluate.judge"))
     if not held_out.beats_baseline:
-        emit(
-            Caution(
-                f"The model does not beat the baseline: its loss is {metrics['test_loss']:.3f}, and knowing "
-                f"only each pixel's mean and variance gives {metrics['baseline_loss']:.3f}."
-            )
+        warn(
+            f"The model does not beat the baseline: its loss is {metrics['test_loss']:.3f}, and knowing "
+            f"only each pixel's mean and variance gives {metrics['baseline_loss']:.3f}."
         )
     serving = {"guidance": float(predictor.guidance), "steps": predictor.steps}
     return Scores(metrics=metrics, beats_baseline=held_out.beats_baseline, serving=serving)
 
 
 def _draw(predictor: Predictor, labels: NDArray[np.int64]) -> NDArray[np.uint8]:
-    """Each picture has a seed of its own."""
+    """Each image has a seed of its own."""
     drawn = np.empty((len(labels), *predictor.description["shape"]), np.uint8)
     for seeds in in_batches(np.arange(len(labels)), BATCH_SIZE):
         drawn[seeds] = predictor.draw(labels[seeds], seeds)
@@ -98,16 +96,16 @@ def _show_samples(predictor: Predictor, dataset: Dataset, path: Path) -> None:
     plot_grid(samples, dataset.class_titles, heading, path)
 
 
-def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> Exam:
+def evaluation_set(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> EvaluationSet:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
     test, reader = open_split(dataset, "test"), reader_settings(dataset)
-    # The loss depends on the class that is asked for, and on how the picture was read.
+    # The loss depends on the class that is asked for, and on how the image was read.
     keys = [
         digest_of([digest, dataset.classes[label], reader])
         for digest, label in zip(test.digests, test.labels, strict=True)
     ]
 
-    def compute_losses(model: Served, rows: Rows) -> NDArray[np.float64]:
+    def compute_losses(model: RegisteredModel, rows: Rows) -> NDArray[np.float64]:
         predictor = model.load()
         if not give_same_pixels(Reader.of(predictor.description["reader"]), Reader.of(reader)):
             raise ValueError(
@@ -123,8 +121,8 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
 
         return losses_of(velocity, test, rows)
 
-    def mark(model: Served, rows: Rows) -> Marks:
+    def mark(model: RegisteredModel, rows: Rows) -> ExampleScores:
         losses = cached_outputs(model, keys, rows, lambda some: compute_losses(model, some))
-        return Marks(lambda metric, counts: float(np.average(losses, weights=counts)), losses=losses)
+        return ExampleScores(lambda metric, counts: float(np.average(losses, weights=counts)), losses=losses)
 
-    return Exam.of(dataset, mark)
+    return EvaluationSet.of(dataset, mark)

@@ -1,4 +1,4 @@
-"""A registered classifier that says what each picture shows: one of ours, or any with a signature."""
+"""A registered classifier that says what each image shows: one of ours, or any with a signature."""
 
 import math
 from collections.abc import Callable
@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainshed.data.prepared import open_split
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Progress, emit
-from trainshed.problems.registered import Served
+from trainshed.errors import InputError, list_some
+from trainshed.events import Progress, emit, warn
+from trainshed.problems.registered import RegisteredModel
 from trainshed.records import Dataset
 from trainshed.serving.onednn import avoid_batch_of_one
 from trainshed.serving.pixels import PixelRange, as_png
@@ -19,13 +19,13 @@ from trainshed.serving.pixels import PixelRange, as_png
 Pixels = NDArray[np.uint8]
 COLUMN_TYPES = {"double": "float64", "float": "float32", "integer": "int32", "long": "int64"}
 
-PICTURES_AT_ONCE = 64
+IMAGES_AT_ONCE = 64
 
-MOST_REAL_PICTURES = 2000
-WEAK_JUDGE = 0.8  # Its accuracy on real pictures.
+MOST_REAL_IMAGES = 2000
+WEAK_JUDGE = 0.8  # Its accuracy on real images.
 
 
-class JudgeInputs:
+class EvaluatorInputs:
     def __init__(
         self,
         signature: list[dict[str, Any]],
@@ -47,7 +47,7 @@ class JudgeInputs:
         elif len(kinds) == math.prod(shape) and len(set(kinds)) == 1 and kinds[0] in COLUMN_TYPES:
             self._dtype = COLUMN_TYPES[kinds[0]]
         else:
-            columns = f"it takes the column(s) {some_of(map(str, self._columns))}"
+            columns = f"it takes the column(s) {list_some(map(str, self._columns))}"
             raise _unfit(columns if signature else "it has no signature", shape)
 
     @property
@@ -69,7 +69,7 @@ class JudgeInputs:
 
 def _unfit(cause: str, shape: tuple[int, ...]) -> InputError:
     return InputError(
-        f"It is not a classifier of these pictures: {cause}, and a judge takes picture files or "
+        f"It is not a classifier of these images: {cause}, and a judge takes image files or "
         f"{_spelled(shape)} numbers."
     )
 
@@ -78,13 +78,13 @@ def _spelled(shape: tuple[int, ...]) -> str:
     return " x ".join(map(str, shape))
 
 
-class Judge:
-    def __init__(self, model: Served, dataset: Dataset, black_and_white: list[float]) -> None:
+class Evaluator:
+    def __init__(self, model: RegisteredModel, dataset: Dataset, black_and_white: list[float]) -> None:
         self._classes, self._black_and_white = dataset.classes, black_and_white
         # A classifier of images with more than 8 bits refuses the samples as they are.
         deep = model.metadata.get("pixel_range") if model.problem else None
         as_file = PixelRange(**deep).as_tiff if deep else as_png
-        self.inputs = JudgeInputs(model.inputs, tuple(dataset.example_shape), as_file)
+        self.inputs = EvaluatorInputs(model.inputs, tuple(dataset.example_shape), as_file)
         self.known = self._known_classes(model.metadata.get("classes", dataset.classes))
         try:
             self._predictor = model.load()
@@ -95,8 +95,8 @@ class Judge:
         """-1 where it answers with a class that the data does not have."""
         places = {name: place for place, name in enumerate(self._classes)}
         said: list[str] = []
-        for start in range(0, len(rows), PICTURES_AT_ONCE):
-            batch = np.asarray(pixels[rows[start : start + PICTURES_AT_ONCE]])
+        for start in range(0, len(rows), IMAGES_AT_ONCE):
+            batch = np.asarray(pixels[rows[start : start + IMAGES_AT_ONCE]])
             said += avoid_batch_of_one(self._name_each)(batch)
             emit(Progress("judging", len(said), len(rows)))
         return np.array([places.get(name, -1) for name in said])
@@ -105,11 +105,11 @@ class Judge:
         unknown = [name for name in self._classes if name not in own]
         if len(unknown) == len(self._classes):
             raise InputError(
-                f"evaluate.judge tells apart {some_of(own, 5)}, and none of the data's classes: "
-                f"{some_of(unknown, 5)}."
+                f"evaluate.judge tells apart {list_some(own, 5)}, and none of the data's classes: "
+                f"{list_some(unknown, 5)}."
             )
         if unknown:
-            emit(Caution(f"evaluate.judge does not know, and so does not judge: {some_of(unknown, 10)}."))
+            warn(f"evaluate.judge does not know, and so does not judge: {list_some(unknown, 10)}.")
         return [label for label, name in enumerate(self._classes) if name in own]
 
     def _name_each(self, pixels: Pixels) -> list[str]:
@@ -123,8 +123,8 @@ class Judge:
             return [self._classes[place] for place in said.argmax(axis=1)]
         if said.size != len(pixels):
             raise InputError(
-                f"evaluate.judge should answer each picture with a label or with {len(self._classes)} "
-                f"scores, but for {len(pixels)} pictures its answers have the shape {said.shape}."
+                f"evaluate.judge should answer each image with a label or with {len(self._classes)} "
+                f"scores, but for {len(pixels)} images its answers have the shape {said.shape}."
             )
         return list(map(self._class_named, said.ravel().tolist()))
 
@@ -139,7 +139,7 @@ class Judge:
 
 
 def judged(
-    draw: Callable[[NDArray[np.int64]], Pixels], judge: Judge, dataset: Dataset, samples: int
+    draw: Callable[[NDArray[np.int64]], Pixels], judge: Evaluator, dataset: Dataset, samples: int
 ) -> dict[str, float]:
     labels = np.repeat(judge.known, max(samples // len(judge.known), 1))
     said = judge.labels_of(draw(labels), np.arange(len(labels)))
@@ -150,15 +150,13 @@ def judged(
     }
     test = open_split(dataset, "test")
     if len(real := np.flatnonzero(np.isin(test.labels, judge.known))):
-        some = np.sort(np.random.default_rng(0).permutation(real)[:MOST_REAL_PICTURES])
+        some = np.sort(np.random.default_rng(0).permutation(real)[:MOST_REAL_IMAGES])
         on_real = float(np.mean(judge.labels_of(test.pixels, some) == test.labels[some]))
         metrics["real_judge_accuracy"] = on_real
         if on_real < WEAK_JUDGE:
             hint = " It may need another evaluate.judge_range." * judge.inputs.are_floats
-            emit(
-                Caution(
-                    f"evaluate.judge gets only {on_real:.0%} of the real test pictures right, so its word "
-                    f"on the samples says little.{hint}"
-                )
+            warn(
+                f"evaluate.judge gets only {on_real:.0%} of the real test images right, so its word "
+                f"on the samples says little.{hint}"
             )
     return metrics

@@ -1,4 +1,4 @@
-"""Flow matching: a point on the straight path from noise, at time 0, to a picture, at time 1."""
+"""Flow matching: a point on the straight path from noise, at time 0, to an image, at time 1."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -37,14 +37,14 @@ def points(
     times: Iterable[float],
     generators: Iterable[np.random.Generator],
 ) -> Points:
-    pictures, when = scaled(pixels), np.array(list(times), np.float32)
-    noise = np.stack([each.standard_normal(pictures.shape[1:], np.float32) for each in generators])
-    velocities = pictures - noise
+    images, when = scaled(pixels), np.array(list(times), np.float32)
+    noise = np.stack([each.standard_normal(images.shape[1:], np.float32) for each in generators])
+    velocities = images - noise
     return Points(noise + when[:, None, None, None] * velocities, when, labels, velocities)
 
 
 def fixed_points(split: Prepared, rows: Rows) -> Points:
-    """Noise and time follow from a picture's content, so every model and seed meets the same ones."""
+    """Noise and time follow from an image's content, so every model and seed meets the same ones."""
     generators = [np.random.default_rng(list(split.digests[row].encode())) for row in rows]
     return points(split.pixels[rows], split.labels[rows], [each.random() for each in generators], generators)
 

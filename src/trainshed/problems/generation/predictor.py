@@ -12,15 +12,15 @@ from trainshed.cache.atomic import read_json
 from trainshed.data.formats.labels import LABELS, cell_text, plain_label
 from trainshed.data.formats.names import Columns
 from trainshed.data.formats.tables import Row, is_table, read_items
-from trainshed.data.images.layout import PICTURE_SUFFIXES
+from trainshed.data.images.layout import IMAGE_SUFFIXES
 from trainshed.data.locations import with_home
-from trainshed.errors import InputError, nearest, some_of
+from trainshed.errors import InputError, list_some, nearest
 from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable
 from trainshed.records import SERVED, Model
 from trainshed.serving.noise import SEEDS
 
-PICTURES_AT_ONCE = 32
-MOST_PICTURES = 1_000_000
+IMAGES_AT_ONCE = 32
+MOST_IMAGES = 1_000_000
 LONGEST_STEM = 50  # Characters, of up to four bytes each.
 DRAWN = ("label", "seed", "file")
 ASKED = Columns({"label": LABELS, "seed": ["seeds"]}, required=["label"])
@@ -40,7 +40,7 @@ def package(model: Model) -> Packaging:
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class SampleRequest:
     label: str
     seed: int | None = None
 
@@ -49,15 +49,17 @@ def predict(request: Request) -> Inputs:
     classes: list[str] = request.metadata["draws"]
     first, count = int(request.typed.get("seed", 0)), int(request.typed.get("count", 1))
     wishes = _wishes(request.typed.get("input"), classes)
-    if (total := len(wishes) * count) > MOST_PICTURES:
-        raise InputError(f"That is {total:,} pictures, and one command draws at most {MOST_PICTURES:,}.")
+    if (total := len(wishes) * count) > MOST_IMAGES:
+        raise InputError(f"That is {total:,} images, and one command draws at most {MOST_IMAGES:,}.")
     if first + count - 1 not in SEEDS:
         raise InputError(f"--seed {first} is too large: the last seed can be {SEEDS[-1]}.")
-    return Inputs(_items(wishes, first, count, _stems(classes)), total, PICTURES_AT_ONCE, DRAWN)
+    return Inputs(_items(wishes, first, count, _stems(classes)), total, IMAGES_AT_ONCE, DRAWN)
 
 
-def _items(wishes: list[Wish | InputError], first: int, count: int, stems: dict[str, str]) -> Iterator[Item]:
-    """A class that is asked for again goes on to the next seeds, so that its pictures differ."""
+def _items(
+    wishes: list[SampleRequest | InputError], first: int, count: int, stems: dict[str, str]
+) -> Iterator[Item]:
+    """A class that is asked for again goes on to the next seeds, so that its images differ."""
     taken: Counter[str] = Counter()
     for wish in wishes:
         if isinstance(wish, InputError):
@@ -70,18 +72,18 @@ def _items(wishes: list[Wish | InputError], first: int, count: int, stems: dict[
             yield Item(asked | {"file": f"{stems[wish.label]}-{seed}.png"}, asked.copy)
 
 
-def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
+def _wishes(given: str | None, classes: list[str]) -> list[SampleRequest | InputError]:
     if given is None:
-        return list(map(Wish, classes))
+        return list(map(SampleRequest, classes))
     spelled = {unicodedata.normalize("NFC", name): name for name in classes}
     typed = unicodedata.normalize("NFC", given)
     labels = [typed] if typed in spelled else [each.strip() for each in typed.split(",") if each.strip()]
     # Classes come first: beside the training data, each is also the name of a folder.
     if not (unknown := [label for label in labels or [typed] if label not in spelled]):
-        return [Wish(spelled[label]) for label in labels]
+        return [SampleRequest(spelled[label]) for label in labels]
     path = with_home(given)
-    if path.suffix.lower() in PICTURE_SUFFIXES:
-        raise InputError(f"This model draws pictures, and reads none. Give it labels. {_offer('', classes)}")
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"This model draws images, and reads none. Give it labels. {_offer('', classes)}")
     if os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on a long list of labels
         return _listed(path, spelled)
     if is_table(path.name):
@@ -91,8 +93,8 @@ def _wishes(given: str | None, classes: list[str]) -> list[Wish | InputError]:
     )
 
 
-def _listed(table: Path, spelled: dict[str, str]) -> list[Wish | InputError]:
-    wishes: list[Wish | InputError] = []
+def _listed(table: Path, spelled: dict[str, str]) -> list[SampleRequest | InputError]:
+    wishes: list[SampleRequest | InputError] = []
     for row in read_items(table, table.name, ASKED):
         try:
             wishes.append(_wish(row, spelled))
@@ -103,7 +105,7 @@ def _listed(table: Path, spelled: dict[str, str]) -> list[Wish | InputError]:
     return wishes
 
 
-def _wish(row: Row, spelled: dict[str, str]) -> Wish:
+def _wish(row: Row, spelled: dict[str, str]) -> SampleRequest:
     cells = ASKED.pick(row.value, row.where) if isinstance(row.value, dict) else {"label": row.value}
     label, seed = (plain_label(cell_text(cells.get(name), name, row.where)) for name in ("label", "seed"))
     if "label" not in cells:
@@ -114,12 +116,12 @@ def _wish(row: Row, spelled: dict[str, str]) -> Wish:
         raise InputError(f"{row.where}: {label!r:.80} is not a class. {_offer(label, list(spelled))}")
     if seed and not (re.fullmatch(r"\d{1,10}", seed) and int(seed) in SEEDS):
         raise InputError(f"{row.where}: the seed {seed:.40} should be a whole number from 0 to {SEEDS[-1]}.")
-    return Wish(spelled[label], int(seed) if seed else None)
+    return SampleRequest(spelled[label], int(seed) if seed else None)
 
 
 def _offer(wrong: str, classes: list[str]) -> str:
     meant = nearest(wrong[:200], classes)
-    return f"Did you mean {meant}?" if meant else f"The classes are {some_of(classes, 12)}."
+    return f"Did you mean {meant}?" if meant else f"The classes are {list_some(classes, 12)}."
 
 
 def _stems(classes: list[str]) -> dict[str, str]:

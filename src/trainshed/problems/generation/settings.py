@@ -38,6 +38,6 @@ class Evaluate(EvaluateSettings):
         return self
 
     def check(self, signature: list[dict[str, Any]], data: Any) -> None:
-        from trainshed.problems.generation.evaluator import JudgeInputs  # It imports pandas.
+        from trainshed.problems.generation.evaluator import EvaluatorInputs  # It imports pandas.
 
-        JudgeInputs(signature, (data.image_size, data.image_size, data.channels))
+        EvaluatorInputs(signature, (data.image_size, data.image_size, data.channels))

@@ -15,8 +15,8 @@ from trainshed.engines.keras.export import export_model
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import name_of, read_loss
 from trainshed.engines.keras.objective import Batch
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Note, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import Note, emit, warn
 from trainshed.problems.generation.flow_matching import Baseline, fixed_points, losses_of, points, score
 from trainshed.problems.generation.settings import Train
 from trainshed.records import Dataset, Devices, Model
@@ -58,7 +58,7 @@ def _check_shapes(found: Subtree, shapes: dict[str, tuple[int, ...]]) -> None:
     if found.shape(last) != shapes[last]:
         theirs = found.shape(last)[0]
         raise InputError(
-            f"{found} draws pictures of {theirs} channel(s), and data.channels is {shapes[last][0]}."
+            f"{found} draws images of {theirs} channel(s), and data.channels is {shapes[last][0]}."
             + f" Set data.channels={theirs}." * (theirs in (1, 3))
         )
     if unlike := [
@@ -66,7 +66,7 @@ def _check_shapes(found: Subtree, shapes: dict[str, tuple[int, ...]]) -> None:
         for name, shape in shapes.items()
         if found.shape(name) != shape
     ]:
-        raise InputError(f"{found} has the model's names, but is built otherwise: {some_of(unlike, 5)}.")
+        raise InputError(f"{found} has the model's names, but is built otherwise: {list_some(unlike, 5)}.")
 
 
 class FlowMatching:
@@ -90,7 +90,7 @@ class FlowMatching:
             answered = tuple(model(tuple(map(tf.constant, self.probe))).shape)
         if answered != self.probe[0].shape:
             raise InputError(
-                f"{settings.target} should give a velocity for each pixel, but for pictures of the "
+                f"{settings.target} should give a velocity for each pixel, but for images of the "
                 f"shape {self.probe[0].shape} its outputs have the shape {answered}. Use model=unet."
             )
         loss = read_loss(model, settings)
@@ -111,7 +111,7 @@ class FlowMatching:
         labels: tf.Tensor,
         training: bool = False,
     ) -> tf.Tensor:
-        """Towards the picture, whichever way the network's own time runs."""
+        """Towards the image, whichever way the network's own time runs."""
         backwards = self.settings.noise_at == 1
         answer = model((noisy, 1 - times if backwards else times, labels), training=training)
         return tf.cast(-answer if backwards else answer, tf.float32)
@@ -164,11 +164,9 @@ def fit(
         return None
     rows, classes = matching.restored_rows, len(dataset.classes)
     if rows not in (None, classes, classes + 1):
-        emit(
-            Caution(
-                f"{model.pretrained} has {rows} rows of classes, and the data has {classes} classes, "
-                "so the class embedding started afresh."
-            )
+        warn(
+            f"{model.pretrained} has {rows} rows of classes, and the data has {classes} classes, "
+            "so the class embedding started afresh."
         )
     knows_no_class = rows == classes + 1 or bool(train.epochs and train.label_dropout)
     return export_model(

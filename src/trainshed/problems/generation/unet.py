@@ -1,4 +1,4 @@
-"""The UNet: noisy pictures, times and labels in, a velocity for each pixel out."""
+"""The UNet: noisy images, times and labels in, a velocity for each pixel out."""
 
 import math
 from typing import Any

@@ -61,7 +61,7 @@ class UNet(Restorable):
     def check(self, data: Any) -> None:
         if (side := data.image_size) % SHRINKS_BY:
             raise InputError(
-                f"The UNet halves a picture twice, so data.image_size={side} should be a multiple of "
+                f"The UNet halves an image twice, so data.image_size={side} should be a multiple of "
                 f"{SHRINKS_BY}, such as {side + -side % SHRINKS_BY}."
             )
 

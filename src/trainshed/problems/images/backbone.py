@@ -1,4 +1,4 @@
-"""Builds the pretrained network that a model starts from, and passes pictures through it."""
+"""Builds the pretrained network that a model starts from, and passes images through it."""
 
 from collections.abc import Callable
 
@@ -16,17 +16,17 @@ def build_backbone(model: ModelSettings, shape: tuple[int, ...]) -> keras.Model:
 
 
 def embedder(backbone: keras.Model) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
-    """One picture at a time: in a batch, the last bits of its features could follow from its place there."""
+    """One image at a time: in a batch, the last bits of its features could follow from its place there."""
     # They enter the graph as constants. With variables, oneDNN would take its reference kernel for one image.
     weights = [
         [variable.numpy() for variable in variables]
         for variables in (backbone.trainable_variables, backbone.non_trainable_variables)
     ]
 
-    def embed(picture: tf.Tensor) -> tf.Tensor:
-        features, _ = backbone.stateless_call(*weights, tf.cast(picture[None], tf.float32), training=False)
+    def embed(image: tf.Tensor) -> tf.Tensor:
+        features, _ = backbone.stateless_call(*weights, tf.cast(image[None], tf.float32), training=False)
         return tf.cast(features[0], tf.float32)
 
     signature = [tf.TensorSpec(backbone.input_shape[1:], tf.uint8)]
     graph = tf.function(embed, input_signature=signature, autograph=False)
-    return lambda picture: np.asarray(graph(np.asarray(picture)))
+    return lambda image: np.asarray(graph(np.asarray(image)))

@@ -1,4 +1,4 @@
-"""Passes through a frozen backbone the training and validation pictures that no earlier run has."""
+"""Passes through a frozen backbone the training and validation images that no earlier run has."""
 
 import shutil
 import uuid
@@ -20,7 +20,7 @@ from trainshed.problems.images.backbone import build_backbone, embedder
 from trainshed.records import Dataset, Devices, Split
 from trainshed.settings import ModelSettings
 
-# Test pictures are scored by the exported model, the very one that is served.
+# Test images are scored by the exported model, the very one that is served.
 EMBEDDED: tuple[Split, ...] = ("train", "val")
 
 
@@ -54,12 +54,12 @@ def embed(
     with maker.reusing(earlier, keys["train"] + keys["val"]) as find:
         for split, rows in splits.items():
             with maker.writing(drafts[split]) as write:
-                for key, picture in zip(keys[split], rows.pixels, strict=True):
+                for key, image in zip(keys[split], rows.pixels, strict=True):
                     found = find(key)
-                    write(key, found or _checked(features_of(picture).tobytes(), model))
+                    write(key, found or _checked(features_of(image).tobytes(), model))
                     done, embedded = done + 1, embedded + (found is None)
-                    emit(Progress("embedding pictures", done, total))
-    emit(Note(f"embedded {embedded:,} picture(s), and took {total - embedded:,} from earlier runs"))
+                    emit(Progress("embedding images", done, total))
+    emit(Note(f"embedded {embedded:,} image(s), and took {total - embedded:,} from earlier runs"))
     emit(Metrics({"embedded_pictures": embedded}))
 
     shutil.copyfile(dataset.folder / READER_FILE, out / READER_FILE)
@@ -81,5 +81,5 @@ def embed(
 
 def _checked(row: bytes, model: ModelSettings) -> bytes:
     if not np.isfinite(np.frombuffer(row, np.float32)).all():
-        raise InputError(f"{model.pretrained} gives NaN or infinity for a picture. Give another checkpoint.")
+        raise InputError(f"{model.pretrained} gives NaN or infinity for an image. Give another checkpoint.")
     return row

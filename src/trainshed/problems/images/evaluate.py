@@ -14,16 +14,16 @@ from trainshed.data.prepared import Prepared, open_features, open_split
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
 from trainshed.engines.keras.devices import activate
-from trainshed.errors import some_of
-from trainshed.events import Caution, Metrics, emit
+from trainshed.errors import list_some
+from trainshed.events import Metrics, emit, warn
 from trainshed.formatting import write_table
-from trainshed.plotting import picture, shorten
+from trainshed.plotting import saving_figure, shorten
 from trainshed.problems.classification.audit import audit_labels
-from trainshed.problems.classification.metrics import Answers, answer_all
+from trainshed.problems.classification.metrics import Predictions, predict_all
 from trainshed.problems.classification.report import write_report
-from trainshed.problems.classification.scoring import ask, marks_of, refusals_as_mistakes
-from trainshed.problems.interface import Audit, Exam, Marks
-from trainshed.problems.registered import Rows, Served, cached_outputs
+from trainshed.problems.classification.scoring import predict_rows, refusals_as_mistakes, score_examples
+from trainshed.problems.interface import Audit, EvaluationSet, ExampleScores
+from trainshed.problems.registered import RegisteredModel, Rows, cached_outputs
 from trainshed.records import REPORT, SERVED, SPLITS, Dataset, Devices, Model, Scores, Split
 from trainshed.serving.image_reader import VARIABLE
 from trainshed.serving.images import Predictor
@@ -32,7 +32,7 @@ from trainshed.serving.pixels import as_png
 COLUMNS = 6
 MISTAKES_SHOWN = 3 * COLUMNS
 
-PICTURES_AT_ONCE = 64
+IMAGES_AT_ONCE = 64
 
 SHEET_COLUMNS = 8
 MAX_SHOWN = 8 * SHEET_COLUMNS
@@ -41,27 +41,25 @@ MAX_SHOWN = 8 * SHEET_COLUMNS
 def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path) -> Scores:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
     test = open_split(dataset, "test")
-    answers = answer_all(test, Predictor(model.folder / SERVED).log_probabilities)
+    answers = predict_all(test, Predictor(model.folder / SERVED).log_probabilities)
     _show_mistakes(answers, test, dataset.class_titles, out / REPORT)
     write_report(answers, model, dataset, out / REPORT)
     scores = answers.scores("test")
     emit(Metrics(scores.metrics))
     if not scores.beats_baseline:
         accuracy, baseline = scores.metrics["test_accuracy"], scores.metrics["baseline_accuracy"]
-        emit(
-            Caution(
-                f"The model does not beat the baseline: it gets {accuracy:.1%} of the test examples right, "
-                f"and always answering the commonest class gets {baseline:.1%}."
-            )
+        warn(
+            f"The model does not beat the baseline: it gets {accuracy:.1%} of the test examples right, "
+            f"and always answering the commonest class gets {baseline:.1%}."
         )
     return scores
 
 
-def _show_mistakes(answers: Answers, test: Prepared, titles: list[str], report: Path) -> None:
+def _show_mistakes(answers: Predictions, test: Prepared, titles: list[str], report: Path) -> None:
     mistakes = answers.confident_mistakes(MISTAKES_SHOWN)
     rows = max(math.ceil(len(mistakes) / COLUMNS), 1)
     table = []
-    with picture(report / "mistakes.png", 2 * COLUMNS, 2.4 * rows + 0.3) as figure:
+    with saving_figure(report / "mistakes.png", 2 * COLUMNS, 2.4 * rows + 0.3) as figure:
         figure.suptitle("The most confident mistakes" if mistakes else "No mistakes on the test split")
         for place, (row, probability) in enumerate(mistakes, 1):
             truth, said = titles[answers.labels[row]], titles[answers.predicted[row]]
@@ -76,10 +74,10 @@ def _show_mistakes(answers: Answers, test: Prepared, titles: list[str], report: 
         write_table(report, "mistakes", table)
 
 
-def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> Exam:
+def evaluation_set(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> EvaluationSet:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
     test = open_split(dataset, "test")
-    # Both models must take every picture that `prepare` took, today or under an earlier limit.
+    # Both models must take every image that `prepare` took, today or under an earlier limit.
     os.environ[VARIABLE] = str(sys.maxsize)
     wanted = set(test.digests)
     found = {
@@ -92,28 +90,26 @@ def exam(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Device
     def as_files(rows: Rows) -> pd.DataFrame:
         return pd.DataFrame({"image": [_as_file(found[test.digests[row]]) for row in rows]})
 
-    def mark(model: Served, rows: Rows) -> Marks:
+    def mark(model: RegisteredModel, rows: Rows) -> ExampleScores:
         outputs = cached_outputs(
             model,
             test.digests,
             rows,
-            lambda some: ask(model, some, as_files, PICTURES_AT_ONCE, may_refuse=True),
+            lambda some: predict_rows(model, some, as_files, IMAGES_AT_ONCE, may_refuse=True),
         )
         classes, refused = model.metadata["classes"], rows[np.isnan(outputs).any(axis=1)]
         if len(refused) == len(rows):
-            ask(model, rows[:1], as_files, 1)  # Raises the model's own reason.
+            predict_rows(model, rows[:1], as_files, 1)  # Raises the model's own reason.
         if len(refused):
             # Else one image in a format or a range that is new to the champion would keep it for ever.
             classes, outputs = refusals_as_mistakes(classes, outputs)
-            emit(
-                Caution(
-                    f"The champion refuses {len(refused):,} of {len(rows):,} test images, which count as "
-                    f"its mistakes: {some_of(test.names[row] for row in refused)}."
-                )
+            warn(
+                f"The champion refuses {len(refused):,} of {len(rows):,} test images, which count as "
+                f"its mistakes: {list_some(test.names[row] for row in refused)}."
             )
-        return marks_of(classes, Answers(test.labels[rows], outputs), dataset.classes)
+        return score_examples(classes, Predictions(test.labels[rows], outputs), dataset.classes)
 
-    return Exam.of(dataset, mark)
+    return EvaluationSet.of(dataset, mark)
 
 
 def _as_file(example: Example) -> bytes:
@@ -123,10 +119,10 @@ def _as_file(example: Example) -> bytes:
 
 
 def audit(model: Path, dataset: Dataset, features: Dataset | None, sheet: Path) -> Audit:
-    predictor, splits = Served(model).load(), {split: open_split(dataset, split) for split in SPLITS}
+    predictor, splits = RegisteredModel(model).load(), {split: open_split(dataset, split) for split in SPLITS}
 
     def predict(split: Split) -> np.ndarray:
-        return answer_all(splits[split], predictor.log_probabilities).log_probabilities
+        return predict_all(splits[split], predictor.log_probabilities).log_probabilities
 
     embedded = None
     if features:
@@ -141,7 +137,7 @@ def audit(model: Path, dataset: Dataset, features: Dataset | None, sheet: Path) 
 def _save_sheet(result: Audit, images: list[np.ndarray], dataset: Dataset, sheet: Path) -> None:
     titles = dict(zip(dataset.classes, dataset.class_titles, strict=True))
     rows = math.ceil(len(images) / SHEET_COLUMNS)
-    with picture(sheet, 2 * SHEET_COLUMNS, 2.8 * rows + 0.3) as figure:
+    with saving_figure(sheet, 2 * SHEET_COLUMNS, 2.8 * rows + 0.3) as figure:
         figure.suptitle(f"Labels that look wrong: the first {len(images)} of {len(result.findings):,}")
         for place, (image, finding) in enumerate(zip(images, result.findings, strict=False), 1):
             caption = [

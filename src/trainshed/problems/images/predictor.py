@@ -12,7 +12,7 @@ from PIL import Image
 
 from trainshed.cache.atomic import read_json
 from trainshed.data.formats.idx import read_idx
-from trainshed.data.images.layout import IDX_IMAGES, is_picture
+from trainshed.data.images.layout import IDX_IMAGES, is_image
 from trainshed.errors import InputError
 from trainshed.problems.inputs import limits_in_force, named_files
 from trainshed.problems.interface import CLASSIFIED, SERVING, Inputs, Item, Packaging, Request, unreadable
@@ -20,12 +20,12 @@ from trainshed.records import SERVED, Model
 from trainshed.serving.image_reader import VARIABLE, Reader, limit_in_serving, most_bytes
 from trainshed.serving.pixels import as_png
 
-PICTURES_AT_ONCE = 32
+IMAGES_AT_ONCE = 32
 
 
 def package(model: Model) -> Packaging:
     description = read_json(model.folder / SERVED / "model.json")
-    # Drawn, so that none of the user's pictures travels with the model.
+    # Drawn, so that none of the user's images travels with the model.
     pixels = np.asarray(Image.radial_gradient("L").resize((32, 32)))
     pixel_range = Reader.of(description["reader"]).pixel_range
     example, metadata = as_png(pixels), {"classes": description["classes"]}
@@ -47,13 +47,13 @@ def predict(request: Request) -> Inputs:
         longest = most_bytes(limit_in_serving())
     except ValueError as error:
         raise InputError(str(error)) from None
-    files = named_files(request, lambda path: _is_idx(path) or is_picture(path), "pictures")
+    files = named_files(request, lambda path: _is_idx(path) or is_image(path), "images")
     arrays = {
         file.name: _rows(file.path) for file in files if isinstance(file.path, Path) and _is_idx(file.path)
     }
     total = sum(len(rows) if isinstance(rows := arrays.get(file.name), np.ndarray) else 1 for file in files)
     items = (item for file in files for item in _items(file.name, arrays.get(file.name, file.path), longest))
-    return Inputs(items, total, PICTURES_AT_ONCE, CLASSIFIED)
+    return Inputs(items, total, IMAGES_AT_ONCE, CLASSIFIED)
 
 
 def _rows(idx: Path) -> NDArray[np.uint8] | Exception:
@@ -73,12 +73,12 @@ def _items(name: str, content: Path | NDArray[np.uint8] | Exception, longest: in
             yield Item({"input": f"{name}#{row}"}, functools.partial(_read, pixels, longest))
 
 
-def _read(picture: Any, longest: int) -> dict[str, bytes]:
-    if not isinstance(picture, Path):
-        return {"image": as_png(picture)}
-    if (size := picture.stat().st_size) > longest:
-        raise InputError(f"It has {size:,} bytes, too many for a picture unless {VARIABLE} is raised.")
-    return {"image": picture.read_bytes()}
+def _read(image: Any, longest: int) -> dict[str, bytes]:
+    if not isinstance(image, Path):
+        return {"image": as_png(image)}
+    if (size := image.stat().st_size) > longest:
+        raise InputError(f"It has {size:,} bytes, too many for an image unless {VARIABLE} is raised.")
+    return {"image": image.read_bytes()}
 
 
 def _is_idx(path: Path) -> bool:

@@ -25,11 +25,11 @@ class Train(TrainSettings):
     pixels: Literal["auto", "standardised", "raw"] = "auto"
     augment: Augment = Augment()
 
-    def unread_by(self, model: ModelSettings) -> list[str]:
-        warnings = super().unread_by(model)
+    def ignored_settings(self, model: ModelSettings) -> list[str]:
+        warnings = super().ignored_settings(model)
         if model.is_frozen and self.augment != Augment():
             warnings.append(
-                "train.augment is not read: a frozen backbone sees each picture once. Set model.frozen=false."
+                "train.augment is not read: a frozen backbone sees each image once. Set model.frozen=false."
             )
         if model.backbone and self.pixels != "auto":
             warnings.append("train.pixels is not read: a pretrained backbone has its own mean and spread.")

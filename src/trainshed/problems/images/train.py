@@ -26,9 +26,9 @@ from trainshed.engines.keras.export import export_model
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import Head
 from trainshed.engines.keras.objective import Batch
-from trainshed.engines.keras.optimizers import LR_SHARE
-from trainshed.events import Caution, Note, emit
-from trainshed.problems.classification.metrics import answer_all
+from trainshed.engines.keras.optimizers import LR_FACTOR
+from trainshed.events import Note, emit, warn
+from trainshed.problems.classification.metrics import predict_all
 from trainshed.problems.images.backbone import build_backbone, embedder
 from trainshed.problems.images.settings import Train
 from trainshed.records import Dataset, Devices, Model, Scores
@@ -128,7 +128,7 @@ class FineTuned(OnPixels):
         assert self.model_settings.backbone
         backbone = build_backbone(self.model_settings, self.shape)
         for variable in backbone.trainable_variables:
-            setattr(variable, LR_SHARE, self.model_settings.backbone.backbone_lr_share)
+            setattr(variable, LR_FACTOR, self.model_settings.backbone.backbone_lr_share)
         if self.sample is None:  # The model that is exported must be centred as the one that was trained.
             self.sample = np.stack(list(map(embedder(backbone), self.train.pixels[:FEATURE_SAMPLE])))
         return _joined(backbone, last_layer(self.sample, self.head.classes))
@@ -164,8 +164,8 @@ class Classifier(OnPixels):
         self.pixels = settings.pixels
 
         sample = self.train.pixels[:PIXEL_SAMPLE]
-        mean = np.mean([picture.mean(axis=(0, 1)) for picture in sample], axis=0)
-        variance = np.mean([np.square(picture - mean).mean(axis=(0, 1)) for picture in sample], axis=0)
+        mean = np.mean([image.mean(axis=(0, 1)) for image in sample], axis=0)
+        variance = np.mean([np.square(image - mean).mean(axis=(0, 1)) for image in sample], axis=0)
         self.mean, self.spread = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
 
     def build(self) -> keras.Model:
@@ -183,7 +183,7 @@ class Classifier(OnPixels):
                 )
         self.head.examine(model, lambda: self.outputs(model, self.probe, training=False), len(self.probe))
         if self.head.own_loss and self.smoothing:
-            emit(Caution("train.label_smoothing is not read: the model has its own loss."))
+            warn("train.label_smoothing is not read: the model has its own loss.")
             self.smoothing = 0
         return model
 
@@ -226,7 +226,7 @@ def fit(
         def from_features(features: Any) -> Any:
             return classifier.log_probabilities(learnt, features, training=False)
 
-        return answer_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
+        return predict_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
 
     return export_model(
         replace(trained, model=whole),

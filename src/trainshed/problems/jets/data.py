@@ -18,8 +18,8 @@ from trainshed.data.prepared import READER_FILE, features_file, index_file
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
 from trainshed.data.splits import check_splits, drop_copies, split_examples
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.problems.jets.layout import report_layout
 from trainshed.problems.jets.prepared import raw_test_file
 from trainshed.problems.jets.reading import Block, Jet, read_blocks
@@ -50,7 +50,7 @@ def with_particles(jets: list[Jet], data: Data) -> list[Jet]:
             f"all are NaN or equal data.pad_value={data.pad_value:g}."
         )
     if empty:
-        emit(Caution(f"{len(empty):,} jet(s) have no particles, and are left out: {some_of(empty)}."))
+        warn(f"{len(empty):,} jet(s) have no particles, and are left out: {list_some(empty)}.")
     return [jet for jet in jets if jet.count]
 
 
@@ -69,7 +69,7 @@ def _sample(jets: NDArray[Any], reader: Reader) -> NDArray[Any]:
     return jets[:: max(1, len(jets) // jets_at_once(jets.shape[1], reader.columns, SAMPLE))]
 
 
-def doubt_padding(jets: NDArray[Any], name: str, reader: Reader) -> None:
+def warn_about_padding(jets: NDArray[Any], name: str, reader: Reader) -> None:
     """Jets of one length need none. But it may have another value, or lie along another axis."""
     sample = _sample(jets, reader)
     if not len(sample) or not reader.is_real(sample).all():
@@ -77,21 +77,17 @@ def doubt_padding(jets: NDArray[Any], name: str, reader: Reader) -> None:
     lasts, counts = np.unique(sample[:, -1], axis=0, return_counts=True)
     filler = lasts[counts.argmax()]
     if _looks_like_padding(~reader.is_real(sample.swapaxes(1, 2))):
-        emit(
-            Caution(
-                f"{name} has the shape {jets.shape} and seems padded along its last axis, which is read as "
-                "the features. If that holds the particles, save it with .swapaxes(1, 2)."
-            )
+        warn(
+            f"{name} has the shape {jets.shape} and seems padded along its last axis, which is read as "
+            "the features. If that holds the particles, save it with .swapaxes(1, 2)."
         )
     elif _looks_like_padding((sample == filler).all(axis=-1)):
         values = [f"{value:g}" for value in filler.tolist()]
         other_way = f", or train with data.pad_value={values[0]}" * (len(set(values)) == 1)
-        emit(
-            Caution(
-                f"Many jets of {name} end in runs of the particle ({', '.join(values)}), which are read as "
-                f"real, since data.pad_value is {reader.pad_value:g}. If they are padding, "
-                f"set all of their features to {reader.pad_value:g}{other_way}."
-            )
+        warn(
+            f"Many jets of {name} end in runs of the particle ({', '.join(values)}), which are read as "
+            f"real, since data.pad_value is {reader.pad_value:g}. If they are padding, "
+            f"set all of their features to {reader.pad_value:g}{other_way}."
         )
 
 
@@ -116,18 +112,18 @@ def check_jets(splits: dict[Split, list[Jet]], classes: list[str], reader: Reade
         sample = splits["train"][
             : jets_at_once(max(jet.count for jet in splits["train"]), reader.columns, SAMPLE)
         ]
-        _doubt_columns(
+        _warn_about_columns(
             np.concatenate([reader.real_particles(jet.block.particles[jet.row]) for jet in sample])
         )
 
 
-def _doubt_columns(particles: Floats) -> None:
+def _warn_about_columns(particles: Floats) -> None:
     order = "data.features=jet takes pT, rapidity, azimuth and PDG id, in that order."
     rapidity, azimuth = np.ptp(particles[:, 1:3], axis=0)
     if rapidity > NEARLY_A_TURN[0] > azimuth and (rapidity < NEARLY_A_TURN[1] or particles[:, 1].min() > -1):
-        emit(Caution(f"The second column goes all around a circle, and the third does not. {order}"))
+        warn(f"The second column goes all around a circle, and the third does not. {order}")
     if particles.shape[1] > 3 and np.isin(np.abs(particles[:, 3]), np.concatenate(SPECIES)).mean() < 0.5:
-        emit(Caution(f"Most values in the fourth column are no common particle's PDG id. {order}"))
+        warn(f"Most values in the fourth column are no common particle's PDG id. {order}")
 
 
 def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
@@ -144,7 +140,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
         titles = [data.class_titles.get(name, name) for name in classes]
         emit(
             Note(
-                f"{len(classes):,} classes: {some_of(titles, 10)}"
+                f"{len(classes):,} classes: {list_some(titles, 10)}"
                 + f"; the signal is {titles[-1]}" * (len(classes) == 2)
             )
         )
@@ -188,7 +184,7 @@ def _signal_last(classes: list[str], data: Data) -> list[str]:
         return classes
     if len(classes) != 2 or data.signal not in classes:
         raise InputError(
-            f"data.signal={data.signal} should be one of two classes. The data has: {some_of(classes, 10)}."
+            f"data.signal={data.signal} should be one of two classes. The data has: {list_some(classes, 10)}."
         )
     return sorted(classes, key=lambda name: name == data.signal)
 
@@ -207,13 +203,13 @@ def _reader_for(blocks: list[Block], data: Data) -> Reader:
             "Use data.features=generic."
         )
     if len({block.weights is None for block in blocks}) > 1:
-        plain = some_of(block.name for block in blocks if block.weights is None)
-        emit(Caution(f"Some jets have weights. Those of {plain} have none, and weigh 1."))
+        plain = list_some(block.name for block in blocks if block.weights is None)
+        warn(f"Some jets have weights. Those of {plain} have none, and weigh 1.")
     return Reader(data.features, data.pad_value, width)
 
 
 def _jets(block: Block, reader: Reader) -> Iterator[Jet]:
-    doubt_padding(block.particles, block.name, reader)
+    warn_about_padding(block.particles, block.name, reader)
     at_once = jets_at_once(block.particles.shape[1], reader.columns, JETS_AT_ONCE)
     for start in range(0, len(block.particles), at_once):
         try:

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from trainshed.data.prepared import reader_settings
 from trainshed.engines.batches import in_batches
 from trainshed.engines.keras.devices import activate
-from trainshed.events import Caution, Metrics, emit
-from trainshed.plotting import picture, shorten
+from trainshed.events import Metrics, emit, warn
+from trainshed.plotting import saving_figure, shorten
 from trainshed.problems.classification.audit import audit_labels
-from trainshed.problems.classification.metrics import Answers
+from trainshed.problems.classification.metrics import Predictions
 from trainshed.problems.classification.report import write_report
-from trainshed.problems.classification.scoring import ask, marks_of
-from trainshed.problems.interface import Audit, Counts, Exam, Marks
+from trainshed.problems.classification.scoring import predict_rows, score_examples
+from trainshed.problems.interface import Audit, Counts, EvaluationSet, ExampleScores
 from trainshed.problems.jets.metrics import (
     BATCH_SIZE,
     SIGNAL_EFFICIENCY,
@@ -25,7 +25,7 @@ from trainshed.problems.jets.metrics import (
     score_jets,
 )
 from trainshed.problems.jets.prepared import Jets, raw_test_file
-from trainshed.problems.registered import Rows, Served, cached_outputs
+from trainshed.problems.registered import RegisteredModel, Rows, cached_outputs
 from trainshed.records import REPORT, SERVED, Dataset, Devices, Model, Scores, Split
 from trainshed.serving.jets import Predictor
 
@@ -41,25 +41,21 @@ def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path) -> Sco
     metrics = scores.metrics
     emit(Metrics(metrics))
     if not scores.beats_baseline:
-        emit(
-            Caution(
-                f"The model does not beat the baseline: its test AUC is {metrics['test_auc']:.3f}, "
-                f"and counting particles gets {metrics['baseline_auc']:.3f}."
-            )
+        warn(
+            f"The model does not beat the baseline: its test AUC is {metrics['test_auc']:.3f}, "
+            f"and counting particles gets {metrics['baseline_auc']:.3f}."
         )
     elif metrics["test_accuracy"] <= metrics["baseline_accuracy"]:
-        emit(
-            Caution(
-                "The model ranks jets better than counting particles does, but its labels are right no more "
-                f"often than the commonest class ({metrics['baseline_accuracy']:.1%}). "
-                "Choose your own threshold on its probabilities."
-            )
+        warn(
+            "The model ranks jets better than counting particles does, but its labels are right no more "
+            f"often than the commonest class ({metrics['baseline_accuracy']:.1%}). "
+            "Choose your own threshold on its probabilities."
         )
     return scores
 
 
 def _plot_roc(tagging: Tagging, titles: list[str], path: Path) -> None:
-    with picture(path, 11, 4.8) as figure:
+    with saving_figure(path, 11, 4.8) as figure:
         plain, rejection = figure.subplots(1, 2)
         for colour, signal in enumerate(list(tagging.by_model)[:MOST_CURVES]):
             curves = {"model": (tagging.by_model, "-"), "counting particles": (tagging.by_count, "--")}
@@ -78,13 +74,13 @@ def _plot_roc(tagging: Tagging, titles: list[str], path: Path) -> None:
             axes.grid(alpha=0.3)
 
 
-def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exam:
+def evaluation_set(files: object, data: object, dataset: Dataset, devices: Devices) -> EvaluationSet:
     activate(devices)  # Else TensorFlow would take every GPU in sight.
     test = Jets(dataset, "test")
     particles = np.asarray(np.memmap(raw_test_file(dataset.folder), np.float32, "r"))
     jets = np.split(particles.reshape(-1, reader_settings(dataset)["columns"]), test.counts.cumsum()[:-1])
 
-    def score(answers: Answers, metric: str, counts: Counts) -> float:
+    def score(answers: Predictions, metric: str, counts: Counts) -> float:
         weights = answers.weights * counts  # type: ignore[operator]
         if np.count_nonzero(np.bincount(answers.labels, weights)) < 2:
             return math.nan
@@ -97,18 +93,18 @@ def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exa
     def as_list(rows: Rows) -> list[NDArray[np.float32]]:
         return [jets[row] for row in rows]
 
-    def mark(model: Served, rows: Rows) -> Marks:
+    def mark(model: RegisteredModel, rows: Rows) -> ExampleScores:
         outputs = cached_outputs(
-            model, test.digests, rows, lambda some: ask(model, some, as_list, BATCH_SIZE)
+            model, test.digests, rows, lambda some: predict_rows(model, some, as_list, BATCH_SIZE)
         )
-        answers = Answers(test.labels[rows], outputs, test.weights[rows])
-        return marks_of(model.metadata["classes"], answers, dataset.classes, score)
+        answers = Predictions(test.labels[rows], outputs, test.weights[rows])
+        return score_examples(model.metadata["classes"], answers, dataset.classes, score)
 
-    return Exam.of(dataset, mark)
+    return EvaluationSet.of(dataset, mark)
 
 
 def audit(model: Path, dataset: Dataset, features: None, sheet: Path) -> Audit:
-    predictor = Served(model).load()
+    predictor = RegisteredModel(model).load()
 
     def predict(split: Split) -> np.ndarray:
         jets = Jets(dataset, split)

@@ -12,8 +12,8 @@ from trainshed.data.formats.names import SPLIT_NAMES, split_named_in, words_of
 from trainshed.data.formats.tables import LISTS
 from trainshed.data.sources.fetch import Files
 from trainshed.data.splits import check_given_splits
-from trainshed.errors import InputError, some_of
-from trainshed.events import Reading, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import SourceNote, emit
 from trainshed.problems.jets.settings import Data
 from trainshed.records import SPLITS, Split
 
@@ -107,14 +107,14 @@ class Layout:
 
 
 def report_layout(files: Files, data: Data) -> None:
-    emit(Reading(f"{files.setting} has {describe(files, data)}"))
+    emit(SourceNote(f"{files.setting} has {describe(files, data)}"))
 
 
 def describe(files: Files, data: Data) -> str:
     """Say in one line how the source is read. No array's content is read."""
     parts = find_layout(files, data).parts
     names = list(dict.fromkeys(part.particles.file for part in parts))
-    where = f" in {some_of(filter(None, names))}" if any(names) else ""
+    where = f" in {list_some(filter(None, names))}" if any(names) else ""
 
     def arrays_of(some: list[Part]) -> str:
         pairs = (
@@ -122,13 +122,13 @@ def describe(files: Files, data: Data) -> str:
             + (f" weighted by {part.weight.shown}" if part.weight else "")
             for part in some
         )
-        return some_of(dict.fromkeys(pairs), 2)
+        return list_some(dict.fromkeys(pairs), 2)
 
     def count(some: list[Part]) -> int:
         return sum(part.particles.array.shape[0] for part in some)
 
     if not any(part.split for part in parts):
-        markers = some_of(dict.fromkeys(marker.shown for part in parts for marker in part.markers))
+        markers = list_some(dict.fromkeys(marker.shown for part in parts for marker in part.markers))
         splits = f"the splits in {markers}" if markers else "no splits of its own"
         return f"{count(parts):,} jets from {arrays_of(parts)}{where}, with {splits}"
     by_split = {split: [part for part in parts if (part.split or "train") == split] for split in SPLITS}
@@ -138,7 +138,7 @@ def describe(files: Files, data: Data) -> str:
 
 def find_layout(files: Files, data: Data) -> Layout:
     columns, warnings = _list_columns(files)
-    origin = some_of(dict.fromkeys(column.array.file for column in columns)) or files.origin
+    origin = list_some(dict.fromkeys(column.array.file for column in columns)) or files.origin
     roles = _choose_roles(columns, data.columns, origin)
     groups: dict[object, dict[str, list[Column]]] = defaultdict(lambda: defaultdict(list))
     for role, chosen in roles.items():
@@ -162,7 +162,7 @@ def find_layout(files: Files, data: Data) -> Layout:
         markers = [each for each in all_markers if is_unsplit and each.lies_with(particles)]
         parts.append(Part(split, particles, found["label"], found["weight"], markers))
         _check_shapes(parts[-1])
-    lacking = some_of(column.array.name for column in unlabelled)
+    lacking = list_some(column.array.name for column in unlabelled)
     if unlabelled and not any(part.split in (None, "train") for part in parts):
         raise InputError(f"The jets of {lacking} have no labels. {_way_to_name('label', columns)}")
     if unlabelled:
@@ -174,7 +174,7 @@ def find_layout(files: Files, data: Data) -> Layout:
         if column not in used and column not in unlabelled:
             unread[column.file or files.origin].append(column.shown)
     warnings += [
-        f"These arrays of {file} are not read: {some_of(keys, 10)}." for file, keys in unread.items()
+        f"These arrays of {file} are not read: {list_some(keys, 10)}." for file, keys in unread.items()
     ]
     keys = [each.key for each in columns if each not in used and each not in unlabelled]
     others = (name for name in files.digests if name.lower().endswith(LISTS))
@@ -205,7 +205,7 @@ def listing(columns: Iterable[Column]) -> str:
     shown = {
         each.shown: f"{each.shown} {each.array.shape}" if each.array.shape else each.shown for each in columns
     }
-    return some_of(shown.values(), 12) or "none"
+    return list_some(shown.values(), 12) or "none"
 
 
 def _unglued(key: str) -> str:
@@ -228,7 +228,7 @@ def _list_columns(files: Files) -> tuple[list[Column], list[str]]:
     if not names:
         known = ((name, other_format(files.root / name)) for name in sorted(files.digests, key=_is_a_note))
         raise InputError(
-            f"{files.origin} holds no .npz, .npy or HDF5 file, only: {some_of(files.digests) or 'nothing'}."
+            f"{files.origin} holds no .npz, .npy or HDF5 file, only: {list_some(files.digests) or 'nothing'}."
             + next((f" {name} is {what}" for name, what in known if what), "")
         )
     as_npz = {name[: -len(".npz")] for name in names if name.lower().endswith(".npz")}

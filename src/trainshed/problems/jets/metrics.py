@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.engines.batches import in_batches
-from trainshed.problems.classification.metrics import Answers, Roc, baseline_name
+from trainshed.problems.classification.metrics import Predictions, Roc, baseline_name
 from trainshed.problems.jets.prepared import Jets
 from trainshed.records import Scores, Split
 
@@ -18,7 +18,7 @@ SIGNAL_EFFICIENCY = 0.5
 
 @dataclass(frozen=True)
 class Tagging:
-    answers: Answers
+    answers: Predictions
     by_model: dict[int, Roc]  # By the class that is the signal.
     by_count: dict[int, Roc]
 
@@ -39,7 +39,7 @@ def score_jets(jets: Jets, log_probabilities: Callable[..., Any]) -> Tagging:
         # The better direction on these very jets, so that no cut on the count can beat it.
         either = (Roc.of(jets.labels == signal, sign * jets.counts, jets.weights) for sign in (1, -1))
         by_count[signal] = max(either, key=lambda curve: curve.auc)
-    return Tagging(Answers(jets.labels, found, jets.weights), by_model, by_count)
+    return Tagging(Predictions(jets.labels, found, jets.weights), by_model, by_count)
 
 
 def curves_of(

@@ -15,7 +15,7 @@ from trainshed.errors import InputError
 from trainshed.events import Note, emit
 from trainshed.problems.inputs import Named, limits_in_force, named_files
 from trainshed.problems.interface import CLASSIFIED, SERVING, Inputs, Item, Packaging, Request, unreadable
-from trainshed.problems.jets.data import check_radians, doubt_padding
+from trainshed.problems.jets.data import check_radians, warn_about_padding
 from trainshed.problems.jets.layout import ROLES, Column, check_particles, could_be_particles, listing
 from trainshed.records import SERVED, Model
 from trainshed.serving.particles import Reader, jets_at_once
@@ -114,5 +114,5 @@ def _read(array: Array, name: str, scratch: Path, reader: Reader, limits: Limits
             f"{name} has {jets.shape[2]} features a particle, and the model takes {reader.columns}."
         )
     check_radians(jets, name, reader)
-    doubt_padding(jets, name, reader)
+    warn_about_padding(jets, name, reader)
     return jets

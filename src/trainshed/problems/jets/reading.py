@@ -11,7 +11,7 @@ from trainshed.data.formats.limits import Limits
 from trainshed.data.formats.names import split_named_in
 from trainshed.data.sources.fetch import Files
 from trainshed.errors import InputError
-from trainshed.events import Caution, emit
+from trainshed.events import warn
 from trainshed.problems.jets.layout import NUMBERS, Part, find_layout
 from trainshed.problems.jets.settings import Data
 from trainshed.records import Split
@@ -60,7 +60,7 @@ class Jet:
 def read_blocks(files: Files, data: Data, scratch: Path) -> list[Block]:
     layout = find_layout(files, data)
     for warning in layout.warnings:
-        emit(Caution(warning))
+        warn(warning)
     return [_read_block(part, scratch, data.limits) for part in layout.parts]
 
 
@@ -130,11 +130,9 @@ def _read_names(labels: NDArray[Any], name: str) -> list[str]:
     except UnicodeDecodeError as error:
         raise InputError(f"{name} holds {error.object!r}, which is not UTF-8 text.") from None
     if len(blank := np.flatnonzero(np.array([not each.strip() for each in names], bool)[numbers])):
-        emit(
-            Caution(
-                f"{len(blank):,} label(s) of {name} are empty, first in row {blank[0]}, "
-                "and count as a class. Remove any jets that are merely unlabelled."
-            )
+        warn(
+            f"{len(blank):,} label(s) of {name} are empty, first in row {blank[0]}, "
+            "and count as a class. Remove any jets that are merely unlabelled."
         )
     return [names[number] for number in numbers]
 

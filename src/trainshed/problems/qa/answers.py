@@ -12,8 +12,8 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, Note, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import Note, emit, warn
 from trainshed.problems.qa.metrics import is_unspaced
 from trainshed.problems.qa.prepared import Answer, Question
 from trainshed.serving.passages import base_before, is_inside_a_character
@@ -178,7 +178,7 @@ def locate_answers(questions: list[Question]) -> tuple[list[Question], list[dict
         else:
             usable.append(question if answers == question.answers else replace(question, answers=answers))
     losses = [
-        f"{len(named[finding]):,} question(s) have {cause}, and are left out: {some_of(named[finding], 5)}."
+        f"{len(named[finding]):,} question(s) have {cause}, and are left out: {list_some(named[finding], 5)}."
         for finding, cause in LEFT_OUT.items()
         if named[finding]
     ]
@@ -187,10 +187,10 @@ def locate_answers(questions: list[Question]) -> tuple[list[Question], list[dict
             f"No question has an answer that is a piece of its passage. {' '.join(losses)}".strip()
         )
     for text in losses:
-        emit(Caution(text))
+        warn(text)
     for finding, cause in KEPT.items():
         if named[finding]:
-            emit(Caution(f"{len(named[finding]):,} question(s) {cause}: {some_of(named[finding], 5)}."))
+            warn(f"{len(named[finding]):,} question(s) {cause}: {list_some(named[finding], 5)}.")
     for counting in filter(named.get, countings):
         emit(Note(f"{len(named[counting]):,} answer_start(s) count {counting}, and are converted"))
     return usable, left_out

@@ -10,8 +10,8 @@ from trainshed.cache.digests import digest_of, file_digest
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
 from trainshed.data.splits import check_splits, drop_copies, split_examples
-from trainshed.errors import some_of
-from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.errors import list_some
+from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.formatting import write_table
 from trainshed.problems.qa.answers import locate_answers
 from trainshed.problems.qa.encoder import load_tokenizer
@@ -66,11 +66,9 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
             unknown, read = unknown + np.sum(passages == tokenizer.unk_token_id), read + len(passages)
     emit(Metrics(dict(figures)))
     if unknown > MOST_UNKNOWN_SHARE * read:
-        emit(
-            Caution(
-                f"{pretrained} does not know {unknown / read:.0%} of the passages' tokens. "
-                "Start from a model for their language, or a multilingual one."
-            )
+        warn(
+            f"{pretrained} does not know {unknown / read:.0%} of the passages' tokens. "
+            "Start from a model for their language, or a multilingual one."
         )
     cutting = {"window": data.window, "stride": data.stride}
     write_json(out / CUTTING, cutting)
@@ -105,11 +103,9 @@ def _split(files: dict[Role, Files], data: Data, out: Path) -> dict[Split, list[
     splits = drop_copies(splits, data, out, [], _answers_digest, together=lambda question: question.passage)
     check_splits(splits, data, stops_early=False)
     if len(splits["test"]) < FEW_TO_SCORE:
-        emit(
-            Caution(
-                f"Only {len(splits['test'])} test question(s), so the scores say little. "
-                "Add questions, or raise data.test_share."
-            )
+        warn(
+            f"Only {len(splits['test'])} test question(s), so the scores say little. "
+            "Add questions, or raise data.test_share."
         )
     return splits | {"test": with_distinct_ids(splits["test"])}
 
@@ -133,16 +129,12 @@ def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> Iterat
             in_no_window += [question.id] * bool(question.answers and not held)
         emit(Progress(f"tokenising {split}", run.stop, len(questions)))
     if too_long:
-        emit(
-            Caution(
-                f"{len(too_long):,} {split} question(s) would fill over half of a window, so only their "
-                f"first {cutter.longest_question} tokens are read: {some_of(too_long)}. Raise data.window."
-            )
+        warn(
+            f"{len(too_long):,} {split} question(s) would fill over half of a window, so only their "
+            f"first {cutter.longest_question} tokens are read: {list_some(too_long)}. Raise data.window."
         )
     if in_no_window:
-        emit(
-            Caution(
-                f"No window holds the whole answer of {len(in_no_window):,} {split} question(s): "
-                f"{some_of(in_no_window)}. Raise data.stride or data.window."
-            )
+        warn(
+            f"No window holds the whole answer of {len(in_no_window):,} {split} question(s): "
+            f"{list_some(in_no_window)}. Raise data.stride or data.window."
         )

@@ -13,8 +13,8 @@ from transformers.models.auto.modeling_auto import (
     MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES,
 )
 
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import warn
 from trainshed.records import Pretrained
 
 LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -31,7 +31,7 @@ def encoder(pretrained: Pretrained, dropout: float | None) -> Any:
             pretrained.folder, config=config, dtype=torch.float32, output_loading_info=True, **LOCAL
         )
     if new := sorted(name for name in loaded["missing_keys"] if name.startswith(model.base_model_prefix)):
-        emit(Caution(f"{pretrained} lacks {len(new)} weight(s), which start at random: {some_of(new)}."))
+        warn(f"{pretrained} lacks {len(new)} weight(s), which start at random: {list_some(new)}.")
     return model
 
 
@@ -50,7 +50,7 @@ def load_tokenizer(pretrained: Pretrained, window: int) -> Any:
         config.model_type
         in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
     ):
-        emit(Caution(f"{pretrained} was made to write text. An encoder, such as BERT, finds answers better."))
+        warn(f"{pretrained} was made to write text. An encoder, such as BERT, finds answers better.")
     longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or window)
     if 0 < longest < window:
         raise InputError(f"data.window={window} is more than the {longest} tokens that {pretrained} reads.")

@@ -11,13 +11,13 @@ from trainshed.cache.atomic import write_json
 from trainshed.engines.batches import in_batches
 from trainshed.engines.torch.devices import activate
 from trainshed.errors import RunError
-from trainshed.events import Caution, Metrics, Note, Progress, emit
+from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.formatting import write_table
-from trainshed.problems.interface import Exam, Marks
+from trainshed.problems.interface import EvaluationSet, ExampleScores
 from trainshed.problems.qa.metrics import AnswerScores, best_threshold, mark_answers
 from trainshed.problems.qa.prepared import PreparedSplit
 from trainshed.problems.qa.settings import Evaluate
-from trainshed.problems.registered import Rows, Served, cached_outputs
+from trainshed.problems.registered import RegisteredModel, Rows, cached_outputs
 from trainshed.records import REPORT, SERVED, SPLITS, Dataset, Devices, Model, Scores, Split
 from trainshed.serving.qa import Predictor, Spans, best_spans, log_sums
 
@@ -95,20 +95,16 @@ def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path, settin
     emit(Metrics(metrics))
     _write_report(test, threshold, out / REPORT)
     if (cut_short := np.mean(test.answer_tokens > settings.max_answer_tokens)) > NOTABLE_SHARE:
-        emit(
-            Caution(
-                f"{cut_short:.0%} of the test answers are longer than evaluate.max_answer_tokens="
-                f"{settings.max_answer_tokens}, so the model cannot give them whole. "
-                f"The longest has {test.answer_tokens.max()} tokens."
-            )
+        warn(
+            f"{cut_short:.0%} of the test answers are longer than evaluate.max_answer_tokens="
+            f"{settings.max_answer_tokens}, so the model cannot give them whole. "
+            f"The longest has {test.answer_tokens.max()} tokens."
         )
     beats_baseline = metrics["test_f1"] > metrics["baseline_f1"]
     if not beats_baseline:
-        emit(
-            Caution(
-                f"The model does not beat the baseline: its test F1 is {metrics['test_f1']:.1f}, "
-                f"and one can get {metrics['baseline_f1']:.1f} without reading the questions."
-            )
+        warn(
+            f"The model does not beat the baseline: its test F1 is {metrics['test_f1']:.1f}, "
+            f"and one can get {metrics['baseline_f1']:.1f} without reading the questions."
         )
     serving = {"max_answer_tokens": settings.max_answer_tokens, "no_answer_threshold": threshold}
     return Scores(metrics=metrics, beats_baseline=beats_baseline, serving=serving)
@@ -117,7 +113,7 @@ def evaluate(model: Model, dataset: Dataset, devices: Devices, out: Path, settin
 def _threshold(dataset: Dataset, val: Reading | None, given: float | None) -> float | None:
     if all(PreparedSplit(dataset.folder, split).index()["all_answered"] for split in SPLITS):
         if given is not None:
-            emit(Caution("evaluate.no_answer_threshold is not read, since every question has an answer."))
+            warn("evaluate.no_answer_threshold is not read, since every question has an answer.")
         return None
     if given is not None:
         threshold = given
@@ -125,12 +121,10 @@ def _threshold(dataset: Dataset, val: Reading | None, given: float | None) -> fl
         threshold = best_threshold(val.spans.doubts, val.marks(None), val.marks_for_silence())
         emit(Note("the threshold for giving no answer is chosen on the validation split"))
     else:
-        emit(
-            Caution(
-                "Some questions have no answer, but the model will never decline one: choosing when takes "
-                f"{FEWEST_TO_CHOOSE_ON} validation questions with an answer and as many without. "
-                "Add some, raise data.val_share, or set evaluate.no_answer_threshold."
-            )
+        warn(
+            "Some questions have no answer, but the model will never decline one: choosing when takes "
+            f"{FEWEST_TO_CHOOSE_ON} validation questions with an answer and as many without. "
+            "Add some, raise data.val_share, or set evaluate.no_answer_threshold."
         )
         return None
     emit(Metrics({"no_answer_threshold": threshold}))
@@ -164,13 +158,13 @@ def _write_report(test: Reading, threshold: float | None, report: Path) -> None:
         write_table(report, "mistakes", rows)
 
 
-def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exam:
+def evaluation_set(files: object, data: object, dataset: Dataset, devices: Devices) -> EvaluationSet:
     device = str(activate(devices).device).replace("mps", "cpu")  # A champion of 0.1.0 raises on mps.
     test = PreparedSplit(dataset.folder, "test")
     texts, digests = test.texts(), test.index()["digests"]
     asked = pd.DataFrame({"question": texts["questions"], "context": texts["contexts"]}, dtype=object)
 
-    def answer(model: Served, rows: Rows) -> NDArray[np.str_]:
+    def answer(model: RegisteredModel, rows: Rows) -> NDArray[np.str_]:
         predictor, given = model.load(device=device), list[str]()
         predictor.max_passage_chars = math.inf  # These have passed today's limit, and its own may be lower.
         for some in in_batches(rows, QUESTIONS_AT_ONCE):
@@ -178,11 +172,11 @@ def exam(files: object, data: object, dataset: Dataset, devices: Devices) -> Exa
             emit(Progress(f"scoring version {model.folder.name}", len(given), len(rows)))
         return np.array(given)
 
-    def mark(model: Served, rows: Rows) -> Marks:
+    def mark(model: RegisteredModel, rows: Rows) -> ExampleScores:
         given = cached_outputs(model, digests, rows, lambda some: answer(model, some))
         right, passages = ([texts[name][row] for row in rows] for name in ("answers", "contexts"))
         exact_match, f1 = mark_answers(given.tolist(), right, passages).T
         marks = {"test_exact_match": exact_match, "test_f1": f1}
-        return Marks(lambda metric, counts: float(np.average(marks[metric], weights=counts)))
+        return ExampleScores(lambda metric, counts: float(np.average(marks[metric], weights=counts)))
 
-    return Exam.of(dataset, mark)
+    return EvaluationSet.of(dataset, mark)

@@ -20,8 +20,8 @@ from trainshed.data.formats.tables import LISTS, Row, is_table, read_rows, text_
 from trainshed.data.formats.text import check_text, open_text
 from trainshed.data.sources.fetch import Files
 from trainshed.data.splits import check_given_splits, report_reading
-from trainshed.errors import InputError, some_of
-from trainshed.events import Caution, emit
+from trainshed.errors import InputError, list_some
+from trainshed.events import warn
 from trainshed.problems.qa.prepared import Answer, Question
 from trainshed.problems.qa.settings import ROLES, Data
 from trainshed.records import Split
@@ -196,7 +196,7 @@ def _answers(given: Any, start: Any, where: str) -> Iterator[Answer]:
     if isinstance(given, dict):
         fields = ANSWER.pick(given, where)
         if "text" not in fields:
-            raise InputError(f"{where} has an answer with no text. It has: {some_of(given) or 'nothing'}.")
+            raise InputError(f"{where} has an answer with no text. It has: {list_some(given) or 'nothing'}.")
         given, start = fields["text"], fields.get("answer_start")
     if isinstance(given, list):
         starts = start if isinstance(start, list) else [start]
@@ -250,7 +250,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
         names = list(filter(could_hold_questions, names))
     if not names:
         raise InputError(
-            f"{files.origin} holds no file of questions, only {some_of(files.digests) or 'nothing'}. "
+            f"{files.origin} holds no file of questions, only {list_some(files.digests) or 'nothing'}. "
             "Give JSON, JSON Lines, Parquet, CSV or a workbook."
         )
     shared = len(posixpath.commonpath(names))  # A folder that all lie in tells none apart.
@@ -264,7 +264,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
         written, used = written_splits(read, name, columns)
         for question, split in zip(read, written, strict=True):
             questions.append(replace(question, split=split or question.split or of_file, other_cells=None))
-        split_by.add(f"the column {some_of(used)}" if used else "name")
+        split_by.add(f"the column {list_some(used)}" if used else "name")
         if data.columns.get("split") and not (used or of_file) and files.setting == "data.source":
             raise columns.missing("split", read[0].other_cells or (), name)
     # A file such as all.json may repeat the questions of the splits.
@@ -272,7 +272,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
     questions = [each for each in questions if each.split or not repeated or each.digest not in repeated]
     questions = _with_ids(_merged(_labelled_splits(questions)))
     given = "".join(f", the {role} in {column}" for role, column in data.columns.items() if column)
-    found = f"{len(questions):,} questions in {some_of(names)}{given}"
+    found = f"{len(questions):,} questions in {list_some(names)}{given}"
     splits = (question.split for question in questions)
     report_reading(files.setting, found, splits, " and ".join(sorted(split_by)))
     unread = (name for name in files.digests if name.lower().endswith(LISTS) and name not in names)
@@ -290,7 +290,7 @@ def _labelled_splits(questions: list[Question]) -> list[Question]:
     unlabelled = {question.split for question in questions}.intersection(["val", "test"]) - answered
     if not (answered and unlabelled):
         return questions
-    emit(Caution(f"Splits with no answers, which are left out: {some_of(sorted(map(str, unlabelled)))}."))
+    warn(f"Splits with no answers, which are left out: {list_some(sorted(map(str, unlabelled)))}.")
     return [question for question in questions if question.split not in unlabelled]
 
 
@@ -305,9 +305,7 @@ def with_distinct_ids(questions: list[Question]) -> list[Question]:
         count = seen[question.id]
         distinct.append(replace(question, id=f"{question.id}#{count}") if count > 1 else question)
     if shared := [name for name, count in seen.items() if count > 1]:
-        emit(
-            Caution(f"Several test questions have the id {some_of(shared)}. The later ones end in #2, #3...")
-        )
+        warn(f"Several test questions have the id {list_some(shared)}. The later ones end in #2, #3...")
     return distinct
 
 

@@ -1,4 +1,4 @@
-"""Dense layers on the flattened picture."""
+"""Dense layers on the flattened image."""
 
 import keras
 from keras import layers

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from trainshed.errors import InputError, some_of
+from trainshed.errors import InputError, list_some
 from trainshed.problems.images.models.padding import same_padding
 from trainshed.problems.images.models.resnet_config import read_plan, read_scaling, refusal
 from trainshed.records import Pretrained
@@ -55,7 +55,7 @@ class Weights:
     def check_all_taken(self) -> None:
         if surplus := sorted(as_stored for as_stored, _ in self.left.values()):
             raise refusal(
-                self.pretrained, f"has tensors that its ResNet has no place for: {some_of(surplus)}"
+                self.pretrained, f"has tensors that its ResNet has no place for: {list_some(surplus)}"
             )
 
 
@@ -77,8 +77,8 @@ def _timm_name(name: str) -> str:
 
 def backbone(input_shape: tuple[int, ...], pretrained: Pretrained) -> keras.Model:
     plan, scaling, weights = read_plan(pretrained), read_scaling(pretrained), Weights(pretrained)
-    pictures = keras.Input(input_shape)
-    colours = pictures if input_shape[-1] == 3 else layers.Concatenate()([pictures] * 3)
+    images = keras.Input(input_shape)
+    colours = images if input_shape[-1] == 3 else layers.Concatenate()([images] * 3)
     mean, std = np.array(scaling.mean), np.array(scaling.std)
     features = layers.Rescaling((scaling.factor / std).tolist(), (-mean / std).tolist())(colours)
     features = layers.ReLU()(_convolve(features, weights, "conv1", "bn1", side=7, stride=2))
@@ -89,7 +89,7 @@ def backbone(input_shape: tuple[int, ...], pretrained: Pretrained) -> keras.Mode
             stride = 2 if stage > 1 and block == 0 else 1
             features = _block(features, weights, f"layer{stage}.{block}", stride, plan.bottleneck)
     weights.check_all_taken()
-    return keras.Model(pictures, layers.GlobalAveragePooling2D()(features))
+    return keras.Model(images, layers.GlobalAveragePooling2D()(features))
 
 
 def _block(

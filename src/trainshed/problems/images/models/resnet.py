@@ -10,18 +10,18 @@ FINAL_MOMENTUM = 0.9
 
 
 def resnet(input_shape: tuple[int, ...], num_classes: int, widths: list[int], blocks: int) -> keras.Model:
-    pictures = keras.Input(input_shape)
+    images = keras.Input(input_shape)
     # Most of a network's time goes on its largest feature maps, so the stem shrinks them at once.
     shrink = input_shape[0] // STEM_OUTPUT_SIDE
     stride = max(shrink // 2, 1)
-    features = _convolve(pictures, widths[0], kernel=2 * stride + 1, stride=stride, pool=shrink >= 2)
+    features = _convolve(images, widths[0], kernel=2 * stride + 1, stride=stride, pool=shrink >= 2)
     for width in widths[1:]:
         features = _convolve(features, width, pool=True)
         for _ in range(blocks):
             features = features + _convolve(_convolve(features, width), width)
     # Maxima are large, and unscaled they would make the first steps overconfident.
     features = layers.Rescaling(0.25)(layers.GlobalMaxPooling2D()(features))
-    return keras.Model(pictures, layers.Dense(num_classes)(features))
+    return keras.Model(images, layers.Dense(num_classes)(features))
 
 
 def _convolve(

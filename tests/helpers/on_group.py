@@ -1,4 +1,4 @@
-"""What the tests of crews run on their workers. It loads no framework."""
+"""What the tests of groups run on their workers. It loads no framework."""
 
 import os
 import time
