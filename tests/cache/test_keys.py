@@ -35,11 +35,19 @@ def test_every_kind_of_import_is_followed_and_nothing_is_run(tmp_path):
         "if a: pass\nelif b: pass\nelse: import helper",
         "class A:\n async def f():\n  with a:\n   for b in c: import helper",
         "match a:\n case 1: import helper",
+        "if TYPE_CHECKING: pass\nelse: import helper",
+        "if not TYPE_CHECKING: import helper",
     ],
 )
 def test_an_import_is_found_in_any_block(tmp_path, source):
     write_files(tmp_path, {"net.py": source, "helper.py": ""})
     assert "code helper" in fingerprint(["net"], [tmp_path])
+
+
+@pytest.mark.parametrize("condition", ["TYPE_CHECKING", "typing.TYPE_CHECKING"])
+def test_an_import_for_type_checking_never_runs_and_does_not_count(tmp_path, condition):
+    write_files(tmp_path, {"net.py": f"if {condition}: import helper", "helper.py": ""})
+    assert "code helper" not in fingerprint(["net"], [tmp_path])
 
 
 def test_a_fingerprint_holds_content_and_no_path(tmp_path):

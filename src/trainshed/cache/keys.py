@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import json
+import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,10 +21,11 @@ from trainshed.formatting import flatten
 
 # These carry no numbers, so a change to one should not cost a night of training.
 PLUMBING = {
-    *("filelock", "platformdirs", "pydantic"),
-    *("trainshed", "trainshed.errors", "trainshed.events"),
-    *("trainshed.cache.dependencies",),
-    *("trainshed.cache.atomic", "trainshed.cache.locks", "trainshed.cache.home"),
+    *("filelock", "platformdirs", "psutil", "pydantic", "xxhash"),
+    *("trainshed", "trainshed.cores", "trainshed.errors", "trainshed.events"),
+    *("trainshed.cache.atomic", "trainshed.cache.home", "trainshed.cache.locks"),
+    *("trainshed.cache.dependencies", "trainshed.cache.keys"),
+    *("trainshed.engines.torch.progress", "trainshed.workers.network"),
 }
 _one_at_a_time = threading.Lock()  # Python 3.11's parser fails when two threads are in it.
 
@@ -67,6 +69,8 @@ def _fingerprint(waiting: list[str], folders: Sequence[Path]) -> dict[str, str]:
             waiting.append(name.rpartition(".")[0])
         if spec and spec.origin and spec.has_location:
             source = Path(spec.origin).read_bytes()
+            if package == "trainshed" and re.fullmatch(rb'"""[^"]*"""\n', source):  # A package's docstring.
+                continue
             parts[f"code {name}"] = bytes_digest(source)
             if spec.origin.endswith(".py"):
                 parent = name if spec.submodule_search_locations is not None else name.rpartition(".")[0]
@@ -125,8 +129,14 @@ def _imports(tree: ast.Module, parent: str) -> Iterator[str]:
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """Like `ast.walk` without the expressions, which are nine nodes in ten and hold no import."""
-    for child in ast.iter_child_nodes(node):
+    """Yield the statements that can run. Expressions are nine nodes in ten, and hold no import."""
+    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
+    if (
+        isinstance(node, ast.If)
+        and getattr(node.test, "id", getattr(node.test, "attr", "")) == "TYPE_CHECKING"
+    ):
+        children = node.orelse
+    for child in children:
         if not isinstance(child, ast.expr):
             yield child
             yield from _statements(child)

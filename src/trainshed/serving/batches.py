@@ -8,6 +8,8 @@ import torch
 
 from .windows import Numbers, Windows
 
+CHECKPOINT = "checkpoint"  # An ordinary Hugging Face folder.
+
 
 class Batcher:
     def __init__(self, windows: Windows, model: Any) -> None:

@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from transformers import AutoModelForQuestionAnswering
 
-from .batches import Batcher
+from .batches import CHECKPOINT, Batcher
 from .passages import at_once, base_before, excess, is_inside_a_character, limit_for_answering
 from .torch_gpus import find_gpus, turn_off_tf32
 from .windows import Cutter, Numbers, Windows
 
 Floats = NDArray[np.float32]
 
-CHECKPOINT = "checkpoint"  # An ordinary Hugging Face folder.
 OUTPUTS = {"answer": object, "score": np.float64, "start": np.int64, "end": np.int64}
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 16_384
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
-from trainshed.data.formats.text import read_text
 from trainshed.errors import InputError, list_some
 
 Axes = str | tuple[str, ...] | None  # Those of the mesh over which one dimension is split.
@@ -116,10 +115,10 @@ def damaged(path: Path, cause: str) -> InputError:
 def read_as(form: type[Form], path: Path) -> Form:
     """A JSON file, checked against a type."""
     try:
-        return TypeAdapter(form).validate_json(read_text(path, str(path)))
+        return TypeAdapter(form).validate_json(path.read_text("utf-8-sig"))
     except ValidationError as error:
         raise damaged(path, first_fault(error)) from None
-    except InputError:
+    except UnicodeDecodeError:
         raise damaged(path, "it is not UTF-8 text") from None
 
 

@@ -1,5 +1,6 @@
 """Tells what a path holds, and opens it."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,7 +9,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from trainshed.data.locations import with_home
 from trainshed.errors import InputError, list_some, suggest
 from trainshed.weights.contents import Weights
 from trainshed.weights.orbax import METADATA, SHARDING, STEP_METADATA, open_orbax, open_sharding
@@ -59,7 +59,7 @@ class Subtree:
         # Slow to import, and few runs need it.
 
         self._path = path
-        self._weights = open_weights(with_home(str(path)))
+        self._weights = open_weights(Path(os.path.expanduser(path)))  # noqa: PTH111 - pathlib's can raise
         if not self._weights.has_data:
             raise InputError(f"{self} holds names and no weights. Give the whole checkpoint's folder.")
         stored = {name.removesuffix(NNX_SUFFIX): name for name in self._weights.arrays}

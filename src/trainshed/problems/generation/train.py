@@ -1,7 +1,10 @@
 """Trains a generator, and exports its velocity."""
 
+from __future__ import annotations
+
 import functools
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
@@ -18,10 +21,12 @@ from trainshed.engines.keras.objective import Batch
 from trainshed.errors import InputError, list_some
 from trainshed.events import Note, emit, warn
 from trainshed.problems.generation.flow_matching import Baseline, fixed_points, losses_of, points, score
-from trainshed.problems.generation.settings import Train
 from trainshed.records import Dataset, Devices, Model
 from trainshed.settings import ModelSettings
 from trainshed.weights.opening import Subtree
+
+if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
+    from trainshed.problems.generation.settings import Train
 
 CLASSES = "class_emb.embedding"
 

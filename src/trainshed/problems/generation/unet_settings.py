@@ -6,15 +6,19 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError
-from trainshed.formatting import flatten
 from trainshed.settings import Restorable
 from trainshed.weights.opening import Subtree
+
+
+def _ranks(layers: dict[str, dict[str, int]]) -> dict[str, int]:
+    return {f"{layer}.{name}": rank for layer, ranks in layers.items() for name, rank in ranks.items()}
+
 
 DENSE = {"kernel": 2, "bias": 1}
 CONV = {"kernel": 4, "bias": 1}
 NORM = {"scale": 1, "bias": 1}
-BLOCK = {"gn1": NORM, "conv1": CONV, "cond_proj": DENSE, "gn2": NORM, "conv2": CONV}
-CHANGING_BLOCK = BLOCK | {"skip_conv": CONV}
+BLOCK = _ranks({"gn1": NORM, "conv1": CONV, "cond_proj": DENSE, "gn2": NORM, "conv2": CONV})
+CHANGING_BLOCK = BLOCK | _ranks({"skip_conv": CONV})
 LAYERS = {
     "class_emb": {"embedding": 2},
     "cond_proj1": DENSE,
@@ -32,7 +36,7 @@ LAYERS = {
     "out_gn": NORM,
     "out_conv": CONV,
 }
-RANKS: dict[str, int] = flatten(LAYERS)
+RANKS = _ranks(LAYERS)  # The number of axes of each parameter.
 
 SHRINKS_BY = 4
 

@@ -1,9 +1,11 @@
 """Trains an image classifier and exports it with its preprocessing."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -30,9 +32,11 @@ from trainshed.engines.keras.optimizers import LR_FACTOR
 from trainshed.events import Note, emit, warn
 from trainshed.problems.classification.metrics import predict_all
 from trainshed.problems.images.backbone import build_backbone, embedder
-from trainshed.problems.images.settings import Train
 from trainshed.records import Dataset, Devices, Model, Scores
 from trainshed.settings import ModelSettings
+
+if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
+    from trainshed.problems.images.settings import Train
 
 FEATURE_SAMPLE = 128  # The first rows; `prepare` has put them in a random order.
 FEATURE_LENGTH = 16
@@ -150,7 +154,7 @@ def _joined(backbone: keras.Model, last: keras.Model) -> keras.Model:
 
 def objective(
     dataset: Dataset, model: ModelSettings, train: Train, seed: int
-) -> "Classifier | FineTuned | Frozen":
+) -> Classifier | FineTuned | Frozen:
     if model.is_frozen:
         return Frozen(dataset, model, train)
     return (FineTuned if model.backbone else Classifier)(dataset, model, train, seed)

@@ -1,6 +1,9 @@
 """Trains a jet tagger and exports it with its preprocessing."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
@@ -17,10 +20,12 @@ from trainshed.engines.keras.objective import Batch
 from trainshed.errors import InputError
 from trainshed.problems.jets.metrics import score_jets
 from trainshed.problems.jets.prepared import Jets
-from trainshed.problems.jets.settings import Train
 from trainshed.records import Dataset, Devices, Model
 from trainshed.serving.particles import Reader
 from trainshed.settings import ModelSettings
+
+if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
+    from trainshed.problems.jets.settings import Train
 
 PARTICLES_AT_ONCE = 2**16
 # For what `jet` makes: the pT share, the two angles, and the id. A jet's ids sum to its number of particles,
@@ -28,7 +33,7 @@ PARTICLES_AT_ONCE = 2**16
 JET_SCALES = np.array([3, 1, 1, *[0.1] * 10])
 
 
-def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> "Tagger":
+def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> Tagger:
     return Tagger(dataset, model, train)
 
 

@@ -1,8 +1,10 @@
 """Fine-tunes an encoder, and saves it as an ordinary Hugging Face folder."""
 
+from __future__ import annotations
+
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -15,11 +17,12 @@ from trainshed.engines.building import build_model
 from trainshed.engines.torch.loop import train_model
 from trainshed.engines.torch.objective import Batch
 from trainshed.problems.qa.prepared import CUTTING, LIMITS, TOKENIZER, PreparedSplit
-from trainshed.problems.qa.settings import Train
 from trainshed.records import SERVED, Dataset, Devices, Model, Split
-from trainshed.serving.batches import Batcher
-from trainshed.serving.qa import CHECKPOINT
+from trainshed.serving.batches import CHECKPOINT, Batcher
 from trainshed.settings import ModelSettings
+
+if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
+    from trainshed.problems.qa.settings import Train
 
 FORMAT = 1
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import FiniteFloat, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
-from trainshed.data.formats.text import read_text
 from trainshed.errors import InputError
 from trainshed.records import Pretrained
 
@@ -91,6 +90,6 @@ def read_scaling(pretrained: Pretrained) -> Scaling:
 def _read(pretrained: Pretrained, name: str) -> dict[str, Any]:
     file = pretrained.folder / name
     try:
-        return dict(json.loads(read_text(file, name))) if file.exists() else {}
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
     except (TypeError, ValueError) as error:
         raise InputError(f"{pretrained}: its {name} is damaged ({error}).") from None
