@@ -1,5 +1,6 @@
 """Finds the files that a table's paths mean, though the table was written elsewhere or by hand."""
 
+import errno
 import functools
 import os
 import posixpath
@@ -7,7 +8,6 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,20 +16,26 @@ from trainshed.data.formats.names import Columns, plain
 from trainshed.data.formats.tables import read_items
 
 SAMPLE_SIZE = 200
+NO_SUCH_FOLDER = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 FILE_NAME = re.compile(r"\.[a-z]\w{1,3}$", re.IGNORECASE)
 LABEL_STUDIO = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-")  # What it puts before an uploaded file's name.
 
 Matcher = Callable[[Collection[str]], Mapping[str, Sequence[str]]]
 
 
-def files_named_in(table: Path, root: Path) -> list[str]:
-    """Return the files that any column names, from `root`. `prepare` chooses among the columns."""
-    first = next(read_items(table, table.name, COLUMNS), None)
+def files_named_in(file: Path, root: Path) -> list[str]:
+    """Return the files that any column of a table names, from `root`. `prepare` chooses among the columns."""
+    first = next(read_items(file, file.name, COLUMNS), None)
     if first and isinstance(first.value, dict) and any(map(file_in, first.value.values())):
         return []
-    whole = Table.of(read_items(table, table.name, COLUMNS), table.name)
-    useful = {*columns_that_fit(whole, near(root)), *COLUMNS.fitting("path", whole.cells)}
-    return files_near(root, (path_in(text) for column in useful for text in whole.texts[column] if text))
+    table = Table.of(read_items(file, file.name, COLUMNS), file.name)
+    needed = set(columns_that_fit(table, near(root))) or {path_column(table, {}, COLUMNS)}
+    files: set[str] = set()
+    for column, texts in table.texts.items():
+        if column in needed or COLUMNS.fitting("path", [column]):
+            # A column that is not needed may hold another user's paths, which we may not read.
+            files.update(files_near(root, map(path_in, filter(None, texts)), must_read=column in needed))
+    return sorted(files)
 
 
 def near(root: Path) -> Matcher:
@@ -87,20 +93,27 @@ def are_file_names(cells: Sequence[str]) -> bool:
     return sum(bool(FILE_NAME.search(path_in(cell))) for cell in sample) > len(sample) / 2
 
 
-def files_near(root: Path, paths: Iterable[str]) -> list[str]:
-    """Those that `paths` could mean from `root`. Only the folders that they name are listed."""
+def files_near(root: Path, paths: Iterable[str], must_read: bool = False) -> list[str]:
+    """Return the files that `paths` could mean from `root`. Only the folders that they name are listed.
+
+    With `must_read`, a folder that exists and cannot be read raises OSError. Else it counts as empty.
+    """
     wanted = defaultdict(set)
     for folder, name in map(posixpath.split, paths):
         wanted[folder].update({_loose(name), _as_number(name)})
     found = []
     for folder, names in wanted.items():
-        with suppress(OSError, ValueError), os.scandir(root / folder) as items:  # A cell may be any text.
-            found += [
-                posixpath.join(folder, item.name)
-                for item in items
-                if item.is_file()
-                and not names.isdisjoint({*_spellings(item.name), _as_number(_stem(item.name)) or item.name})
-            ]
+        try:
+            with os.scandir(root / folder) as items:
+                for item in items:
+                    spellings = {*_spellings(item.name), _as_number(_stem(item.name)) or item.name}
+                    if not names.isdisjoint(spellings) and item.is_file():
+                        found.append(posixpath.join(folder, item.name))
+        except ValueError:  # A cell may be any text.
+            continue
+        except OSError as error:
+            if must_read and error.errno not in NO_SUCH_FOLDER:
+                raise
     return sorted(found)
 
 
