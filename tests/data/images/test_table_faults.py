@@ -64,3 +64,11 @@ def test_a_row_whose_folder_does_not_exist_names_no_image(tmp_path, folder):
     write_files(tmp_path, {"all.csv": f"path,label\n{rows}{folder}/9.png,cat\n"})
     with pytest.raises(InputError, match="1 of 7 rows name no image"):
         labels_in(tmp_path / "all.csv")
+
+
+def test_only_a_tables_own_name_makes_it_a_sample_submission(tmp_path):
+    folder = tmp_path / "data/submissions"
+    write_pets(folder)
+    rows = "path,label\n" + "".join(f"{name},{label}\n" for name, label in PETS.items())
+    write_files(folder, {"labels.csv": rows, "Sample_Submission.csv": rows.replace("dog", "cat")})
+    assert labels_in(tmp_path / "data") == PETS

@@ -147,7 +147,7 @@ class Tables:
         for name in names:
             path, base = self.files.root / name, posixpath.basename(name)
             is_list = base.lower().endswith(".txt") and (split_named_in(base) or speaks_of_splits(base))
-            is_sample_entry = "submission" in name.lower()  # Kaggle's has made-up labels.
+            is_sample_entry = "submission" in base.lower()  # Kaggle's has made-up labels.
             if is_sample_entry or not (is_table(name) or is_list):
                 continue
             try:
