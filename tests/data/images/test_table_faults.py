@@ -72,3 +72,35 @@ def test_only_a_tables_own_name_makes_it_a_sample_submission(tmp_path):
     rows = "path,label\n" + "".join(f"{name},{label}\n" for name, label in PETS.items())
     write_files(folder, {"labels.csv": rows, "Sample_Submission.csv": rows.replace("dog", "cat")})
     assert labels_in(tmp_path / "data") == PETS
+
+
+def one_hot(names):
+    return "path,cat,dog\n" + "".join(f"{name},{1 - n % 2},{n % 2}\n" for n, name in enumerate(names))
+
+
+@pytest.mark.parametrize("columns", [{}, {"label": "cat,dog"}], ids=["found", "named"])
+@pytest.mark.parametrize("cell", ["?", "2", "0.5"])
+def test_an_odd_cell_of_a_one_hot_table_is_named_with_its_row(tmp_path, columns, cell):
+    write_pets(tmp_path / "data")
+    write_files(tmp_path / "data", {"all.csv": one_hot(PETS).replace("3.png,0,1", f"3.png,0,{cell}")})
+    with pytest.raises(
+        InputError, match=re.escape(f"all.csv, line 5: its dog should be 0 or 1, not {cell}.")
+    ):
+        labels_in(tmp_path / "data", **columns)
+
+
+def test_an_odd_cell_does_not_cost_a_held_out_table_its_labels(tmp_path):
+    held_out = [f"v{name}" for name in PETS]
+    write_files(tmp_path / "data", {name: name for name in [*PETS, *held_out]})
+    tables = {"train.csv": one_hot(PETS), "val.csv": one_hot(held_out).replace("v0.png,1", "v0.png,l")}
+    write_files(tmp_path / "data", tables)
+    with pytest.raises(InputError, match=re.escape("val.csv, line 2: its cat should be 0 or 1, not l.")):
+        labels_in(tmp_path / "data")
+
+
+def test_columns_of_counts_are_not_taken_for_one_hot(tmp_path):
+    write_pets(tmp_path / "data")
+    rows = "".join(f"{name},{n + 10},{n % 2}\n" for n, name in enumerate(PETS))
+    write_files(tmp_path / "data", {"all.csv": f"path,age,owners\n{rows}"})
+    with pytest.raises(InputError, match=re.escape("has no label. It has: path, age, owners.")):
+        labels_in(tmp_path / "data")

@@ -7,7 +7,7 @@ import posixpath
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -121,8 +121,7 @@ def label_columns(
         return named or [found[0] for found in each_class if all(each_class)]
     rest = [each for each in others if each not in paths and not _is_bookkeeping(each, table.texts[each])]
     if len(rest) > 1:
-        is_one_hot = all(_flag(text) is not None for each in rest for text in set(table.texts[each]))
-        return rest if is_one_hot else []
+        return rest if _is_one_hot([table.texts[each] for each in rest]) else []
     numbers = {text for column in rest for text in set(table.texts[column]) if plain_label(text).isdecimal()}
     return rest if len(numbers) <= MAX_GUESSED_NUMBERS else []
 
@@ -134,6 +133,28 @@ def _is_bookkeeping(column: str, texts: Sequence[str]) -> bool:
     return bool(has_a_role or only_splits or is_other or holds_splits(texts))
 
 
+def _is_one_hot(columns: Sequence[Sequence[str]]) -> bool:
+    """Return whether every cell is a flag, or else most rows are one-hot and the odd cells are slips."""
+    if all(_flag(text) is not None for texts in columns for text in set(texts)):
+        return True
+    rows = (list(map(_flag, row)) for row in zip(*columns, strict=True))
+    return sum(None not in flags and flags.count(True) == 1 for flags in rows) > len(columns[0]) / 2
+
+
+def _one_hot_rows(table: Table, columns: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the classes that are set in each row. A cell that is no flag is refused."""
+    classes = [column for column in columns if plain(column) != "unlabeled"]  # Roboflow's name for none.
+    for row, where in enumerate(table.places):
+        flags = [_flag(table.texts[column][row]) for column in classes]
+        if None in flags:
+            odd = classes[flags.index(None)]
+            raise InputError(
+                f"{where}: its {odd.strip()} should be 0 or 1, not {table.texts[odd][row]:.40}. Change it. "
+                "If that column is no class, list those that are in data.columns.label."
+            )
+        yield list(itertools.compress(classes, flags))
+
+
 @functools.lru_cache(64)
 def _flag(text: str) -> bool | None:
     return FLAGS.get(plain_label(text.lower()) or "0")
@@ -142,13 +163,7 @@ def _flag(text: str) -> bool | None:
 def read_labels(table: Table, chosen: Sequence[str], columns: Columns) -> list[str]:
     """Return each row's one label from the columns that `label_columns` gave. Empty where it has none."""
     columns.only("label", columns.fitting("label", chosen), table.name)
-    rows: Iterable[Sequence[Any]]
-    if len(chosen) > 1:
-        classes = [column for column in chosen if plain(column) != "unlabeled"]  # Roboflow's name for none.
-        cells = zip(*(table.texts[column] for column in classes), strict=True)
-        rows = (list(itertools.compress(classes, map(_flag, row))) for row in cells)
-    else:
-        rows = map(_as_list, table.cells[chosen[0]])
+    rows = _one_hot_rows(table, chosen) if len(chosen) > 1 else map(_as_list, table.cells[chosen[0]])
     labels = []
     for where, row in zip(table.places, rows, strict=True):
         if len(row) > 1:
