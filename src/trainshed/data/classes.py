@@ -1,4 +1,4 @@
-"""The classes of a data set, and what is amiss with them."""
+"""Lists the classes of a data set, and checks that they can be learnt."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ MAX_FRACTIONS = 20  # Fewer can be grades, such as 0, 0.33, 0.67 and 1.
 
 
 def list_classes(labels: Iterable[str]) -> list[str]:
-    # Numbers in their own order, so that 10 comes after 9.
+    """Return the distinct labels in order. Numbers are sorted by value, so that 10 comes after 9."""
     classes = sorted(
         set(labels), key=lambda name: (not name.isdecimal(), int(name) if name.isdecimal() else 0, name)
     )
@@ -22,6 +22,19 @@ def list_classes(labels: Iterable[str]) -> list[str]:
             f"Training needs two classes or more, but data.source has only {list_some(classes) or 'none'}."
         )
     return classes
+
+
+def check_classes(classes: list[str], present: Mapping[Split, Set[str]]) -> None:
+    """Refuse unlearnable labels, and warn of classes that a split lacks or that look alike."""
+    refuse_unlearnable(present)
+    consequences: dict[Split, str] = {"train": "cannot be learnt", "test": "do not count in the scores"}
+    for split, consequence in consequences.items():
+        if absent := [name for name in classes if name not in present[split]]:
+            warn(f"Classes with no {split} example, which {consequence}: {list_some(absent, 10)}.")
+    plain = {name: "".join(name.casefold().split()) for name in classes}
+    spellings = Counter(plain.values())
+    if alike := [repr(name) for name in classes if spellings[plain[name]] > 1]:
+        warn(f"These are separate classes that differ only in case or spaces: {list_some(alike, 10)}.")
 
 
 def refuse_unlearnable(labels: Mapping[Split, Collection[str]]) -> None:
@@ -43,14 +56,14 @@ def refuse_unlearnable(labels: Mapping[Split, Collection[str]]) -> None:
         if (held_out := set(labels.get(split, ()))) and train.isdisjoint(held_out):
             raise InputError(
                 f"No class of the {split} split is a training class: it has {list_some(sorted(held_out))}, "
-                "and "
-                f"train has {list_some(sorted(train))}. "
+                f"and train has {list_some(sorted(train))}. "
                 "If that split has no real labels, take it out of the source."
             )
     _refuse_measurements(labels["train"], train)
 
 
 def _refuse_measurements(labels: Collection[str], classes: Set[str]) -> None:
+    """Refuse labels that are numbers or names. A set of labels cannot show whether they repeat."""
     fractions = sorted(name for name in classes if re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", name))
     if len(fractions) > MAX_FRACTIONS:
         kind = f"are measurements, such as {list_some(fractions)}. No packaged recipe predicts a number"
@@ -62,15 +75,3 @@ def _refuse_measurements(labels: Collection[str], classes: Set[str]) -> None:
         f"The {len(classes):,} labels {kind}. Group them into classes, or name another column as "
         "data.columns.label. A regression needs a data.problem of your own."
     )
-
-
-def check_classes(classes: list[str], present: Mapping[Split, Set[str]]) -> None:
-    refuse_unlearnable(present)
-    consequences: dict[Split, str] = {"train": "cannot be learnt", "test": "do not count in the scores"}
-    for split, consequence in consequences.items():
-        if absent := [name for name in classes if name not in present[split]]:
-            warn(f"Classes with no {split} example, which {consequence}: {list_some(absent, 10)}.")
-    plain = {name: "".join(name.casefold().split()) for name in classes}
-    spellings = Counter(plain.values())
-    if alike := [repr(name) for name in classes if spellings[plain[name]] > 1]:
-        warn(f"These are separate classes that differ only in case or spaces: {list_some(alike, 10)}.")

@@ -1,4 +1,7 @@
-"""One place that data comes from: a URL, a bucket, a local path, or data that ships inside a library."""
+"""The places that data comes from: a URL, a bucket, a local path, or data that ships inside a library.
+
+This parses what the user typed into a `Location`, and lists the files of a local folder.
+"""
 
 import os
 import re
@@ -17,12 +20,13 @@ DIGITS = "sklearn:digits"
 NOT_UTF8 = "is not UTF-8, so Prefect and MLflow cannot record it; rename it, or give a link to it"
 WORD = re.compile(r"[^\W_]+")
 # What readers look for in a file's name: its split, its role and its format.
-TELLING_WORD = re.compile(
+MEANINGFUL_WORD = re.compile(
     "|".join([*SPLIT_NAMES, r"images|labels|idx\d|ubyte|tar|gz|csv|tsv|(nd)?jsonl?|parquet"]),
     re.IGNORECASE,
 )
 
-LITTER = {
+# What desktops and file systems leave in a folder.
+IGNORED_NAMES = {
     *("__macosx", "icon\r", "__pycache__", "@eadir"),
     *("desktop.ini", "thumbs.db", "ehthumbs.db", "$recycle.bin", "system volume information"),
     "lost+found",
@@ -31,8 +35,10 @@ LITTER = {
 
 @dataclass(frozen=True)
 class Provider:
+    """A cloud store that is read through fsspec."""
+
     package: str
-    extra: str | None  # That installs the package.
+    extra: str | None  # The extra that installs the package.
     example: str
     credentials: str  # Where to put them, for messages.
     endpoint: str  # What chooses the server, for messages.
@@ -78,79 +84,10 @@ PROVIDERS = {
 }
 
 
-def bucket_address(scheme: str, path: str) -> str:
-    """Return the address in one spelling. Raises ValueError, which does not repeat it, if it is none."""
-    provider, parts = PROVIDERS[scheme], path.rstrip("/").split("/")
-    if "?" in path or "@" in parts[0] or ":" in parts[0]:
-        raise ValueError(
-            f"should be like {provider.example}, with no login, port or query. Credentials go in "
-            f"{provider.credentials}; the server is chosen by {provider.endpoint}"
-        )
-    if not parts[0] or (scheme == "hf" and (parts[0] != "datasets" or len(parts) < 3)):
-        raise ValueError(f"should be like {provider.example}")
-    return f"{scheme}://{'/'.join(parts)}"
-
-
-def normalize(text: str) -> str:
-    """Refuse what cannot be fetched, and make a path independent of the current folder."""
-    if not text.strip():
-        raise ValueError("should name a folder, a file or a URL")
-    if text == DIGITS:
-        return text
-    if url := URL.match(text.strip()):
-        if url[1].lower() in ("http", "https"):
-            return _escaped(text.strip())
-        if url[1].lower() in PROVIDERS:
-            if not is_utf8(text):
-                raise ValueError("is not UTF-8")
-            return bucket_address(url[1].lower(), text.strip()[url.end() :])
-        if url[1].lower() != "file":
-            schemes = ", ".join(f"{scheme}://" for scheme in PROVIDERS)
-            raise ValueError(f"{url[0]} is not supported; give {schemes}, an http(s) URL or a local path")
-        text = unquote(urlsplit(text).path)
-    path = os.path.abspath(with_home(text))  # noqa: PTH100 - pathlib's keeps `..`
-    if not is_utf8(path):
-        raise ValueError(NOT_UTF8)
-    try:
-        Path(path).exists()
-    except OSError as error:
-        raise ValueError(f"cannot be looked up ({error.strerror})") from None
-    return path
-
-
-def is_utf8(text: str) -> bool:
-    """Python reads the other bytes of an argument or a file's name as surrogates."""
-    return not SURROGATE.search(text)
-
-
-def with_home(typed: str | Path) -> Path:
-    return Path(os.path.expanduser(typed))  # noqa: PTH111 - pathlib's raises on `~name`, if that is no user
-
-
-def _escaped(url: str) -> str:
-    """With no space in it, and a password as URLs spell one, so that it is known in any message."""
-    scheme, _, rest = url.partition("://")
-    if rest.startswith(HIDDEN) or f"?{HIDDEN}" in rest:
-        raise ValueError(f"has {HIDDEN} where its login or query was hidden; type that again")
-    if rest.count("@") == 1 and not _has_a_host(url):
-        login, _, rest = rest.partition("@")
-        rest = f"{quote(login, safe=':%')}@{rest}"
-    url = re.sub(r"\s", lambda space: quote(space[0]), f"{scheme}://{rest}")
-    if not _has_a_host(url):
-        raise ValueError("has no valid host and port; in a password, write @ / ? # as %40 %2F %3F %23")
-    return url
-
-
-def _has_a_host(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return bool(parts.hostname) and parts.port != 0 and not re.search(r":$|\\", parts.netloc)
-    except ValueError:
-        return False
-
-
 @dataclass(frozen=True)
 class Location:
+    """One place that data comes from, with the setting that names it."""
+
     kind: Literal["url", "bucket", "path", "digits"]
     text: str
     setting: str
@@ -177,7 +114,7 @@ class Location:
 
     @property
     def root(self) -> Path | None:
-        """Where its files are read, if that is where they lie: a copy would double the disk."""
+        """The folder in which its files are read in place, if they are. A copy would double the disk."""
         return self.path.parent if self.names_files else self.path if self.is_folder else None
 
     @property
@@ -190,44 +127,116 @@ class Location:
 
     @property
     def shown(self) -> str:
+        """Its text with any credentials hidden."""
         return str(redact_setting(self.setting, self.text))
 
     def __str__(self) -> str:
         return f"{self.setting}={self.shown}"
 
 
+def normalize(text: str) -> str:
+    """Refuse what cannot be fetched, and make a path independent of the current folder."""
+    if not text.strip():
+        raise ValueError("should name a folder, a file or a URL")
+    if text == DIGITS:
+        return text
+    if url := URL.match(text.strip()):
+        if url[1].lower() in ("http", "https"):
+            return _escape_url(text.strip())
+        if url[1].lower() in PROVIDERS:
+            if not is_utf8(text):
+                raise ValueError("is not UTF-8")
+            return _bucket_address(url[1].lower(), text.strip()[url.end() :])
+        if url[1].lower() != "file":
+            schemes = ", ".join(f"{scheme}://" for scheme in PROVIDERS)
+            raise ValueError(f"{url[0]} is not supported; give {schemes}, an http(s) URL or a local path")
+        text = unquote(urlsplit(text).path)
+    path = os.path.abspath(with_home(text))  # noqa: PTH100 - pathlib's keeps `..`
+    if not is_utf8(path):
+        raise ValueError(NOT_UTF8)
+    try:
+        Path(path).exists()
+    except OSError as error:
+        raise ValueError(f"cannot be looked up ({error.strerror})") from None
+    return path
+
+
+def is_utf8(text: str) -> bool:
+    """Return whether an argument or a file's name was UTF-8. Python reads other bytes as surrogates."""
+    return not SURROGATE.search(text)
+
+
+def with_home(typed: str | Path) -> Path:
+    """Expand a leading `~`."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 - pathlib's raises on `~name`, if that is no user
+
+
+def is_ignored(name: str) -> bool:
+    return name.startswith(".") or name.lower() in IGNORED_NAMES
+
+
+def list_files(root: Path) -> list[str]:
+    """Return the relative names of the files below `root`. Links are followed, and hidden files left out."""
+    return list_tree(root)[0]
+
+
+def list_tree(root: Path) -> tuple[list[str], list[str]]:
+    """Return the files as `list_files` does, and the folders in which nothing is listed."""
+    names = sorted(_walk(root, "", {home().resolve()}))
+    return [name for name in names if name[-1] != "/"], [name[:-1] for name in names if name[-1] == "/"]
+
+
+def _bucket_address(scheme: str, path: str) -> str:
+    """Return the address in one spelling. The ValueError for a bad one does not quote it."""
+    provider, parts = PROVIDERS[scheme], path.rstrip("/").split("/")
+    if "?" in path or "@" in parts[0] or ":" in parts[0]:
+        raise ValueError(
+            f"should be like {provider.example}, with no login, port or query. Credentials go in "
+            f"{provider.credentials}; the server is chosen by {provider.endpoint}"
+        )
+    if not parts[0] or (scheme == "hf" and (parts[0] != "datasets" or len(parts) < 3)):
+        raise ValueError(f"should be like {provider.example}")
+    return f"{scheme}://{'/'.join(parts)}"
+
+
+def _escape_url(url: str) -> str:
+    """Percent-encode a URL's spaces and password, so that it is recognised in any message."""
+    scheme, _, rest = url.partition("://")
+    if rest.startswith(HIDDEN) or f"?{HIDDEN}" in rest:
+        raise ValueError(f"has {HIDDEN} where its login or query was hidden; type that again")
+    if rest.count("@") == 1 and not _has_a_host(url):
+        login, _, rest = rest.partition("@")
+        rest = f"{quote(login, safe=':%')}@{rest}"
+    url = re.sub(r"\s", lambda space: quote(space[0]), f"{scheme}://{rest}")
+    if not _has_a_host(url):
+        raise ValueError("has no valid host and port; in a password, write @ / ? # as %40 %2F %3F %23")
+    return url
+
+
+def _has_a_host(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0 and not re.search(r":$|\\", parts.netloc)
+    except ValueError:
+        return False
+
+
 def _without_secrets(name: str, typed_url: str) -> str:
-    """A file's name is stored, so a digest stands in for each word that came from the environment."""
+    """Replace each word that came from the environment by a digest, since a file's name is stored."""
     typed_words = {"download", *WORD.findall(unquote(re.sub(REFERENCE, " ", typed_url)))}
     suffix = PurePosixPath(name).suffix
     ending = suffix if len(suffix) <= len(".json") else ""
 
     def stored(word: re.Match[str]) -> str:
-        return (
-            word[0] if word[0] in typed_words or TELLING_WORD.fullmatch(word[0]) else slow_digest(word[0])[:8]
-        )
+        is_public = word[0] in typed_words or MEANINGFUL_WORD.fullmatch(word[0])
+        return word[0] if is_public else slow_digest(word[0])[:8]
 
     return WORD.sub(stored, name.removesuffix(ending)) + ending
 
 
-def is_ignored(name: str) -> bool:
-    return name.startswith(".") or name.lower() in LITTER
-
-
-def list_files(root: Path) -> list[str]:
-    """Relative names. Links are followed; hidden files and what desktops leave behind are not listed."""
-    return list_tree(root)[0]
-
-
-def list_tree(root: Path) -> tuple[list[str], list[str]]:
-    """The files, and the folders in which nothing is listed."""
-    names = sorted(_walk(root, "", {home().resolve()}))
-    return [name for name in names if name[-1] != "/"], [name[:-1] for name in names if name[-1] == "/"]
-
-
-def _walk(folder: Path, prefix: str, not_again: set[Path]) -> Iterator[str]:
+def _walk(folder: Path, prefix: str, visited: set[Path]) -> Iterator[str]:
     real = folder.resolve()
-    if real in not_again:  # A link back to a parent, or our own home inside the user's folder.
+    if real in visited:  # A link back to a parent, or our own home inside the user's folder.
         return
     is_empty = True
     with os.scandir(folder) as items:
@@ -236,7 +245,7 @@ def _walk(folder: Path, prefix: str, not_again: set[Path]) -> Iterator[str]:
                 continue
             is_empty = False
             if Path(item).is_dir() if item.is_symlink() else item.is_dir():  # Only Path's survives a loop.
-                yield from _walk(Path(item.path), f"{prefix}{item.name}/", not_again | {real})
+                yield from _walk(Path(item.path), f"{prefix}{item.name}/", visited | {real})
             elif item.is_symlink() or item.is_file():  # A broken link is listed, so that it is reported.
                 yield prefix + item.name
     if is_empty and prefix:

@@ -15,6 +15,8 @@ MANIFEST = "manifest.json.gz"
 
 
 class Row(NamedTuple):
+    """One example."""
+
     digest: str  # Of the example's content, without its target.
     name: str
     target: str | None  # A class, or else a digest of the right answer. None where it was not recorded.
@@ -47,5 +49,5 @@ class Manifest:
 
 
 def rows_digest(rows: Iterable[Row]) -> str:
-    """Digest what the rows hold. Their names and their order do not count."""
+    """Return a digest of what the rows hold. Their names and their order do not count."""
     return digest_of(sorted((row.digest, row.target, row.split, bool(row.copy_of)) for row in rows))

@@ -1,4 +1,4 @@
-"""The files of a prepared data set of classes."""
+"""Names and opens the files of a prepared data set of classes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +11,36 @@ from trainshed.cache.atomic import read_json
 from trainshed.records import Dataset, Split
 
 READER_FILE = "reader.json"
-
 FORMAT = 2  # Of a model.json whose reader has a range.
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """One split's decoded images, with their labels."""
+
+    pixels: NDArray[np.uint8]
+    labels: NDArray[np.int64]
+    names: list[str]
+    digests: list[str]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """One split's features from a frozen backbone, with their labels."""
+
+    features: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    digests: list[str]
+
+
 def index_file(folder: Path, split: Split) -> Path:
+    """Return the path of a split's labels, names and digests."""
     return folder / f"{split}.json"
+
+
+def pixels_file(folder: Path, split: Split) -> Path:
+    """Return the path of a split's pixels: raw rows with no header, so that they can be appended."""
+    return folder / f"{split}.pixels"
 
 
 def features_file(folder: Path, split: Split) -> Path:
@@ -24,25 +48,9 @@ def features_file(folder: Path, split: Split) -> Path:
 
 
 def mapped_rows(file: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Map a file of raw rows into memory, read-only."""
     # An empty file cannot be mapped.
     return np.asarray(np.memmap(file, dtype, "r", shape=shape)) if shape[0] else np.empty(shape, dtype)
-
-
-def reader_settings(dataset: Dataset) -> dict[str, Any]:
-    return read_json(dataset.folder / READER_FILE)
-
-
-def pixels_file(folder: Path, split: Split) -> Path:
-    """Rows of raw bytes with no header, so that they can be appended as they are decoded."""
-    return folder / f"{split}.pixels"
-
-
-@dataclass(frozen=True)
-class Prepared:
-    pixels: NDArray[np.uint8]
-    labels: NDArray[np.int64]
-    names: list[str]
-    digests: list[str]
 
 
 def open_split(dataset: Dataset, split: Split) -> Prepared:
@@ -52,18 +60,15 @@ def open_split(dataset: Dataset, split: Split) -> Prepared:
     return Prepared(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])
 
 
-@dataclass(frozen=True)
-class Embedded:
-    features: NDArray[np.float32]
-    labels: NDArray[np.int64]
-    digests: list[str]
-
-
 def open_features(dataset: Dataset, split: Split) -> Embedded:
     index = read_json(index_file(dataset.folder, split))
     shape = (dataset.sizes[split], *dataset.example_shape)
     features = mapped_rows(features_file(dataset.folder, split), np.float32, shape)
     return Embedded(features, np.array(index["labels"], np.int64), index["digests"])
+
+
+def reader_settings(dataset: Dataset) -> dict[str, Any]:
+    return read_json(dataset.folder / READER_FILE)
 
 
 def describe_reader(dataset: Dataset) -> dict[str, Any]:

@@ -11,18 +11,25 @@ from trainshed.errors import suggest
 from trainshed.settings import Settings
 
 Role = Literal["source", "test_source", "labels"]
-Named = Annotated[str, AfterValidator(normalize)]
+LocationText = Annotated[str, AfterValidator(normalize)]
+
+# Only `download` reads these. Later tasks see the files' content, and not where it came from.
+LOCATION_KEYS = {*get_args(Role), "sha256", "offline"}
+# These refuse data and never change it, so they are in no cache key.
+LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}
 
 
 class DataSettings(Settings):
+    """Where the data lies and how it is split. Each problem adds its own settings in a subclass."""
+
     reuses_earlier_results: ClassVar[bool] = False  # Whether the problem's `prepare` takes `earlier`.
     column_roles: ClassVar[tuple[str, ...]] = ()  # What `columns` can name.
-    # As "module:function", of the files and these settings. It emits a `Reading`, and `--dry-run` calls it.
+    # A "module:function" of the files and these settings. It emits a `SourceNote`, and `--dry-run` calls it.
     layout_reader: ClassVar[str] = ""
 
     problem: str = "trainshed.images"
-    source: Named | Annotated[list[Named], Field(min_length=1)]
-    test_source: Named | Annotated[list[Named], Field(min_length=1)] | None = None
+    source: LocationText | Annotated[list[LocationText], Field(min_length=1)]
+    test_source: LocationText | Annotated[list[LocationText], Field(min_length=1)] | None = None
     sha256: str | None = None
     offline: bool = False
     columns: dict[str, str] = {}
@@ -47,8 +54,9 @@ class DataSettings(Settings):
     def _names_known_roles(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
-        for role in given.keys() - set(cls.column_roles):
-            raise ValueError(f"has no role {role}. {suggest(str(role), cls.column_roles, 'data.columns.')}")
+        if unknown := [str(role) for role in given if role not in cls.column_roles]:
+            advice = suggest(unknown[0], cls.column_roles, "data.columns.")
+            raise ValueError(f"has no role {unknown[0]}. {advice}")
         return {role: column for role, column in given.items() if column is not None}
 
     @field_validator("group_by")
@@ -73,6 +81,7 @@ class DataSettings(Settings):
         return Limits(self.max_unpacked_gb, self.max_files, self.max_array_gb)
 
     def locations(self) -> dict[Role, list[Location]]:
+        """Return the parsed locations of each role that is set."""
         given = {role: getattr(self, role, None) for role in get_args(Role)}
         return {
             role: [
@@ -82,9 +91,3 @@ class DataSettings(Settings):
             for role, texts in given.items()
             if texts
         }
-
-
-# Read by `download` alone. Later tasks see the files' content, and not where it came from.
-LOCATION_KEYS = {*get_args(Role), "sha256", "offline"}
-# They refuse data and never change it, so they are in no cache key.
-LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}

@@ -1,4 +1,4 @@
-"""Splits and samples that follow from an example's content, never from its neighbours or the seed."""
+"""Splits and samples examples by their content, never by their neighbours or the seed, and drops leaks."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from trainshed.cache.digests import digest_of
-from trainshed.data.formats.names import speaks_of_splits
+from trainshed.data.formats.names import mentions_splits
 from trainshed.data.formats.text import some_files
 from trainshed.data.manifest import MANIFEST, Manifest, Row
 from trainshed.data.settings import DataSettings
@@ -16,12 +16,14 @@ from trainshed.events import Metrics, SourceNote, emit, warn
 from trainshed.formatting import write_table
 from trainshed.records import REPORT, SPLITS, Split
 
-FEW = 10
+MIN_VAL_EXAMPLES = 10
 # Of two copies, the later is left out. Test comes before val, since test examples must choose nothing.
 COPY_ORDER: tuple[Split, ...] = ("train", "test", "val")
 
 
 class Splittable(Protocol):
+    """What splitting needs of an example. `split` is None where the source gives none."""
+
     @property
     def name(self) -> str: ...
     @property
@@ -52,7 +54,7 @@ def check_given_splits(
             "data.source has held-out examples only: there is no train/ to learn from. "
             "If a table says so and they are meant for training, set data.columns.split=''."
         )
-    lists = list(filter(speaks_of_splits, unread))
+    lists = list(filter(mentions_splits, unread))
     if lists and splits <= {None, "train"} and data.columns.get("split") != "":
         raise InputError(
             f"{origin} has {some_files(lists)}, which seems to hold examples out, in a form that is not "
@@ -67,7 +69,10 @@ def split_examples(
     data: DataSettings,
     together: Callable[[Example], str] = lambda example: example.digest,
 ) -> dict[Split, list[Example]]:
-    """Keep the splits that the source gives, and carve the missing ones out of its training examples."""
+    """Keep the splits that the source gives, and carve the missing ones out of its training examples.
+
+    Examples stay in one split if `group_key` gives them one key, or `data.group_by` one group.
+    """
     check_given_splits("data.source", {example.split for example in source}, [], data)
     given = _given_splits(source)
     if test_source:
@@ -80,20 +85,17 @@ def split_examples(
     test_share = 0 if given["test"] else data.test_share
     splits = {**given, "train": []}
     for example in given["train"]:
-        # From opposite ends, so that changing one share moves nothing in or out of the other split.
-        position = _draw(
-            "split", together(example) if data.group_by is None else _group(example, data.group_by)
-        )
-        splits["test" if position < test_share else "val" if position >= 1 - val_share else "train"].append(
-            example
-        )
+        group = together(example) if data.group_by is None else _required_group(example, data.group_by)
+        position = _position("split", group)
+        # They start from opposite ends, so that changing one fraction moves nothing in the other split.
+        split: Split = "test" if position < test_share else "val" if position >= 1 - val_share else "train"
+        splits[split].append(example)
 
     limits = {"train": data.train_limit, "val": data.train_limit, "test": data.test_limit}
     for split in SPLITS:
         # The order ignores names, so that renaming a file changes no batch.
-        splits[split] = sorted(splits[split], key=lambda example: _draw("sample", example.digest))[
-            : limits[split]
-        ]
+        shuffled = sorted(splits[split], key=lambda example: _position("sample", example.digest))
+        splits[split] = shuffled[: limits[split]]
     return splits
 
 
@@ -116,7 +118,7 @@ def drop_copies(
         for example in splits[split]:
             original = near_copies.get(example.digest, example.digest)
             home = first_split.setdefault(example.digest, first_split.get(original, split))
-            group = data.group_by and group_of(example.name, data.group_by)
+            group = data.group_by and _group_of(example.name, data.group_by)
             group = group or (together(example) if together else original)
             copy_of = original if home != split else ""
             rows[split].append(Row(example.digest, example.name, target(example), group, split, copy_of))
@@ -127,6 +129,27 @@ def drop_copies(
         split: [example for example, row in zip(splits[split], rows[split], strict=True) if not row.copy_of]
         for split in SPLITS
     }
+
+
+def check_splits(splits: dict[Split, list[Example]], data: DataSettings, stops_early: bool = True) -> None:
+    """Refuse an empty training or test split, and warn of a validation split too small to stop by."""
+    count = sum(map(len, splits.values()))
+    if not splits["train"] and data.test_share < 1:
+        raise InputError(
+            f"None of the {count} examples is left to train on. Add examples, or lower data.test_share."
+        )
+    if not splits["test"]:
+        raise InputError(
+            f"None of the {count} examples fell into the test split. "
+            "Add examples, raise data.test_share, or give data.test_source."
+        )
+    if stops_early and not splits["val"] and data.val_share:
+        warn("No example fell into the validation split, so the last epoch is kept.")
+    elif stops_early and 0 < len(splits["val"]) < MIN_VAL_EXAMPLES:
+        warn(
+            f"Only {len(splits['val'])} validation example(s), so early stopping is close to chance. "
+            "Add examples, raise data.val_share, or set train.patience=null."
+        )
 
 
 def _report_copies(manifest: Manifest, out: Path) -> None:
@@ -153,26 +176,6 @@ def _report_copies(manifest: Manifest, out: Path) -> None:
         write_table(out / REPORT, "copies", table)
 
 
-def check_splits(splits: dict[Split, list[Example]], data: DataSettings, stops_early: bool = True) -> None:
-    count = sum(map(len, splits.values()))
-    if not splits["train"] and data.test_share < 1:
-        raise InputError(
-            f"None of the {count} examples is left to train on. Add examples, or lower data.test_share."
-        )
-    if not splits["test"]:
-        raise InputError(
-            f"None of the {count} examples fell into the test split. "
-            "Add examples, raise data.test_share, or give data.test_source."
-        )
-    if stops_early and not splits["val"] and data.val_share:
-        warn("No example fell into the validation split, so the last epoch is kept.")
-    elif stops_early and 0 < len(splits["val"]) < FEW:
-        warn(
-            f"Only {len(splits['val'])} validation example(s), so early stopping is close to chance. "
-            "Add examples, raise data.val_share, or set train.patience=null."
-        )
-
-
 def _given_splits(examples: Sequence[Example]) -> dict[Split, list[Example]]:
     given: dict[Split, list[Example]] = {split: [] for split in SPLITS}
     for example in examples:
@@ -180,17 +183,18 @@ def _given_splits(examples: Sequence[Example]) -> dict[Split, list[Example]]:
     return given
 
 
-def group_of(name: str, pattern: str) -> str | None:
+def _group_of(name: str, pattern: str) -> str | None:
+    """Return what the pattern captures of a name, or all that it matches if it captures nothing."""
     match = re.search(pattern, name)
     return None if match is None else "/".join(match.groups("")) or match[0]
 
 
-def _group(example: Splittable, pattern: str) -> str:
-    if (group := group_of(example.name, pattern)) is None:
+def _required_group(example: Splittable, pattern: str) -> str:
+    if (group := _group_of(example.name, pattern)) is None:
         raise InputError(f"data.group_by={pattern} matches no part of {example.name}.")
     return group
 
 
-def _draw(purpose: str, identity: str) -> float:
-    """A number in [0, 1) that is fixed for one example, and unrelated between purposes."""
+def _position(purpose: str, identity: str) -> float:
+    """Return a number in [0, 1) that is fixed for one example, and unrelated between purposes."""
     return int(digest_of([purpose, identity])[:12], 16) / 16**12

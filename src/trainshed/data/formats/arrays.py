@@ -20,16 +20,16 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from trainshed.data.formats.archives import DAMAGE, is_the_disks_fault
+from trainshed.data.formats.archives import DAMAGE_ERRORS, is_disk_error
 from trainshed.data.formats.limits import Limits, check_room
 from trainshed.data.formats.text import BZIP2, GZIP, XZ, ZSTD, kind_of
 from trainshed.errors import InputError, list_some
 
 SUFFIXES = (".npz", ".npy", ".h5", ".hdf5")
-MAX_HEADER = 2**16  # Bytes. numpy would first read as many as the file says, and only then object.
+MAX_HEADER_BYTES = 2**16  # numpy would first read as many as the file says, and only then object.
 SLAB_BYTES = 2**24  # Of an HDF5 array, copied at a time.
 NO_TYPE = np.dtype("V")
-WAY_TO_SAVE = "numpy.savez(FILE, X=..., y=...) writes a file that is read."
+HOW_TO_SAVE = "numpy.savez(FILE, X=..., y=...) writes a file that is read."
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +65,12 @@ class Array:
 
 
 def holds_arrays(path: Path) -> bool:
+    """Return whether a file has the suffix of an array file, or is HDF5 by its content."""
     return path.suffix.lower() in SUFFIXES or bool(h5py.is_hdf5(path))
 
 
 def list_arrays(path: Path, name: str) -> list[Array]:
-    """List a file's arrays from its headers alone. Its format is told by its content."""
+    """List a file's arrays from its headers alone. The format is recognised by the content."""
     with path.open("rb") as file, _reading(name):
         start = file.read(len(npy.MAGIC_PREFIX))
         file.seek(0)
@@ -79,7 +80,7 @@ def list_arrays(path: Path, name: str) -> list[Array]:
             return list(_list_npz(path, name))
         if h5py.is_hdf5(path):
             return _list_hdf5(path, name)
-    what = other_format(path) or f"cut short, damaged or not an .npz, .npy or HDF5 file. {WAY_TO_SAVE}"
+    what = other_format(path) or f"cut short, damaged or not an .npz, .npy or HDF5 file. {HOW_TO_SAVE}"
     raise InputError(f"{name} is {what}")
 
 
@@ -91,14 +92,14 @@ def other_format(path: Path) -> str | None:
     kind = kind_of(path) or ("text, such as CSV or JSON" if is_text else None)
     if kind in (GZIP, BZIP2, XZ, ZSTD):
         return f"{kind}. Decompress it first."
-    return kind and f"{kind}. Only .npz, .npy and HDF5 are read; {WAY_TO_SAVE}"
+    return kind and f"{kind}. Only .npz, .npy and HDF5 are read; {HOW_TO_SAVE}"
 
 
 def _list_npz(path: Path, name: str) -> Iterator[Array]:
     with zipfile.ZipFile(path) as zipped:
         if any(member.endswith(".pkl") for member in zipped.namelist()):
             raise InputError(
-                f"{name} holds a pickle, as torch.save writes, which could run code. {WAY_TO_SAVE}"
+                f"{name} holds a pickle, as torch.save writes, which could run code. {HOW_TO_SAVE}"
             )
         for member in zipped.namelist():
             if member.endswith(".npy"):
@@ -113,13 +114,14 @@ def _with_header(array: Array, file: IO[bytes]) -> Array:
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], int]:
     """Return the shape, the type and the header's length."""
-    start = io.BytesIO(file.read(MAX_HEADER))
+    start = io.BytesIO(file.read(MAX_HEADER_BYTES))
     read_header = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(start)
     return shape, dtype, start.tell()
 
 
 def _fault_of(dtype: np.dtype[Any]) -> str:
+    """Return why an array of this type cannot be read, or nothing if it can."""
     if dtype.names:
         return (
             f"is a compound table, with the fields {list_some(dtype.names, 5)}. "
@@ -180,7 +182,7 @@ def _list_hdf5(path: Path, name: str) -> list[Array]:
             elif "pandas_type" in node.attrs:
                 frames += (f"{key}/",)
                 fault = "is a table of a pandas HDFStore, and not padded arrays. Load it with pandas.read_hdf"
-                arrays[key] = replace(array, fault=f"{fault} and reshape it; {WAY_TO_SAVE}")
+                arrays[key] = replace(array, fault=f"{fault} and reshape it; {HOW_TO_SAVE}")
     for key, link in links.items():
         if isinstance(link, h5py.SoftLink):  # Looked up here, since HDF5 would follow it out of the file.
             target = posixpath.normpath(posixpath.join("/", posixpath.dirname(key), link.path)).lstrip("/")
@@ -190,6 +192,7 @@ def _list_hdf5(path: Path, name: str) -> list[Array]:
 
 
 def _with_dataset(array: Array, dataset: Any) -> Array:
+    """Return the array with an HDF5 dataset's shape and type, or with why it cannot be read."""
     if dataset.is_virtual or dataset.external:  # Before its shape, for which HDF5 may open those files.
         kind = "is a virtual dataset" if dataset.is_virtual else "has external storage"
         return replace(array, fault=f"{kind}, and data in other files is not read. Copy it into this one.")
@@ -248,7 +251,7 @@ def _reading(name: str) -> Iterator[None]:
         yield
     # numpy parses a header as Python, and h5py raises KeyError for an object that it cannot open.
     except (
-        *DAMAGE,
+        *DAMAGE_ERRORS,
         ValueError,
         OverflowError,
         TypeError,
@@ -257,6 +260,6 @@ def _reading(name: str) -> Iterator[None]:
         tokenize.TokenError,
         OSError,
     ) as error:
-        if is_the_disks_fault(error):
+        if is_disk_error(error):
             raise
         raise InputError(f"{name} is cut short or damaged ({error}).") from None

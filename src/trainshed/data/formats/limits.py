@@ -1,4 +1,4 @@
-"""How much a file may grow to when it is opened. Past a limit it is refused, before the disk is filled."""
+"""Limits on what a file may grow to when it is opened, which refuse it before the disk is full."""
 
 import shutil
 from dataclasses import dataclass
@@ -19,33 +19,38 @@ class Limits:
 
     def check_unpacked(self, name: str, size: int) -> None:
         if size > self.max_unpacked_gb * GB:
-            raise _past(f"{name} holds at least {in_gb(size)}", "max_unpacked_gb", self.max_unpacked_gb)
+            raise _limit_error(
+                f"{name} holds at least {_format_size(size)}", "max_unpacked_gb", self.max_unpacked_gb
+            )
 
     def check_count(self, name: str, count: int, things: str = "files and folders") -> None:
         if count > self.max_files:
-            raise _past(f"{name} holds at least {count:,} {things}", "max_files", self.max_files)
+            raise _limit_error(f"{name} holds at least {count:,} {things}", "max_files", self.max_files)
 
     def check_array(self, name: str, size: int) -> None:
         if size > self.max_array_gb * GB:
-            raise _past(f"{name} declares an array of {in_gb(size)}", "max_array_gb", self.max_array_gb)
+            raise _limit_error(
+                f"{name} declares an array of {_format_size(size)}", "max_array_gb", self.max_array_gb
+            )
 
 
 DEFAULT_LIMITS = Limits()
 
 
 def check_room(name: str, size: int, folder: Path) -> None:
+    """Refuse `name` unless the disk of `folder` has room for `size` more bytes."""
     disk = shutil.disk_usage(folder)
     # Some network file systems give no figures at all.
     if disk.total and size > (free := max(disk.free - min(SPARE_BYTES, disk.total // 100), 0)):
         raise InputError(
-            f"{name} needs another {in_gb(size)} of disk, and TRAINSHED_HOME has {in_gb(free)} to spare. "
-            "Free some with `trainshed gc`, or put TRAINSHED_HOME on a larger disk."
+            f"{name} needs another {_format_size(size)} of disk, and TRAINSHED_HOME has {_format_size(free)} "
+            "to spare. Free some with `trainshed gc`, or put TRAINSHED_HOME on a larger disk."
         )
 
 
-def in_gb(size: int) -> str:
+def _format_size(size: int) -> str:
     return f"{size / GB:,.1f} GB" if size >= GB else f"{size:,} bytes"
 
 
-def _past(finding: str, setting: str, limit: float) -> InputError:
+def _limit_error(finding: str, setting: str, limit: float) -> InputError:
     return InputError(f"{finding}, past data.{setting}={limit:.12g}. If the file is sound, raise that limit.")

@@ -16,19 +16,14 @@ from trainshed.errors import InputError, list_some
 from trainshed.records import Split
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
-SUFFIXES = (".parquet", *WORKBOOKS, *(text + ending for text in TEXTS for ending in ("", *COMPRESSED)))
-LISTS = (
-    *SUFFIXES,
-    ".txt",
-    ".lst",
-    ".list",
-    ".mat",
-    ".npy",
-    ".npz",
-    ".pkl",
-    ".pickle",
-)  # Splits come in these.
+TEXT_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+SUFFIXES = (
+    ".parquet",
+    *WORKBOOKS,
+    *(text + ending for text in TEXT_SUFFIXES for ending in ("", *COMPRESSED)),
+)
+# Lists of splits come in these.
+LISTS = (*SUFFIXES, ".txt", ".lst", ".list", ".mat", ".npy", ".npz", ".pkl", ".pickle")
 MAX_HEADER_ROW = 21
 PARQUET_BATCH_SIZE = 256
 # A cell that opens with a quotation mark, and is not quoted as a whole.
@@ -36,6 +31,8 @@ QUOTATION = re.compile(r'(?:^|\t)"(?!(?:[^"]|"")*+"(?:\t|$))')
 
 
 class Row(NamedTuple):
+    """One row of a table, and where it stands for messages."""
+
     value: Any  # From a table, a dictionary. From JSON, whatever stands there.
     where: str
     fault: str = ""  # Why it has no value.
@@ -43,7 +40,7 @@ class Row(NamedTuple):
 
 
 def is_table(name: str) -> bool:
-    """Tell by a file's name. Excel keeps a lock file named ~$NAME beside a workbook that is open."""
+    """Return whether a file's name is a table's. ~$NAME is Excel's lock beside an open workbook."""
     return name.lower().endswith(SUFFIXES) and not name.rpartition("/")[2].startswith("~$")
 
 
@@ -68,30 +65,27 @@ def read_rows(path: Path, name: str, columns: Columns, limits: Limits = DEFAULT_
 
 
 def read_items(path: Path, name: str, columns: Columns, limits: Limits = DEFAULT_LIMITS) -> Iterator[Row]:
-    """As `read_rows`, but a JSON file may hold its rows in one array, in one for each split, or by column."""
+    """Yield rows as `read_rows` does, and unpack JSON that holds them in an array, by split or by column."""
     for row in read_rows(path, name, columns, limits):
         yield from _items_of(row)
 
 
 def _items_of(row: Row) -> Iterator[Row]:
+    first = next(iter(row.value.values()), None) if isinstance(row.value, dict) else None
     if isinstance(row.value, list):
         for number, value in enumerate(row.value, 1):
             yield Row(value, f"{row.where}, item {number:,}", split=row.split)
-    elif not isinstance(row.value, dict) or not isinstance(
-        first := next(iter(row.value.values()), 0), list | dict
-    ):
-        yield row
-    elif all(map(split_called, row.value)):  # As in {"train": [...], "test": [...]}.
-        for key, value in row.value.items():
+    elif isinstance(first, list | dict) and all(map(split_called, row.value)):
+        for key, value in row.value.items():  # As in {"train": [...], "test": [...]}.
             yield from _items_of(Row(value, f"{row.where}, {key}", split=split_called(key)))
-    elif isinstance(first, dict) and all(_are_rows(each, first) for each in row.value.values()):
+    elif isinstance(first, dict) and all(_is_pandas_column(each, first) for each in row.value.values()):
         for key in first:  # pandas writes one object for each column, by default.
             yield Row({column: cells[key] for column, cells in row.value.items()}, f"{row.where}, row {key}")
     else:
         yield row
 
 
-def _are_rows(cells: Any, first: dict[str, Any]) -> bool:
+def _is_pandas_column(cells: Any, first: dict[str, Any]) -> bool:
     return isinstance(cells, dict) and cells.keys() == first.keys() and "".join(cells).isdecimal()
 
 
@@ -118,6 +112,7 @@ def _parquet_rows(path: Path, name: str) -> Iterator[Row]:
 
 
 def _workbook_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
+    """Yield the rows of the visible sheet that is most like a table, or of those named for splits."""
     import python_calamine as calamine
 
     try:
@@ -131,7 +126,7 @@ def _workbook_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
         raise InputError(f"{name} is damaged, locked by a password, or not a workbook ({error}).") from None
     texts = {title: rows for title, rows in sheets.items() if rows}
     headers = {
-        title: min((_unlikeliness(row, columns), n) for n, row in enumerate(rows[:MAX_HEADER_ROW]))
+        title: min((_header_penalty(row, columns), n) for n, row in enumerate(rows[:MAX_HEADER_ROW]))
         for title, rows in texts.items()
     }
     titles = [title for title, (score, _) in headers.items() if score == min(headers.values())[0]]
@@ -193,11 +188,12 @@ def _json_rows(path: Path, name: str) -> Iterator[Row]:
 
 
 def _csv_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
+    """Yield the rows, having chosen the delimiter and the line that give the likeliest header."""
     csv.field_size_limit(2**31 - 1)
     with open_text(path) as file:
         top = list(itertools.islice(file, MAX_HEADER_ROW))
         _, above, _, delimiter = min(
-            (_unlikeliness(cells, columns), number, -len(cells), delimiter)
+            (_header_penalty(cells, columns), number, -len(cells), delimiter)
             for number, line in enumerate(top)
             for delimiter in ",;\t|"
             for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
@@ -211,7 +207,7 @@ def _csv_rows(path: Path, name: str, columns: Columns) -> Iterator[Row]:
 
 
 def _is_unquoted(path: Path, above: int) -> bool:
-    """Whether each line of a TSV is a whole row, and a quotation mark in one of them is just text."""
+    """Return whether each line of a TSV is a whole row, and its quotation marks are just text."""
     with open_text(path) as file:
         lines = filter(str.strip, itertools.islice(file, above, None))
         shapes = {(line.count("\t"), bool(QUOTATION.search(line))) for line in lines}
@@ -226,14 +222,14 @@ def _csv_records(
     again: deque[str] = deque()
     is_quoted = "quoting" not in dialect
 
-    def taking() -> Iterator[str]:
+    def remembering() -> Iterator[str]:
         while line := again.popleft() if again else next(lines, ""):
             taken.append(line)
             yield line
 
     while True:
         try:
-            for cells in csv.reader(taking(), strict=True, **dialect):
+            for cells in csv.reader(remembering(), strict=True, **dialect):
                 if is_quoted and ' "' in taken[0] and any(re.match(' +"', cell) for cell in cells):  # a, "b"
                     cells = next(csv.reader(taken, delimiter=dialect["delimiter"], skipinitialspace=True))
                 yield f"{name}, line {number:,}", cells
@@ -248,6 +244,7 @@ def _csv_records(
 
 
 def _under_header(records: Iterable[tuple[str, list[str] | csv.Error]], delimiter: str = "") -> Iterator[Row]:
+    """Take the first record as the header, and yield the others as rows under it."""
     first: list[str] = []
     header: list[str] = []
     for where, cells in records:
@@ -266,8 +263,8 @@ def _under_header(records: Iterable[tuple[str, list[str] | csv.Error]], delimite
             yield Row(dict(zip(header, cells, strict=False)), where)
 
 
-def _unlikeliness(cells: list[str], columns: Columns) -> tuple[bool, int]:
-    """Rank a row as the header: it has a cell for each required column, and names the most of them."""
+def _header_penalty(cells: list[str], columns: Columns) -> tuple[bool, int]:
+    """Rank a row as the header, lowest first: it has a cell for each required column, and names most."""
     filled = list(filter(str.strip, cells))
     unnamed = sum(not columns.fitting(role, filled) for role in columns.required)
     return len(filled) < len(columns.required), unnamed

@@ -1,4 +1,4 @@
-"""Users' text files, compressed or not."""
+"""Recognises a file by its first bytes, and reads users' text files, compressed or not."""
 
 import bz2
 import gzip
@@ -38,12 +38,6 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
-def kind_of(path: Path) -> str | None:
-    with path.open("rb") as file:
-        start = file.read(32)
-    return next((kind for kind, signatures in SIGNATURES.items() if start.startswith(signatures)), None)
-
-
 def _open_zstd(path: Path) -> Any:
     import pyarrow  # Slow to import, and few files need it.
 
@@ -57,6 +51,13 @@ OPENERS: dict[str | None, Callable[[Path], Any]] = {
     XZ: lzma.open,
     ZSTD: _open_zstd,
 }
+
+
+def kind_of(path: Path) -> str | None:
+    """Return what a file is by its first bytes, as in "a gzip file", or None."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    return next((kind for kind, signatures in SIGNATURES.items() if start.startswith(signatures)), None)
 
 
 def read_text(path: Path, name: str) -> str:
@@ -94,11 +95,11 @@ def check_text(path: Path, name: str, limits: Limits = DEFAULT_LIMITS) -> None:
         raise InputError(f"{name} is {kind} that is cut short or damaged ({error}).") from None
 
 
-def some_files(names: Iterable[str], most: int = 3) -> str:
+def some_files(names: Iterable[str], max_listed: int = 3) -> str:
     """List the first few names of files, for a message."""
-    return as_unicode(list_some(names, most))
+    return as_unicode(list_some(names, max_listed))
 
 
 def as_unicode(name: str) -> str:
-    """A file's name need not be Unicode, but a message and a stored record must be."""
+    """Escape the bytes of a file's name that are not UTF-8, since messages and records must be."""
     return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -16,7 +16,7 @@ from PIL import Image
 from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import fingerprint
 from trainshed.cores import count_cores
-from trainshed.data.images.layout import Example, read_unchanged, too_large
+from trainshed.data.images.layout import Example, read_unchanged, too_large_error
 from trainshed.data.images.reuse import RowMaker, list_file
 from trainshed.data.prepared import pixels_file
 from trainshed.errors import list_some
@@ -25,90 +25,25 @@ from trainshed.records import SPLITS, Split
 from trainshed.serving.image_reader import Reader, TooLarge, UnreadableImage, most_bytes
 from trainshed.serving.pixels import Extent, PixelRange, as_png, is_deep, measure
 
-MIN_CLASS_SIZE = 5  # A smaller class cannot tell its odd images from its usual ones.
+MIN_CLASS_SIZE = 5  # A smaller class cannot tell its outliers from its usual images.
 MIN_PEAKS = (1 / 8, 1 / 64, 1 / 512)  # As fractions of the range. They are few, so the choice rarely changes.
-DARK = 1 / 16
+DARK = 1 / 16  # An image that peaks below this fraction of the range looks black.
 WHOLE_RANGES = ((0, 1), (0, 2**8), (0, 2**16))  # Every tool converts these to 8 bits as the reader does.
 
-CHUNK = 256
+CHUNK_SIZE = 256
 EXTENT = struct.Struct("<?3d")  # Whether an image has more than 8 bits, and if so its extent.
 
 Splits = dict[Split, list[Example]]
 Row = tuple[str, bytes]  # With its key.
 
 
-def choose_range(extents: Mapping[tuple[str, str], Extent], has_8_bit: bool) -> PixelRange:
-    """Return a round range that covers each class but for its odd images. The keys are label and name."""
-    if not extents:
-        return PixelRange()
-    classes = defaultdict(list)
-    for (label, _), extent in extents.items():
-        classes[label].append(extent)
-    # Each class counts apart, since a rare one may be rare for being bright or dark.
-    groups = [list(extents.values()), *(each for each in classes.values() if len(each) >= MIN_CLASS_SIZE)]
-    low, high = _round_outwards(
-        min(_usual([extent.low for extent in group])[0] for group in groups),
-        max(_usual([extent.high for extent in group])[-1] for group in groups),
-    )
-    width = high - low
-    peaks = [peak for group in groups for peak in _usual([extent.peak for extent in group if extent.peak])]
-    faintest = min(peaks, default=width)
-    min_peak = next((width * fraction for fraction in MIN_PEAKS if 2 * width * fraction <= faintest), 0)
-    chosen = PixelRange(low, high, min_peak, has_8_bit or (low, high) in WHOLE_RANGES)
-    emit(Note(f"{len(extents):,} training image(s) have more than 8 bits, and are scaled from {chosen}"))
-    if dark := [name for (_, name), each in extents.items() if min_peak <= each.peak < DARK * width]:
-        warn(
-            f"{len(dark):,} training image(s) come out nearly black in the range {chosen}: "
-            f"{list_some(sorted(dark))}. If they are on another scale, convert all to one."
-        )
-    return chosen
-
-
-def settings_of(reader: Reader) -> dict[str, Any]:
-    """Return the reader as JSON. The default range is left out, as it is in the models of 0.1.0."""
-    settings = asdict(reader)
-    if reader.pixel_range == PixelRange():
-        del settings["pixel_range"]
-    return settings
-
-
-def give_same_pixels(one: Reader, other: Reader) -> bool:
-    """Return whether two readers agree on every image that both take."""
-    first, second = (
-        replace(each, pixel_range=PixelRange(each.pixel_range.low, each.pixel_range.high))
-        for each in (one, other)
-    )
-    return first == second
-
-
-def _usual(values: list[float]) -> list[float]:
-    """Sort the values, and drop two and 2% more from each end."""
-    odd = max(0, min(2 + len(values) // 50, (len(values) - 1) // 4))
-    return sorted(values)[odd : len(values) - odd]
-
-
-def _round_outwards(low: float, high: float) -> tuple[float, float]:
-    """Round by powers of two, so that one more image seldom changes the range and every row with it."""
-    if low == high:
-        low, high = min(low, 0), max(high, 0)
-    if 0 <= low <= high / 2:
-        return 0, _power_of_two(high or 1)
-    step = _power_of_two(high - low) / 4
-    return math.floor(low / step) * step, math.ceil(high / step) * step
-
-
-def _power_of_two(value: float) -> float:
-    return 2.0 ** math.ceil(math.log2(value))
-
-
-class _NeedsRange(Exception):
-    """A training image has more than 8 bits."""
-
-
 def write_pixels(
     splits: Splits, reader: Reader, max_pixels: int, out: Path, earlier: Sequence[Path]
 ) -> tuple[Reader, Splits, dict[str, str]]:
-    """Return the reader with its range, the examples that were readable, and why the others were not."""
+    """Write each split's pixels under `out`, reusing the rows in the folders `earlier`.
+
+    Returns the reader with its range, the readable examples, and why each of the others could not be read.
+    """
     # This file without its imports, which reach all the code that finds and fetches images.
     code = fingerprint([Reader.__module__]) | {__name__: file_digest(Path(__file__))}
     decoder = _Decoder(reader, max_pixels, out, earlier, code)
@@ -133,6 +68,78 @@ def keep_rows(decoded: Splits, kept: Splits, reader: Reader, out: Path) -> None:
                 row = rows.read(reader.image_size**2 * reader.channels)
                 if example.digest in wanted:
                     written.write(row)
+
+
+def choose_range(extents: Mapping[tuple[str, str], Extent], has_8_bit: bool) -> PixelRange:
+    """Return a round range that covers each class but for its outliers. The keys are label and name."""
+    if not extents:
+        return PixelRange()
+    classes = defaultdict(list)
+    for (label, _), extent in extents.items():
+        classes[label].append(extent)
+    # Each class counts apart, since a rare one may be rare for being bright or dark.
+    groups = [list(extents.values()), *(each for each in classes.values() if len(each) >= MIN_CLASS_SIZE)]
+    low, high = _round_outwards(
+        min(_without_outliers([extent.low for extent in group])[0] for group in groups),
+        max(_without_outliers([extent.high for extent in group])[-1] for group in groups),
+    )
+    width = high - low
+    peaks = [
+        peak
+        for group in groups
+        for peak in _without_outliers([extent.peak for extent in group if extent.peak])
+    ]
+    faintest = min(peaks, default=width)
+    min_peak = next((width * fraction for fraction in MIN_PEAKS if 2 * width * fraction <= faintest), 0)
+    chosen = PixelRange(low, high, min_peak, has_8_bit or (low, high) in WHOLE_RANGES)
+    emit(Note(f"{len(extents):,} training image(s) have more than 8 bits, and are scaled from {chosen}"))
+    if dark := [name for (_, name), each in extents.items() if min_peak <= each.peak < DARK * width]:
+        warn(
+            f"{len(dark):,} training image(s) come out nearly black in the range {chosen}: "
+            f"{list_some(sorted(dark))}. If they are on another scale, convert all to one."
+        )
+    return chosen
+
+
+def reader_to_json(reader: Reader) -> dict[str, Any]:
+    """Return the reader as JSON. The default range is left out, as it is in the models of 0.1.0."""
+    settings = asdict(reader)
+    if reader.pixel_range == PixelRange():
+        del settings["pixel_range"]
+    return settings
+
+
+def give_same_pixels(one: Reader, other: Reader) -> bool:
+    """Return whether two readers agree on every image that both take."""
+    first, second = (
+        replace(each, pixel_range=PixelRange(each.pixel_range.low, each.pixel_range.high))
+        for each in (one, other)
+    )
+    return first == second
+
+
+def _without_outliers(values: list[float]) -> list[float]:
+    """Sort the values, and drop two and 2% more from each end."""
+    cut = max(0, min(2 + len(values) // 50, (len(values) - 1) // 4))
+    return sorted(values)[cut : len(values) - cut]
+
+
+def _round_outwards(low: float, high: float) -> tuple[float, float]:
+    """Round by powers of two, so that one more image seldom changes the range and every row with it."""
+    if low == high:
+        low, high = min(low, 0), max(high, 0)
+    if 0 <= low <= high / 2:
+        return 0, _power_of_two(high or 1)
+    step = _power_of_two(high - low) / 4
+    return math.floor(low / step) * step, math.ceil(high / step) * step
+
+
+def _power_of_two(value: float) -> float:
+    return 2.0 ** math.ceil(math.log2(value))
+
+
+class _NeedsRange(Exception):
+    """A training image has more than 8 bits."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +167,7 @@ class _Decoder:
             maker.reusing(self.earlier, map(_key, train)) as find,
             maker.writing(self.out / "train.extents") as write,
         ):
-            rows = self._rows(train, lambda example: _first(find, [_key(example)]), measured)
+            rows = self._rows(train, lambda example: _find_first(find, [_key(example)]), measured)
             for done, (example, row, _) in enumerate(rows, 1):
                 emit(Progress("measuring images", done, len(train)))
                 if isinstance(row, UnreadableImage):
@@ -199,7 +206,7 @@ class _Decoder:
         done = reused = 0
         with maker.reusing(self.earlier, wanted) as find:
             for split, examples in splits.items():
-                rows = self._rows(examples, lambda example: _first(find, keys(example)), decoded)
+                rows = self._rows(examples, lambda example: _find_first(find, keys(example)), decoded)
                 with maker.writing(pixels_file(self.out, split)) as write, closing(rows):
                     for example, row, is_reused in rows:
                         if isinstance(row, UnreadableImage):
@@ -225,8 +232,8 @@ class _Decoder:
         """Yield each example, its row, and whether that was found instead of made."""
         # Threads are enough: Pillow decodes and resizes without the interpreter's lock.
         with ThreadPoolExecutor(count_cores()) as pool:
-            for start in range(0, len(examples), CHUNK):
-                chunk = [(example, find(example)) for example in examples[start : start + CHUNK]]
+            for start in range(0, len(examples), CHUNK_SIZE):
+                chunk = [(example, find(example)) for example in examples[start : start + CHUNK_SIZE]]
                 missing = [example for example, found in chunk if found is None]
                 made = pool.map(lambda example: self._make(example, make), missing)
                 for example, found in chunk:
@@ -239,21 +246,22 @@ class _Decoder:
             content = as_png(content)  # To be refused as a file is.
         if isinstance(content, Path):
             if content.is_file() and (size := content.stat().st_size) > most_bytes(self.max_pixels):
-                raise too_large(example.name, f"{size:,} bytes", self.max_pixels)
+                raise too_large_error(example.name, f"{size:,} bytes", self.max_pixels)
             content = read_unchanged(content, example.digest)
         try:
             with self.reader.open(content, self.max_pixels) as image:
                 return make(example, image)
         except TooLarge as error:  # Not skipped: the result would then depend on the limit.
-            raise too_large(example.name, str(error), self.max_pixels) from None
+            raise too_large_error(example.name, str(error), self.max_pixels) from None
         except UnreadableImage as error:
             return error
 
 
 def _key(example: Example) -> str:
     # The digest of an IDX row is of its bytes alone, which another shape could share.
-    return example.digest + (f"x{example.among.shape[1]}" if isinstance(example.among, np.ndarray) else "")
+    rows = example.container
+    return example.digest + (f"x{rows.shape[1]}" if isinstance(rows, np.ndarray) else "")
 
 
-def _first(find: Callable[[str], bytes | None], keys: list[str]) -> Row | None:
+def _find_first(find: Callable[[str], bytes | None], keys: list[str]) -> Row | None:
     return next(((key, row) for key in keys if (row := find(key))), None)

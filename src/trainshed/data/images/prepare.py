@@ -1,4 +1,4 @@
-"""From files to memory-mapped arrays, decoded once."""
+"""The `prepare` step for images: decodes a source once, into arrays that training maps into memory."""
 
 import itertools
 import json
@@ -12,7 +12,7 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import digest_of
 from trainshed.cache.entries import finished_digest
 from trainshed.data.classes import check_classes, list_classes
-from trainshed.data.images.decoding import Splits, keep_rows, settings_of, write_pixels
+from trainshed.data.images.decoding import Splits, keep_rows, reader_to_json, write_pixels
 from trainshed.data.images.duplicates import find_near_copies
 from trainshed.data.images.layout import Example, find_examples
 from trainshed.data.images.settings import Data
@@ -27,6 +27,7 @@ from trainshed.serving.image_reader import Reader
 
 
 def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[Path] = ()) -> Dataset:
+    """Find, split and decode the images, drop held-out copies, and write the result under `out`."""
     source = sorted(find_examples(files["source"], data), key=lambda example: example.label)
     test_source = find_examples(files["test_source"], data) if "test_source" in files else []
     reader = Reader(data.image_size, data.channels, data.resize)
@@ -47,16 +48,16 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
     check_splits(splits, data)
     _check_labels(decoded, splits, classes)
 
-    write_json(out / READER_FILE, settings_of(reader))
-    number = {name: index for index, name in enumerate(classes)}
+    write_json(out / READER_FILE, reader_to_json(reader))
+    class_ids = {name: index for index, name in enumerate(classes)}
     content = {}
     for split, examples in splits.items():
-        labels = [number[example.label] for example in examples]
+        labels = [class_ids[example.label] for example in examples]
         digests = [example.digest for example in examples]
         names = [example.name for example in examples]
         write_json(index_file(out, split), {"labels": labels, "names": names, "digests": digests})
         content[split] = digest_of([finished_digest(pixels_file(out, split)), labels, digests])
-    fit_digest = digest_of([content["train"], content["val"], classes, settings_of(reader)])
+    fit_digest = digest_of([content["train"], content["val"], classes, reader_to_json(reader)])
 
     emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))
     return Dataset(
@@ -79,6 +80,7 @@ def _near_copies(splits: Splits, reader: Reader, out: Path) -> dict[str, str]:
 
 
 def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, out: Path) -> None:
+    """Refuse images that cannot be read, or skip them with a warning if they are few."""
     if not unreadable:
         return
     total = readable + len(unreadable)
@@ -93,15 +95,16 @@ def _report_unreadable(unreadable: dict[str, str], readable: int, data: Data, ou
 
 
 def _check_labels(decoded: Splits, splits: Splits, classes: list[str]) -> None:
+    """Warn of classes that look alike, and of images that have more than one."""
     check_classes(classes, {split: {each.label for each in examples} for split, examples in splits.items()})
     numbers = Counter(name.lstrip("0") for name in classes if name.isdecimal())
     if alike := [name for name in classes if name.isdecimal() and numbers[name.lstrip("0")] > 1]:
         warn(f"These are separate classes that differ only in leading zeros: {list_some(alike, 10)}.")
     first: dict[str, Example] = {}
-    torn: dict[str, dict[str, str]] = {}
+    conflicts: dict[str, dict[str, str]] = {}
     for example in itertools.chain(*decoded.values()):
         if (other := first.setdefault(example.digest, example)).label != example.label:
-            torn.setdefault(example.digest, {other.label: other.name})[example.label] = example.name
-    if torn:
-        which = list_some(" = ".join(names.values()) for names in torn.values())
-        warn(f"{len(torn):,} image(s) are filed under more than one class: {which}.")
+            conflicts.setdefault(example.digest, {other.label: other.name})[example.label] = example.name
+    if conflicts:
+        which = list_some(" = ".join(names.values()) for names in conflicts.values())
+        warn(f"{len(conflicts):,} image(s) are filed under more than one class: {which}.")

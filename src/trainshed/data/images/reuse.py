@@ -16,15 +16,16 @@ from trainshed.cache.digests import digest_of
 from trainshed.cache.locks import leasing
 
 FORMAT = 2
-LIST = ".rows"
+LIST_SUFFIX = ".rows"
 
 
 def list_file(file: Path) -> Path:
-    return file.with_name(file.name + LIST)
+    """Return the path of the list that lies beside a file of rows."""
+    return file.with_name(file.name + LIST_SUFFIX)
 
 
 class RowMaker:
-    """Rows are interchangeable if all of `depends_on` is equal, and their keys are."""
+    """Writes rows and finds earlier ones, which serve if `depends_on` and their keys are equal."""
 
     def __init__(self, depends_on: Mapping[str, Any], row_bytes: int) -> None:
         self.heading = f"{FORMAT} {digest_of([depends_on, row_bytes])}\n".encode()
@@ -32,6 +33,7 @@ class RowMaker:
 
     @contextmanager
     def writing(self, file: Path) -> Iterator[Callable[[str, bytes], None]]:
+        """Yield a function that appends a row to `file` under a key."""
         with file.open("wb") as rows, list_file(file).open("wb") as listed:
             listed.write(self.heading)
 
@@ -45,7 +47,7 @@ class RowMaker:
     def reusing(
         self, earlier: Sequence[Path], keys: Iterable[str]
     ) -> Iterator[Callable[[str], bytes | None]]:
-        """Yields a look-up of `keys` in the cache's folders `earlier`. A damaged row counts as absent."""
+        """Yield a look-up of `keys` in the cache's folders `earlier`. A damaged row counts as absent."""
         wanted = set(keys)
         places: dict[str, tuple[int, int, bytes]] = {}
 
@@ -56,12 +58,12 @@ class RowMaker:
             row = os.pread(descriptor, self.row_bytes, number * self.row_bytes)
             return row if self._checksum(key, row) == checksum else None
 
-        with leasing() as claim, ExitStack() as stack:
+        with leasing() as lease, ExitStack() as stack:
             for listed in _newest_first(earlier):
                 with suppress(FileNotFoundError):  # Any part of the cache may be deleted at any time.
                     if useful := self._places_in(listed, wanted):
-                        # Only now: a claim counts as a use, and would keep every old result for ever.
-                        claim(f"{listed.parent.parent.name}/{listed.parent.stem}")
+                        # Only now: a lease counts as a use, and would keep every old result for ever.
+                        lease(f"{listed.parent.parent.name}/{listed.parent.stem}")
                         descriptor = stack.enter_context(listed.with_suffix("").open("rb")).fileno()
                         places |= {key: (descriptor, *place) for key, place in useful.items()}
                         wanted -= useful.keys()
@@ -79,14 +81,14 @@ class RowMaker:
             }
 
     def _checksum(self, key: str, row: bytes) -> bytes:
-        """Against damage only, so speed counts: each row that is reused is checked, and written again."""
+        """Return a fast checksum. It guards against damage only, and each reused row needs it twice."""
         return xxhash.xxh3_128_hexdigest(self.heading + key.encode() + row).encode()
 
 
 def _newest_first(folders: Sequence[Path]) -> list[Path]:
-    """So that what `--refresh` has made again wins."""
+    """Return the lists in these folders, newest first, so that what `--refresh` has remade wins."""
     written: dict[Path, int] = {}
     for folder in folders:
         with suppress(FileNotFoundError):
-            written |= {listed: listed.stat().st_mtime_ns for listed in folder.glob(f"*{LIST}")}
+            written |= {listed: listed.stat().st_mtime_ns for listed in folder.glob(f"*{LIST_SUFFIX}")}
     return sorted(written, key=written.__getitem__, reverse=True)

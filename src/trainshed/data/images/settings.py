@@ -1,4 +1,4 @@
-"""The settings of a set of images."""
+"""The `data` settings of a set of images."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, field_validator
 
 from trainshed.data.formats.tables import SUFFIXES
 from trainshed.data.locations import Location
-from trainshed.data.settings import DataSettings, Named, Role
+from trainshed.data.settings import DataSettings, LocationText, Role
 from trainshed.serving.image_reader import MAX_PIXELS
 
 TABLES = (*SUFFIXES, ".txt")
@@ -19,7 +19,7 @@ class Data(DataSettings):
     column_roles = ("path", "label", "split")
     layout_reader = "trainshed.data.images.layout:find_examples"
 
-    labels: Named | None = None
+    labels: LocationText | None = None
     image_size: int = Field(128, ge=1, le=2048)
     channels: Literal[1, 3] = 3
     resize: Literal["crop", "stretch"] = "crop"
@@ -42,9 +42,10 @@ class Data(DataSettings):
         return given
 
     def locations(self) -> dict[Role, list[Location]]:
+        """Return the locations, and mark a lone local table as standing for the files that it names."""
         roles = super().locations()
-        for role, (place, *others) in roles.items():
-            is_table = place.kind == "path" and place.text.lower().endswith(TABLES) and not place.is_folder
+        for role, (first, *others) in roles.items():
+            is_table = first.kind == "path" and first.text.lower().endswith(TABLES) and not first.is_folder
             if is_table and not others and role != "labels":
-                roles[role] = [replace(place, names_files=True)]
+                roles[role] = [replace(first, names_files=True)]
         return roles

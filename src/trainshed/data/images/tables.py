@@ -17,12 +17,12 @@ from trainshed.cache.digests import bytes_digest, file_digest
 from trainshed.cache.home import cache_folder
 from trainshed.data.formats.labels import COLUMNS, Table, file_in, label_columns, path_in
 from trainshed.data.formats.limits import Limits, check_room
-from trainshed.data.formats.names import Columns, speaks_of_splits, split_called, split_named_in, splits_in
+from trainshed.data.formats.names import Columns, mentions_splits, split_called, split_named_in, splits_in
 from trainshed.data.formats.tables import LISTS, Row, is_table, read_items
 from trainshed.data.formats.text import as_unicode, read_text
 from trainshed.data.images.folders import MASKS, Folders, folder_of
 from trainshed.data.images.settings import Data
-from trainshed.data.sources.fetch import Files, changed
+from trainshed.data.sources.fetch import Files, changed_error
 from trainshed.data.sources.matching import (
     SAMPLE_SIZE,
     FileIndex,
@@ -36,12 +36,15 @@ from trainshed.errors import InputError
 from trainshed.records import Split
 
 # A table with such a name is meant to be read, so its faults are reported.
-TELLING_NAME = re.compile(r"label|metadata|classes|annotation|\.parquet$", re.IGNORECASE)
-LISTED = re.compile(r"(?P<path>.+?)(?:[\s,]+(?P<label>-?\d+)(?:\s+-?\d+)*)?")
+LABEL_TABLE_NAME = re.compile(r"label|metadata|classes|annotation|\.parquet$", re.IGNORECASE)
+LIST_LINE = re.compile(r"(?P<path>.+?)(?:[\s,]+(?P<label>-?\d+)(?:\s+-?\d+)*)?")
 
 
-class Embedded:
-    """Keeps them in one file with no name, since they are read in another order and may not fit in memory."""
+class EmbeddedImages:
+    """The images in tables' cells, by name.
+
+    They lie in one temporary file, since they are read in another order and may not fit in memory.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self.digests: dict[str, str] = {}
@@ -50,7 +53,7 @@ class Embedded:
         self._file: IO[bytes] | None = None
 
     def add(self, table: str, cell: Any, row: int, column: str) -> str:
-        """Return the image's name, which has the name that its file had, for `data.group_by`."""
+        """Store an image and return its name, which keeps its file's name for `data.group_by`."""
         own = posixpath.basename(str(cell.get("path") or "")) if isinstance(cell, dict) else ""
         name, content = f"{table}#{row}:{own or column}", file_in(cell) or b""
         if (digest := bytes_digest(content)) != self.digests.get(name, digest):
@@ -79,59 +82,62 @@ class Listing:
 
     table: Table
     path_column: str
-    label_columns: list[str]  # As `label_columns` gives them.
-    is_named: bool  # Whether they have a label's name. Else they are only all that is left.
+    label_columns: list[str]  # One, none, or one for each class.
+    has_label_name: bool  # Else the label's column is only the one that is left.
     split_columns: list[str]
     images: list[Sequence[str]]  # Those that each row could mean.
     splits: list[Split | None]
 
+    @property
+    def is_held_out(self) -> bool:
+        """Whether every row is given a split."""
+        return all(self.splits)
+
 
 class Tables:
+    """The tables of one source. `listings` reads them, and fills in `faults` and `unread`."""
+
     def __init__(self, files: Files, images: list[str], data: Data) -> None:
         self.files, self.images, self.folders, self.limits = files, images, Folders(images), data.limits
         self.columns: Columns = replace(COLUMNS, given=data.columns)
-        self.embedded = Embedded(data.limits)
+        self.embedded = EmbeddedImages(data.limits)
         self.faults: list[InputError] = []  # Why other tables could not be read or matched.
         self.unread: set[str] = set()  # The files that could be lists, and were not understood.
         self._indexes: dict[tuple[str, bool], FileIndex] = {}
 
     def listings(self, has_classes: bool) -> list[Listing]:
         """Read the source's tables and lists that name its images, and the one that the settings name."""
-        stems = {posixpath.splitext(image)[0] for image in self.images}  # Many tools save a file beside each.
-        names = [name for name in self.files.digests if name.lower().endswith(LISTS)]
-        names = [name for name in names if posixpath.splitext(name)[0] not in stems]
-        if named := self.files.table:  # The others can only hold images out.
-            digest = file_digest(named)
-            names = [name for name in names if speaks_of_splits(name) and self.files.digests[name] != digest]
+        given = self.files.table
+        names = self._candidates()
         self.unread = set(names)
-        tables = dict(self._own_tables(names))
-        sure = {name: table for name, table in tables.items() if not self._may_list_classes(name, table)}
-        tables = sure if sure or has_classes or named else tables
+        tables = dict(self._find_tables(names))
+        certain = {name: table for name, table in tables.items() if not self._may_list_classes(name, table)}
+        if certain or has_classes or given:  # A doubtful table is used only if nothing else has labels.
+            tables = certain
         folders = Folders(tables)
         listings = [
             self._listing(table, posixpath.dirname(name), self._split_of(name, folders, len(tables) == 1))
             for name, table in tables.items()
         ]
-        if named:
-            others = [replace(each, label_columns=[]) for each in listings]
-            table = self._read(named, named.name)
-            if len(table.cells) == 1 and named.suffix.lower() == ".txt":
-                table = Table.of(_listed_rows(named, table.name), table.name)
-            return [self._listing(table, "", None), *others]
-        # The test.csv of a contest has no label, but may have one other column.
-        trained = [each.label_columns for each in listings if not all(each.splits) and each.label_columns]
-        return [
-            replace(each, label_columns=[])
-            if trained
-            and len(each.label_columns) == 1
-            and each.label_columns not in trained
-            and not each.is_named
-            else each
-            for each in listings
-        ]
+        if not given:
+            return _without_stray_labels(listings)
+        table = self._read(given, given.name)
+        if len(table.cells) == 1 and given.suffix.lower() == ".txt":
+            table = Table.of(_read_list(given, table.name), table.name)
+        return [self._listing(table, "", None), *(replace(each, label_columns=[]) for each in listings)]
+
+    def _candidates(self) -> list[str]:
+        """Return the files that could list images, going by their names."""
+        stems = {posixpath.splitext(image)[0] for image in self.images}  # Many tools save a file beside each.
+        names = [name for name in self.files.digests if name.lower().endswith(LISTS)]
+        names = [name for name in names if posixpath.splitext(name)[0] not in stems]
+        if not self.files.table:
+            return names
+        digest = file_digest(self.files.table)  # That one has the labels, so others can only hold images out.
+        return [name for name in names if mentions_splits(name) and self.files.digests[name] != digest]
 
     def _may_list_classes(self, name: str, table: Table) -> bool:
-        """Whether it is short and has no file's name: its ids 0 and 1 may be images only by chance."""
+        """Return whether a table is short and names no file, so ids 0 and 1 may fit images by chance."""
         is_short = len(table.places) < len(self.images) / 2 and not split_named_in(name)
         return is_short and not any(map(are_file_names, table.texts.values()))
 
@@ -143,47 +149,52 @@ class Tables:
         by_name = split_called(stem) if is_alone and is_table(table) else split_named_in(stem)
         return by_name or self.folders.split_of(table) or (None if is_alone else of_tables.split_of(table))
 
-    def _own_tables(self, names: Iterable[str]) -> Iterator[tuple[str, Table]]:
+    def _find_tables(self, names: Iterable[str]) -> Iterator[tuple[str, Table]]:
+        """Yield the tables whose first rows name images, and note the faults of the others."""
         for name in names:
             path, base = self.files.root / name, posixpath.basename(name)
-            is_list = base.lower().endswith(".txt") and (split_named_in(base) or speaks_of_splits(base))
-            is_sample_entry = "submission" in base.lower()  # Kaggle's has made-up labels.
-            if is_sample_entry or not (is_table(name) or is_list):
+            is_list = base.lower().endswith(".txt") and (split_named_in(base) or mentions_splits(base))
+            is_submission = "submission" in base.lower()  # Kaggle's sample has made-up labels.
+            if is_submission or not (is_table(name) or is_list):
                 continue
             try:
-                start = self._read(path, name, SAMPLE_SIZE, is_found=True)
+                sample = self._read(path, name, SAMPLE_SIZE, is_found=True)
             except InputError as error:
+                is_wanted = LABEL_TABLE_NAME.search(base) or mentions_splits(base) or split_named_in(base)
                 # JSON of such a name is often no table at all.
-                is_meant = TELLING_NAME.search(base) or speaks_of_splits(base) or split_named_in(base)
-                if is_meant and not base.lower().endswith((".json", ".txt")):
+                if is_wanted and not base.lower().endswith((".json", ".txt")):
                     raise
                 self.faults.append(error)
                 continue
-            if self._nearest_first(start, posixpath.dirname(name))[1]:
+            if self._match_columns(sample, posixpath.dirname(name))[1]:
                 self.unread.remove(name)
                 yield name, self._read(path, name, is_found=True)
                 # Else what is new would be cached under the old key.
                 if file_digest(path) != self.files.digests[name]:
-                    raise changed(path)
-            elif (column := path_column(start, {}, self.columns)) and are_file_names(start.texts[column]):
+                    raise changed_error(path)
+            elif (column := path_column(sample, {}, self.columns)) and are_file_names(sample.texts[column]):
                 self.unread.remove(name)
-                self.faults.append(unmatched(start, column, self.images, self.files.origin))
+                self.faults.append(unmatched_error(sample, column, self.images, self.files.origin))
 
-    def _read(self, path: Path, name: str, most: int | None = None, is_found: bool = False) -> Table:
+    def _read(self, path: Path, name: str, max_rows: int | None = None, is_found: bool = False) -> Table:
+        """Read a table. `is_found` means that it lies in the source, and no setting names it."""
         shown = as_unicode(name)
         if is_found and name.lower().endswith(".txt") and split_named_in(posixpath.basename(name)):
-            rows = _listed_rows(path, shown)
+            rows = _read_list(path, shown)
         else:
             rows = read_items(path, shown, self.columns, self.limits)
         # pandas and Spark keep a partition's column in its folder's name, as in split=test/.
         partition = dict(unquote(part).split("=", 1) for part in name.split("/")[:-1] if "=" in part)
-        cells = (_as_cells(row, partition) for row in itertools.islice(rows, most))
+        cells = (_with_partition(row, partition) for row in itertools.islice(rows, max_rows))
         return Table.of(cells, shown, functools.partial(self.embedded.add, shown))
 
-    def _nearest_first(self, table: Table, folder: str) -> tuple[Matcher, dict[str, list[Sequence[str]]]]:
-        """Return how a table's paths find images, in its own folder if they can, and the columns that do."""
-        for start, with_masks in dict.fromkeys([(folder and f"{folder}/", False), ("", False), ("", True)]):
-            match = self._index(start, with_masks).match
+    def _match_columns(self, table: Table, folder: str) -> tuple[Matcher, dict[str, list[Sequence[str]]]]:
+        """Return a matcher of a table's paths, and the columns that name images by it.
+
+        It looks in the table's own folder first, then in the whole source, and last among the masks too.
+        """
+        for prefix, with_masks in dict.fromkeys([(folder and f"{folder}/", False), ("", False), ("", True)]):
+            match = self._index(prefix, with_masks).match
             if fitting := columns_that_fit(table, match):
                 break
         return match, fitting
@@ -203,70 +214,54 @@ class Tables:
         return {image for image in self.images if folders and folder_of(image) in folders}
 
     def _listing(self, table: Table, folder: str, split: Split | None) -> Listing:
+        """Find a table's columns of paths, labels and splits. `split` is what the table's name gives."""
         if not table.places:
             raise InputError(f"{table.name} has no rows under its header.")
-        match, fitting = self._nearest_first(table, folder)
+        match, fitting = self._match_columns(table, folder)
         if len(fitting) > 1 and all(map(split_called, fitting)):
-            return self._listing(_stacked(table, fitting), folder, None)
+            return self._listing(_stack_split_columns(table, fitting), folder, None)
+
         column = path_column(table, fitting, self.columns)
         if column is None:
             raise self.columns.missing("path", table.cells, table.name)
-        if not (table.is_numbered or self.columns.fitting("path", [column])) and match([path_in(column)]):
+        may_be_a_row = not table.is_numbered and not self.columns.fitting("path", [column])
+        if may_be_a_row and match([path_in(column)]):  # The header itself names an image.
             return self._listing(table.without_header(), folder, split)
         if "path" not in self.columns.given and (rival := rival_of_ids(table, column, match)):
             raise InputError(
                 f"{table.name} has {column} and {rival}, whose numbers name different images. If {column} "
                 f"names them, set data.columns.path={column}. If it counts the rows, add the files' names."
             )
+
         others = [each for each in table.cells if each != column]
         labels = label_columns(table, others, self.columns, paths=fitting)
+        has_label_name = bool(self.columns.fitting("label", labels))
+
         rest = {each: table.texts[each] for each in others if each not in labels}
-        written, split_columns = splits_in(rest, self.columns, table.name, table.places)
+        by_cell, split_columns = splits_in(rest, self.columns, table.name, table.places)
         if split_columns and not split_called(posixpath.basename(table.name).partition(".")[0]):
             split = None  # As in list_eval_partition.csv.
-        named = [sheet or split for sheet in table.sheets]
+        by_name = [sheet or split for sheet in table.sheets]
+
         paths = list(map(path_in, table.texts[column]))
         found = match(list(filter(None, paths)))
-        rows = zip(paths, written, named, table.texts[labels[0] if labels else column], strict=True)
-        images = [self._narrowed(found.get(path, ()), cell or its, label) for path, cell, its, label in rows]
-        # A table called train often lists every image, so it takes none back that is held out elsewhere.
-        splits = [cell or (None if its == "train" else its) for cell, its in zip(written, named, strict=True)]
-        is_named = bool(self.columns.fitting("label", labels))
-        return Listing(table, column, labels, is_named, split_columns, images, splits)
+        images, splits = [], []
+        rows = zip(paths, by_cell, by_name, table.texts[labels[0] if labels else column], strict=True)
+        for path, cell_split, name_split, label in rows:
+            images.append(self._narrow(found.get(path, ()), cell_split or name_split, label))
+            # A table called train often lists every image, so it takes none back that is held out elsewhere.
+            splits.append(cell_split or (None if name_split == "train" else name_split))
+        return Listing(table, column, labels, has_label_name, split_columns, images, splits)
 
-    def _narrowed(self, images: Sequence[str], split: Split | None, label: str) -> Sequence[str]:
-        """Of files with one name, keep those in the row's split, and then those in a folder of its label."""
+    def _narrow(self, images: Sequence[str], split: Split | None, label: str) -> Sequence[str]:
+        """Keep, of files with one name, those in the row's split and then those in its label's folder."""
         if len(images) > 1:
             images = [each for each in images if split and self.folders.split_of(each) == split] or images
             images = [each for each in images if label in each.split("/")[:-1]] or images
         return images
 
 
-def _listed_rows(path: Path, name: str) -> Iterator[Row]:
-    """Read a file such as test.txt, whose lines name an image each, and perhaps a class's number."""
-    for number, line in enumerate(read_text(path, name).splitlines(), 1):
-        if listed := LISTED.fullmatch(line.strip()):
-            cells = {role: cell for role, cell in listed.groupdict().items() if cell}
-            yield Row(cells, f"{name}, line {number:,}")
-
-
-def _stacked(table: Table, splits: Iterable[str]) -> Table:
-    """Return a table with a column of images for each split as one with a row for each image."""
-    rows = (
-        Row({"path": path}, where, split=split_called(column))
-        for column in splits
-        for path, where in zip(table.texts[column], table.places, strict=True)
-        if path
-    )
-    return Table.of(rows, table.name)
-
-
-def _as_cells(row: Row, partition: dict[str, str]) -> Row:
-    value = {"path": row.value} if isinstance(row.value, str) else row.value
-    return row._replace(value=partition | value) if isinstance(value, dict) else row
-
-
-def unmatched(table: Table, column: str, images: Collection[str], origin: str) -> InputError:
+def unmatched_error(table: Table, column: str, images: Collection[str], origin: str) -> InputError:
     """Explain a table whose rows name no image, by the first of them."""
     path = next(filter(None, table.texts[column]), "")
     name = posixpath.basename(path_in(path))
@@ -287,3 +282,39 @@ def unmatched(table: Table, column: str, images: Collection[str], origin: str) -
     return InputError(
         f"The column {column} of {table.name} names no image of {origin}, as in {path:.200}. {cause}"
     )
+
+
+def _without_stray_labels(listings: list[Listing]) -> list[Listing]:
+    """Drop a guessed label column that no training table has. Kaggle's test.csv may have one such column."""
+    trained = [each.label_columns for each in listings if each.label_columns and not each.is_held_out]
+
+    def is_stray(listing: Listing) -> bool:
+        is_guessed = len(listing.label_columns) == 1 and not listing.has_label_name
+        return is_guessed and listing.label_columns not in trained
+
+    return [replace(each, label_columns=[]) if trained and is_stray(each) else each for each in listings]
+
+
+def _read_list(path: Path, name: str) -> Iterator[Row]:
+    """Read a file such as test.txt, whose lines name an image each, and perhaps a class's number."""
+    for number, line in enumerate(read_text(path, name).splitlines(), 1):
+        if listed := LIST_LINE.fullmatch(line.strip()):
+            cells = {role: cell for role, cell in listed.groupdict().items() if cell}
+            yield Row(cells, f"{name}, line {number:,}")
+
+
+def _stack_split_columns(table: Table, splits: Iterable[str]) -> Table:
+    """Turn a table with a column of images for each split into one with a row for each image."""
+    rows = (
+        Row({"path": path}, where, split=split_called(column))
+        for column in splits
+        for path, where in zip(table.texts[column], table.places, strict=True)
+        if path
+    )
+    return Table.of(rows, table.name)
+
+
+def _with_partition(row: Row, partition: dict[str, str]) -> Row:
+    """Add the partition's cells to a row. A row that is a bare string is a path."""
+    value = {"path": row.value} if isinstance(row.value, str) else row.value
+    return row._replace(value=partition | value) if isinstance(value, dict) else row

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from trainshed.cache.digests import digest_of
 from trainshed.credentials import redact
-from trainshed.data.formats.archives import DEEPEST
+from trainshed.data.formats.archives import MAX_DEPTH
 from trainshed.data.locations import PROVIDERS, Location, Provider, is_ignored
 from trainshed.data.sources.urls import DownloadFailed
 from trainshed.errors import InputError
@@ -33,6 +33,8 @@ CAUSES = {
 
 
 class Object(NamedTuple):
+    """One object in a bucket, as its listing describes it."""
+
     key: str  # Below the address. Empty if the address is the object's own.
     size: int
     version: str  # Changes whenever the content does.
@@ -41,6 +43,8 @@ class Object(NamedTuple):
 
 
 class Listing(BaseModel):
+    """What lies at a bucket's address, as the files and folders of a local copy."""
+
     objects: dict[str, Object] = {}  # By the name that each has in a local folder.
     folders: set[str] = set()
     unusable: list[str] = []  # Keys that can be no file's name.
@@ -55,28 +59,16 @@ class Listing(BaseModel):
         return digest_of([versions, sorted(self.folders), self.unusable, self.is_one_object])
 
 
-def provider_of(location: Location) -> Provider:
-    return PROVIDERS[location.text.partition("://")[0]]
-
-
-def check_installed(location: Location) -> None:
-    provider = provider_of(location)
-    if provider.extra and importlib.util.find_spec(provider.package) is None:
-        raise InputError(
-            f"{location} needs the {provider.extra} extra: "
-            f"in trainshed's folder, `pip install -c constraints.txt '.[{provider.extra}]'`."
-        )
-
-
 class Bucket:
+    """A connection to one address, whose errors are raised as `DownloadFailed` with their cause."""
+
     def __init__(self, location: Location) -> None:
         check_installed(location)
-        self.location, self.provider = location, provider_of(location)
+        self.location, self.provider = location, _provider_of(location)
         scheme, _, self.path = location.text.partition("://")
         fsspec = importlib.import_module("fsspec")  # By name, which keeps it out of the cache keys.
-        logging.getLogger("gcsfs").setLevel(
-            logging.CRITICAL
-        )  # It would print a traceback before our message.
+        # gcsfs would print a traceback before our message.
+        logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         with self._explaining("opened"):
             # A shared instance would keep an earlier run's listings and credentials.
             self.files = fsspec.filesystem(
@@ -93,7 +85,7 @@ class Bucket:
                 f"{self.provider.package} stops listing. Give a list of its folders."
             )
         if set(found) == {self.path}:
-            listing = Listing(objects={self.location.file_name: _object("", found[self.path])})
+            listing = Listing(objects={self.location.file_name: _parse_object("", found[self.path])})
         else:
             listing = _as_folder(self.location, {key[len(self.path) + 1 :]: found[key] for key in found})
         if not listing.objects:
@@ -107,7 +99,7 @@ class Bucket:
         return listing
 
     def download(self, listed: Object, target: Path) -> bool:
-        """Return whether the object is still there."""
+        """Download an object, and return whether it was still there."""
         with self._explaining(f"downloaded ({listed.key})" if listed.key else "downloaded"):
             try:
                 self.files.get_file(f"{self.path}/{listed.key}".rstrip("/"), str(target))
@@ -144,16 +136,26 @@ class Bucket:
             ) from None
 
 
+def check_installed(location: Location) -> None:
+    """Refuse a bucket whose provider's package is not installed."""
+    provider = _provider_of(location)
+    if provider.extra and importlib.util.find_spec(provider.package) is None:
+        raise InputError(
+            f"{location} needs the {provider.extra} extra: "
+            f"in trainshed's folder, `pip install -c constraints.txt '.[{provider.extra}]'`."
+        )
+
+
 def explain(error: BaseException, provider: Provider) -> str:
     """Return the cause of a provider's error, and the way out."""
     chain = [error]
     while (cause := chain[-1].__cause__) and cause not in chain:
         chain.append(cause)
     kinds = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
-    status, code = next(filter(any, map(_answer, chain)), (None, None))
+    status, code = next(filter(any, map(_status_and_code, chain)), (None, None))
     answer = " ".join(str(each) for each in (status, code) if each)
-    said = redact(str(error).strip()).partition("\n")[0][:200].rstrip(".")
-    if NO_CREDENTIALS.search(kinds) or "Must provide either a connection_string" in said:
+    message = redact(str(error).strip()).partition("\n")[0][:200].rstrip(".")
+    if NO_CREDENTIALS.search(kinds) or "Must provide either a connection_string" in message:
         return f"no credentials were found. Set {provider.credentials}."
     if code == "InvalidObjectState":
         return "the object is archived. Restore it first."
@@ -161,7 +163,7 @@ def explain(error: BaseException, provider: Provider) -> str:
         private = f", or it is private and needs {provider.credentials}" if status == 401 else ""
         return f"there is no such {provider.container}{private}. Check the name, and {provider.endpoint}."
     # gcsfs gives a 403 no type of its own.
-    if status in (401, 403) or REFUSED.search(kinds) or said.startswith("Forbidden"):
+    if status in (401, 403) or REFUSED.search(kinds) or message.startswith("Forbidden"):
         return (
             f"the credentials were refused{f' ({answer})' if answer else ''}. They must allow listing and "
             f"reading; check {provider.credentials}."
@@ -171,22 +173,25 @@ def explain(error: BaseException, provider: Provider) -> str:
     for text, pattern in CAUSES.items():
         if pattern.search(kinds):
             return f"{text}. Check the network, and {provider.endpoint}."
-    return f"{type(error).__name__}: {said}."
+    return f"{type(error).__name__}: {message}."
 
 
-def _answer(error: BaseException) -> tuple[int | None, str | None]:
+def _provider_of(location: Location) -> Provider:
+    return PROVIDERS[location.text.partition("://")[0]]
+
+
+def _status_and_code(error: BaseException) -> tuple[int | None, str | None]:
     """Return the HTTP status and the provider's error code, where the error has them."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # botocore's
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get(
-            "Code"
-        )
+        metadata, details = response.get("ResponseMetadata", {}), response.get("Error", {})
+        return metadata.get("HTTPStatusCode"), details.get("Code")
     status = getattr(response, "status_code", None) or getattr(error, "code", None)
     code = getattr(error, "error_code", None)
     return status if isinstance(status, int) else None, getattr(code, "value", code)
 
 
-def _object(key: str, info: dict[str, Any]) -> Object:
+def _parse_object(key: str, info: dict[str, Any]) -> Object:
     def first(*fields: str) -> str:
         return next((str(info[field]) for field in fields if info.get(field)), "")
 
@@ -206,7 +211,7 @@ def _as_folder(location: Location, found: dict[str, dict[str, Any]]) -> Listing:
         parts = [part for part in key.removesuffix(HADOOP_MARKER).split("/") if part not in ("", ".")]
         visible = next((place for place, part in enumerate(parts) if is_ignored(part)), len(parts))
         is_folder = key.endswith(("/", HADOOP_MARKER)) or info["type"] != "file"
-        if ".." in parts or not _fits_a_disk(parts[:visible]):
+        if ".." in parts or not _is_valid_path(parts[:visible]):
             listing.unusable.append(key)
             continue
         depth = visible if is_folder else min(visible, len(parts) - 1)
@@ -217,14 +222,14 @@ def _as_folder(location: Location, found: dict[str, dict[str, Any]]) -> Listing:
                     f"{location} holds {listing.objects[name].key} and {key}, which are one name in a "
                     "folder. Rename or delete one."
                 )
-            listing.objects[name] = _object(key, info)
+            listing.objects[name] = _parse_object(key, info)
     for name in sorted(listing.folders & listing.objects.keys()):
         if listing.objects.pop(name).size:  # An empty one is how some tools mark a folder.
             raise InputError(f"{location} uses the name {name} for a file and for a folder. Rename one.")
     return listing
 
 
-def _fits_a_disk(parts: list[str]) -> bool:
-    return len(parts) <= DEEPEST and all(
+def _is_valid_path(parts: list[str]) -> bool:
+    return len(parts) <= MAX_DEPTH and all(
         "\0" not in part and len(part.encode()) <= MAX_NAME_BYTES for part in parts
     )

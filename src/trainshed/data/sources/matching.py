@@ -11,8 +11,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from urllib.parse import unquote
 
-from trainshed.data.formats.labels import COLUMNS, FILES, IDS, PATHS, ROW_NUMBER, Table, file_in, path_in
-from trainshed.data.formats.names import Columns, plain
+from trainshed.data.formats.labels import (
+    COLUMNS,
+    FILE_NAMES,
+    ID_NAMES,
+    PATH_NAMES,
+    ROW_NUMBER,
+    Table,
+    file_in,
+    path_in,
+)
+from trainshed.data.formats.names import Columns, snake_case
 from trainshed.data.formats.tables import read_items
 
 SAMPLE_SIZE = 200
@@ -23,13 +32,61 @@ LABEL_STUDIO = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-")  # What it puts befo
 Matcher = Callable[[Collection[str]], Mapping[str, Sequence[str]]]
 
 
+class FileIndex:
+    """The files below a folder, by each way in which a table could spell them."""
+
+    def __init__(self, names: Iterable[str], folder: str = "") -> None:
+        self._names = {name.removeprefix(folder): name for name in sorted(names) if name.startswith(folder)}
+
+    def match(self, paths: Collection[str]) -> dict[str, list[str]]:
+        """Return the names that each path could mean. A path that means none is absent."""
+        meant = {path: [self._names[path]] for path in paths if path in self._names}
+        if not (rest := sorted(set(paths) - meant.keys())):
+            return meant
+        (whole, ends, numbered), taken = self._spellings, {names[0] for names in meant.values()}
+        longer = {}  # Paths that have folders before a file's name, as (those folders, the name).
+        for path in rest:
+            folded = _fold(path)
+            if found := whole.get(folded) or ends.get(folded) or numbered.get(_as_number(path)):
+                meant[path] = found
+            elif cut := next((cut for cut in _split_points(folded) if cut[1] in whole), None):
+                longer[path] = cut
+            elif tool := LABEL_STUDIO.match(folded):
+                own = unquote(folded[tool.end() :])
+                meant[path] = whole.get(own) or ends.get(own, [])
+        if not (meant or longer):  # All have another start than the files, as URLs do.
+            whole = ends
+            longer = {
+                path: cut for path in rest for cut in list(_split_points(_fold(path)))[::-1] if cut[1] in ends
+            }
+        # Only one folder can have been the source. Else other/1.jpg would lend its label to photos/1.jpg.
+        for source, _ in Counter(start for start, _ in longer.values()).most_common(1):
+            meant |= {path: whole[end] for path, (start, end) in longer.items() if start == source}
+        for path in rest:  # A file that one path names exactly is not what another one means.
+            meant[path] = [name for name in meant.get(path, ()) if name not in taken]
+        return {path: names for path, names in meant.items() if names}
+
+    @functools.cached_property
+    def _spellings(self) -> tuple[dict[str, list[str]], ...]:
+        """The names by their whole path, by each tail of it, and by the number that is their stem."""
+        whole, ends, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
+        for path, name in self._names.items():
+            if number := _as_number(_stem(path)):
+                numbered[number].append(name)
+            for spelling in _spellings(path):
+                whole[spelling].append(name)
+                for _, end in _split_points(spelling):
+                    ends[end].append(name)
+        return dict(whole), dict(ends), dict(numbered)
+
+
 def files_named_in(file: Path, root: Path) -> list[str]:
     """Return the files that any column of a table names, from `root`. `prepare` chooses among the columns."""
     first = next(read_items(file, file.name, COLUMNS), None)
     if first and isinstance(first.value, dict) and any(map(file_in, first.value.values())):
         return []
     table = Table.of(read_items(file, file.name, COLUMNS), file.name)
-    needed = set(columns_that_fit(table, near(root))) or {path_column(table, {}, COLUMNS)}
+    needed = columns_that_fit(table, near(root)) or [path_column(table, {}, COLUMNS)]
     files: set[str] = set()
     for column, texts in table.texts.items():
         if column in needed or COLUMNS.fitting("path", [column]):
@@ -39,7 +96,32 @@ def files_named_in(file: Path, root: Path) -> list[str]:
 
 
 def near(root: Path) -> Matcher:
+    """Return a matcher that looks for files on disk, from `root`."""
     return lambda paths: FileIndex(files_near(root, paths)).match(paths)
+
+
+def files_near(root: Path, paths: Iterable[str], must_read: bool = False) -> list[str]:
+    """Return the files that `paths` could mean from `root`. Only the folders that they name are listed.
+
+    With `must_read`, a folder that exists and cannot be read raises OSError. Else it counts as empty.
+    """
+    wanted = defaultdict(set)
+    for folder, name in map(posixpath.split, paths):
+        wanted[folder].update({_fold(name), _as_number(name)})
+    found = []
+    for folder, names in wanted.items():
+        try:
+            with os.scandir(root / folder) as items:
+                for item in items:
+                    spellings = {*_spellings(item.name), _as_number(_stem(item.name)) or item.name}
+                    if not names.isdisjoint(spellings) and item.is_file():
+                        found.append(posixpath.join(folder, item.name))
+        except ValueError:  # A cell may be any text.
+            continue
+        except OSError as error:
+            if must_read and error.errno not in NO_SUCH_FOLDER:
+                raise
+    return sorted(found)
 
 
 def columns_that_fit(table: Table, match: Matcher) -> dict[str, list[Sequence[str]]]:
@@ -62,17 +144,21 @@ def path_column(table: Table, fitting: Mapping[str, object], columns: Columns) -
         return columns.only("path", columns.fitting("path", table.cells), table.name)
 
     def called(names: Sequence[str]) -> list[str]:
-        return [column for column in table.cells if plain(column) in names]
+        return [column for column in table.cells if snake_case(column) in names]
 
     like_files = [column for column, texts in table.texts.items() if are_file_names(texts)]
-    meant = [*called(PATHS), *called(FILES), *like_files]
-    others = [column for column in fitting if not ROW_NUMBER.fullmatch(plain(column))]
+    meant = [*called(PATH_NAMES), *called(FILE_NAMES), *like_files]
+    others = [column for column in fitting if not ROW_NUMBER.fullmatch(snake_case(column))]
     # An id may be a row number that fits by chance, so it never stands in for names that find nothing.
-    for candidates in (called(PATHS), called(FILES), others if not meant or fitting.keys() & meant else ()):
+    for candidates in (
+        called(PATH_NAMES),
+        called(FILE_NAMES),
+        others if not meant or fitting.keys() & meant else (),
+    ):
         distinct = {str(fitting[column]): column for column in reversed(candidates) if column in fitting}
         if distinct:
             return columns.only("path", list(distinct.values())[::-1], table.name)
-    return next(iter(meant + called(IDS)), None)
+    return next(iter(meant + called(ID_NAMES)), None)
 
 
 def rival_of_ids(table: Table, column: str, match: Matcher) -> str | None:
@@ -89,86 +175,18 @@ def rival_of_ids(table: Table, column: str, match: Matcher) -> str | None:
 
 
 def are_file_names(cells: Sequence[str]) -> bool:
+    """Return whether most of the first cells end in an extension."""
     sample = cells[:SAMPLE_SIZE]
     return sum(bool(FILE_NAME.search(path_in(cell))) for cell in sample) > len(sample) / 2
 
 
-def files_near(root: Path, paths: Iterable[str], must_read: bool = False) -> list[str]:
-    """Return the files that `paths` could mean from `root`. Only the folders that they name are listed.
-
-    With `must_read`, a folder that exists and cannot be read raises OSError. Else it counts as empty.
-    """
-    wanted = defaultdict(set)
-    for folder, name in map(posixpath.split, paths):
-        wanted[folder].update({_loose(name), _as_number(name)})
-    found = []
-    for folder, names in wanted.items():
-        try:
-            with os.scandir(root / folder) as items:
-                for item in items:
-                    spellings = {*_spellings(item.name), _as_number(_stem(item.name)) or item.name}
-                    if not names.isdisjoint(spellings) and item.is_file():
-                        found.append(posixpath.join(folder, item.name))
-        except ValueError:  # A cell may be any text.
-            continue
-        except OSError as error:
-            if must_read and error.errno not in NO_SUCH_FOLDER:
-                raise
-    return sorted(found)
-
-
-class FileIndex:
-    """The files below a folder, by each way in which a table could spell them."""
-
-    def __init__(self, names: Iterable[str], folder: str = "") -> None:
-        self._names = {name.removeprefix(folder): name for name in sorted(names) if name.startswith(folder)}
-
-    def match(self, paths: Collection[str]) -> dict[str, list[str]]:
-        """Return the names that each path could mean. A path that means none is absent."""
-        meant = {path: [self._names[path]] for path in paths if path in self._names}
-        if not (rest := sorted(set(paths) - meant.keys())):
-            return meant
-        (whole, ends, numbered), taken = self._spellings, {names[0] for names in meant.values()}
-        longer = {}
-        for path in rest:
-            loose = _loose(path)
-            if found := whole.get(loose) or ends.get(loose) or numbered.get(_as_number(path)):
-                meant[path] = found
-            elif cut := next((cut for cut in _cuts(loose) if cut[1] in whole), None):
-                longer[path] = cut
-            elif tool := LABEL_STUDIO.match(loose):
-                own = unquote(loose[tool.end() :])
-                meant[path] = whole.get(own) or ends.get(own, [])
-        if not (meant or longer):  # All have another start than the files, as URLs do.
-            whole = ends
-            longer = {path: cut for path in rest for cut in list(_cuts(_loose(path)))[::-1] if cut[1] in ends}
-        # Only one folder can have been the source. Else other/1.jpg would lend its label to photos/1.jpg.
-        for source, _ in Counter(start for start, _ in longer.values()).most_common(1):
-            meant |= {path: whole[end] for path, (start, end) in longer.items() if start == source}
-        for path in rest:  # A file that one path names exactly is not what another one means.
-            meant[path] = [name for name in meant.get(path, ()) if name not in taken]
-        return {path: names for path, names in meant.items() if names}
-
-    @functools.cached_property
-    def _spellings(self) -> tuple[dict[str, list[str]], ...]:
-        whole, ends, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
-        for path, name in self._names.items():
-            if number := _as_number(_stem(path)):
-                numbered[number].append(name)
-            for spelling in _spellings(path):
-                whole[spelling].append(name)
-                for _, end in _cuts(spelling):
-                    ends[end].append(name)
-        return dict(whole), dict(ends), dict(numbered)
-
-
-def _loose(path: str) -> str:
-    """Windows and macOS ignore case, and macOS writes accents decomposed."""
+def _fold(path: str) -> str:
+    """Fold case and accents. Windows and macOS ignore case, and macOS writes accents decomposed."""
     return unicodedata.normalize("NFC", path).casefold()
 
 
 def _as_number(name: str) -> str:
-    """A spreadsheet saves the id 007 as 7, and pandas as 7.0. Empty for what is no number."""
+    """Return a whole number in its shortest form, or nothing. Spreadsheets save 007 as 7, pandas as 7.0."""
     number = re.fullmatch(r"0*(\d+)(?:\.0+)?", name)
     return number[1] if number else ""
 
@@ -178,9 +196,9 @@ def _stem(name: str) -> str:
 
 
 def _spellings(name: str) -> set[str]:
-    return {_loose(name), _loose(posixpath.splitext(name)[0])}
+    return {_fold(name), _fold(posixpath.splitext(name)[0])}
 
 
-def _cuts(path: str) -> Iterator[tuple[str, str]]:
-    """At each slash, from the left."""
+def _split_points(path: str) -> Iterator[tuple[str, str]]:
+    """Yield what is before and after each slash, from the left."""
     return ((path[:place], path[place + 1 :]) for place, letter in enumerate(path) if letter == "/")

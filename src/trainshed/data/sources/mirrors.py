@@ -32,13 +32,15 @@ from trainshed.events import Note, Progress, check_cancelled, emit, warn
 FORMAT = 1
 LAST_LISTING = "listing.json"
 THREADS = 16
-TRIES = 3
+MAX_TRIES = 3
 
 _fetched: ContextVar[dict[str, str] | None] = ContextVar("fetched", default=None)
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What was fetched from a bucket."""
+
     digests: dict[str, str]  # By relative name.
     is_one_object: bool
     is_stale: bool  # The bucket was unavailable, and this is the last download.
@@ -59,7 +61,7 @@ def listing_digest(location: Location) -> str:
 
 @contextmanager
 def remembering_listings() -> Iterator[None]:
-    """Within this, `listing_digest` describes what was fetched, and does not ask the bucket again."""
+    """Make `listing_digest` describe what was fetched in this block, without asking the bucket again."""
     token = _fetched.set({})
     try:
         yield
@@ -70,8 +72,8 @@ def remembering_listings() -> Iterator[None]:
 def fetch_objects(location: Location, out: Path, limits: Limits) -> Snapshot:
     """Fill `out` with the objects at the address, downloading only those that the cache lacks."""
     mirror = Mirror(location)
-    with leasing() as claim, waiting_for(mirror.name, f"waiting for a run that is fetching {location}"):
-        claim(mirror.name)
+    with leasing() as lease, waiting_for(mirror.name, f"waiting for a run that is fetching {location}"):
+        lease(mirror.name)
         mirror.open()
         try:
             listing, is_stale = mirror.update(limits), False
@@ -93,6 +95,8 @@ def fetch_objects(location: Location, out: Path, limits: Limits) -> Snapshot:
 
 
 class Mirror:
+    """The cache's copy of one address."""
+
     def __init__(self, location: Location) -> None:
         self.location = location
         self.name = f"objects/{digest_of([FORMAT, location.text])[:32]}"
@@ -112,8 +116,8 @@ class Mirror:
         """Download what is new or changed, and return the listing that is now wholly here."""
         bucket = Bucket(self.location)
         self._confirm(listing := bucket.list())
-        self._check(listing, limits)
-        for _ in range(TRIES):
+        self._check_allowed(listing, limits)
+        for _ in range(MAX_TRIES):
             if not (missing := self.missing(listing)):
                 return listing
             check_room(str(self.location), sum(each.size for each in missing.values()), self.folder)
@@ -123,11 +127,11 @@ class Mirror:
             self._confirm(now)
             # Else newcomers wait for the next run: a bucket that grows all day would never be done.
             if self.missing(listing):
-                self._check(listing := now, limits)
+                self._check_allowed(listing := now, limits)
         if not (missing := self.missing(listing)):
             return listing
         raise RunError(
-            f"{self.location} did not deliver {list_some(missing)} as listed, in {TRIES} tries. "
+            f"{self.location} did not deliver {list_some(missing)} as listed, in {MAX_TRIES} tries. "
             "If something is writing there, run again once it is done."
         )
 
@@ -148,6 +152,7 @@ class Mirror:
         return missing
 
     def link(self, listing: Listing, out: Path) -> dict[str, str]:
+        """Fill `out` with hard links to the objects, and return their digests."""
         digests = {name: self.digests[_stamp(each)] for name, each in sorted(listing.objects.items())}
         if (expected := self.location.sha256) and (found := next(iter(digests.values()))) != expected:
             raise InputError(f"{self.location} has the checksum {found}, but {expected} is expected.")
@@ -163,6 +168,7 @@ class Mirror:
         return digests
 
     def keep_only(self, listing: Listing) -> None:
+        """Record the listing as the last download, and delete the objects that are not in it."""
         write_json(self.folder / LAST_LISTING, {"format": FORMAT} | listing.model_dump(mode="json"))
         wanted = {self._file(_stamp(each)).name for each in listing.objects.values()}
         for file in self.files.iterdir():
@@ -194,7 +200,7 @@ class Mirror:
                 if dated in self.checked:
                     self.checked.add(stamp)
 
-    def _check(self, listing: Listing, limits: Limits) -> None:
+    def _check_allowed(self, listing: Listing, limits: Limits) -> None:
         if not listing.is_one_object and self.location.sha256:
             raise InputError(
                 f"A checksum is for a file, but {self.location} is a folder. Set data.sha256=null."
@@ -226,7 +232,7 @@ class Mirror:
                 emit(Progress(label, done := done + each.size, total))
 
     def _download_one(self, bucket: Bucket, listed: Object) -> str | None:
-        """Return its digest, or None if the object has gone or plainly changed."""
+        """Download an object and return its digest, or None if it has gone or plainly changed."""
         partial = self.incoming / uuid.uuid4().hex
         try:
             if not listed.size:
@@ -245,7 +251,10 @@ class Mirror:
 
 
 def _stamp(listed: Object, dated: bool = False) -> str:
-    """The date is dropped once a download is confirmed, so that an upload of the same bytes is no change."""
+    """Return a digest that names one version of an object.
+
+    The date is dropped once a download is confirmed, so that an upload of the same bytes is no change.
+    """
     return digest_of([listed.key, listed.size, listed.version, listed.modified if dated else None])[:32]
 
 

@@ -1,4 +1,4 @@
-"""Downloads."""
+"""Downloads a URL, and asks its server whether the file has changed."""
 
 import logging
 from dataclasses import dataclass
@@ -24,10 +24,11 @@ class DownloadFailed(InputError):
 @dataclass(frozen=True)
 class Download:
     path: Path
-    is_whole: bool  # Else it may be: with no length, chunks or checksum, a cut looks like the end.
+    is_whole: bool  # Known to be. With no length, chunks or checksum, a cut looks like the end.
 
 
 def download_url(location: Location, folder: Path, limits: Limits) -> Download:
+    """Download the file into `folder`, with retries, and check its checksum if it has one."""
     is_framed = False
 
     def attempt(url: str, target: str, _: pooch.Pooch) -> None:
@@ -54,25 +55,8 @@ def download_url(location: Location, folder: Path, limits: Limits) -> Download:
     return Download(path, is_framed or bool(location.sha256))
 
 
-def _transfer(location: Location, target: Path, limits: Limits) -> bool:
-    """Returns whether the server marked the end."""
-    with requests.get(location.text, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        response.raise_for_status()
-        total, done = response.raw.length_remaining, 0
-        limits.check_unpacked(str(location), total or 0)
-        check_room(str(location), total or 0, target.parent)
-        with target.open("wb") as file:
-            for chunk in response.iter_content(2**18):
-                # What is declared may be nothing, or the size before the server's own gzip is undone.
-                limits.check_unpacked(str(location), done := done + len(chunk))
-                check_room(str(location), len(chunk), target.parent)
-                file.write(chunk)
-                emit(Progress(f"downloading {location.file_name}", min(done, total or done), total))
-        return total is not None or response.raw.chunked
-
-
 def url_version(location: Location) -> str | None:
-    """What the server offers to tell one version of the file from the next; None if it offers nothing."""
+    """Return what the server offers to tell versions of the file apart, or None if it offers nothing."""
     try:
         response = requests.head(location.text, timeout=CHECK_TIMEOUT_SECONDS, allow_redirects=True)
     except requests.RequestException:
@@ -89,6 +73,23 @@ def why_unavailable(location: Location) -> str | None:
     except requests.RequestException as error:
         return _cause(error)
     return None
+
+
+def _transfer(location: Location, target: Path, limits: Limits) -> bool:
+    """Write the file to `target`, and return whether the server marked its end."""
+    with requests.get(location.text, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
+        total, done = response.raw.length_remaining, 0
+        limits.check_unpacked(str(location), total or 0)
+        check_room(str(location), total or 0, target.parent)
+        with target.open("wb") as file:
+            for chunk in response.iter_content(2**18):
+                # What is declared may be nothing, or the size before the server's own gzip is undone.
+                limits.check_unpacked(str(location), done := done + len(chunk))
+                check_room(str(location), len(chunk), target.parent)
+                file.write(chunk)
+                emit(Progress(f"downloading {location.file_name}", min(done, total or done), total))
+        return total is not None or response.raw.chunked
 
 
 def _cause(error: requests.RequestException) -> str:
