@@ -1,1 +1,1 @@
-"""Files of named arrays: Orbax checkpoints and safetensors."""
+"""Files of named arrays (Orbax checkpoints and safetensors), and the pretrained models that hold them."""

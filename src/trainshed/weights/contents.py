@@ -1,4 +1,4 @@
-"""What a file or folder of weights holds, whatever its format."""
+"""Describes weights in any format: their arrays, the devices that held them, and their damage."""
 
 import math
 import re
@@ -14,14 +14,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from trainshed.errors import InputError, list_some
 
-Axes = str | tuple[str, ...] | None  # Those of the mesh over which one dimension is split.
-
+Axes = str | tuple[str, ...] | None  # The mesh's axes over which one dimension is split.
 Keys = tuple[str, ...]
 Reader = Callable[[], NDArray[Any]]
+Schema = TypeVar("Schema")
 
-POINTER = b"version https://git-lfs"
-Form = TypeVar("Form")
-
+LFS_POINTER = b"version https://git-lfs"
 # JAX has written cuda:0, gpu:0, cuda(id=0), cpu:0, TFRT_CPU_0 and TPU_0(process=0,(0,0,0,0)).
 DEVICE = re.compile(r"(?:tfrt_)?(cpu|cuda|gpu|tpu)(?:[:_]|\(id=)(\d{1,9})", re.IGNORECASE)
 TPU_FILES = ("accel[0-9]*", "vfio/[0-9]*")
@@ -37,6 +35,8 @@ class Device:
 
 @dataclass(frozen=True)
 class Mesh:
+    """A grid of devices, and how an array is split over it."""
+
     shape: tuple[int, ...]
     axis_names: tuple[str, ...]
     partition_spec: tuple[Axes, ...]
@@ -63,7 +63,9 @@ Placement = Device | Mesh
 
 @dataclass(frozen=True)
 class Array:
-    keys: Keys  # Its way down the tree. A key may hold dots itself.
+    """What is known of one array without reading its values."""
+
+    keys: Keys  # Its path in the tree. A key may hold dots itself.
     shape: tuple[int, ...] | None = None
     dtype: str | None = None  # As NumPy names it.
     placement: Placement | None = None
@@ -79,6 +81,8 @@ class Array:
 
 @dataclass(frozen=True)
 class Weights:
+    """An opened file or folder of weights. Values are read one array at a time."""
+
     path: Path  # What was opened: of a folder of steps, that is the latest step.
     format: str
     arrays: dict[str, Array]
@@ -94,10 +98,10 @@ class Weights:
 
     def read(self, name: str) -> NDArray[Any]:
         if self.readers is None:
-            raise self.no_data()
+            raise self.no_data_error()
         return self.readers[name]()
 
-    def no_data(self) -> InputError:
+    def no_data_error(self) -> InputError:
         return InputError(
             f"{self.path} holds the arrays' names and devices, and none of their values. "
             "Give the folder of the whole checkpoint."
@@ -105,17 +109,17 @@ class Weights:
 
 
 def damaged(path: Path, cause: str) -> InputError:
-    """A clone that was made without Git LFS fails in many ways, and has one remedy."""
+    """Return the error for damaged weights. A clone without Git LFS fails in many ways, with one remedy."""
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    if pointer := next(filter(_is_a_pointer, files), None):
+    if pointer := next(filter(_is_lfs_pointer, files), None):
         return InputError(f"{pointer} is a Git LFS pointer, and not the file itself. Run `git lfs pull`.")
     return InputError(f"{path} is damaged or incomplete: {cause.rstrip('.')}. Copy or save it again.")
 
 
-def read_as(form: type[Form], path: Path) -> Form:
-    """A JSON file, checked against a type."""
+def read_as(schema: type[Schema], path: Path) -> Schema:
+    """Read a JSON file, and check it against a type."""
     try:
-        return TypeAdapter(form).validate_json(path.read_text("utf-8-sig"))
+        return TypeAdapter(schema).validate_json(path.read_text("utf-8-sig"))
     except ValidationError as error:
         raise damaged(path, first_fault(error)) from None
     except UnicodeDecodeError:
@@ -127,12 +131,8 @@ def first_fault(error: ValidationError) -> str:
     return " at ".join(filter(None, [fault["msg"], ".".join(map(str, fault["loc"]))]))
 
 
-def _is_a_pointer(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(POINTER)
-
-
 def describe_lacking(placements: list[Placement], gpus: int) -> list[str]:
-    """In sentences."""
+    """Say, in sentences, which of the devices that held the arrays this machine has or lacks."""
     devices = list(dict.fromkeys(each.name for each in placements if isinstance(each, Device)))
     meshes = dict.fromkeys(each for each in placements if isinstance(each, Mesh))
     here, lacking, unknown = (
@@ -149,7 +149,12 @@ def describe_lacking(placements: list[Placement], gpus: int) -> list[str]:
     return [*sentences, *dict.fromkeys(line for mesh in meshes for line in _describe_mesh(mesh, gpus))]
 
 
+def _is_lfs_pointer(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(LFS_POINTER)
+
+
 def _is_here(name: str, gpus: int) -> bool | None:
+    """Return whether this machine has a device, or None if only JAX can tell."""
     found = DEVICE.match(name)
     if found is None:
         return None
@@ -162,7 +167,8 @@ def _is_here(name: str, gpus: int) -> bool | None:
 def _describe_mesh(mesh: Mesh, gpus: int) -> list[str]:
     ids = f" (ids {list_some(map(str, mesh.device_ids), 8)})" if mesh.device_ids else ""
     needed = max(mesh.device_ids or (mesh.size - 1,)) + 1
-    verdict = f", so it lacks devices of {mesh.layout}" * (needed > max(gpus, 1) and not _may_have_tpus())
+    is_lacking = needed > max(gpus, 1) and not _may_have_tpus()
+    verdict = f", so it lacks devices of {mesh.layout}" if is_lacking else ""
     return [
         f"{mesh.layout} spans {mesh.size:,} device(s){ids}, of a kind that is not recorded.",
         f"This machine has {gpus} NVIDIA GPU(s) and one CPU device{verdict}.",

@@ -12,11 +12,11 @@ from trainshed.errors import InputError
 
 # Keras's path of each of `model.variables`, where the export recorded them. TensorFlow's own names are the
 # same, except that they skip the inner layers of a layer that was built on symbolic input.
-PATHS = "paths.json"
+PATH_NAMES = "paths.json"
 
 
 def copy_weights(graph: Path, file: Path) -> None:
-    """Into a safetensors file, which the caller reads with no TensorFlow."""
+    """Copy a graph's weights into a safetensors file, which the caller reads with no TensorFlow."""
     try:
         with tf.device("CPU"):
             loaded = tf.saved_model.load(str(graph))
@@ -26,7 +26,7 @@ def copy_weights(graph: Path, file: Path) -> None:
     names = [variable.name.removesuffix(":0") for variable in variables]
     arrays = {}
     seen: Counter[str] = Counter()
-    for path, variable in zip(read_json(graph / PATHS).get("paths", names), variables, strict=True):
+    for path, variable in zip(read_json(graph / PATH_NAMES).get("paths", names), variables, strict=True):
         name = path.replace("/", ".")
         if name.endswith("seed_generator_state"):  # Dropout's, which Keras does not count as a weight.
             continue

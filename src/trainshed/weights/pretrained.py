@@ -1,4 +1,4 @@
-"""The checkpoint that `model.pretrained` names: a folder, or a model on the Hugging Face Hub."""
+"""Pins and fetches the checkpoint that `model.pretrained` names: a folder, or a model on the Hub."""
 
 import fnmatch
 import json
@@ -19,24 +19,32 @@ from trainshed.events import Note, emit, warn
 from trainshed.records import Pretrained
 
 CONFIG = "config.json"
-TEXTS = ["*config.json", "*tokenizer*", "*tokens*.json", "*vocab*", "merges.txt", "*.model", "*.index.json"]
+CONFIG_AND_TOKENIZER = [
+    "*config.json",
+    "*tokenizer*",
+    "*tokens*.json",
+    "*vocab*",
+    "merges.txt",
+    "*.model",
+    "*.index.json",
+]
 # The first kind that is there. transformers reads the second without running code from it.
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 LAYER_COUNTS = ("num_hidden_layers", "n_layers", "n_layer")
 
 
 def pin(name: str) -> Pretrained:
-    """Fetches `config.json` alone, which tells the commit."""
+    """Resolve a transformers model to a digest or a commit. Only `config.json` is fetched from the Hub."""
     folder, hub_id = Path(os.path.abspath(with_home(name))), None  # noqa: PTH100 - pathlib's keeps `..`
     if folder.is_dir():
-        digest = digest_of(remembered_digests(folder, _check_whole(name, folder)))
+        digest = digest_of(remembered_digests(folder, _check_complete(name, folder)))
     elif folder.exists() or name.startswith(("/", ".", "~")) or name.partition("@")[0].count("/") > 1:
         raise InputError(
             f"model.pretrained={name} is not a folder, and not an id on the Hub, which is OWNER/NAME."
         )
     else:
         hub_id, _, revision = name.partition("@")
-        with _asking_the_hub(name):
+        with _explaining_hub_errors(name):
             folder = _current_config(name, hub_id, revision or None).parent
         digest = folder.name
     try:
@@ -47,8 +55,19 @@ def pin(name: str) -> Pretrained:
     return Pretrained(name=name, digest=digest, layers=layers, hub_id=hub_id, folder=folder)
 
 
+def pin_weights(name: str) -> Pretrained:
+    """Resolve an Orbax or safetensors checkpoint to a digest. A manager's folder means its latest step."""
+    from trainshed.weights.opening import open_weights  # Slow to import, and few runs need it.
+
+    path = open_weights(with_home(name)).path.resolve()
+    folder, files = (path, list_files(path)) if path.is_dir() else (path.parent, [path.name])
+    digests = remembered_digests(folder, files)
+    digest = digest_of(digests) if path.is_dir() else digests[path.name]
+    return Pretrained(name=name, digest=digest, layers=None, hub_id=None, folder=folder, files=files)
+
+
 def fetch_pretrained(pretrained: Pretrained) -> None:
-    """Into Hugging Face's own cache, which other programs share."""
+    """Download a Hub model into Hugging Face's own cache, which other programs share."""
     if pretrained.hub_id is None:
         return
     from huggingface_hub import HfApi, snapshot_download
@@ -58,27 +77,27 @@ def fetch_pretrained(pretrained: Pretrained) -> None:
         emit(Note(f"downloading {pretrained.name}"))
     for weights in WEIGHTS:
         bars = nullcontext() if is_new and sys.stderr.isatty() else disable_progress_bars()
-        with _asking_the_hub(pretrained.name), bars:
+        with _explaining_hub_errors(pretrained.name), bars:
             snapshot_download(
                 pretrained.hub_id,
                 revision=pretrained.digest,
-                allow_patterns=[*TEXTS, weights],
+                allow_patterns=[*CONFIG_AND_TOKENIZER, weights],
                 ignore_patterns="*/*",
             )
         if _weights_in(pretrained.folder):
             break
-    else:  # When the Hub is away, the library returns whatever it has. That is not the model's fault.
-        with _asking_the_hub(pretrained.name):
+    else:  # When the Hub is unreachable, the library returns whatever it has. That is not the model's fault.
+        with _explaining_hub_errors(pretrained.name):
             HfApi().list_repo_files(pretrained.hub_id, revision=pretrained.digest)
-    _check_whole(pretrained.name, pretrained.folder)
+    _check_complete(pretrained.name, pretrained.folder)
 
 
 def checkpoint_files(folder: Path) -> list[str]:
-    """What loading reads. A Trainer's folder also has its optimizer's state and earlier checkpoints."""
-    return [*_matching(folder, TEXTS), *_weights_in(folder)]
+    """Return the files that loading reads. A Trainer's folder also has optimizer state and checkpoints."""
+    return [*_matching(folder, CONFIG_AND_TOKENIZER), *_weights_in(folder)]
 
 
-def _check_whole(name: str, folder: Path) -> list[str]:
+def _check_complete(name: str, folder: Path) -> list[str]:
     if not (folder / CONFIG).is_file() or not _weights_in(folder):
         inner = sorted(found.parent.name for found in folder.glob(f"*/{CONFIG}"))
         raise InputError(
@@ -98,7 +117,7 @@ def _matching(folder: Path, patterns: list[str]) -> list[str]:
 
 
 def _current_config(name: str, hub_id: str, revision: str | None) -> Path:
-    """Return `config.json` in the Hub's cache. The library falls back to an old commit without a word."""
+    """Return `config.json` in the Hub's cache. Unlike the library, warn if the commit may be old."""
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(hub_id, CONFIG, revision=revision)
@@ -120,12 +139,12 @@ def _current_config(name: str, hub_id: str, revision: str | None) -> Path:
 def _commit_on_the_hub(name: str, hub_id: str, revision: str | None) -> str | None:
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    with _asking_the_hub(name):
+    with _explaining_hub_errors(name):
         return get_hf_file_metadata(hf_hub_url(hub_id, CONFIG, revision=revision)).commit_hash
 
 
 @contextmanager
-def _asking_the_hub(name: str) -> Iterator[None]:
+def _explaining_hub_errors(name: str) -> Iterator[None]:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         yield
@@ -170,14 +189,3 @@ def _explain(name: str, error: Exception) -> InputError | RunError:
     else:
         what = f"{hub} cannot be reached, or the download broke off ({type(cause or error).__name__})"
     return RunError(f"{setting} is not on this machine, and {what}. Repeat the command, or give a folder.")
-
-
-def pin_weights(name: str) -> Pretrained:
-    """A manager's folder stands for its latest step."""
-    from trainshed.weights.opening import open_weights  # Slow to import, and few runs need it.
-
-    path = open_weights(with_home(name)).path.resolve()
-    folder, files = (path, list_files(path)) if path.is_dir() else (path.parent, [path.name])
-    digests = remembered_digests(folder, files)
-    digest = digest_of(digests) if path.is_dir() else digests[path.name]
-    return Pretrained(name=name, digest=digest, layers=None, hub_id=None, folder=folder, files=files)

@@ -1,4 +1,4 @@
-"""A safetensors file, or the folder of them that Hugging Face's `save_pretrained` writes."""
+"""Reads and writes safetensors: one file, or the folder that Hugging Face's `save_pretrained` writes."""
 
 import functools
 import json
@@ -31,9 +31,8 @@ DTYPES = {
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
-SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})")
-
 CODES = {dtype: code for code, dtype in DTYPES.items()}
+SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})")
 
 
 class _Index(BaseModel):
@@ -41,7 +40,7 @@ class _Index(BaseModel):
 
 
 def open_safetensors_folder(folder: Path) -> Weights | None:
-    """None for a folder that has none. As in transformers, a whole model goes before a sharded one."""
+    """Open a folder's weights, if it has any. As in transformers, a whole model goes before shards."""
     if (whole := folder / f"model{SUFFIX}").exists():
         return open_safetensors(folder, [whole])
     if index := min(folder.glob(f"[!.]*{SUFFIX}.index.json"), default=None):
@@ -60,13 +59,14 @@ def open_safetensors_folder(folder: Path) -> Weights | None:
 
 
 def open_safetensors(path: Path, files: list[Path]) -> Weights:
+    """Open `files` as one set of weights, which messages call `path`."""
     arrays: dict[str, Array] = {}
     readers: dict[str, Reader] = {}
     metadata: dict[str, str] = {}
     for file in files:
         if not file.is_file():
             raise damaged(path, f"{file.name} is missing")
-        header, start = _header(file)
+        header, start = _read_header(file)
         metadata |= header.pop(METADATA, None) or {}
         for name, entry in header.items():
             if name in arrays:
@@ -78,8 +78,26 @@ def open_safetensors(path: Path, files: list[Path]) -> Weights:
     return Weights(path, "safetensors", arrays, readers, files=files, metadata=metadata)
 
 
-def _header(file: Path) -> tuple[dict[str, Any], int]:
-    """And where the data starts. The library checks the file, but gives NumPy no 8-bit floats."""
+def export(weights: Weights, output: Path) -> None:
+    """Write the weights to one safetensors file, an array at a time.
+
+    The library's writer needs all of them in memory, and a checkpoint may not fit.
+    """
+    if not weights.has_data:
+        raise weights.no_data_error()
+    target = _export_target(weights, output)
+    # The widest type first, so that every array is aligned for readers that map the file.
+    names = sorted(weights.arrays, key=lambda name: -np.dtype(weights.arrays[name].dtype).itemsize)
+    header = _encode_header(weights, names)
+    with replacing(target) as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for done, name in enumerate(names, 1):
+            file.write(weights.read(name).ravel().view(np.uint8).data)
+            emit(Progress("exporting", done, len(names)))
+
+
+def _read_header(file: Path) -> tuple[dict[str, Any], int]:
+    """Return the header and the data's offset. The library only checks: it gives NumPy no 8-bit floats."""
     with file.open("rb") as opened:
         try:
             safe_open(file, "numpy")
@@ -92,22 +110,7 @@ def _read(file: Path, offset: int, array: Array) -> NDArray[Any]:
     return np.fromfile(file, np.dtype(array.dtype), array.size, offset=offset).reshape(array.shape or ())
 
 
-def export(weights: Weights, output: Path) -> None:
-    """An array at a time. The library's writer needs all of them in memory, and a checkpoint may not fit."""
-    if not weights.has_data:
-        raise weights.no_data()
-    target = _target(weights, output)
-    # The widest type first, so that every array is aligned for readers that map the file.
-    names = sorted(weights.arrays, key=lambda name: -np.dtype(weights.arrays[name].dtype).itemsize)
-    header = _encode_header(weights, names)
-    with replacing(target) as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        for done, name in enumerate(names, 1):
-            file.write(weights.read(name).ravel().view(np.uint8).data)
-            emit(Progress("exporting", done, len(names)))
-
-
-def _target(weights: Weights, output: Path) -> Path:
+def _export_target(weights: Weights, output: Path) -> Path:
     target = Path(os.path.realpath(output))  # It is a link still if the links go round in a circle.
     if output.suffix != SUFFIX:
         raise InputError(f"--export {output} must end in {SUFFIX}.")

@@ -1,4 +1,4 @@
-"""The arrays of one Orbax item, through tensorstore: zarr 2 or 3, in OCDBT's files or in a folder each."""
+"""Reads the arrays of one Orbax item through tensorstore: zarr 2 or 3, in OCDBT or in a folder each."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ from trainshed.weights.contents import damaged
 
 class ZarrArrays:
     def __init__(self, folder: Path, zarr3: bool, ocdbt: bool, stores_zeros: bool) -> None:
-        """Without `stores_zeros`, the writer may have left out a chunk that held nothing else."""
+        """Open the store. Without `stores_zeros`, the writer may have left out chunks of zeros."""
         self.folder, self._zarr3, self._stores_zeros = folder, zarr3, stores_zeros
         self.with_gaps: list[str] = []
         # With no cache, OCDBT's index is decoded again for each chunk.
@@ -35,7 +35,7 @@ class ZarrArrays:
             return self._store.read(header).result().state == "value"
 
     def describe(self, name: str) -> tuple[tuple[int, ...], str]:
-        """Its shape and type, once every chunk is known to be there."""
+        """Return an array's shape and type, having checked that its chunks are there."""
         if name not in self:
             raise damaged(self.folder, f"{name} is missing")
         with self._reading(name):
@@ -62,7 +62,7 @@ class ZarrArrays:
         return ts.open(spec, kvstore=self._store / posixpath.join(name, ""), open=True, read=True).result()
 
     def _check_data_files(self, files: ts.KvStore) -> None:
-        """The index says where in which file each chunk lies, so a cut file shows with no chunk read."""
+        """Refuse a missing or cut data file. The index says where each chunk lies, so none is read."""
         ends: dict[str, int] = {}
         nodes = [ts.ocdbt.dump(files).result()["versions"][-1]["root"].get("location")]
         while nodes and (node := nodes.pop()):
