@@ -1,1 +1,1 @@
-"""The kinds of problem, one package each. `interface.py` says what the pipeline asks of them."""
+"""The kinds of problem, one package each. `interface.py` defines what the pipeline needs from them."""

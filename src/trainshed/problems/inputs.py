@@ -1,4 +1,4 @@
-"""The files that a file, a folder or a table of paths stands for."""
+"""Lists the input files of `trainshed predict`, given a file, a folder or a table of paths."""
 
 import os
 from collections.abc import Callable
@@ -21,61 +21,74 @@ from trainshed.problems.interface import Request
 
 # The output of an earlier `predict` has its paths in the column input.
 PATHS = replace(COLUMNS, names={"path": ("input", *COLUMNS.names["path"])}, required=("path",), settable=())
-
-VARIABLE = "TRAINSHED_MAX_ARRAY_GB"
+MAX_ARRAY_VARIABLE = "TRAINSHED_MAX_ARRAY_GB"
 
 
 @dataclass(frozen=True, slots=True)
-class Named:
-    name: str  # As the user would know it again.
-    place: str | InputError  # A Path takes several times the memory, and there may be millions.
+class InputFile:
+    name: str  # How the file is shown to the user.
+    location: str | InputError  # A Path takes several times the memory, and there may be millions.
 
     @property
     def path(self) -> Path | InputError:
-        return Path(self.place) if isinstance(self.place, str) else self.place
+        return Path(self.location) if isinstance(self.location, str) else self.location
 
 
-def named_files(request: Request, is_wanted: Callable[[Path], bool], kind: str) -> list[Named]:
+def list_input_files(request: Request, is_wanted: Callable[[Path], bool], kind: str) -> list[InputFile]:
+    """Return the files that the request names. `kind` describes them in messages, as in "images"."""
     if (path := request.path) is None:
         raise InputError(
             f"This model does not answer questions. Give it {kind}: a file, a folder or a table."
         )
     if path.is_dir():
-        return [Named(whole := str(path / name), whole) for name in files_in(path, is_wanted, kind)]
+        return [
+            InputFile(full := str(path / name), full) for name in list_wanted_files(path, is_wanted, kind)
+        ]
     if path.name.lower().endswith(ARCHIVES):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     if path.suffix.lower() == ".numbers":
         raise InputError(f"{path} is a file of Apple's Numbers. Export it to Excel or as CSV.")
-    return _listed_in(path, request.scratch) if is_table(path.name) else [Named(str(path), str(path))]
+    return (
+        _files_in_table(path, request.scratch) if is_table(path.name) else [InputFile(str(path), str(path))]
+    )
 
 
-def files_in(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> list[str]:
+def list_wanted_files(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> list[str]:
+    """Return the relative names of a folder's wanted files, and warn about the others."""
     names = {name: is_wanted(folder / name) for name in list_files(folder)}
     others = [as_unicode(name) for name, wanted in names.items() if not wanted]
     if len(others) == len(names):
-        raise InputError(f"{folder} holds no {kind}{f', only {list_some(others)}' * bool(others)}.")
+        only = f", only {list_some(others)}" if others else ""
+        raise InputError(f"{folder} holds no {kind}{only}.")
     if others:
         warn(f"{len(others):,} file(s) are not {kind}, and are left out: {list_some(others)}.")
     return [name for name, wanted in names.items() if wanted]
 
 
-def _listed_in(file: Path, scratch: Path) -> list[Named]:
+def predict_limits() -> Limits:
+    """Return the size limits for `predict`, which has no config and reads them from the environment."""
+    given = os.environ.get(MAX_ARRAY_VARIABLE) or Limits.max_array_gb
+    try:
+        return _PredictLimits(max_array_gb=TypeAdapter(PositiveFloat).validate_python(given))
+    except ValidationError:
+        raise InputError(f"{MAX_ARRAY_VARIABLE}={given} should be a number above 0.") from None
+
+
+def _files_in_table(file: Path, scratch: Path) -> list[InputFile]:
     saved: dict[str, str] = {}
     faults: list[str] = []
 
     def save(cell: Any, row: int, _: str) -> str:
-        """Embedded files go to disk, since they may not fit in memory."""
+        """Write an embedded file to disk, since all of them may not fit in memory."""
         (copy := scratch / f"embedded-{len(saved)}.image").write_bytes(file_in(cell) or b"")
         saved[str(copy)] = f"{file}#{row}"
         return str(copy)
 
     def as_cells(row: Row) -> Row:
         faults.append(row.fault)
-        return (
-            row
-            if isinstance(row.value, dict)
-            else row._replace(value={"path": row.value} if row.value else {})
-        )
+        if isinstance(row.value, dict):
+            return row
+        return row._replace(value={"path": row.value} if row.value else {})
 
     table = Table.of(map(as_cells, read_items(file, file.name, PATHS)), file.name, save)
     if not table.places:
@@ -86,24 +99,16 @@ def _listed_in(file: Path, scratch: Path) -> list[Named]:
     if "." in column and (file.parent / path_in(column)).is_file():
         raise InputError(f"{file.name} has no header. Add a first line that says path.")
     return [
-        Named(saved.get(given, given), str(file.parent / path_in(given)))
+        InputFile(saved.get(given, given), str(file.parent / path_in(given)))
         if given and "\0" not in given
-        else Named(where, InputError(fault or f"{where} has no path."))
+        else InputFile(where, InputError(fault or f"{where} has no path."))
         for given, where, fault in zip(table.texts[column], table.places, faults, strict=True)
     ]
 
 
-class _LimitsOfPredict(Limits):
+class _PredictLimits(Limits):
     def check_array(self, name: str, size: int) -> None:
         try:
             super().check_array(name, size)
         except InputError as error:
-            raise InputError(f"{error} For predict, set {VARIABLE}.") from None
-
-
-def limits_in_force() -> Limits:
-    given = os.environ.get(VARIABLE) or Limits.max_array_gb
-    try:
-        return _LimitsOfPredict(max_array_gb=TypeAdapter(PositiveFloat).validate_python(given))
-    except ValidationError:
-        raise InputError(f"{VARIABLE}={given} should be a number above 0.") from None
+            raise InputError(f"{error} For predict, set {MAX_ARRAY_VARIABLE}.") from None

@@ -1,4 +1,4 @@
-"""What a kind of problem gives the pipeline, and how the pipeline finds it without naming one.
+"""The interface between the pipeline and a kind of problem: its steps, and the records that they exchange.
 
 A problem is a package, named by `data.problem`. Its `settings` module has the classes `Data` and `Train`;
 `VALIDATION_METRICS` for searches and `GATE_METRICS` for the gate, each a dict from a name to "minimize" or
@@ -49,27 +49,8 @@ STEP_MODULES = {
     "publish": "publish",
 }
 SERVING = Path(serving.__file__).parent
-CLASSIFIED = ("input", "label", "probability")
-Counts = NDArray[np.int64]  # How often each of the marked rows counts.
-
-
-def declared_metrics(
-    settings: Any, name: Literal["GATE_METRICS", "VALIDATION_METRICS"]
-) -> dict[str, Direction]:
-    """Return the metrics in a problem's settings module, each with the direction in which it is better."""
-    metrics = getattr(settings, name, None)
-    if not (metrics and isinstance(metrics, dict) and set(metrics.values()) <= set(get_args(Direction))):
-        split = "test" if name == "GATE_METRICS" else "val"
-        raise InputError(
-            f"{settings.__name__}.{name} must say which way each metric is better, "
-            f'as in {{"{split}_rmse": "minimize", "{split}_r2": "maximize"}}.'
-        )
-    return metrics
-
-
-def package_of(problem: str) -> str:
-    """Return the package behind a value of `data.problem`. Registered models store those values."""
-    return re.sub(r"^trainshed\.(?=\w+$)", "trainshed.problems.", problem)
+CLASSIFIER_FIELDS = ("input", "label", "probability")
+Counts = NDArray[np.int64]  # How often each scored row appears in a resample.
 
 
 @dataclass(frozen=True)
@@ -105,13 +86,72 @@ class Step:
 class Packaging:
     """What a problem puts into a registered model."""
 
-    loader: Path  # An MLflow pyfunc loader module. Those that it imports from its own folder go with it.
+    loader: Path  # An MLflow pyfunc loader module. The sibling modules that it imports go with it.
     data: Path
     inputs: dict[str, str] | None  # Column name to MLflow type; `[]` after a type makes it an array.
     outputs: dict[str, str]
     example: Any  # Lists by column, or an array.
     libraries: list[str]  # By import name.
     metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `trainshed predict` was given."""
+
+    path: Path | None  # A file, a folder or a table.
+    options: dict[str, str]  # What the command line gives in place of a path, by option name.
+    metadata: dict[str, Any]  # The registered model's.
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Item:
+    naming: dict[str, Any]  # The first fields of its output row, which identify it.
+    read: Callable[[], dict[str, Any]]  # One row of the model's input. Raises InputError or OSError.
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The rows to predict, which are read lazily and in batches."""
+
+    items: Iterable[Item]
+    total: int
+    at_once: int
+    fields: tuple[str, ...]  # The fields of an output row with a prediction.
+
+
+@dataclass(frozen=True)
+class ExampleScores:
+    """One model's per-example results, from which the gate computes a metric on any resample."""
+
+    score: Callable[[str, Counts], float]  # Computes a metric by name. NaN where it is undefined.
+    unknown_classes: dict[str, int] = field(default_factory=dict)  # With their numbers of examples.
+    # For each scored row, where the problem has them. The gate looks in them for classes that got worse.
+    correct: NDArray[np.float64] | None = None
+    predicted: NDArray[np.str_] | None = None
+    losses: NDArray[np.float64] | None = None
+    weights: NDArray[np.float64] | None = None
+    # Scores the model again as if it could predict only these classes.
+    among: Callable[[Sequence[str]], "ExampleScores"] | None = None
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    """The test examples on which the gate compares registered models."""
+
+    digests: list[str]  # As in a model's examples.json.
+    groups: list[str]  # Related examples are right or wrong together, so they are resampled together.
+    # Raises ValueError if the model cannot read these examples.
+    mark: Callable[[RegisteredModel, Rows], ExampleScores]
+    classes: list[str] = field(default_factory=list)  # Of each example, where the targets are classes.
+
+    @classmethod
+    def of(cls, dataset: Dataset, mark: Callable[[RegisteredModel, Rows], ExampleScores]) -> "EvaluationSet":
+        """Build the set from the test rows of the manifest."""
+        rows = Manifest.read(dataset.folder / MANIFEST).used_in("test")
+        classes = [str(row.target) for row in rows] if dataset.classes else []
+        return cls([row.digest for row in rows], [row.group for row in rows], mark, classes)
 
 
 @dataclass(frozen=True)
@@ -132,61 +172,29 @@ class Audit:
     notes: list[str]  # How they were checked, and what limits that.
 
 
-@dataclass(frozen=True)
-class Request:
-    path: Path | None  # A file, a folder or a table.
-    typed: dict[str, str]  # Given on the command line in place of a path, by the option's name.
-    metadata: dict[str, Any]  # The model's.
-    scratch: Path
+def declared_metrics(
+    settings: Any, name: Literal["GATE_METRICS", "VALIDATION_METRICS"]
+) -> dict[str, Direction]:
+    """Return the metrics in a problem's settings module, each with the direction in which it is better."""
+    metrics = getattr(settings, name, None)
+    if not (metrics and isinstance(metrics, dict) and set(metrics.values()) <= set(get_args(Direction))):
+        split = "test" if name == "GATE_METRICS" else "val"
+        raise InputError(
+            f"{settings.__name__}.{name} must say which way each metric is better, "
+            f'as in {{"{split}_rmse": "minimize", "{split}_r2": "maximize"}}.'
+        )
+    return metrics
 
 
-@dataclass(frozen=True)
-class Item:
-    naming: dict[str, Any]  # The first fields of its row.
-    read: Callable[[], dict[str, Any]]  # One row of the model's input. Raises InputError or OSError.
+def package_of(problem: str) -> str:
+    """Return the package behind a value of `data.problem`. Registered models store those values."""
+    return re.sub(r"^trainshed\.(?=\w+$)", "trainshed.problems.", problem)
 
 
-@dataclass(frozen=True)
-class Inputs:
-    items: Iterable[Item]
-    total: int
-    at_once: int
-    fields: tuple[str, ...]  # Of a row that is answered.
+def unreadable_item(naming: dict[str, Any], error: Exception) -> Item:
+    """Return an item that raises `error` when it is read, so that only its own row fails."""
 
-
-def unreadable(naming: dict[str, Any], error: Exception) -> Item:
     def read() -> dict[str, Any]:
         raise error
 
     return Item(naming, read)
-
-
-@dataclass(frozen=True)
-class ExampleScores:
-    score: Callable[[str, Counts], float]  # Of a metric. NaN where these counts leave it undefined.
-    unknown_classes: dict[str, int] = field(default_factory=dict)  # With their numbers of examples.
-    # For each marked row, where the problem has them. The gate looks in them for classes that got worse.
-    correct: NDArray[np.float64] | None = None
-    predicted: NDArray[np.str_] | None = None
-    losses: NDArray[np.float64] | None = None
-    weights: NDArray[np.float64] | None = None
-    among: Callable[[Sequence[str]], "ExampleScores"] | None = (
-        None  # Its marks if it may choose only these classes.
-    )
-
-
-@dataclass(frozen=True)
-class EvaluationSet:
-    digests: list[str]  # As in a model's examples.json.
-    groups: list[str]  # Related examples are right or wrong together, so they are drawn together.
-    mark: Callable[
-        [RegisteredModel, Rows], ExampleScores
-    ]  # Raises ValueError if the model cannot read these examples.
-    classes: list[str] = field(default_factory=list)  # Of each example, where the targets are classes.
-
-    @classmethod
-    def of(cls, dataset: Dataset, mark: Callable[[RegisteredModel, Rows], ExampleScores]) -> "EvaluationSet":
-        """Take the examples from the manifest."""
-        rows = Manifest.read(dataset.folder / MANIFEST).used_in("test")
-        classes = [str(row.target) for row in rows] if dataset.classes else []
-        return cls([row.digest for row in rows], [row.group for row in rows], mark, classes)

@@ -1,4 +1,7 @@
-"""A registered model's folder, opened with no MLflow: workers do not import it, and choose the device."""
+"""Loads a registered model's folder, runs its predictions, and caches them by example.
+
+It does without MLflow: workers do not import it, and choose the device themselves.
+"""
 
 import functools
 import importlib
@@ -39,7 +42,7 @@ class RegisteredModel:
 
     @property
     def problem(self) -> str | None:
-        """None for a model that trainshed did not make."""
+        """Its value of `data.problem`, or None for a model that trainshed did not make."""
         return self.metadata["problem"] if "trainshed_format" in self.metadata else None
 
     @property
@@ -49,12 +52,12 @@ class RegisteredModel:
 
     @cached_property
     def examples(self) -> set[str]:
-        """The digests of those that it was trained or chosen on."""
+        """The digests of its training and validation examples."""
         by_split = read_json(self.folder / self._flavor["data"] / "examples.json")
         return {*by_split["train"], *by_split["val"]}
 
     def load(self, **options: Any) -> Any:
-        """Its own predictor, as `mlflow.pyfunc.load_model` would call it."""
+        """Return the predictor that is stored in the model, as `mlflow.pyfunc.load_model` would load it."""
         code = str(self.folder / (self._flavor.get("code") or "code"))
         sys.path.append(code)
         try:
@@ -67,9 +70,10 @@ class RegisteredModel:
 
 
 def predict_batch(folder: Path, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return a prediction for each row, or an `error` for a row that the model refuses."""
     import pandas as pd  # A dry run imports this module, and should not wait for pandas.
 
-    predict = avoid_batch_of_one(_loaded(folder).predict)
+    predict = avoid_batch_of_one(_load_once(folder).predict)
     try:
         return list(predict(pd.DataFrame(rows, dtype=object)).to_dict("records"))
     except ValueError as error:
@@ -79,15 +83,10 @@ def predict_batch(folder: Path, rows: list[dict[str, Any]]) -> list[dict[str, An
         return [{"error": re.sub(r"^\w+ 0 ", "It ", str(error))}]
 
 
-@functools.cache
-def _loaded(folder: Path) -> Any:
-    return RegisteredModel(folder).load()
-
-
 def cached_outputs(
     model: RegisteredModel, keys: Sequence[str], rows: Rows, predict: Callable[[Rows], NDArray[Any]]
 ) -> NDArray[Any]:
-    """Return `predict(rows)`, and call it only on the rows whose keys this model has not met."""
+    """Return `predict(rows)`, computing only the rows whose keys are not yet cached for this model."""
     name = digest_of([FORMAT, model.uuid, fingerprint([predict.__module__])])[:32]
     file = cache_folder() / "outputs" / name / "outputs.npz"
     known: dict[str, Any] = {}
@@ -100,3 +99,8 @@ def cached_outputs(
         with replacing(file) as written:
             np.savez(written, keys=list(known), outputs=list(known.values()))
     return np.array([known[keys[row]] for row in rows])
+
+
+@functools.cache
+def _load_once(folder: Path) -> Any:
+    return RegisteredModel(folder).load()

@@ -1,4 +1,4 @@
-"""Windows as the tensors that an encoder takes."""
+"""Pads windows of tokens into the batches that an encoder takes."""
 
 import inspect
 from typing import Any
@@ -19,13 +19,13 @@ class Batcher:
         self.gives_types = takes_types and getattr(model.config, "type_vocab_size", 2) > 1
 
     def tokens(self, rows: Numbers) -> tuple[Numbers, Any]:
-        """Where each place of the batch is among all tokens, and whether it holds one."""
+        """Return each batch position's index among all tokens, and a mask that is False for padding."""
         lengths = self.windows.lengths[rows, None]
-        places = np.arange(lengths.max())
-        return self.begins[rows, None] + np.minimum(places, lengths - 1), places < lengths
+        positions = np.arange(lengths.max())
+        return self.begins[rows, None] + np.minimum(positions, lengths - 1), positions < lengths
 
     def inputs(self, rows: Numbers) -> dict[str, torch.Tensor]:
-        """As wide as the longest of these windows, and no wider."""
+        """Return the encoder's inputs for these windows, padded only to the longest of them."""
         tokens, is_real = self.tokens(rows)
         arrays = {
             "input_ids": np.where(is_real, self.windows.ids[tokens], self.pad_id),

@@ -1,4 +1,4 @@
-"""Opens an exported graph. Links copy this into registered models, so it imports nothing from trainshed."""
+"""Loads an exported TensorFlow graph."""
 
 import os
 import tempfile

@@ -1,7 +1,4 @@
-"""From an image's bytes to the pixels that a model takes. Training and serving share it.
-
-A link in images/standalone/ copies it into registered models, so it may import nothing from trainshed.
-"""
+"""Decodes an image's bytes into the pixels that a model takes. Training and serving share it."""
 
 import io
 import math
@@ -24,18 +21,18 @@ from .pixels import OutOfRange, PixelRange
 
 MAX_PIXELS = 300_000_000  # The largest phone photos have 200 million.
 # A registered model does not store the limit, since a changed one would then make it another model.
-VARIABLE = "TRAINSHED_MAX_PIXELS"
-BYTES_A_PIXEL = 8  # 16-bit colour with alpha, not compressed.
+MAX_PIXELS_VARIABLE = "TRAINSHED_MAX_PIXELS"
+MAX_BYTES_PER_PIXEL = 8  # 16-bit colour with alpha, not compressed.
 
-# Pillow knows more, but some of those run outside programs.
+# Pillow reads more formats, but runs external programs for some of them.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
-# How files begin that are images, although Pillow cannot open them.
-NOT_OPENED = {
+# Signatures of images that Pillow cannot open, by the reason to report.
+UNSUPPORTED = {
     "a HEIC file that is damaged or cut short": rb"(?s)....ftyp(?:(?:mif1|msf1)(?:....){1,4}?)?he[iv][cxms]",
     "JPEG XL is not read; export it as JPEG": rb"\0\0\0\x0cJXL |\xff\x0a",
 }
-LARGE = 50_000_000  # Images with more pixels are decoded one at a time.
-UPRIGHT = {
+LARGE_IMAGE_PIXELS = 50_000_000  # Images with more pixels are decoded one at a time.
+EXIF_ROTATIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -45,38 +42,27 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-_pillows_limit = threading.Lock()
-
-
-def limit_in_serving() -> int:
-    given = os.environ.get(VARIABLE) or str(MAX_PIXELS)
-    if not given.isdecimal():
-        raise ValueError(f"{VARIABLE}={given} should be a whole number, such as {MAX_PIXELS}.")
-    return int(given)
-
-
-def most_bytes(max_pixels: int) -> int:
-    """A longer file is not even read into memory. A lowered limit leaves room for further frames."""
-    return BYTES_A_PIXEL * max(max_pixels, MAX_PIXELS)
-
+_pillow_limit_lock = threading.Lock()
 
 pillow_heif.register_heif_opener()
 
 
 class UnreadableImage(ValueError):
-    pass
+    """The bytes cannot be turned into a model's pixels."""
 
 
 class TooLarge(UnreadableImage):
-    pass
+    """The image has more pixels than the limit."""
 
 
 class Unmatched(UnreadableImage):
-    """A sound image whose values cannot be matched to the range of the training images."""
+    """The image is valid, but its values do not fit the range of the training images."""
 
 
 @dataclass(frozen=True)
 class Reader:
+    """Decodes images and brings them to one model's size, channels and range of values."""
+
     image_size: int
     channels: int
     resize: str
@@ -96,14 +82,17 @@ class Reader:
         """Yield the image before it is decoded. Whatever fails in the block raises UnreadableImage."""
         try:
             with ExitStack() as limit:
-                limit.enter_context(_limited_to(max_pixels))
+                limit.enter_context(_pillow_limit(max_pixels))
                 with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-                    whole = image.size
+                    full_size = image.size
                     if image.format == "HEIF":  # Its draft is its thumbnail, which may predate an edit.
-                        _check_whole(content)
+                        _check_not_truncated(content)
                     else:  # Lets JPEG decode a large photo at a fraction of its size and cost.
                         image.draft(None, (2 * self.image_size, 2 * self.image_size))
-                    if math.prod(whole if "progressive" in image.info else image.size) <= LARGE:
+                    if (
+                        math.prod(full_size if "progressive" in image.info else image.size)
+                        <= LARGE_IMAGE_PIXELS
+                    ):
                         limit.close()
                     yield image
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -119,8 +108,9 @@ class Reader:
             raise UnreadableImage(str(error).strip() or "damaged") from error
 
     def fit(self, image: Image.Image) -> NDArray[np.uint8]:
-        scaled, turn = self.pixel_range.to_8_bits(image), _turn_upright(image)
-        image = scaled if turn is None else scaled.transpose(turn)
+        """Return the image as 8-bit pixels: upright, on white, and in the model's channels and size."""
+        scaled, rotation = self.pixel_range.to_8_bits(image), _exif_rotation(image)
+        image = scaled if rotation is None else scaled.transpose(rotation)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         if image.mode != (mode := "L" if self.channels == 1 else "RGB"):
@@ -133,40 +123,53 @@ class Reader:
         return np.asarray(image).reshape(*size, self.channels)
 
 
+def serving_max_pixels() -> int:
+    given = os.environ.get(MAX_PIXELS_VARIABLE) or str(MAX_PIXELS)
+    if not given.isdecimal():
+        raise ValueError(f"{MAX_PIXELS_VARIABLE}={given} should be a whole number, such as {MAX_PIXELS}.")
+    return int(given)
+
+
+def most_bytes(max_pixels: int) -> int:
+    """Return the size of the largest file worth reading. A lowered limit leaves room for further frames."""
+    return MAX_BYTES_PER_PIXEL * max(max_pixels, MAX_PIXELS)
+
+
 def looks_like_an_image(file: IO[bytes]) -> bool:
-    """By its header. One that is too large, or in a format that is not read, counts: it is reported."""
+    """Check the header. An oversized or unsupported image counts, so that it is reported later."""
     head = file.read(32)
     try:
-        with _limited_to(LARGE), Image.open(file, formats=FORMATS):
+        with _pillow_limit(LARGE_IMAGE_PIXELS), Image.open(file, formats=FORMATS):
             return True
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         return True
     except Exception:
-        return any(re.match(pattern, head) for pattern in NOT_OPENED.values())
+        return any(re.match(pattern, head) for pattern in UNSUPPORTED.values())
 
 
 @contextmanager
-def _limited_to(max_pixels: int) -> Iterator[None]:
-    """Pillow checks before it allocates, but has one limit for the whole process, which gets it back."""
-    with _pillows_limit, warnings.catch_warnings(action="ignore"):  # Others are about EXIF, and name no file.
+def _pillow_limit(max_pixels: int) -> Iterator[None]:
+    """Set Pillow's pixel limit for the block. Pillow checks it before allocating, but it is process-wide."""
+    # Pillow's other warnings are about EXIF, and name no file.
+    with _pillow_limit_lock, warnings.catch_warnings(action="ignore"):
         warnings.simplefilter("error", Image.DecompressionBombWarning)
-        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, max_pixels
+        previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, max_pixels
         try:
             yield
         finally:
-            Image.MAX_IMAGE_PIXELS = theirs
+            Image.MAX_IMAGE_PIXELS = previous
 
 
 def _why_unknown(content: bytes) -> str:
-    for cause, pattern in NOT_OPENED.items():
+    for cause, pattern in UNSUPPORTED.items():
         if re.match(pattern, content):
             return cause
-    if content.startswith((b"II*\0", b"MM\0*")):  # Not in NOT_OPENED, since cameras' raw files begin so too.
+    if content.startswith((b"II*\0", b"MM\0*")):  # Not in UNSUPPORTED, since camera raw files begin so too.
         return "a TIFF that is damaged, or has 64-bit pixels, floating-point colour or many bands"
     return f"not one of {', '.join(FORMATS)}" if content else "empty"
 
 
-def _check_whole(heic: bytes) -> None:
+def _check_not_truncated(heic: bytes) -> None:
     """Raise if the file is cut short. Phones store tiles, and libheif leaves the missing ones black."""
     start = 0
     while start + 16 <= len(heic):
@@ -176,13 +179,13 @@ def _check_whole(heic: bytes) -> None:
             raise ValueError("a HEIC file that is cut short")
 
 
-def _turn_upright(image: Image.Image) -> Image.Transpose | None:
-    """Return the turn that EXIF asks for. HEIC and TIFF are turned as they load, and then ask for none.
+def _exif_rotation(image: Image.Image) -> Image.Transpose | None:
+    """Return the rotation that EXIF asks for. HEIC and TIFF rotate as they load, and then ask for none.
 
     Pillow's exif_transpose writes the EXIF anew, and fails on some cameras' tags.
     """
     image.load()
     try:
-        return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return EXIF_ROTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, struct.error):  # Damaged EXIF beside sound pixels.
         return None

@@ -1,4 +1,4 @@
-"""The registered model: image files in, labels out."""
+"""The registered image classifier: image files in, labels and probabilities out."""
 
 import base64
 import binascii
@@ -12,7 +12,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .graph import load_graph
-from .image_reader import VARIABLE, Reader, TooLarge, Unmatched, UnreadableImage, limit_in_serving
+from .image_reader import (
+    MAX_PIXELS_VARIABLE,
+    Reader,
+    TooLarge,
+    Unmatched,
+    UnreadableImage,
+    serving_max_pixels,
+)
 from .onednn import avoid_batch_of_one
 
 BATCH_SIZE = 64
@@ -46,13 +53,13 @@ class Predictor:
         )
 
     def _read(self, content: bytes, row: int) -> NDArray[np.uint8]:
-        limit = limit_in_serving()
+        limit = serving_max_pixels()
         try:
-            return self.reader.read(_decoded(content), limit)
+            return self.reader.read(_decode_base64(content), limit)
         except TooLarge as error:
             raise TooLarge(
                 f"Row {row} holds an image of {error}, past the limit of {limit:,}. "
-                f"Scale it down, or set {VARIABLE} in the environment."
+                f"Scale it down, or set {MAX_PIXELS_VARIABLE} in the environment."
             ) from None
         except Unmatched as error:
             raise Unmatched(f"Row {row} holds an image unlike those of training: {error}") from None
@@ -60,7 +67,7 @@ class Predictor:
             raise UnreadableImage(f"Row {row} holds no readable image: {error}") from None
 
 
-def _decoded(content: bytes) -> bytes:
+def _decode_base64(content: bytes) -> bytes:
     """Undo base64, which MLflow's server does for data frames but not for `inputs` and `instances`."""
     if isinstance(content, bytes) and BASE64.fullmatch(content):
         with suppress(binascii.Error):

@@ -1,4 +1,4 @@
-"""The registered model: raw particles in, labels out."""
+"""The registered jet tagger: raw particles in, labels and probabilities out."""
 
 import json
 from pathlib import Path
@@ -25,7 +25,7 @@ class Predictor:
         return np.asarray(self.graph.serve(features, counts))
 
     def predict(self, model_input: Any) -> pd.DataFrame:
-        """Takes an array of jets, a list of jets of any lengths, or a frame with a column of them."""
+        """Classify an array of jets, a list of jets of any lengths, or a frame with a column of them."""
         jets = list(model_input.iloc[:, 0] if isinstance(model_input, pd.DataFrame) else model_input)
         rows: list[NDArray[np.float64]] = []
         for start in range(0, len(jets), BATCH_SIZE):

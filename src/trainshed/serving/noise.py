@@ -1,4 +1,4 @@
-"""The noise that an image starts from."""
+"""The seeded noise from which an image is generated."""
 
 from typing import Any
 
@@ -14,6 +14,6 @@ def checked_seed(row: int, seed: Any) -> int:
     return int(seed)
 
 
-def noise_of(seeds: NDArray[np.int64], shape: list[int]) -> NDArray[np.float32]:
+def initial_noise(seeds: NDArray[np.int64], shape: list[int]) -> NDArray[np.float32]:
     # NumPy keeps the stream of RandomState the same in every release, and not that of default_rng.
     return np.array([np.random.RandomState(seed).standard_normal(shape) for seed in seeds], np.float32)

@@ -1,7 +1,6 @@
 """Keeps TensorFlow's convolutions off oneDNN's reference kernel, which is hundreds of times slower.
 
 For a batch of one, TensorFlow hands oneDNN a variable's weights in a layout that no AVX2 kernel takes.
-Links copy this file into registered models, so it imports nothing from trainshed.
 """
 
 import sys
@@ -21,6 +20,6 @@ def avoid_batch_of_one(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_enabled() -> bool:
-    """With no setting, TensorFlow decides by the CPU. A process that has not loaded it need not start to."""
+    """Ask TensorFlow, which by default decides by the CPU. If it is not loaded, do not load it."""
     build = sys.modules.get("tensorflow.python.util._pywrap_util_port")
     return build is not None and bool(build.IsMklEnabled())

@@ -1,4 +1,4 @@
-"""From raw, padded particles to the network's input. Training and prediction both use this."""
+"""Turns raw, padded particles into the network's input. Training and serving share it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +12,9 @@ Counts = NDArray[np.int32]
 # By PDG id: photon, electron, muon, charged pion, charged kaon, neutral kaon, proton, neutron.
 SPECIES = ((22,), (11,), (13,), (211,), (321,), (130, 310, 311), (2212,), (2112,))
 COMMON_PADDING = (0, -1, -9, -99, -999, -9999)
-NO_PARTICLES = "has no particles, only padding or NaN."
-OTHER_COLUMNS = "If the columns are not pT, rapidity, azimuth and PDG id, use data.features=generic."
+GENERIC_HINT = "If the columns are not pT, rapidity, azimuth and PDG id, use data.features=generic."
 MAX_AZIMUTH = 3 * np.pi  # A jet's axis is within a turn of 0, and a particle within half a turn of the axis.
-NUMBERS_AT_ONCE = 2**20  # Of a padded array. Working on them takes some fifty bytes each.
+MAX_CHUNK_VALUES = 2**20  # Each value of a padded array takes some fifty bytes to process.
 
 
 class BadJet(ValueError):
@@ -24,20 +23,17 @@ class BadJet(ValueError):
         self.row, self.cause = row, cause
 
 
-def jets_at_once(particles: int, columns: int, most: int) -> int:
-    """Fewer where jets are long, as clouds of points are."""
-    return max(1, min(most, NUMBERS_AT_ONCE // max(1, particles * columns)))
-
-
 @dataclass(frozen=True)
 class Reader:
+    """Strips the padding from jets, checks them, and encodes their particles as features."""
+
     features: str  # "jet" or "generic".
     pad_value: float
     columns: int
 
     @property
     def first_standardised(self) -> int:
-        """Of the encoded features: from here on they are the file's own columns."""
+        """The index from which the encoded features are the file's own columns."""
         if self.features == "generic":
             return 0
         return 3 if self.columns == 3 else 3 + len(SPECIES) + 2
@@ -52,18 +48,19 @@ class Reader:
             if (shape := arrays[-1].shape)[1:] != (self.columns,):
                 raise BadJet(row, f"should have the shape (particles, {self.columns}), but has {shape}.")
         padded = np.full((len(arrays), max(map(len, arrays)), self.columns), self.pad_value, np.float32)
-        for room, array in zip(padded, arrays, strict=True):
-            room[: len(array)] = array
+        for slot, array in zip(padded, arrays, strict=True):
+            slot[: len(array)] = array
         return padded
 
     def for_answering(self, jets: list[Any]) -> tuple[NDArray[np.float32], Counts]:
+        """Return the features of all real particles, jet after jet, and how many each jet has."""
         particles, counts = self.strip(self.pad(jets))
         if not counts.all():
-            raise BadJet(int(counts.argmin()), NO_PARTICLES)
+            raise BadJet(int(counts.argmin()), "has no particles, only padding or NaN.")
         return self.encode(particles, counts).astype(np.float32), counts
 
     def strip(self, padded: NDArray[Any]) -> tuple[Floats, Counts]:
-        """The real particles of all jets, one after another, and how many each jet has."""
+        """Drop the padding. Return the real particles, jet after jet, and how many each jet has."""
         particles, counts = self.real_particles(padded), self.is_real(padded).sum(axis=1, dtype=np.int32)
         self._check(particles, counts)
         return particles, counts
@@ -72,13 +69,14 @@ class Reader:
         return _as_float32(padded[self.is_real(padded)]).astype(np.float64)
 
     def is_real(self, padded: NDArray[Any]) -> NDArray[np.bool_]:
-        """A particle that is NaN throughout is padding too: pandas and Awkward Array fill gaps so."""
+        """Mask the padding. An all-NaN particle is padding too: pandas and Awkward Array fill gaps so."""
         values = _as_float32(padded)
         return np.asarray(
             (values != np.float32(self.pad_value)).any(axis=-1) & ~np.isnan(values).all(axis=-1)
         )
 
     def encode(self, particles: Floats, counts: Counts) -> Floats:
+        """Return each particle's pT fraction, angles from the jet's axis, species and further columns."""
         if self.features == "generic":
             return particles
         jet = np.repeat(np.arange(len(counts)), counts)
@@ -87,11 +85,11 @@ class Reader:
             return np.asarray(np.bincount(jet, values, len(counts))[jet], np.float64)
 
         pt, rapidity, azimuth = particles.T[:3]
-        share = pt / total(pt)
+        fraction = pt / total(pt)
         # Angles are averaged around the jet's own direction, so one that lies across the seam stays whole.
-        direction = np.arctan2(total(share * np.sin(azimuth)), total(share * np.cos(azimuth)))
-        turn = (azimuth - direction + np.pi) % (2 * np.pi) - np.pi
-        columns = [share, rapidity - total(share * rapidity), turn - total(share * turn)]
+        direction = np.arctan2(total(fraction * np.sin(azimuth)), total(fraction * np.cos(azimuth)))
+        offset = (azimuth - direction + np.pi) % (2 * np.pi) - np.pi
+        columns = [fraction, rapidity - total(fraction * rapidity), offset - total(fraction * offset)]
         if self.columns > 3:
             kinds = [np.isin(np.abs(particles[:, 3]), ids) for ids in SPECIES]
             columns += [*kinds, ~np.any(kinds, axis=0), particles[:, 3] < 0, *particles.T[4:]]
@@ -108,7 +106,7 @@ class Reader:
             f"If that is padding, set all of the particle's features to {self.pad_value:g}.",
         )
         first, is_constant = particles[:, 0], (particles == particles[:, :1]).all(axis=1)
-        # No azimuth is beyond a turn.
+        # No azimuth is beyond a full turn, so a constant particle of such a value is padding.
         beyond = first[is_constant & (np.abs(first) > 2 * np.pi)][:1] if self.features == "jet" else ()
         for value in (*COMMON_PADDING, *beyond) if self.columns > 1 else ():
             constant = is_constant & (first == value)
@@ -116,25 +114,30 @@ class Reader:
             if self.features == "jet" or constant.sum() > max(1, len(particles) / 10):
                 refuse(constant, f"is padded with {value:g}, but data.pad_value is {self.pad_value:g}.")
         if self.features == "jet":
-            refuse(particles[:, 0] <= 0, f"has a particle whose pT is not above 0. {OTHER_COLUMNS}")
+            refuse(particles[:, 0] <= 0, f"has a particle whose pT is not above 0. {GENERIC_HINT}")
             if self.columns > 3:
                 refuse(
                     particles[:, 3] % 1 != 0,
-                    f"has a particle whose id is not a whole number, as a raw PDG id is. {OTHER_COLUMNS}",
+                    f"has a particle whose id is not a whole number, as a raw PDG id is. {GENERIC_HINT}",
                 )
             if (is_beyond := np.abs(particles[:, 2]) > MAX_AZIMUTH).any():
-                refuse(is_beyond, not_radians(particles[is_beyond, 2]))
+                refuse(is_beyond, describe_bad_azimuths(particles[is_beyond, 2]))
 
 
-def not_radians(azimuths: NDArray[Any]) -> str:
+def jets_per_chunk(particles: int, columns: int, max_jets: int) -> int:
+    """Return how many jets to process together: fewer if they are long, as point clouds are."""
+    return max(1, min(max_jets, MAX_CHUNK_VALUES // max(1, particles * columns)))
+
+
+def describe_bad_azimuths(azimuths: NDArray[Any]) -> str:
     """Say what is wrong with azimuths beyond MAX_AZIMUTH."""
     cause = f"has an azimuth of {azimuths[0]:.4g}, which is not in radians"
     if np.abs(azimuths).max() > np.degrees(MAX_AZIMUTH):
-        return f"{cause}. {OTHER_COLUMNS}"
-    return f"{cause} and looks like degrees. Convert the third column with numpy.radians. {OTHER_COLUMNS}"
+        return f"{cause}. {GENERIC_HINT}"
+    return f"{cause} and looks like degrees. Convert the third column with numpy.radians. {GENERIC_HINT}"
 
 
 def _as_float32(values: Any) -> NDArray[np.float32]:
-    """So that the same jets are the same in a file of either precision."""
+    """Round to float32, so that a jet is the same in a file of either precision."""
     with np.errstate(over="ignore"):  # What becomes infinite is refused, with its row.
         return np.asarray(values, np.float32)

@@ -1,4 +1,4 @@
-"""Scales images of more than 8 bits to 8. Like the reader, it is copied into registered models."""
+"""Converts pixel values: high-bit-depth images to 8 bits, and arrays to PNG or TIFF files."""
 
 import io
 import math
@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-MAX_SAMPLED = 1_000_000  # Of an image's pixels, to measure its extent.
-MAX_EXCESS = 2  # Values up to so many widths beyond the range are clipped.
+MAX_SAMPLED_PIXELS = 1_000_000  # Enough to measure an image's extent.
+MAX_EXCESS = 2  # Values up to this many range widths beyond the range are clipped.
 MIN_COLOUR_WIDTH = 2**14  # Pillow keeps the high byte of 16-bit colour, which is 64 levels of this range.
 NO_DATA = (-32768, -9999)  # What scanners and maps write where they have no value.
 # libtiff unpacks to the machine's byte order, and Pillow would swap these again.
@@ -20,11 +20,11 @@ GDAL_NO_DATA, WHITE_IS_ZERO, UNSIGNED = 42113, 0, 1
 
 
 class OutOfRange(ValueError):
-    pass
+    """The image would lose its content if it were scaled to the model's range."""
 
 
 class Extent(NamedTuple):
-    """The values of one image, without its few most extreme pixels."""
+    """The range of one image's values, without its few most extreme pixels."""
 
     low: float
     median: float
@@ -73,9 +73,7 @@ class PixelRange:
 
     def as_tiff(self, pixels: NDArray[np.uint8]) -> bytes:
         """Return a grey floating-point file that this range scales back to `pixels`."""
-        greys = np.asarray(
-            Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("F")
-        )
+        greys = np.asarray(_as_image(pixels).convert("F"))
         file = io.BytesIO()
         Image.fromarray(self.low + (greys + 0.5) * ((self.high - self.low) / 256)).save(file, "TIFF")
         return file.getvalue()
@@ -97,7 +95,7 @@ class PixelRange:
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Return whether the file has more than 8 bits a channel. Loading it forgets that of colour."""
+    """Return whether the file has more than 8 bits a channel. Once loaded, colour images no longer tell."""
     if image.mode.startswith(("I", "F")):
         return True
     if image.mode not in ("RGB", "RGBA") or not (tiles := getattr(image, "tile", None)):
@@ -111,6 +109,12 @@ def is_deep(image: Image.Image) -> bool:
 
 def measure(image: Image.Image) -> Extent:
     return _extent(_values(image))
+
+
+def as_png(pixels: NDArray[np.uint8]) -> bytes:
+    file = io.BytesIO()
+    _as_image(pixels).save(file, "PNG")
+    return file.getvalue()
 
 
 def _values(image: Image.Image) -> NDArray[Any]:
@@ -128,16 +132,14 @@ def _values(image: Image.Image) -> NDArray[Any]:
 
 
 def _extent(values: NDArray[Any]) -> Extent:
-    step = math.ceil(math.sqrt(values.size / MAX_SAMPLED))
+    step = math.ceil(math.sqrt(values.size / MAX_SAMPLED_PIXELS))
     sample = values[::step, ::step].astype(np.float64).ravel()
     sample = np.sort(sample[(np.abs(sample) < 1e30) & ~np.isin(sample, NO_DATA)])
     if not len(sample):
         raise OutOfRange("none of its pixels has a value")
-    hot = min(len(sample) // 10, max(8, len(sample) // 1000))
-    return Extent(*sample[[hot, len(sample) // 2, -1 - hot]].tolist())
+    outliers = min(len(sample) // 10, max(8, len(sample) // 1000))
+    return Extent(*sample[[outliers, len(sample) // 2, -1 - outliers]].tolist())
 
 
-def as_png(pixels: NDArray[np.uint8]) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(file, "PNG")
-    return file.getvalue()
+def _as_image(pixels: NDArray[np.uint8]) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

@@ -1,4 +1,4 @@
-"""The GPUs that PyTorch can use. A link copies this into registered models, so it imports no trainshed."""
+"""Finds the GPUs that PyTorch can use, and keeps them in true float32."""
 
 import re
 

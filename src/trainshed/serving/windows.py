@@ -17,18 +17,18 @@ class Windows:
 
     ids: Numbers
     types: Numbers
-    offsets: Numbers  # Each token's first and last-plus-one character in the passage. Equal for other tokens.
-    lengths: Numbers  # By window.
-    counts: Numbers  # Of windows, by question.
+    offsets: Numbers  # Each token's start and end in the passage's characters. Equal outside the passage.
+    lengths: Numbers  # The number of tokens in each window.
+    counts: Numbers  # The number of windows of each question.
 
     @property
     def begins(self) -> Numbers:
-        """Each window's first token."""
+        """The index of each window's first token."""
         return np.cumsum(self.lengths) - self.lengths
 
     @property
     def firsts(self) -> Numbers:
-        """Each question's first window."""
+        """The index of each question's first window."""
         return np.cumsum(self.counts) - self.counts
 
     @property
@@ -37,14 +37,16 @@ class Windows:
 
 
 class Cutter:
+    """Tokenises questions and passages into windows of `window` tokens that overlap by `stride`."""
+
     def __init__(self, tokenizer: Tokenizer, window: int, stride: int) -> None:
         self.tokenizer = Tokenizer.from_str(tokenizer.to_str())
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         self.tokenizer.encode_special_tokens = True  # A "[SEP]" in a passage is text.
-        # An accent that is saved apart from its letter would be a token of its own. Offsets hold.
-        own = [self.tokenizer.normalizer] if self.tokenizer.normalizer else []
-        self.tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), *own])
+        # An accent that is saved apart from its letter would be a token of its own. Offsets stay valid.
+        normalizer = [self.tokenizer.normalizer] if self.tokenizer.normalizer else []
+        self.tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), *normalizer])
         self.stride = stride
         # One pair shows where this tokenizer puts its special tokens.
         pair = self.tokenizer.encode("a", "a")
@@ -53,7 +55,7 @@ class Cutter:
         self.middle = pair.ids[question[-1] + 1 : passage[0]]
         self.type_ids = pair.type_ids[question[0]], pair.type_ids[passage[0]]
         self.room = window - len(self.head + self.middle + self.tail)
-        self.longest_question = self.room // 2
+        self.max_question_tokens = self.room // 2
 
     def encode(self, texts: Sequence[str]) -> list[Any]:
         # Half of a surrogate pair, which JSON allows, becomes one "?", so offsets hold.
@@ -67,21 +69,21 @@ class Cutter:
             for context, each in zip(distinct, self.encode(distinct), strict=True)
         }
         tail = _outside_passage(self.tail)
-        pieces, parts, counts = [_outside_passage([])], [], []
+        pieces, segment_sizes, counts = [_outside_passage([])], [], []
         for question, context in zip(
             self.encode([text.strip() for text in questions]), contexts, strict=True
         ):
-            asked = question.ids[: self.longest_question]
-            head, passage = _outside_passage(self.head + asked + self.middle), passages[context]
-            room = self.room - len(asked)
+            question_ids = question.ids[: self.max_question_tokens]
+            head, passage = _outside_passage(self.head + question_ids + self.middle), passages[context]
+            room = self.room - len(question_ids)
             overlap = min(self.stride, room * 3 // 4)
-            begins = range(0, max(len(passage) - overlap, 1), room - overlap)
-            for begin in begins:
-                piece = passage[begin : begin + room]
+            starts = range(0, max(len(passage) - overlap, 1), room - overlap)
+            for start in starts:
+                piece = passage[start : start + room]
                 pieces += [head, piece, tail]
-                parts += [len(head), len(piece) + len(tail)]
-            counts.append(len(begins))
-        tokens, sizes = np.concatenate(pieces), np.array(parts, np.int64)
+                segment_sizes += [len(head), len(piece) + len(tail)]
+            counts.append(len(starts))
+        tokens, sizes = np.concatenate(pieces), np.array(segment_sizes, np.int64)
         return Windows(
             ids=tokens[:, 0],
             types=np.repeat(np.resize(np.array(self.type_ids, np.int8), len(sizes)), sizes),

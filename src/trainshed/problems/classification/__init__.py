@@ -1,1 +1,1 @@
-"""Scores and images for any classifier."""
+"""What all classifiers share: metrics, the report, scoring for the gate, and the label audit."""

@@ -18,11 +18,11 @@ SMOOTHING = 100  # In examples. It pulls each class's noise toward that of all c
 NOISE_PENALTY = 0.05  # Of two fits that are about as likely, the one with fewer wrong labels wins.
 MIN_LOGIT = -50
 
-CROSS_VALIDATED = (
+CROSS_VALIDATED_NOTE = (
     "Training and validation examples were checked by cross-validation on the backbone's features, "
     "and test examples by the registered model."
 )
-FITTED = (
+FITTED_NOTE = (
     "All were checked by the registered model. It was fitted to the training examples, "
     "so it misses the wrong labels among them that it has memorised."
 )
@@ -37,8 +37,8 @@ def audit_labels(
     """
     manifest = Manifest.read(dataset.folder / MANIFEST)
     used, classes = manifest.used_in(*SPLITS), manifest.classes
-    number = {name: index for index, name in enumerate(classes)}
-    labels = np.array([number[str(row.target)] for row in used])
+    class_index = {name: index for index, name in enumerate(classes)}
+    labels = np.array([class_index[str(row.target)] for row in used])
     splits = np.array([row.split for row in used])
     counts = np.bincount(labels[splits == "train"], minlength=len(classes))
 
@@ -52,7 +52,7 @@ def audit_labels(
         logits[: len(features)] = cross_validate(features, labels[: len(features)], folds, len(classes))
 
     rows, positions = _with_copies(used, manifest)
-    labels = np.array([number[str(row.target)] for row in rows])
+    labels = np.array([class_index[str(row.target)] for row in rows])
     known = np.flatnonzero(~np.isnan(logits[positions, labels]))
     positions, labels, logits = positions[known], labels[known], logits[positions[known]]
     # The rows of one model are fitted together. The first part is held out, and informs the second.
@@ -75,7 +75,7 @@ def audit_labels(
         row, suggested = rows[known[at]], classes[posterior[at].argmax()]
         findings.append(Finding(row.name, str(row.target), suggested, round(float(scores[at]), 4), row.split))
 
-    notes = [FITTED if features is None else CROSS_VALIDATED]
+    notes = [FITTED_NOTE if features is None else CROSS_VALIDATED_NOTE]
     if recalls := [agrees[is_first & (labels == label)].mean() for label in np.unique(labels[is_first])]:
         notes.append(
             f"The balanced accuracy on held-out labels is {np.mean(recalls):.0%}, and chance is "
@@ -86,19 +86,8 @@ def audit_labels(
     return Audit(findings, len(known), notes), positions[listed].tolist()
 
 
-def _with_copies(used: list[Row], manifest: Manifest) -> tuple[list[Row], np.ndarray]:
-    """Add the copies that `prepare` left out. Each has a label of its own, and its original's position."""
-    position = {row.digest: index for index, row in enumerate(used)}
-    copies = {row.digest: row.copy_of for row in manifest.rows if row.copy_of}
-    found = [
-        (row, position.get(row.copy_of, position.get(copies.get(row.copy_of, "")))) for row in manifest.rows
-    ]
-    pairs = [*zip(used, range(len(used)), strict=True), *(pair for pair in found if pair[1] is not None)]
-    return [row for row, _ in pairs], np.array([index for _, index in pairs])
-
-
 def assign_folds(rows: Sequence[Row]) -> NDArray[np.int64]:
-    """Return a fold for each row: one for all of a group and its copies, and each class spread over all."""
+    """Return each row's fold. A group and its copies share one, and each class is spread over all folds."""
     parent: dict[str, str] = {}
 
     def root(group: str) -> str:
@@ -150,7 +139,7 @@ def infer_classes(logits: np.ndarray, labels: np.ndarray, earlier: np.ndarray) -
             counts = earlier + count_pairs(posterior, labels)
             noise = (counts.sum() - counts.trace() + 0.2) / (counts.sum() + 20)  # 1% with no examples.
             expected = np.where(is_label, 1 - noise, noise * frequency[labels, None] / (1 - frequency))
-            # Without the example's own part, or each would vouch for itself.
+            # Leave out the example's own counts, or each would vouch for itself.
             others = (counts.T[labels] - posterior + SMOOTHING * expected).clip(1e-12)
             joint = predicted * others / (counts.sum(axis=1) - posterior + SMOOTHING)
             posterior = joint / joint.sum(axis=1, keepdims=True)
@@ -162,6 +151,17 @@ def infer_classes(logits: np.ndarray, labels: np.ndarray, earlier: np.ndarray) -
 def count_pairs(posterior: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the expected number of examples for each true class (rows) and label (columns)."""
     return np.array([np.bincount(labels, column, posterior.shape[1]) for column in posterior.T])
+
+
+def _with_copies(used: list[Row], manifest: Manifest) -> tuple[list[Row], np.ndarray]:
+    """Add the copies that `prepare` left out. Each has a label of its own, and its original's position."""
+    position = {row.digest: index for index, row in enumerate(used)}
+    copies = {row.digest: row.copy_of for row in manifest.rows if row.copy_of}
+    found = [
+        (row, position.get(row.copy_of, position.get(copies.get(row.copy_of, "")))) for row in manifest.rows
+    ]
+    pairs = [*zip(used, range(len(used)), strict=True), *(pair for pair in found if pair[1] is not None)]
+    return [row for row, _ in pairs], np.array([index for _, index in pairs])
 
 
 def _min_scale(logits: np.ndarray, is_label: np.ndarray) -> float:

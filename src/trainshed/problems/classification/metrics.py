@@ -1,4 +1,4 @@
-"""A classifier's scores on one split."""
+"""A classifier's predictions on one split, and the metrics that follow from them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,9 +18,11 @@ BATCH_SIZE = 64
 
 @dataclass(frozen=True)
 class Predictions:
+    """A classifier's log probabilities for some examples, beside their true labels."""
+
     labels: NDArray[np.int64]
     log_probabilities: NDArray[np.float32]
-    weights: NDArray[np.float64] | None = None  # They count in the scores, and not in the tables of counts.
+    weights: NDArray[np.float64] | None = None  # They weigh the metrics, but not the tables of counts.
 
     @cached_property
     def predicted(self) -> NDArray[np.int64]:
@@ -35,58 +37,52 @@ class Predictions:
         return counts
 
     def scores(self, split: Split, counts: NDArray[np.int64] | int = 1) -> Scores:
-        """`counts` says how often each example is in a resample."""
+        """Return the split's metrics. `counts` says how often each example appears in a resample."""
         weights = counts * (np.ones(len(self.labels)) if self.weights is None else self.weights)
         examples = np.bincount(self.labels, weights)
-        right = np.bincount(self.labels, weights * (self.predicted == self.labels))
-        of_truth = self.log_probabilities[np.arange(len(self.labels)), self.labels]
+        correct = np.bincount(self.labels, weights * (self.predicted == self.labels))
+        true_log_probabilities = self.log_probabilities[np.arange(len(self.labels)), self.labels]
         metrics = {
-            f"{split}_loss": float(-np.average(of_truth, weights=weights)),
-            f"{split}_accuracy": float(right.sum() / examples.sum()),
-            f"{split}_balanced_accuracy": float(np.mean(right[examples > 0] / examples[examples > 0])),
-            # The split's own majority, so that no constant answer can beat it.
+            f"{split}_loss": float(-np.average(true_log_probabilities, weights=weights)),
+            f"{split}_accuracy": float(correct.sum() / examples.sum()),
+            f"{split}_balanced_accuracy": float(np.mean(correct[examples > 0] / examples[examples > 0])),
+            # The split's own majority, so that no constant prediction can beat it.
             f"{baseline_name(split)}_accuracy": float(examples.max() / examples.sum()),
         }
-        return Scores(metrics=metrics, beats_baseline=bool(right.sum() > examples.max()))
+        return Scores(metrics=metrics, beats_baseline=bool(correct.sum() > examples.max()))
 
     def per_class(self, names: list[str]) -> list[dict[str, Any]]:
-        examples, chosen = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        examples, predicted = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
         return [
             {
                 "class": name,
                 "examples": int(examples[index]),
-                "precision": _ratio(right, chosen[index]),
-                "recall": _ratio(right, examples[index]),
-                "f1": _ratio(2 * right, examples[index] + chosen[index]),
+                "precision": _ratio(correct, predicted[index]),
+                "recall": _ratio(correct, examples[index]),
+                "f1": _ratio(2 * correct, examples[index] + predicted[index]),
             }
-            for index, (name, right) in enumerate(zip(names, self.confusion.diagonal(), strict=True))
+            for index, (name, correct) in enumerate(zip(names, self.confusion.diagonal(), strict=True))
         ]
 
-    def confident_mistakes(self, most: int) -> list[tuple[int, float]]:
-        """The rows that are wrong with the highest probability, and that probability."""
+    def confident_mistakes(self, limit: int) -> list[tuple[int, float]]:
+        """Return the rows that are wrong with the highest probability, each with that probability."""
         confidence = self.log_probabilities.max(axis=1)
         wrong = np.flatnonzero(self.predicted != self.labels)
-        worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:most]
+        worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:limit]
         return [(int(row), float(np.exp(confidence[row]))) for row in worst]
-
-
-def baseline_name(split: Split) -> str:
-    return "baseline" if split == "test" else f"{split}_baseline"
-
-
-def _ratio(part: int, whole: int) -> float | None:
-    return round(float(part / whole), 4) if whole else None
 
 
 @dataclass(frozen=True)
 class Roc:
-    signal_kept: NDArray[np.float64]  # The true positive rate, at each threshold.
-    background_kept: NDArray[np.float64]
-    backgrounds: int
+    """A weighted ROC curve of one signal class against the rest."""
+
+    tpr: NDArray[np.float64]  # The true positive rate, at each threshold.
+    fpr: NDArray[np.float64]  # The false positive rate.
+    num_background: int
 
     @classmethod
     def of(cls, is_signal: NDArray[np.bool_], scores: ArrayLike, weights: NDArray[np.float64]) -> "Roc":
-        # Equal scores pass a threshold together, which matters for counts.
+        # Equal scores pass a threshold together, which matters when the score is a count.
         _, rank = np.unique(-np.asarray(scores, np.float64), return_inverse=True)
         signal, background = (
             np.r_[0, np.bincount(rank, weights * kind).cumsum()] for kind in (is_signal, ~is_signal)
@@ -97,14 +93,14 @@ class Roc:
 
     @property
     def auc(self) -> float:
-        return float(np.trapezoid(self.signal_kept, self.background_kept))
+        return float(np.trapezoid(self.tpr, self.fpr))
 
     def rejection(self, efficiency: float) -> float:
-        """One over the share of background that passes. If none does, the sample shows only its own size."""
-        after = int(np.searchsorted(self.signal_kept, efficiency))
+        """Return 1 / FPR at this TPR. If no background passes, return its size, the most that it can show."""
+        after = int(np.searchsorted(self.tpr, efficiency))
         around = slice(after - 1, after + 1)
-        passing = float(np.interp(efficiency, self.signal_kept[around], self.background_kept[around]))
-        return 1 / passing if passing else float(self.backgrounds)
+        passing = float(np.interp(efficiency, self.tpr[around], self.fpr[around]))
+        return 1 / passing if passing else float(self.num_background)
 
 
 def predict_all(split: Prepared | Embedded, log_probabilities: Callable[..., Any]) -> Predictions:
@@ -115,3 +111,11 @@ def predict_all(split: Prepared | Embedded, log_probabilities: Callable[..., Any
         batches.append(avoid_batch_of_one(log_probabilities)(np.asarray(inputs[start : start + BATCH_SIZE])))
         emit(Progress("scoring", min(start + BATCH_SIZE, total), total))
     return Predictions(split.labels, np.concatenate(batches))
+
+
+def baseline_name(split: Split) -> str:
+    return "baseline" if split == "test" else f"{split}_baseline"
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return round(float(part / whole), 4) if whole else None

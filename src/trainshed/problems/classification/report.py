@@ -1,4 +1,4 @@
-"""Writes the report that every classifier gets."""
+"""Writes a classifier's report: the per-class table, the confusion matrix and the learning curves."""
 
 import textwrap
 from pathlib import Path
@@ -12,7 +12,14 @@ from trainshed.plotting import saving_figure, tick_labels
 from trainshed.problems.classification.metrics import Predictions
 from trainshed.records import Dataset, Model
 
-MOST_CLASSES_DRAWN = 30
+MAX_CLASSES_PLOTTED = 30
+
+
+def write_report(predictions: Predictions, model: Model, dataset: Dataset, report: Path) -> None:
+    write_table(report, "per_class", predictions.per_class(dataset.class_titles))
+    plot_confusion(predictions.confusion, dataset.class_titles, report / "confusion_matrix.png")
+    if model.curves:
+        plot_curves(model.curves, model.kept_epoch, report / "curves.png")
 
 
 def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> None:
@@ -30,30 +37,24 @@ def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> 
 
 
 def plot_confusion(confusion: NDArray[np.int64], names: list[str], path: Path) -> None:
+    """Plot the confusion matrix. Of many classes, show only those with the most errors."""
     errors = confusion.sum(axis=0) + confusion.sum(axis=1) - 2 * confusion.diagonal()
-    drawn = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES_DRAWN])
-    counts = confusion[np.ix_(drawn, drawn)]
-    shares = counts / np.maximum(confusion.sum(axis=1)[drawn, None], 1)
-    of_all = tick_labels(names)
-    labels = [of_all[index] for index in drawn]
+    shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CLASSES_PLOTTED])
+    counts = confusion[np.ix_(shown, shown)]
+    fractions = counts / np.maximum(confusion.sum(axis=1)[shown, None], 1)
+    all_labels = tick_labels(names)
+    labels = [all_labels[index] for index in shown]
     title = "Test examples by true and predicted class"
-    if len(drawn) < len(names):
-        title += f" (the {len(drawn)} most confused of {len(names)} classes)"
-    side = 3.5 + 0.36 * len(drawn)
+    if len(shown) < len(names):
+        title += f" (the {len(shown)} most confused of {len(names)} classes)"
+    side = 3.5 + 0.36 * len(shown)
     with saving_figure(path, side, side) as figure:
         axes = figure.subplots()
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        axes.set_xticks(range(len(drawn)), labels, rotation=45, ha="right", rotation_mode="anchor")
-        axes.set_yticks(range(len(drawn)), labels)
+        axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)
+        axes.set_xticks(range(len(shown)), labels, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(shown)), labels)
         axes.set(xlabel="predicted", ylabel="true")
-        figure.suptitle(textwrap.fill(title, 42))  # Long names would push the axes' own out of the image.
+        figure.suptitle(textwrap.fill(title, 42))  # Long names would push an axes title off the figure.
         for row, column in zip(*np.nonzero(counts), strict=True):
-            ink = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, size=8)
-
-
-def write_report(answers: Predictions, model: Model, dataset: Dataset, report: Path) -> None:
-    write_table(report, "per_class", answers.per_class(dataset.class_titles))
-    plot_confusion(answers.confusion, dataset.class_titles, report / "confusion_matrix.png")
-    if model.curves:
-        plot_curves(model.curves, model.kept_epoch, report / "curves.png")
+            colour = "white" if fractions[row, column] > 0.5 else "black"
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8)

@@ -1,4 +1,4 @@
-"""A registered classifier's answers, set against today's classes, which need not be its own."""
+"""Scores a registered classifier on today's test set, whose classes may differ from its own."""
 
 import functools
 from collections import Counter
@@ -15,8 +15,7 @@ from trainshed.problems.interface import Counts, ExampleScores
 from trainshed.problems.registered import RegisteredModel, Rows
 from trainshed.serving.onednn import avoid_batch_of_one
 
-LEAST_PROBABILITY = 1e-12  # Of a class that the model does not know, so that its loss stays finite.
-SMALLEST = np.finfo(np.float64).tiny
+MIN_PROBABILITY = 1e-12  # Given to a class that the model does not know, so that its loss stays finite.
 REFUSED = "(refused)"
 
 
@@ -24,29 +23,29 @@ def predict_rows(
     model: RegisteredModel,
     rows: Rows,
     raw_input: Callable[[Rows], Any],
-    at_once: int,
+    batch_size: int,
     may_refuse: bool = False,
 ) -> NDArray[np.float32]:
     """Return the log probabilities of the model's own classes. With `may_refuse`, a refused row is NaN."""
-    predictor, found = model.load(), []
-    predict = avoid_batch_of_one(lambda some: predictor.predict(raw_input(some)))
+    predictor, outputs = model.load(), []
+    predict = avoid_batch_of_one(lambda batch: predictor.predict(raw_input(batch)))
 
-    def probabilities(some: Rows) -> NDArray[np.float64]:
+    def probabilities(batch: Rows) -> NDArray[np.float64]:
         try:
-            return np.array(predict(some)["probabilities"].tolist())
+            return np.array(predict(batch)["probabilities"].tolist())
         except ValueError:
             if not may_refuse:
                 raise
         # A model refuses a whole batch for one row, so halve the batch until that row stands alone.
-        if half := len(some) // 2:
-            return np.concatenate([probabilities(some[:half]), probabilities(some[half:])])
+        if half := len(batch) // 2:
+            return np.concatenate([probabilities(batch[:half]), probabilities(batch[half:])])
         return np.full((1, len(model.metadata["classes"])), np.nan)
 
-    for start in range(0, len(rows), at_once):
-        some = rows[start : start + at_once]
-        found.append(np.log(probabilities(some).clip(SMALLEST)))
-        emit(Progress(f"scoring version {model.folder.name}", start + len(some), len(rows)))
-    return np.concatenate(found, dtype=np.float32)
+    for start in range(0, len(rows), batch_size):
+        batch = rows[start : start + batch_size]
+        outputs.append(np.log(probabilities(batch).clip(np.finfo(np.float64).tiny)))
+        emit(Progress(f"scoring version {model.folder.name}", start + len(batch), len(rows)))
+    return np.concatenate(outputs, dtype=np.float32)
 
 
 def refusals_as_mistakes(
@@ -54,40 +53,43 @@ def refusals_as_mistakes(
 ) -> tuple[list[str], NDArray[np.float32]]:
     """Give the rows of NaN a class of their own, so that they are wrong, with about the loss of a guess."""
     refusal = np.log([*[0.4 / len(classes)] * len(classes), 0.6])
-    padded = np.pad(outputs, [(0, 0), (0, 1)], constant_values=np.log(LEAST_PROBABILITY))
+    padded = np.pad(outputs, [(0, 0), (0, 1)], constant_values=np.log(MIN_PROBABILITY))
     padded[np.isnan(outputs).any(axis=1)] = refusal
     return [*classes, REFUSED], padded
 
 
-def plain_score(answers: Predictions, metric: str, counts: Counts) -> float:
-    return answers.scores("test", counts).metrics[metric]
+def compute_metric(predictions: Predictions, metric: str, counts: Counts) -> float:
+    return predictions.scores("test", counts).metrics[metric]
 
 
 def score_examples(
     own_classes: Sequence[str],
     own: Predictions,
     classes: list[str],
-    score: Callable[[Predictions, str, Counts], float] = plain_score,
+    score: Callable[[Predictions, str, Counts], float] = compute_metric,
 ) -> ExampleScores:
-    """`own` has labels among today's `classes`, and log probabilities of the model's `own_classes`."""
+    """Align a model's predictions with today's classes, and return its per-example results.
+
+    `own` has labels among today's `classes`, and log probabilities of the model's `own_classes`.
+    """
     column = {name: index for index, name in enumerate(dict.fromkeys([*classes, *own_classes]))}
-    found = np.full((len(own.labels), len(column)), np.log(LEAST_PROBABILITY), np.float32)
-    found[:, [column[name] for name in own_classes]] = own.log_probabilities
-    answers = replace(own, log_probabilities=found)
+    aligned = np.full((len(own.labels), len(column)), np.log(MIN_PROBABILITY), np.float32)
+    aligned[:, [column[name] for name in own_classes]] = own.log_probabilities
+    predictions = replace(own, log_probabilities=aligned)
 
     def among(allowed: Sequence[str]) -> ExampleScores:
         kept = [index for index, name in enumerate(own_classes) if name in allowed] or range(len(own_classes))
-        some = own.log_probabilities[:, kept]
-        rescaled = replace(own, log_probabilities=some - np.logaddexp.reduce(some, axis=1, keepdims=True))
+        subset = own.log_probabilities[:, kept]
+        rescaled = replace(own, log_probabilities=subset - np.logaddexp.reduce(subset, axis=1, keepdims=True))
         return score_examples([own_classes[index] for index in kept], rescaled, classes, score)
 
     known = set(own_classes)
     return ExampleScores(
-        functools.partial(score, answers),
+        functools.partial(score, predictions),
         dict(Counter(classes[label] for label in own.labels if classes[label] not in known)),
-        correct=(answers.predicted == own.labels).astype(np.float64),
-        predicted=np.array(list(column), object)[answers.predicted],
-        losses=-found[np.arange(len(found)), own.labels].astype(np.float64),
+        correct=(predictions.predicted == own.labels).astype(np.float64),
+        predicted=np.array(list(column), object)[predictions.predicted],
+        losses=-aligned[np.arange(len(aligned)), own.labels].astype(np.float64),
         weights=own.weights,
         among=among,
     )

@@ -1,1 +1,1 @@
-"""Class-conditional generation of images, by flow matching."""
+"""Class-conditional image generation by flow matching: its settings, its steps and its UNet."""

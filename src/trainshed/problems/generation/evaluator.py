@@ -1,4 +1,7 @@
-"""A registered classifier that says what each image shows: one of ours, or any with a signature."""
+"""Checks generated images with a registered classifier, `evaluate.judge`.
+
+The classifier may be one of trainshed's, or any MLflow model with a signature.
+"""
 
 import math
 from collections.abc import Callable
@@ -18,14 +21,14 @@ from trainshed.serving.pixels import PixelRange, as_png
 
 Pixels = NDArray[np.uint8]
 COLUMN_TYPES = {"double": "float64", "float": "float32", "integer": "int32", "long": "int64"}
-
-IMAGES_AT_ONCE = 64
-
-MOST_REAL_IMAGES = 2000
-WEAK_JUDGE = 0.8  # Its accuracy on real images.
+BATCH_SIZE = 64
+MAX_REAL_IMAGES = 2000
+MIN_REAL_ACCURACY = 0.8  # An evaluator that is worse on real images gets a warning.
 
 
 class EvaluatorInputs:
+    """Converts pixels to what a model's signature takes: image files, a tensor or one column per pixel."""
+
     def __init__(
         self,
         signature: list[dict[str, Any]],
@@ -34,7 +37,7 @@ class EvaluatorInputs:
     ) -> None:
         self._as_file = as_file
         kinds = [each["type"] for each in signature]
-        self._columns = [each.get("name", place) for place, each in enumerate(signature)]
+        self._columns = [each.get("name", index) for index, each in enumerate(signature)]
         self._tensor: tuple[int, ...] | None = None
         self._dtype: str | None = None  # None for files.
         if kinds == ["binary"]:
@@ -43,63 +46,54 @@ class EvaluatorInputs:
             spec = signature[0]["tensor-spec"]
             self._dtype, self._tensor = spec["dtype"], tuple(spec["shape"][1:])
             if math.prod(self._tensor) != math.prod(shape):
-                raise _unfit(f"it takes {_spelled(self._tensor)} numbers", shape)
+                raise _signature_error(f"it takes {_format_shape(self._tensor)} numbers", shape)
         elif len(kinds) == math.prod(shape) and len(set(kinds)) == 1 and kinds[0] in COLUMN_TYPES:
             self._dtype = COLUMN_TYPES[kinds[0]]
         else:
             columns = f"it takes the column(s) {list_some(map(str, self._columns))}"
-            raise _unfit(columns if signature else "it has no signature", shape)
+            raise _signature_error(columns if signature else "it has no signature", shape)
 
     @property
     def are_floats(self) -> bool:
         return self._dtype is not None and np.issubdtype(self._dtype, np.floating)
 
-    def of(self, pixels: Pixels, black_and_white: list[float]) -> Any:
+    def of(self, pixels: Pixels, value_range: list[float]) -> Any:
         if self._dtype is None:
             return pd.DataFrame({self._columns[0]: list(map(self._as_file, pixels))})
-        values = (np.interp(pixels, (0, 255), black_and_white) if self.are_floats else pixels).astype(
-            self._dtype
-        )
+        values = np.interp(pixels, (0, 255), value_range) if self.are_floats else pixels
+        values = values.astype(self._dtype)
         if self._tensor is None:
             return pd.DataFrame(values.reshape(len(pixels), -1), columns=self._columns)
-        planes = values.transpose(0, 3, 1, 2)
-        is_planar = values.shape[1:] != self._tensor == planes.shape[1:]
-        return (planes if is_planar else values).reshape(-1, *self._tensor)
-
-
-def _unfit(cause: str, shape: tuple[int, ...]) -> InputError:
-    return InputError(
-        f"It is not a classifier of these images: {cause}, and a judge takes image files or "
-        f"{_spelled(shape)} numbers."
-    )
-
-
-def _spelled(shape: tuple[int, ...]) -> str:
-    return " x ".join(map(str, shape))
+        channels_first = values.transpose(0, 3, 1, 2)
+        if values.shape[1:] != self._tensor == channels_first.shape[1:]:
+            values = channels_first
+        return values.reshape(-1, *self._tensor)
 
 
 class Evaluator:
-    def __init__(self, model: RegisteredModel, dataset: Dataset, black_and_white: list[float]) -> None:
-        self._classes, self._black_and_white = dataset.classes, black_and_white
+    """The classifier that `evaluate.judge` names, with its outputs mapped to the data's classes."""
+
+    def __init__(self, model: RegisteredModel, dataset: Dataset, value_range: list[float]) -> None:
+        self._classes, self._value_range = dataset.classes, value_range
         # A classifier of images with more than 8 bits refuses the samples as they are.
-        deep = model.metadata.get("pixel_range") if model.problem else None
-        as_file = PixelRange(**deep).as_tiff if deep else as_png
+        pixel_range = model.metadata.get("pixel_range") if model.problem else None
+        as_file = PixelRange(**pixel_range).as_tiff if pixel_range else as_png
         self.inputs = EvaluatorInputs(model.inputs, tuple(dataset.example_shape), as_file)
         self.known = self._known_classes(model.metadata.get("classes", dataset.classes))
         try:
             self._predictor = model.load()
-        except Exception as error:  # Its code and its libraries are anyone's.
+        except Exception as error:  # Its code and its libraries may raise anything.
             raise InputError(f"evaluate.judge cannot be loaded: {type(error).__name__}: {error}") from error
 
     def labels_of(self, pixels: Pixels, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """-1 where it answers with a class that the data does not have."""
-        places = {name: place for place, name in enumerate(self._classes)}
-        said: list[str] = []
-        for start in range(0, len(rows), IMAGES_AT_ONCE):
-            batch = np.asarray(pixels[rows[start : start + IMAGES_AT_ONCE]])
-            said += avoid_batch_of_one(self._name_each)(batch)
-            emit(Progress("judging", len(said), len(rows)))
-        return np.array([places.get(name, -1) for name in said])
+        """Return the predicted label of these rows, or -1 for a class that the data does not have."""
+        indices = {name: index for index, name in enumerate(self._classes)}
+        predicted: list[str] = []
+        for start in range(0, len(rows), BATCH_SIZE):
+            batch = np.asarray(pixels[rows[start : start + BATCH_SIZE]])
+            predicted += avoid_batch_of_one(self._predict_names)(batch)
+            emit(Progress("classifying", len(predicted), len(rows)))
+        return np.array([indices.get(name, -1) for name in predicted])
 
     def _known_classes(self, own: list[str]) -> list[int]:
         unknown = [name for name in self._classes if name not in own]
@@ -112,51 +106,63 @@ class Evaluator:
             warn(f"evaluate.judge does not know, and so does not judge: {list_some(unknown, 10)}.")
         return [label for label, name in enumerate(self._classes) if name in own]
 
-    def _name_each(self, pixels: Pixels) -> list[str]:
+    def _predict_names(self, pixels: Pixels) -> list[str]:
         try:
-            answers = self._predictor.predict(self.inputs.of(pixels, self._black_and_white))
+            outputs = self._predictor.predict(self.inputs.of(pixels, self._value_range))
         except Exception as error:
             raise InputError(f"evaluate.judge failed: {type(error).__name__}: {error}") from error
-        is_named = isinstance(answers, pd.DataFrame) and "label" in answers
-        said = np.asarray(answers["label"] if is_named else answers)
-        if said.shape == (len(pixels), len(self._classes)):
-            return [self._classes[place] for place in said.argmax(axis=1)]
-        if said.size != len(pixels):
+        is_named = isinstance(outputs, pd.DataFrame) and "label" in outputs
+        predicted = np.asarray(outputs["label"] if is_named else outputs)
+        if predicted.shape == (len(pixels), len(self._classes)):
+            return [self._classes[index] for index in predicted.argmax(axis=1)]
+        if predicted.size != len(pixels):
             raise InputError(
-                f"evaluate.judge should answer each image with a label or with {len(self._classes)} "
-                f"scores, but for {len(pixels)} images its answers have the shape {said.shape}."
+                f"evaluate.judge should give each image a label or {len(self._classes)} "
+                f"scores, but for {len(pixels)} images its outputs have the shape {predicted.shape}."
             )
-        return list(map(self._class_named, said.ravel().tolist()))
+        return list(map(self._class_name, predicted.ravel().tolist()))
 
-    def _class_named(self, answer: object) -> str:
-        """A number is a class's name if classes are named by numbers, and else its place among them."""
-        if not isinstance(answer, int | float):
-            return str(answer)
-        if not float(answer).is_integer():
-            raise InputError(f"evaluate.judge answers with numbers such as {answer:g}, which name no class.")
-        is_place = not all(map(str.isdecimal, self._classes)) and 0 <= answer < len(self._classes)
-        return self._classes[int(answer)] if is_place else str(int(answer))
+    def _class_name(self, output: object) -> str:
+        """Read a number as a class's name if the classes are named by numbers, and else as its index."""
+        if not isinstance(output, int | float):
+            return str(output)
+        if not float(output).is_integer():
+            raise InputError(f"evaluate.judge predicts numbers such as {output:g}, which name no class.")
+        is_index = not all(map(str.isdecimal, self._classes)) and 0 <= output < len(self._classes)
+        return self._classes[int(output)] if is_index else str(int(output))
 
 
 def judged(
-    draw: Callable[[NDArray[np.int64]], Pixels], judge: Evaluator, dataset: Dataset, samples: int
+    generate: Callable[[NDArray[np.int64]], Pixels], evaluator: Evaluator, dataset: Dataset, samples: int
 ) -> dict[str, float]:
-    labels = np.repeat(judge.known, max(samples // len(judge.known), 1))
-    said = judge.labels_of(draw(labels), np.arange(len(labels)))
+    """Return the evaluator's accuracy on generated images, beside chance and its accuracy on real ones."""
+    labels = np.repeat(evaluator.known, max(samples // len(evaluator.known), 1))
+    predicted = evaluator.labels_of(generate(labels), np.arange(len(labels)))
     metrics = {
-        "test_judge_accuracy": float(np.mean(said == labels)),
-        # What the same samples would get if they had nothing to do with the class that was asked for.
-        "baseline_judge_accuracy": float(np.isin(said, judge.known).mean() / len(judge.known)),
+        "test_judge_accuracy": float(np.mean(predicted == labels)),
+        # What the same samples would get if they had nothing to do with the requested class.
+        "baseline_judge_accuracy": float(np.isin(predicted, evaluator.known).mean() / len(evaluator.known)),
     }
     test = open_split(dataset, "test")
-    if len(real := np.flatnonzero(np.isin(test.labels, judge.known))):
-        some = np.sort(np.random.default_rng(0).permutation(real)[:MOST_REAL_IMAGES])
-        on_real = float(np.mean(judge.labels_of(test.pixels, some) == test.labels[some]))
+    if len(real := np.flatnonzero(np.isin(test.labels, evaluator.known))):
+        rows = np.sort(np.random.default_rng(0).permutation(real)[:MAX_REAL_IMAGES])
+        on_real = float(np.mean(evaluator.labels_of(test.pixels, rows) == test.labels[rows]))
         metrics["real_judge_accuracy"] = on_real
-        if on_real < WEAK_JUDGE:
-            hint = " It may need another evaluate.judge_range." * judge.inputs.are_floats
+        if on_real < MIN_REAL_ACCURACY:
+            hint = " It may need another evaluate.judge_range." if evaluator.inputs.are_floats else ""
             warn(
-                f"evaluate.judge gets only {on_real:.0%} of the real test images right, so its word "
-                f"on the samples says little.{hint}"
+                f"evaluate.judge gets only {on_real:.0%} of the real test images right, so its score "
+                f"of the samples says little.{hint}"
             )
     return metrics
+
+
+def _signature_error(cause: str, shape: tuple[int, ...]) -> InputError:
+    return InputError(
+        f"It is not a classifier of these images: {cause}, and a judge takes image files or "
+        f"{_format_shape(shape)} numbers."
+    )
+
+
+def _format_shape(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape))

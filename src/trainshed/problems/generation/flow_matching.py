@@ -1,4 +1,8 @@
-"""Flow matching: a point on the straight path from noise, at time 0, to an image, at time 1."""
+"""The flow-matching loss and its baseline.
+
+A model sees a point on the straight path from noise, at time 0, to an image, at time 1, and predicts the
+velocity along that path.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -15,52 +19,25 @@ from trainshed.serving.onednn import avoid_batch_of_one
 
 Floats = NDArray[np.float32]
 BASELINE_EXAMPLES = 2000
-LEAST_VARIANCE = 0.01  # Else a pixel that never varied would make the baseline absurdly sure of it.
-
+MIN_VARIANCE = 0.01  # Else a pixel that never varied would make the baseline absurdly sure of it.
 BATCH_SIZE = 64
 
 
-class Points(NamedTuple):
+class PathPoints(NamedTuple):
     noisy: Floats
     times: Floats
     labels: NDArray[np.int64]
-    velocities: Floats  # What the model should answer.
-
-
-def scaled(pixels: NDArray[np.uint8]) -> Floats:
-    return np.asarray(pixels, np.float32) / 127.5 - 1
-
-
-def points(
-    pixels: NDArray[np.uint8],
-    labels: NDArray[np.int64],
-    times: Iterable[float],
-    generators: Iterable[np.random.Generator],
-) -> Points:
-    images, when = scaled(pixels), np.array(list(times), np.float32)
-    noise = np.stack([each.standard_normal(images.shape[1:], np.float32) for each in generators])
-    velocities = images - noise
-    return Points(noise + when[:, None, None, None] * velocities, when, labels, velocities)
-
-
-def fixed_points(split: Prepared, rows: Rows) -> Points:
-    """Noise and time follow from an image's content, so every model and seed meets the same ones."""
-    generators = [np.random.default_rng(list(split.digests[row].encode())) for row in rows]
-    return points(split.pixels[rows], split.labels[rows], [each.random() for each in generators], generators)
-
-
-def losses(answers: Floats, asked: Points) -> NDArray[np.float64]:
-    return np.asarray(np.square(answers - asked.velocities).mean(axis=(1, 2, 3), dtype=np.float64))
+    velocities: Floats  # The targets.
 
 
 class Baseline:
-    """The best velocity for one who knows each pixel's mean and variance, and no shape or class."""
+    """Predicts the best velocity given only each pixel's mean and variance, and no shape or class."""
 
     def __init__(self, train: Prepared) -> None:
         rows = range(0, len(train.labels), max(len(train.labels) // BASELINE_EXAMPLES, 1))
         self.mean = sum(scaled(train.pixels[row]) for row in rows) / np.float32(len(rows))
         squares = sum(np.square(scaled(train.pixels[row]) - self.mean) for row in rows)
-        self.variance = squares / np.float32(len(rows)) + LEAST_VARIANCE
+        self.variance = squares / np.float32(len(rows)) + MIN_VARIANCE
 
     def velocity(self, noisy: Floats, times: Floats, labels: NDArray[np.int64]) -> Floats:
         time = times[:, None, None, None]
@@ -68,20 +45,48 @@ class Baseline:
         return np.asarray(self.mean + slope * (noisy - time * self.mean), np.float32)
 
 
-def losses_of(velocity: Callable[..., Any], split: Prepared, rows: Rows) -> NDArray[np.float64]:
+def scaled(pixels: NDArray[np.uint8]) -> Floats:
+    return np.asarray(pixels, np.float32) / 127.5 - 1
+
+
+def sample_points(
+    pixels: NDArray[np.uint8],
+    labels: NDArray[np.int64],
+    times: Iterable[float],
+    generators: Iterable[np.random.Generator],
+) -> PathPoints:
+    """Draw noise for each image from its own generator, and return the path's point at its time."""
+    images, when = scaled(pixels), np.array(list(times), np.float32)
+    noise = np.stack([each.standard_normal(images.shape[1:], np.float32) for each in generators])
+    velocities = images - noise
+    return PathPoints(noise + when[:, None, None, None] * velocities, when, labels, velocities)
+
+
+def fixed_points(split: Prepared, rows: Rows) -> PathPoints:
+    """Seed each image's noise and time from its content, so that every model and seed meets the same."""
+    generators = [np.random.default_rng(list(split.digests[row].encode())) for row in rows]
+    times = [each.random() for each in generators]
+    return sample_points(split.pixels[rows], split.labels[rows], times, generators)
+
+
+def losses(predicted: Floats, points: PathPoints) -> NDArray[np.float64]:
+    return np.asarray(np.square(predicted - points.velocities).mean(axis=(1, 2, 3), dtype=np.float64))
+
+
+def example_losses(velocity: Callable[..., Any], split: Prepared, rows: Rows) -> NDArray[np.float64]:
     found = []
-    for index, some in enumerate(in_batches(rows, BATCH_SIZE)):
-        asked = fixed_points(split, some)
-        predicted = avoid_batch_of_one(velocity)(asked.noisy, asked.times, asked.labels)
-        found.append(losses(np.asarray(predicted), asked))
-        emit(Progress("scoring", index * BATCH_SIZE + len(some), len(rows)))
+    for index, batch in enumerate(in_batches(rows, BATCH_SIZE)):
+        points = fixed_points(split, batch)
+        predicted = avoid_batch_of_one(velocity)(points.noisy, points.times, points.labels)
+        found.append(losses(np.asarray(predicted), points))
+        emit(Progress("scoring", index * BATCH_SIZE + len(batch), len(rows)))
     return np.concatenate(found)
 
 
-def score(velocity: Callable[..., Any], dataset: Dataset, name: Split) -> Scores:
+def score_split(velocity: Callable[..., Any], dataset: Dataset, name: Split) -> Scores:
     split, baseline = open_split(dataset, name), Baseline(open_split(dataset, "train"))
     rows = np.arange(len(split.labels))
-    loss, trivial = (float(losses_of(each, split, rows).mean()) for each in (velocity, baseline.velocity))
-    return Scores(
-        metrics={f"{name}_loss": loss, f"{baseline_name(name)}_loss": trivial}, beats_baseline=loss < trivial
-    )
+    loss = float(example_losses(velocity, split, rows).mean())
+    baseline_loss = float(example_losses(baseline.velocity, split, rows).mean())
+    metrics = {f"{name}_loss": loss, f"{baseline_name(name)}_loss": baseline_loss}
+    return Scores(metrics=metrics, beats_baseline=loss < baseline_loss)

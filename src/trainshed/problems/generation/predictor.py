@@ -1,4 +1,4 @@
-"""What goes into a registered generator."""
+"""Packages a generator for the registry, and reads the labels and seeds for `trainshed predict`."""
 
 import os
 import re
@@ -15,28 +15,15 @@ from trainshed.data.formats.tables import Row, is_table, read_items
 from trainshed.data.images.layout import IMAGE_SUFFIXES
 from trainshed.data.locations import with_home
 from trainshed.errors import InputError, list_some, nearest
-from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable
+from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable_item
 from trainshed.records import SERVED, Model
 from trainshed.serving.noise import SEEDS
 
-IMAGES_AT_ONCE = 32
-MOST_IMAGES = 1_000_000
-LONGEST_STEM = 50  # Characters, of up to four bytes each.
-DRAWN = ("label", "seed", "file")
-ASKED = Columns({"label": LABELS, "seed": ["seeds"]}, required=["label"])
-
-
-def package(model: Model) -> Packaging:
-    classes = read_json(model.folder / SERVED / "model.json")["classes"]
-    return Packaging(
-        loader=SERVING / "generation.py",
-        data=model.folder / SERVED,
-        inputs={"label": "any", "seed": "long"},  # So that the class "7" may be asked for as 7.
-        outputs={"image": "binary"},
-        example={"label": classes[:1], "seed": [0]},
-        libraries=["numpy", "pandas", "PIL", "tensorflow"],
-        metadata={"draws": classes},
-    )
+BATCH_SIZE = 32
+MAX_IMAGES = 1_000_000
+MAX_STEM_CHARS = 50  # A character takes up to four bytes of a file's name.
+OUTPUT_FIELDS = ("label", "seed", "file")
+COLUMNS = Columns({"label": LABELS, "seed": ["seeds"]}, required=["label"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,91 +32,109 @@ class SampleRequest:
     seed: int | None = None
 
 
-def predict(request: Request) -> Inputs:
-    classes: list[str] = request.metadata["draws"]
-    first, count = int(request.typed.get("seed", 0)), int(request.typed.get("count", 1))
-    wishes = _wishes(request.typed.get("input"), classes)
-    if (total := len(wishes) * count) > MOST_IMAGES:
-        raise InputError(f"That is {total:,} images, and one command draws at most {MOST_IMAGES:,}.")
-    if first + count - 1 not in SEEDS:
-        raise InputError(f"--seed {first} is too large: the last seed can be {SEEDS[-1]}.")
-    return Inputs(_items(wishes, first, count, _stems(classes)), total, IMAGES_AT_ONCE, DRAWN)
-
-
-def _items(
-    wishes: list[SampleRequest | InputError], first: int, count: int, stems: dict[str, str]
-) -> Iterator[Item]:
-    """A class that is asked for again goes on to the next seeds, so that its images differ."""
-    taken: Counter[str] = Counter()
-    for wish in wishes:
-        if isinstance(wish, InputError):
-            yield from [unreadable({}, wish)] * count
-            continue
-        start = first + taken[wish.label] if wish.seed is None else wish.seed
-        taken[wish.label] += count * (wish.seed is None)
-        for seed in range(start, start + count):
-            asked = {"label": wish.label, "seed": seed}
-            yield Item(asked | {"file": f"{stems[wish.label]}-{seed}.png"}, asked.copy)
-
-
-def _wishes(given: str | None, classes: list[str]) -> list[SampleRequest | InputError]:
-    if given is None:
-        return list(map(SampleRequest, classes))
-    spelled = {unicodedata.normalize("NFC", name): name for name in classes}
-    typed = unicodedata.normalize("NFC", given)
-    labels = [typed] if typed in spelled else [each.strip() for each in typed.split(",") if each.strip()]
-    # Classes come first: beside the training data, each is also the name of a folder.
-    if not (unknown := [label for label in labels or [typed] if label not in spelled]):
-        return [SampleRequest(spelled[label]) for label in labels]
-    path = with_home(given)
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        raise InputError(f"This model draws images, and reads none. Give it labels. {_offer('', classes)}")
-    if os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on a long list of labels
-        return _listed(path, spelled)
-    if is_table(path.name):
-        raise InputError(f"There is no file {path}.")
-    raise InputError(
-        f"{unknown[0]!r:.200} is neither a class nor a table of labels. {_offer(unknown[0], classes)}"
+def package(model: Model) -> Packaging:
+    classes = read_json(model.folder / SERVED / "model.json")["classes"]
+    return Packaging(
+        loader=SERVING / "generation.py",
+        data=model.folder / SERVED,
+        inputs={"label": "any", "seed": "long"},  # So that the class "7" may be given as 7.
+        outputs={"image": "binary"},
+        example={"label": classes[:1], "seed": [0]},
+        libraries=["numpy", "pandas", "PIL", "tensorflow"],
+        metadata={"draws": classes},
     )
 
 
-def _listed(table: Path, spelled: dict[str, str]) -> list[SampleRequest | InputError]:
-    wishes: list[SampleRequest | InputError] = []
-    for row in read_items(table, table.name, ASKED):
+def predict(request: Request) -> Inputs:
+    """Return an item for each image to generate: `--count` of them for each label."""
+    classes: list[str] = request.metadata["draws"]
+    first_seed, count = int(request.options.get("seed", 0)), int(request.options.get("count", 1))
+    samples = _parse_requests(request.options.get("input"), classes)
+    if (total := len(samples) * count) > MAX_IMAGES:
+        raise InputError(f"That is {total:,} images, and one command generates at most {MAX_IMAGES:,}.")
+    if first_seed + count - 1 not in SEEDS:
+        raise InputError(f"--seed {first_seed} is too large: the last seed can be {SEEDS[-1]}.")
+    return Inputs(_items(samples, first_seed, count, _file_stems(classes)), total, BATCH_SIZE, OUTPUT_FIELDS)
+
+
+def _parse_requests(given: str | None, classes: list[str]) -> list[SampleRequest | InputError]:
+    """Read the input as labels separated by commas, or as a table of labels. None means every class."""
+    if given is None:
+        return list(map(SampleRequest, classes))
+    by_nfc = {unicodedata.normalize("NFC", name): name for name in classes}
+    text = unicodedata.normalize("NFC", given)
+    labels = [text] if text in by_nfc else [each.strip() for each in text.split(",") if each.strip()]
+    # Classes come first: beside the training data, each is also the name of a folder.
+    if not (unknown := [label for label in labels or [text] if label not in by_nfc]):
+        return [SampleRequest(by_nfc[label]) for label in labels]
+    path = with_home(given)
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(
+            f"This model generates images, and reads none. Give it labels. {_suggest('', classes)}"
+        )
+    if os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on a long list of labels
+        return _read_table(path, by_nfc)
+    if is_table(path.name):
+        raise InputError(f"There is no file {path}.")
+    raise InputError(
+        f"{unknown[0]!r:.200} is neither a class nor a table of labels. {_suggest(unknown[0], classes)}"
+    )
+
+
+def _read_table(table: Path, by_nfc: dict[str, str]) -> list[SampleRequest | InputError]:
+    samples: list[SampleRequest | InputError] = []
+    for row in read_items(table, table.name, COLUMNS):
         try:
-            wishes.append(_wish(row, spelled))
+            samples.append(_parse_row(row, by_nfc))
         except InputError as error:
-            wishes.append(error.with_traceback(None))
-    if not wishes:
+            samples.append(error.with_traceback(None))
+    if not samples:
         raise InputError(f"{table} has no rows.")
-    return wishes
+    return samples
 
 
-def _wish(row: Row, spelled: dict[str, str]) -> SampleRequest:
-    cells = ASKED.pick(row.value, row.where) if isinstance(row.value, dict) else {"label": row.value}
+def _parse_row(row: Row, by_nfc: dict[str, str]) -> SampleRequest:
+    cells = COLUMNS.pick(row.value, row.where) if isinstance(row.value, dict) else {"label": row.value}
     label, seed = (plain_label(cell_text(cells.get(name), name, row.where)) for name in ("label", "seed"))
     if "label" not in cells:
-        raise ASKED.missing("label", row.value, row.where)
+        raise COLUMNS.missing("label", row.value, row.where)
     if not label:
         raise InputError(row.fault or f"{row.where} has no label.")
-    if label not in spelled:
-        raise InputError(f"{row.where}: {label!r:.80} is not a class. {_offer(label, list(spelled))}")
+    if label not in by_nfc:
+        raise InputError(f"{row.where}: {label!r:.80} is not a class. {_suggest(label, list(by_nfc))}")
     if seed and not (re.fullmatch(r"\d{1,10}", seed) and int(seed) in SEEDS):
         raise InputError(f"{row.where}: the seed {seed:.40} should be a whole number from 0 to {SEEDS[-1]}.")
-    return SampleRequest(spelled[label], int(seed) if seed else None)
+    return SampleRequest(by_nfc[label], int(seed) if seed else None)
 
 
-def _offer(wrong: str, classes: list[str]) -> str:
+def _items(
+    samples: list[SampleRequest | InputError], first_seed: int, count: int, stems: dict[str, str]
+) -> Iterator[Item]:
+    """Yield the items. A class that is requested again goes on to the next seeds, so its images differ."""
+    taken: Counter[str] = Counter()
+    for sample in samples:
+        if isinstance(sample, InputError):
+            yield from [unreadable_item({}, sample)] * count
+            continue
+        if (start := sample.seed) is None:
+            start = first_seed + taken[sample.label]
+            taken[sample.label] += count
+        for seed in range(start, start + count):
+            row = {"label": sample.label, "seed": seed}
+            yield Item(row | {"file": f"{stems[sample.label]}-{seed}.png"}, row.copy)
+
+
+def _suggest(wrong: str, classes: list[str]) -> str:
     meant = nearest(wrong[:200], classes)
     return f"Did you mean {meant}?" if meant else f"The classes are {list_some(classes, 12)}."
 
 
-def _stems(classes: list[str]) -> dict[str, str]:
-    """Names that any file system takes and tells apart. A changed one ends in its class's place."""
+def _file_stems(classes: list[str]) -> dict[str, str]:
+    """Return a safe, distinct file name for each class. One that had to change ends in the class's index."""
     alike = Counter(unicodedata.normalize("NFC", name).casefold() for name in classes)
     stems = {}
-    for place, name in enumerate(classes):
-        safe = re.sub(r"^[.-]|[^\w.-]", "_", name)[:LONGEST_STEM]
+    for index, name in enumerate(classes):
+        safe = re.sub(r"^[.-]|[^\w.-]", "_", name)[:MAX_STEM_CHARS]
         is_kept = safe == name and alike[unicodedata.normalize("NFC", name).casefold()] == 1
-        stems[name] = name if is_kept else f"{safe}~{place}"
+        stems[name] = name if is_kept else f"{safe}~{index}"
     return stems

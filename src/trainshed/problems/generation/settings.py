@@ -1,4 +1,4 @@
-"""The settings that only generation has. Checking them loads no framework."""
+"""The settings of image generation. Checking them loads no framework."""
 
 from typing import Any, ClassVar, Literal, Self
 

@@ -1,4 +1,7 @@
-"""The UNet: noisy images, times and labels in, a velocity for each pixel out."""
+"""The UNet: noisy images, times and labels in, a velocity for each pixel out.
+
+Checkpoints store the names of its layers and variables, so those must not change.
+"""
 
 import math
 from typing import Any
@@ -10,7 +13,11 @@ from keras.layers import Conv2D, Dense
 from trainshed.problems.generation.unet_settings import UNet
 
 EPSILON = 1e-6  # Flax's. Keras's group norm has 1e-3.
-LONGEST_PERIOD = 10_000
+MAX_PERIOD = 10_000
+
+
+def unet(input_shape: tuple[int, ...], num_classes: int, **options: Any) -> keras.Model:
+    return Network(UNet(**options), input_shape[-1], num_classes)
 
 
 class ClassEmbedding(keras.layers.Layer):  # type: ignore[misc]
@@ -19,14 +26,16 @@ class ClassEmbedding(keras.layers.Layer):  # type: ignore[misc]
         self.shape = rows, width
 
     def build(self, _: object) -> None:
-        start = keras.initializers.RandomNormal(stddev=1)  # As large as the time's encoding beside it.
-        self.embedding = self.add_weight(self.shape, start, name="embedding")
+        initializer = keras.initializers.RandomNormal(stddev=1)  # As large as the time's encoding beside it.
+        self.embedding = self.add_weight(self.shape, initializer, name="embedding")
 
     def call(self, labels: tf.Tensor) -> tf.Tensor:
         return keras.ops.take(self.embedding, labels, axis=0)
 
 
 class GroupNorm(keras.layers.Layer):  # type: ignore[misc]
+    """Group normalisation with Flax's variable names, computed in float32."""
+
     def __init__(self, groups: int, name: str) -> None:
         super().__init__(name=name, autocast=False)
         self.groups = groups
@@ -39,12 +48,12 @@ class GroupNorm(keras.layers.Layer):  # type: ignore[misc]
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         features = tf.cast(features, tf.float32)
-        mean, mean_square = self._by_group(features), self._by_group(tf.square(features))
+        mean, mean_square = self._group_mean(features), self._group_mean(tf.square(features))
         factor = self.scale * tf.math.rsqrt(tf.nn.relu(mean_square - tf.square(mean)) + EPSILON)
         return tf.cast(features * factor + (self.bias - mean * factor), self.compute_dtype)
 
-    def _by_group(self, values: tf.Tensor) -> tf.Tensor:
-        """For each channel, the mean over its group and all pixels."""
+    def _group_mean(self, values: tf.Tensor) -> tf.Tensor:
+        """Return, for each channel, the mean over its group and all pixels."""
         size = self.channels // self.groups
         means = tf.reduce_mean(tf.reshape(tf.reduce_mean(values, (1, 2)), (-1, self.groups, size)), 2, True)
         return tf.reshape(tf.tile(means, (1, 1, size)), (-1, 1, 1, self.channels))
@@ -68,69 +77,61 @@ class StepUp(keras.layers.Layer):  # type: ignore[misc]
         return keras.ops.conv_transpose(features, kernel, strides=2, padding="same") + self.bias
 
 
-def encode_times(times: tf.Tensor, width: int, scale: float) -> tf.Tensor:
-    """Sines, then cosines, then the time itself if the width is odd."""
-    waves = width // 2
-    frequencies = tf.constant([LONGEST_PERIOD ** (-wave / waves) for wave in range(waves)], tf.float32)
-    angles = scale * times[:, None] * frequencies
-    return tf.concat([tf.sin(angles), tf.cos(angles), times[:, None]], axis=1)[:, :width]
-
-
-def unet(input_shape: tuple[int, ...], num_classes: int, **options: Any) -> keras.Model:
-    return Network(UNet(**options), input_shape[-1], num_classes)
-
-
 class Block(keras.layers.Layer):  # type: ignore[misc]
-    def __init__(self, plan: UNet, width: int, name: str, changes_width: bool = False) -> None:
+    """A residual block of two convolutions, conditioned on the time and the class."""
+
+    def __init__(self, settings: UNet, width: int, name: str, changes_width: bool = False) -> None:
         super().__init__(name=name)
-        self.norm_first, self.scales = plan.norm_first, plan.conditioning == "scale_shift"
-        self.gn1, self.gn2 = GroupNorm(plan.groups, "gn1"), GroupNorm(plan.groups, "gn2")
-        self.conv1 = Conv2D(width, plan.kernel, padding="same", name="conv1")
-        self.conv2 = Conv2D(width, plan.kernel, padding="same", name="conv2")
+        self.norm_first, self.scales = settings.norm_first, settings.conditioning == "scale_shift"
+        self.gn1, self.gn2 = GroupNorm(settings.groups, "gn1"), GroupNorm(settings.groups, "gn2")
+        self.conv1 = Conv2D(width, settings.kernel, padding="same", name="conv1")
+        self.conv2 = Conv2D(width, settings.kernel, padding="same", name="conv2")
         self.cond_proj = Dense(2 * width if self.scales else width, name="cond_proj")
         self.skip_conv = Conv2D(width, 1, name="skip_conv") if changes_width else None
 
     def call(self, features: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
-        inner = self._half(features, self.gn1, self.conv1)
+        inner = self._convolve(features, self.gn1, self.conv1)
         shift = self.cond_proj(condition)[:, None, None]
         if self.scales:
             scale, shift = tf.split(shift, 2, axis=-1)
             inner *= 1 + scale
-        inner = self._half(inner + shift, self.gn2, self.conv2)
+        inner = self._convolve(inner + shift, self.gn2, self.conv2)
         return inner + (self.skip_conv(features) if self.skip_conv else features)
 
-    def _half(self, features: tf.Tensor, norm: GroupNorm, convolve: Conv2D) -> tf.Tensor:
+    def _convolve(self, features: tf.Tensor, norm: GroupNorm, convolve: Conv2D) -> tf.Tensor:
         if self.norm_first:
             return convolve(tf.nn.silu(norm(features)))
         return tf.nn.silu(norm(convolve(features)))
 
 
 class Network(keras.Model):  # type: ignore[misc]
-    def __init__(self, plan: UNet, channels: int, classes: int) -> None:
+    def __init__(self, settings: UNet, channels: int, classes: int) -> None:
         super().__init__(name="unet", autocast=False)  # Half precision would blur the times.
-        self.time_width, self.time_scale = plan.time_width, plan.time_scale
-        self.class_emb = ClassEmbedding(classes + 1, plan.class_width, "class_emb")
-        self.cond_proj1 = Dense(plan.cond_widths[0], tf.nn.silu, name="cond_proj1")
-        self.cond_proj2 = Dense(plan.cond_widths[1], tf.nn.silu, name="cond_proj2")
-        full, half, quarter = plan.widths
+        self.time_width, self.time_scale = settings.time_width, settings.time_scale
+        self.class_emb = ClassEmbedding(classes + 1, settings.class_width, "class_emb")
+        self.cond_proj1 = Dense(settings.cond_widths[0], tf.nn.silu, name="cond_proj1")
+        self.cond_proj2 = Dense(settings.cond_widths[1], tf.nn.silu, name="cond_proj2")
+        full, half, quarter = settings.widths
         self.at_full_size = [
-            Block(plan, full, "down1_block1", changes_width=True),
-            Block(plan, full, "down1_block2"),
+            Block(settings, full, "down1_block1", changes_width=True),
+            Block(settings, full, "down1_block2"),
         ]
         downs = {"down2": half, "down3": quarter}
         self.steps_down = [
-            Conv2D(width, plan.down_kernel, strides=2, padding="same", name=f"{name}_stride")
+            Conv2D(width, settings.down_kernel, strides=2, padding="same", name=f"{name}_stride")
             for name, width in downs.items()
         ]
-        self.blocks_down = [Block(plan, width, f"{name}_block1") for name, width in downs.items()]
-        ups = dict(zip(plan.steps_up, (half, full), strict=True))
-        self.steps_up = [StepUp(width, plan.up_kernel, f"{name}_transpose") for name, width in ups.items()]
-        self.blocks_up = [
-            Block(plan, width, f"{name}_block1", changes_width=True) for name, width in ups.items()
+        self.blocks_down = [Block(settings, width, f"{name}_block1") for name, width in downs.items()]
+        ups = dict(zip(settings.steps_up, (half, full), strict=True))
+        self.steps_up = [
+            StepUp(width, settings.up_kernel, f"{name}_transpose") for name, width in ups.items()
         ]
-        self.out_gn = GroupNorm(plan.groups, "out_gn")
+        self.blocks_up = [
+            Block(settings, width, f"{name}_block1", changes_width=True) for name, width in ups.items()
+        ]
+        self.out_gn = GroupNorm(settings.groups, "out_gn")
         self.out_conv = Conv2D(
-            channels, plan.out_kernel, padding="same", kernel_initializer="zeros", name="out_conv"
+            channels, settings.out_kernel, padding="same", kernel_initializer="zeros", name="out_conv"
         )
 
     def call(self, inputs: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
@@ -138,17 +139,29 @@ class Network(keras.Model):  # type: ignore[misc]
         condition = self._condition(times, labels)
         for block in self.at_full_size:
             features = block(features, condition)
-        skipped = []
+        skips = []
         for step, block in zip(self.steps_down, self.blocks_down, strict=True):
-            skipped.append(features)
+            skips.append(features)
             features = block(step(features), condition)
         for step, block in zip(self.steps_up, self.blocks_up, strict=True):
-            features = block(tf.concat([step(features), skipped.pop()], axis=-1), condition)
+            features = block(tf.concat([step(features), skips.pop()], axis=-1), condition)
         return self.out_conv(tf.nn.silu(self.out_gn(features)))
 
     def _condition(self, times: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        of_class = self.class_emb(labels)
-        of_time = encode_times(times, self.time_width or of_class.shape[-1], self.time_scale)
-        of_time = tf.cast(of_time, of_class.dtype)
-        joined = tf.concat([of_time, of_class], axis=-1) if self.time_width else of_time + of_class
+        class_embedding = self.class_emb(labels)
+        time_embedding = encode_times(times, self.time_width or class_embedding.shape[-1], self.time_scale)
+        time_embedding = tf.cast(time_embedding, class_embedding.dtype)
+        joined = (
+            tf.concat([time_embedding, class_embedding], axis=-1)
+            if self.time_width
+            else time_embedding + class_embedding
+        )
         return self.cond_proj2(self.cond_proj1(joined))
+
+
+def encode_times(times: tf.Tensor, width: int, scale: float) -> tf.Tensor:
+    """Return sinusoidal encodings: sines, then cosines, then the time itself if the width is odd."""
+    waves = width // 2
+    frequencies = tf.constant([MAX_PERIOD ** (-wave / waves) for wave in range(waves)], tf.float32)
+    angles = scale * times[:, None] * frequencies
+    return tf.concat([tf.sin(angles), tf.cos(angles), times[:, None]], axis=1)[:, :width]

@@ -1,4 +1,4 @@
-"""The UNet's settings, and how a checkpoint's shapes fix them. Checking them loads no framework."""
+"""The UNet's settings, and how a checkpoint's shapes determine them. Checking them loads no framework."""
 
 from typing import Any, ClassVar, Literal, Self
 
@@ -18,27 +18,26 @@ DENSE = {"kernel": 2, "bias": 1}
 CONV = {"kernel": 4, "bias": 1}
 NORM = {"scale": 1, "bias": 1}
 BLOCK = _ranks({"gn1": NORM, "conv1": CONV, "cond_proj": DENSE, "gn2": NORM, "conv2": CONV})
-CHANGING_BLOCK = BLOCK | _ranks({"skip_conv": CONV})
+PROJECTING_BLOCK = BLOCK | _ranks({"skip_conv": CONV})
 LAYERS = {
     "class_emb": {"embedding": 2},
     "cond_proj1": DENSE,
     "cond_proj2": DENSE,
-    "down1_block1": CHANGING_BLOCK,
+    "down1_block1": PROJECTING_BLOCK,
     "down1_block2": BLOCK,
     "down2_stride": CONV,
     "down2_block1": BLOCK,
     "down3_stride": CONV,
     "down3_block1": BLOCK,
     "up1_transpose": CONV,
-    "up1_block1": CHANGING_BLOCK,
+    "up1_block1": PROJECTING_BLOCK,
     "up2_transpose": CONV,
-    "up2_block1": CHANGING_BLOCK,
+    "up2_block1": PROJECTING_BLOCK,
     "out_gn": NORM,
     "out_conv": CONV,
 }
 RANKS = _ranks(LAYERS)  # The number of axes of each parameter.
-
-SHRINKS_BY = 4
+DOWNSAMPLING = 4
 
 
 class UNet(Restorable):
@@ -46,7 +45,7 @@ class UNet(Restorable):
 
     widths: list[PositiveInt] = Field(min_length=3, max_length=3)  # At full, half and quarter size.
     class_width: PositiveInt
-    time_width: PositiveInt | None  # None adds the time to the class. A width sets it beside the class.
+    time_width: PositiveInt | None  # None adds the time's encoding to the class's. A width joins them.
     time_scale: PositiveFloat
     cond_widths: list[PositiveInt] = Field(min_length=2, max_length=2)
     conditioning: Literal["shift", "scale_shift"]
@@ -63,22 +62,23 @@ class UNet(Restorable):
         return ("up1", "up2") if self.first_up == "up1" else ("up2", "up1")
 
     def check(self, data: Any) -> None:
-        if (side := data.image_size) % SHRINKS_BY:
+        if (side := data.image_size) % DOWNSAMPLING:
             raise InputError(
                 f"The UNet halves an image twice, so data.image_size={side} should be a multiple of "
-                f"{SHRINKS_BY}, such as {side + -side % SHRINKS_BY}."
+                f"{DOWNSAMPLING}, such as {side + -side % DOWNSAMPLING}."
             )
 
     def fitted(self) -> tuple[Self, list[str]]:
+        """Return these settings as the checkpoint's shapes determine them, and any warnings about it."""
         if self.pretrained is None:
             return self, []
         found = Subtree(self.pretrained, self.subtree, RANKS)
         for name, rank in RANKS.items():
             if len(shape := found.shape(name)) != rank or 0 in shape:
                 raise InputError(f"{found}: {name} has the shape {shape}, and should have {rank} axes.")
-        return self.model_copy(update=self._told_by(found)), found.doubts()
+        return self.model_copy(update=self._infer_from(found)), found.doubts()
 
-    def _told_by(self, found: Subtree) -> dict[str, Any]:
+    def _infer_from(self, found: Subtree) -> dict[str, Any]:
         def kernel(layer: str) -> tuple[int, ...]:
             return found.shape(f"{layer}.kernel")
 

@@ -1,1 +1,1 @@
-"""Image classification."""
+"""Image classification: its settings, its steps and its models."""

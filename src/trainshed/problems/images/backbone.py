@@ -1,4 +1,4 @@
-"""Builds the pretrained network that a model starts from, and passes images through it."""
+"""Builds a pretrained backbone, and embeds images with it."""
 
 from collections.abc import Callable
 
@@ -16,8 +16,8 @@ def build_backbone(model: ModelSettings, shape: tuple[int, ...]) -> keras.Model:
 
 
 def embedder(backbone: keras.Model) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
-    """One image at a time: in a batch, the last bits of its features could follow from its place there."""
-    # They enter the graph as constants. With variables, oneDNN would take its reference kernel for one image.
+    """Return a function that embeds one image. In a batch, the last bits could depend on its position."""
+    # The weights become constants. With variables, oneDNN would take its reference kernel for one image.
     weights = [
         [variable.numpy() for variable in variables]
         for variables in (backbone.trainable_variables, backbone.non_trainable_variables)

@@ -1,4 +1,4 @@
-"""Passes through a frozen backbone the training and validation images that no earlier run has."""
+"""The `embed` step: passes images through a frozen backbone, reusing the features of earlier runs."""
 
 import shutil
 import uuid
@@ -21,7 +21,7 @@ from trainshed.records import Dataset, Devices, Split
 from trainshed.settings import ModelSettings
 
 # Test images are scored by the exported model, the very one that is served.
-EMBEDDED: tuple[Split, ...] = ("train", "val")
+EMBEDDED_SPLITS: tuple[Split, ...] = ("train", "val")
 
 
 def embed(
@@ -32,6 +32,7 @@ def embed(
     checkpoints: Path,
     earlier: Sequence[Path],
 ) -> Dataset:
+    """Write the training and validation images' features to `out`, and return them as a data set."""
     assert model.pretrained
     activate(devices)
     reset_framework(0, "float32")  # As the model is served.
@@ -45,18 +46,18 @@ def embed(
         "device": devices.kind,
     }
     maker = RowMaker(depends_on, width * np.dtype(np.float32).itemsize)
-    splits = {split: open_split(dataset, split) for split in EMBEDDED}
+    splits = {split: open_split(dataset, split) for split in EMBEDDED_SPLITS}
     keys = {split: [bytes_digest(row.tobytes()) for row in rows.pixels] for split, rows in splits.items()}
     total, done, embedded = sum(map(len, keys.values())), 0, 0
-    # Among the checkpoints, where the attempt after a kill finds them.
+    # The drafts lie among the checkpoints, where a run that resumes after a kill finds them.
     checkpoints.mkdir(parents=True, exist_ok=True)
-    drafts = {split: checkpoints / uuid.uuid4().hex for split in EMBEDDED}
+    drafts = {split: checkpoints / uuid.uuid4().hex for split in EMBEDDED_SPLITS}
     with maker.reusing(earlier, keys["train"] + keys["val"]) as find:
         for split, rows in splits.items():
             with maker.writing(drafts[split]) as write:
                 for key, image in zip(keys[split], rows.pixels, strict=True):
                     found = find(key)
-                    write(key, found or _checked(features_of(image).tobytes(), model))
+                    write(key, found or _check_finite(features_of(image).tobytes(), model))
                     done, embedded = done + 1, embedded + (found is None)
                     emit(Progress("embedding images", done, total))
     emit(Note(f"embedded {embedded:,} image(s), and took {total - embedded:,} from earlier runs"))
@@ -67,7 +68,9 @@ def embed(
         list_file(drafts[split]).rename(list_file(features_file(out, split)))
         drafts[split].rename(features_file(out, split))
         write_json(index_file(out, split), {"labels": rows.labels.tolist(), "digests": rows.digests})
-    digest = digest_of([dataset.fit_digest, [file_digest(features_file(out, split)) for split in EMBEDDED]])
+    digest = digest_of(
+        [dataset.fit_digest, [file_digest(features_file(out, split)) for split in EMBEDDED_SPLITS]]
+    )
     return Dataset(
         problem=dataset.problem,
         digest=digest,
@@ -79,7 +82,7 @@ def embed(
     )
 
 
-def _checked(row: bytes, model: ModelSettings) -> bytes:
+def _check_finite(row: bytes, model: ModelSettings) -> bytes:
     if not np.isfinite(np.frombuffer(row, np.float32)).all():
         raise InputError(f"{model.pretrained} gives NaN or infinity for an image. Give another checkpoint.")
     return row

@@ -1,4 +1,4 @@
-"""What goes into a registered image classifier."""
+"""Packages an image classifier for the registry, and reads its inputs for `trainshed predict`."""
 
 import functools
 from collections.abc import Iterator
@@ -14,18 +14,26 @@ from trainshed.cache.atomic import read_json
 from trainshed.data.formats.idx import read_idx
 from trainshed.data.images.layout import IDX_IMAGES, is_image
 from trainshed.errors import InputError
-from trainshed.problems.inputs import limits_in_force, named_files
-from trainshed.problems.interface import CLASSIFIED, SERVING, Inputs, Item, Packaging, Request, unreadable
+from trainshed.problems.inputs import list_input_files, predict_limits
+from trainshed.problems.interface import (
+    CLASSIFIER_FIELDS,
+    SERVING,
+    Inputs,
+    Item,
+    Packaging,
+    Request,
+    unreadable_item,
+)
 from trainshed.records import SERVED, Model
-from trainshed.serving.image_reader import VARIABLE, Reader, limit_in_serving, most_bytes
+from trainshed.serving.image_reader import MAX_PIXELS_VARIABLE, Reader, most_bytes, serving_max_pixels
 from trainshed.serving.pixels import as_png
 
-IMAGES_AT_ONCE = 32
+BATCH_SIZE = 32
 
 
 def package(model: Model) -> Packaging:
     description = read_json(model.folder / SERVED / "model.json")
-    # Drawn, so that none of the user's images travels with the model.
+    # The example is synthetic, so that none of the user's images travels with the model.
     pixels = np.asarray(Image.radial_gradient("L").resize((32, 32)))
     pixel_range = Reader.of(description["reader"]).pixel_range
     example, metadata = as_png(pixels), {"classes": description["classes"]}
@@ -43,41 +51,48 @@ def package(model: Model) -> Packaging:
 
 
 def predict(request: Request) -> Inputs:
+    """Return an item for each image file, and for each row of an IDX file."""
     try:
-        longest = most_bytes(limit_in_serving())
+        max_bytes = most_bytes(serving_max_pixels())
     except ValueError as error:
         raise InputError(str(error)) from None
-    files = named_files(request, lambda path: _is_idx(path) or is_image(path), "images")
+    files = list_input_files(request, lambda path: _is_idx(path) or is_image(path), "images")
     arrays = {
-        file.name: _rows(file.path) for file in files if isinstance(file.path, Path) and _is_idx(file.path)
+        file.name: _read_idx_or_error(file.path)
+        for file in files
+        if isinstance(file.path, Path) and _is_idx(file.path)
     }
     total = sum(len(rows) if isinstance(rows := arrays.get(file.name), np.ndarray) else 1 for file in files)
-    items = (item for file in files for item in _items(file.name, arrays.get(file.name, file.path), longest))
-    return Inputs(items, total, IMAGES_AT_ONCE, CLASSIFIED)
+    items = (
+        item for file in files for item in _items(file.name, arrays.get(file.name, file.path), max_bytes)
+    )
+    return Inputs(items, total, BATCH_SIZE, CLASSIFIER_FIELDS)
 
 
-def _rows(idx: Path) -> NDArray[np.uint8] | Exception:
+def _read_idx_or_error(idx: Path) -> NDArray[np.uint8] | Exception:
     try:
-        return read_idx(idx, 3, limits_in_force())
+        return read_idx(idx, 3, predict_limits())
     except (InputError, OSError) as error:
         return error
 
 
-def _items(name: str, content: Path | NDArray[np.uint8] | Exception, longest: int) -> Iterator[Item]:
+def _items(name: str, content: Path | NDArray[np.uint8] | Exception, max_bytes: int) -> Iterator[Item]:
     if isinstance(content, Exception):
-        yield unreadable({"input": name}, content)
+        yield unreadable_item({"input": name}, content)
     elif isinstance(content, Path):
-        yield Item({"input": name}, functools.partial(_read, content, longest))
+        yield Item({"input": name}, functools.partial(_read, content, max_bytes))
     else:
         for row, pixels in enumerate(content):
-            yield Item({"input": f"{name}#{row}"}, functools.partial(_read, pixels, longest))
+            yield Item({"input": f"{name}#{row}"}, functools.partial(_read, pixels, max_bytes))
 
 
-def _read(image: Any, longest: int) -> dict[str, bytes]:
+def _read(image: Any, max_bytes: int) -> dict[str, bytes]:
     if not isinstance(image, Path):
         return {"image": as_png(image)}
-    if (size := image.stat().st_size) > longest:
-        raise InputError(f"It has {size:,} bytes, too many for an image unless {VARIABLE} is raised.")
+    if (size := image.stat().st_size) > max_bytes:
+        raise InputError(
+            f"It has {size:,} bytes, too many for an image unless {MAX_PIXELS_VARIABLE} is raised."
+        )
     return {"image": image.read_bytes()}
 
 

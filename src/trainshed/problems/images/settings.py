@@ -1,4 +1,4 @@
-"""The settings that only images have."""
+"""The settings of image classification, and of its packaged models."""
 
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 from trainshed.data.images.augment import Augment
 from trainshed.data.images.settings import Data as Data
 from trainshed.engines.settings import ONEDNN, TrainSettings
-from trainshed.problems.images.models.resnet_config import PLANS, read_plan
+from trainshed.problems.images.models.resnet_config import ARCHITECTURES, read_architecture
 from trainshed.records import Pretrained
 from trainshed.settings import Backbone, ModelSettings, Settings
 
@@ -32,42 +32,44 @@ class Train(TrainSettings):
                 "train.augment is not read: a frozen backbone sees each image once. Set model.frozen=false."
             )
         if model.backbone and self.pixels != "auto":
-            warnings.append("train.pixels is not read: a pretrained backbone has its own mean and spread.")
+            warnings.append("train.pixels is not read: a pretrained backbone has its own normalisation.")
         return warnings
 
 
-class Packaged(Settings):
+class PackagedModel(Settings):
+    """The base of the packaged models' settings, which tunes oneDNN on their workers."""
+
     TUNING: ClassVar[dict[str, str]] = ONEDNN
 
 
-class Mlp(Packaged):
+class Mlp(PackagedModel):
     hidden: list[PositiveInt]
 
 
-class ConvNet(Packaged):
+class ConvNet(PackagedModel):
     widths: Widths
     hidden: PositiveInt
     dropout: float = Field(ge=0, lt=1)
 
 
-class ResNet(Packaged):
+class ResNet(PackagedModel):
     widths: Widths
     blocks: NonNegativeInt
 
 
-class PretrainedResNet(Backbone, Packaged):
+class PretrainedResNet(Backbone, PackagedModel):
     @field_validator("pretrained")
     @classmethod
-    def _is_more_than_a_network(cls, name: str) -> str:
-        if (network := name.lower().replace("-", "")) in PLANS and not Path(name).is_dir():
+    def _names_weights(cls, name: str) -> str:
+        if (network := name.lower().replace("-", "")) in ARCHITECTURES and not Path(name).is_dir():
             raise ValueError(f"names a network but not its weights; try timm/{network}.a1_in1k")
         return name
 
     def check(self, pretrained: Pretrained) -> None:
-        read_plan(pretrained)
+        read_architecture(pretrained)
 
 
-class Towers(Packaged):
+class Towers(PackagedModel):
     widths: Widths
     hidden: list[PositiveInt]
     dropout: float = Field(ge=0, lt=1)

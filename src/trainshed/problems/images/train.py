@@ -38,13 +38,58 @@ from trainshed.settings import ModelSettings
 if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
     from trainshed.problems.images.settings import Train
 
-FEATURE_SAMPLE = 128  # The first rows; `prepare` has put them in a random order.
-FEATURE_LENGTH = 16
+# Statistics come from the first rows, which `prepare` has put in a random order.
+PIXEL_SAMPLE_SIZE = 1024
+FEATURE_SAMPLE_SIZE = 128
+FEATURE_NORM = 16
 
-PIXEL_SAMPLE = 1024  # The first rows; `prepare` has put them in a random order.
+
+def fit(
+    dataset: Dataset,
+    devices: Devices,
+    model: ModelSettings,
+    train: Train,
+    seed: int,
+    out: Path,
+    checkpoints: Path,
+) -> Model | None:
+    """Train a classifier and export it to `out`. Only the chief worker returns a model."""
+    classifier = objective(dataset, model, train, seed)
+    trained = train_model(classifier, devices, train, seed, checkpoints)
+    if trained is None:
+        return None
+    fitted = trained.model
+    whole = classifier.with_backbone(fitted) if isinstance(classifier, Frozen) else fitted
+
+    def validate(graph: Callable[..., Any]) -> Scores:
+        def from_features(features: Any) -> Any:
+            return classifier.log_probabilities(fitted, features, training=False)
+
+        return predict_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
+
+    return export_model(
+        replace(trained, model=whole),
+        lambda pixels: classifier.log_probabilities(whole, pixels, training=False),
+        (classifier.probe,),
+        dataset,
+        describe_reader(dataset),
+        examples={"train": classifier.train.digests, "val": classifier.val.digests},
+        validate=validate,
+        out=out,
+    )
 
 
-class CrossEntropy:
+def objective(
+    dataset: Dataset, model: ModelSettings, train: Train, seed: int
+) -> Classifier | FineTuned | Frozen:
+    if model.is_frozen:
+        return Frozen(dataset, model, train)
+    return (FineTuned if model.backbone else Classifier)(dataset, model, train, seed)
+
+
+class ImageObjective:
+    """The loss and metrics of every image classifier. Subclasses supply the model and its batches."""
+
     train: Prepared | Embedded
     val: Prepared | Embedded
 
@@ -73,17 +118,18 @@ class CrossEntropy:
         inputs, labels = batch
         outputs = self.outputs(model, inputs, training)
         log_probabilities = self.head.log_probabilities(outputs)
-        loss, right = self.head.judge(log_probabilities, labels)
+        loss, correct = self.head.judge(log_probabilities, labels)
         if self.head.own_loss:
             objective = self.head.own_loss(outputs, labels)
         else:
-            objective = (1 - self.smoothing) * loss - self.smoothing * tf.reduce_mean(
-                log_probabilities, axis=1
-            )
-        return {"objective": objective, "loss": loss, "accuracy": right}
+            uniform_loss = -tf.reduce_mean(log_probabilities, axis=1)
+            objective = (1 - self.smoothing) * loss + self.smoothing * uniform_loss
+        return {"objective": objective, "loss": loss, "accuracy": correct}
 
 
-class OnPixels(CrossEntropy):
+class PixelObjective(ImageObjective):
+    """Feeds a model images, which are augmented for training."""
+
     train: Prepared
     val: Prepared
 
@@ -99,92 +145,28 @@ class OnPixels(CrossEntropy):
         return np.asarray(self.val.pixels[rows]), self.val.labels[rows]
 
 
-class Frozen(CrossEntropy):
-    """Its data set is what `embed` has made, and its model is the last layer alone."""
-
-    train: Embedded
-    val: Embedded
-
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
-        reader = reader_settings(dataset)
-        super().__init__(
-            dataset, model, settings, (reader["image_size"], reader["image_size"], reader["channels"])
-        )
-        self.train, self.val = open_features(dataset, "train"), open_features(dataset, "val")
-
-    def build(self) -> keras.Model:
-        return last_layer(self.train.features[:FEATURE_SAMPLE], self.head.classes)
-
-    def on_backbone(self, trained: keras.Model) -> keras.Model:
-        return _joined(build_backbone(self.model_settings, self.shape), trained)
-
-    def train_batch(self, rows: Rows, epoch: int) -> Batch:
-        return np.asarray(self.train.features[rows]), self.train.labels[rows]
-
-    def val_batch(self, rows: Rows) -> Batch:
-        return np.asarray(self.val.features[rows]), self.val.labels[rows]
-
-
-class FineTuned(OnPixels):
-    sample: NDArray[np.float32] | None = None
-
-    def build(self) -> keras.Model:
-        assert self.model_settings.backbone
-        backbone = build_backbone(self.model_settings, self.shape)
-        for variable in backbone.trainable_variables:
-            setattr(variable, LR_FACTOR, self.model_settings.backbone.backbone_lr_share)
-        if self.sample is None:  # The model that is exported must be centred as the one that was trained.
-            self.sample = np.stack(list(map(embedder(backbone), self.train.pixels[:FEATURE_SAMPLE])))
-        return _joined(backbone, last_layer(self.sample, self.head.classes))
-
-
-def last_layer(sample: NDArray[np.float32], classes: int) -> keras.Model:
-    """Centres the features and brings them to one length, so that one `train.lr` suits every backbone."""
-    mean = sample.mean(axis=0, dtype=np.float64)
-    scale = FEATURE_LENGTH / (np.sqrt(np.square(sample - mean).sum(axis=1).mean()) or 1)
-    features = keras.Input(mean.shape)
-    centred = layers.Rescaling(float(scale), (-mean * scale).tolist(), dtype="float32")(features)
-    # From zero: random weights would be noise that a few photos cannot undo, and that spoils the backbone.
-    return keras.Model(features, layers.Dense(classes, kernel_initializer="zeros")(centred))
-
-
-def _joined(backbone: keras.Model, last: keras.Model) -> keras.Model:
-    return keras.Model(backbone.input, last(backbone.output))
-
-
-def objective(
-    dataset: Dataset, model: ModelSettings, train: Train, seed: int
-) -> Classifier | FineTuned | Frozen:
-    if model.is_frozen:
-        return Frozen(dataset, model, train)
-    return (FineTuned if model.backbone else Classifier)(dataset, model, train, seed)
-
-
-class Classifier(OnPixels):
-    """Its model is whatever `model._target_` builds."""
+class Classifier(PixelObjective):
+    """Trains whatever `model._target_` builds, on raw or standardised pixels."""
 
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
         super().__init__(dataset, model, settings, seed)
         self.pixels = settings.pixels
 
-        sample = self.train.pixels[:PIXEL_SAMPLE]
+        sample = self.train.pixels[:PIXEL_SAMPLE_SIZE]
         mean = np.mean([image.mean(axis=(0, 1)) for image in sample], axis=0)
         variance = np.mean([np.square(image - mean).mean(axis=(0, 1)) for image in sample], axis=0)
-        self.mean, self.spread = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
+        self.mean, self.std = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
 
     def build(self) -> keras.Model:
         model = build_model(
             self.model_settings, keras.Model, input_shape=self.shape, num_classes=self.head.classes
         )
         if self.pixels == "auto":
-            witness = next(filter(_expects_raw_pixels, model._flatten_layers()), None)
-            self.pixels = "raw" if witness else "standardised"
-            if witness:
-                emit(
-                    Note(
-                        f"the model gets raw pixels, 0 to 255, as its {type(witness).__name__} layer expects"
-                    )
-                )
+            raw_layer = next(filter(_expects_raw_pixels, model._flatten_layers()), None)
+            self.pixels = "raw" if raw_layer else "standardised"
+            if raw_layer:
+                kind = type(raw_layer).__name__
+                emit(Note(f"the model gets raw pixels, 0 to 255, as its {kind} layer expects"))
         self.head.examine(model, lambda: self.outputs(model, self.probe, training=False), len(self.probe))
         if self.head.own_loss and self.smoothing:
             warn("train.label_smoothing is not read: the model has its own loss.")
@@ -197,48 +179,68 @@ class Classifier(OnPixels):
     def _scale(self, pixels: tf.Tensor) -> tf.Tensor:
         if self.pixels == "raw":
             return tf.cast(pixels, tf.float32)
-        # Line by line: an operation over a last axis of 3 is not vectorised, and takes thrice as long.
+        # Scale whole lines: an operation over a last axis of 3 is not vectorised, and takes thrice as long.
         _, width, channels = self.shape
         lines = tf.cast(tf.reshape(pixels, (-1, width * channels)), tf.float32)
-        scaled = (lines - np.tile(self.mean, width)) / np.tile(self.spread, width)
+        scaled = (lines - np.tile(self.mean, width)) / np.tile(self.std, width)
         return tf.reshape(scaled, (-1, *self.shape))
+
+
+class FineTuned(PixelObjective):
+    """Trains a pretrained backbone together with a new linear head."""
+
+    sample: NDArray[np.float32] | None = None
+
+    def build(self) -> keras.Model:
+        assert self.model_settings.backbone
+        backbone = build_backbone(self.model_settings, self.shape)
+        for variable in backbone.trainable_variables:
+            setattr(variable, LR_FACTOR, self.model_settings.backbone.backbone_lr_share)
+        if self.sample is None:  # The model that is exported must be centred as the one that was trained.
+            self.sample = np.stack(list(map(embedder(backbone), self.train.pixels[:FEATURE_SAMPLE_SIZE])))
+        return _stack(backbone, _linear_head(self.sample, self.head.classes))
+
+
+class Frozen(ImageObjective):
+    """Trains a linear head alone, on the features that `embed` has made."""
+
+    train: Embedded
+    val: Embedded
+
+    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
+        reader = reader_settings(dataset)
+        shape = reader["image_size"], reader["image_size"], reader["channels"]
+        super().__init__(dataset, model, settings, shape)
+        self.train, self.val = open_features(dataset, "train"), open_features(dataset, "val")
+
+    def build(self) -> keras.Model:
+        return _linear_head(self.train.features[:FEATURE_SAMPLE_SIZE], self.head.classes)
+
+    def with_backbone(self, trained: keras.Model) -> keras.Model:
+        return _stack(build_backbone(self.model_settings, self.shape), trained)
+
+    def train_batch(self, rows: Rows, epoch: int) -> Batch:
+        return np.asarray(self.train.features[rows]), self.train.labels[rows]
+
+    def val_batch(self, rows: Rows) -> Batch:
+        return np.asarray(self.val.features[rows]), self.val.labels[rows]
+
+
+def _linear_head(sample: NDArray[np.float32], classes: int) -> keras.Model:
+    """Build a head that centres and rescales the features, so that one `train.lr` suits every backbone."""
+    mean = sample.mean(axis=0, dtype=np.float64)
+    scale = FEATURE_NORM / (np.sqrt(np.square(sample - mean).sum(axis=1).mean()) or 1)
+    features = keras.Input(mean.shape)
+    centred = layers.Rescaling(float(scale), (-mean * scale).tolist(), dtype="float32")(features)
+    # Start from zero: random weights are noise that a few photos cannot undo, and that spoils the backbone.
+    return keras.Model(features, layers.Dense(classes, kernel_initializer="zeros")(centred))
+
+
+def _stack(backbone: keras.Model, last: keras.Model) -> keras.Model:
+    return keras.Model(backbone.input, last(backbone.output))
 
 
 def _expects_raw_pixels(layer: keras.Layer) -> bool:
     if isinstance(layer, keras.layers.Rescaling):
         return bool(np.max(layer.scale) < 0.01)  # 1 / 255 or 1 / 127.5.
     return tuple(getattr(layer, "value_range", None) or ()) == (0, 255)  # Keras's colour augmentations.
-
-
-def fit(
-    dataset: Dataset,
-    devices: Devices,
-    model: ModelSettings,
-    train: Train,
-    seed: int,
-    out: Path,
-    checkpoints: Path,
-) -> Model | None:
-    classifier = objective(dataset, model, train, seed)
-    trained = train_model(classifier, devices, train, seed, checkpoints)
-    if trained is None:
-        return None
-    learnt = trained.model
-    whole = classifier.on_backbone(learnt) if isinstance(classifier, Frozen) else learnt
-
-    def validate(graph: Callable[..., Any]) -> Scores:
-        def from_features(features: Any) -> Any:
-            return classifier.log_probabilities(learnt, features, training=False)
-
-        return predict_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
-
-    return export_model(
-        replace(trained, model=whole),
-        lambda pixels: classifier.log_probabilities(whole, pixels, training=False),
-        (classifier.probe,),
-        dataset,
-        describe_reader(dataset),
-        examples={"train": classifier.train.digests, "val": classifier.val.digests},
-        validate=validate,
-        out=out,
-    )

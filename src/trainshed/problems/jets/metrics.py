@@ -1,4 +1,4 @@
-"""A tagger's scores, beside those of counting particles."""
+"""A jet tagger's metrics, beside those of the baseline that only counts particles."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,45 +17,50 @@ SIGNAL_EFFICIENCY = 0.5
 
 
 @dataclass(frozen=True)
-class Tagging:
-    answers: Predictions
-    by_model: dict[int, Roc]  # By the class that is the signal.
-    by_count: dict[int, Roc]
+class TaggerResults:
+    """A tagger's predictions and ROC curves on one split, with the baseline's curves."""
+
+    predictions: Predictions
+    model_rocs: dict[int, Roc]  # By the class that is the signal.
+    baseline_rocs: dict[int, Roc]
 
     def scores(self, split: Split) -> Scores:
-        metrics = self.answers.scores(split).metrics
-        metrics |= curve_scores(split, self.by_model) | curve_scores(baseline_name(split), self.by_count)
+        metrics = self.predictions.scores(split).metrics
+        metrics |= roc_metrics(split, self.model_rocs) | roc_metrics(baseline_name(split), self.baseline_rocs)
         # Counting has an AUC of at least 0.5, which is the commonest class's.
-        return Scores(
-            metrics=metrics, beats_baseline=metrics[f"{split}_auc"] > metrics[f"{baseline_name(split)}_auc"]
-        )
+        beats_baseline = metrics[f"{split}_auc"] > metrics[f"{baseline_name(split)}_auc"]
+        return Scores(metrics=metrics, beats_baseline=beats_baseline)
 
 
-def score_jets(jets: Jets, log_probabilities: Callable[..., Any]) -> Tagging:
+def predict_jets(jets: Jets, log_probabilities: Callable[..., Any]) -> NDArray[np.float32]:
     batches = in_batches(np.arange(len(jets.labels)), BATCH_SIZE)
-    found = np.concatenate([log_probabilities(*jets.take(rows)) for rows in batches])
-    by_model, by_count = curves_of(found, jets.labels, jets.weights, found.shape[1]), {}
-    for signal in by_model:
-        # The better direction on these very jets, so that no cut on the count can beat it.
+    return np.concatenate([log_probabilities(*jets.take(rows)) for rows in batches])
+
+
+def score_jets(jets: Jets, log_probabilities: Callable[..., Any]) -> TaggerResults:
+    outputs = predict_jets(jets, log_probabilities)
+    model_rocs, baseline_rocs = roc_curves(outputs, jets.labels, jets.weights, outputs.shape[1]), {}
+    for signal in model_rocs:
+        # Take the better direction on these very jets, so that no cut on the count can beat it.
         either = (Roc.of(jets.labels == signal, sign * jets.counts, jets.weights) for sign in (1, -1))
-        by_count[signal] = max(either, key=lambda curve: curve.auc)
-    return Tagging(Predictions(jets.labels, found, jets.weights), by_model, by_count)
+        baseline_rocs[signal] = max(either, key=lambda curve: curve.auc)
+    return TaggerResults(Predictions(jets.labels, outputs, jets.weights), model_rocs, baseline_rocs)
 
 
-def curves_of(
-    found: NDArray[np.float32], labels: NDArray[np.int64], weights: NDArray[np.float64], classes: int
+def roc_curves(
+    outputs: NDArray[np.float32], labels: NDArray[np.int64], weights: NDArray[np.float64], classes: int
 ) -> dict[int, Roc]:
-    """Of two classes the second is the signal. Of more, each is in turn."""
+    """Return a ROC curve for each signal class: the second of two classes, or each of more in turn."""
     present = np.flatnonzero(np.bincount(labels, weights))
     curves = {}
     for signal in map(int, present[1:] if classes == 2 else present):
-        # The odds, because probabilities near 1 round to the same number.
-        odds = found[:, signal] - np.logaddexp.reduce(np.delete(found, signal, axis=1), axis=1)
+        # Rank by log odds, because probabilities near 1 round to the same number.
+        odds = outputs[:, signal] - np.logaddexp.reduce(np.delete(outputs, signal, axis=1), axis=1)
         curves[signal] = Roc.of(labels == signal, odds, weights)
     return curves
 
 
-def curve_scores(prefix: str, curves: dict[int, Roc]) -> dict[str, float]:
+def roc_metrics(prefix: str, curves: dict[int, Roc]) -> dict[str, float]:
     rejections = [curve.rejection(SIGNAL_EFFICIENCY) for curve in curves.values()]
     return {
         f"{prefix}_auc": float(np.mean([curve.auc for curve in curves.values()])),

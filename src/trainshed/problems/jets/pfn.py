@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-# Of a batch's particles. One part's activations fit a core's cache, and the parts run side by side.
-CPU_PARTS = 8
+# A batch's particles are split so that a chunk's activations fit a core's cache, and chunks run in parallel.
+CPU_CHUNKS = 8
 
 
 class ParticleFlowNetwork(keras.Model):  # type: ignore[misc]
@@ -20,17 +20,16 @@ class ParticleFlowNetwork(keras.Model):  # type: ignore[misc]
     def call(self, inputs: tuple[tf.Tensor, tf.Tensor], training: bool = False) -> tf.Tensor:
         particles, counts = inputs
         jets = tf.size(counts)
-        owners = tf.repeat(tf.range(jets), counts)
-        parts = CPU_PARTS if training and not tf.config.get_visible_devices("GPU") else 1
-        sizes = (tf.size(owners) + tf.range(parts)) // parts
+        jet_ids = tf.repeat(tf.range(jets), counts)
+        chunks = CPU_CHUNKS if training and not tf.config.get_visible_devices("GPU") else 1
+        sizes = (tf.size(jet_ids) + tf.range(chunks)) // chunks
         sums = []
-        for some, theirs in zip(
-            *(tf.split(each, sizes, num=parts) for each in (particles, owners)), strict=True
-        ):
-            # In float32 whatever the precision: half of it cannot add up a hundred particles.
-            latent = tf.cast(self.phi(some, training=training), tf.float32)
+        split = [tf.split(each, sizes, num=chunks) for each in (particles, jet_ids)]
+        for chunk, chunk_ids in zip(*split, strict=True):
+            # Always sum in float32: half precision cannot add up a hundred particles.
+            latent = tf.cast(self.phi(chunk, training=training), tf.float32)
             # The sorted sum has the quicker gradient. It stops at the last jet that it meets.
-            summed = tf.math.segment_sum(latent, theirs)
+            summed = tf.math.segment_sum(latent, chunk_ids)
             sums.append(tf.pad(summed, [(0, jets - tf.shape(summed)[0]), (0, 0)]))
         return self.f(tf.add_n(sums), training=training)
 
@@ -48,7 +47,7 @@ def pfn(
     for size, dropout in zip(f_sizes, dropouts, strict=True):
         f += [_dense(size), layers.Dropout(dropout)]
     phi = keras.Sequential([keras.Input((num_features,)), *map(_dense, phi_sizes)])
-    # Logits: the softmax is applied with the loss, and in the exported graph.
+    # It gives logits. The softmax is applied with the loss, and in the exported graph.
     return ParticleFlowNetwork(phi, keras.Sequential([*f, layers.Dense(num_classes)]))
 
 

@@ -1,4 +1,4 @@
-"""What goes into a registered jet tagger."""
+"""Packages a jet tagger for the registry, and reads its inputs for `trainshed predict`."""
 
 import functools
 from collections.abc import Iterator
@@ -13,17 +13,30 @@ from trainshed.data.formats.arrays import Array, holds_arrays, list_arrays
 from trainshed.data.formats.limits import Limits
 from trainshed.errors import InputError
 from trainshed.events import Note, emit
-from trainshed.problems.inputs import Named, limits_in_force, named_files
-from trainshed.problems.interface import CLASSIFIED, SERVING, Inputs, Item, Packaging, Request, unreadable
+from trainshed.problems.inputs import InputFile, list_input_files, predict_limits
+from trainshed.problems.interface import (
+    CLASSIFIER_FIELDS,
+    SERVING,
+    Inputs,
+    Item,
+    Packaging,
+    Request,
+    unreadable_item,
+)
 from trainshed.problems.jets.data import check_radians, warn_about_padding
-from trainshed.problems.jets.layout import ROLES, Column, check_particles, could_be_particles, listing
+from trainshed.problems.jets.layout import (
+    ROLE_BY_NAME,
+    NamedArray,
+    check_particles,
+    could_be_particles,
+    describe_arrays,
+)
 from trainshed.records import SERVED, Model
-from trainshed.serving.particles import Reader, jets_at_once
+from trainshed.serving.particles import Reader, jets_per_chunk
 
 # Made up, so that none of the user's jets travels with the model: a pion and a photon.
 EXAMPLE = [[300.0, 0.1, 1.0, 211.0], [200.0, 0.2, 1.1, 22.0]]
-
-JETS_AT_ONCE = 1024
+MAX_BATCH_SIZE = 1024
 
 
 def package(model: Model) -> Packaging:
@@ -43,8 +56,9 @@ def package(model: Model) -> Packaging:
 
 
 def predict(request: Request) -> Inputs:
-    files = named_files(request, holds_arrays, ".npz, .npy or HDF5 files")
-    model, limits = request.metadata, limits_in_force()
+    """Return an item for each jet in the given files."""
+    files = list_input_files(request, holds_arrays, ".npz, .npy or HDF5 files")
+    model, limits = request.metadata, predict_limits()
     reader = Reader(model["features"], model["pad_value"], model["columns"])
     arrays: list[tuple[str, NDArray[Any] | Exception]] = []
     in_a_folder = len(files) > 1 and request.path is not None and request.path.is_dir()
@@ -60,47 +74,44 @@ def predict(request: Request) -> Inputs:
     if not arrays:
         raise InputError(f"{request.path} holds labels or weights, and no jets.")
     total = sum(1 if isinstance(jets, Exception) else len(jets) for _, jets in arrays)
-    longest = max((jets.shape[1] for _, jets in arrays if not isinstance(jets, Exception)), default=0)
+    max_length = max((jets.shape[1] for _, jets in arrays if not isinstance(jets, Exception)), default=0)
     items = (item for name, jets in arrays for item in _items(name, jets))
-    return Inputs(items, total, jets_at_once(longest, reader.columns, JETS_AT_ONCE), CLASSIFIED)
+    return Inputs(items, total, jets_per_chunk(max_length, reader.columns, MAX_BATCH_SIZE), CLASSIFIER_FIELDS)
 
 
 def _items(name: str, jets: NDArray[Any] | Exception) -> Iterator[Item]:
     if isinstance(jets, Exception):
-        yield unreadable({"input": name}, jets)
+        yield unreadable_item({"input": name}, jets)
         return
     for row, particles in enumerate(jets):
         yield Item({"input": f"{name}#{row}"}, functools.partial(dict, particles=particles))
 
 
-def _particles_in(file: Named, reader: Reader, in_a_folder: bool) -> list[Array]:
+def _particles_in(file: InputFile, reader: Reader, in_a_folder: bool) -> list[Array]:
     """Return the arrays called X, or else those of the one name that the model can take."""
     if isinstance(file.path, InputError):
         raise file.path
     arrays = list_arrays(file.path, file.name)
-    columns = [Column(array, array.key or file.path.stem) for array in arrays]
-    if len(columns) == 1:
-        [only] = columns
-        is_labels = len(only.array.shape) == 1 or ROLES.get(only.stem) in ("label", "weight")
-        if (
-            in_a_folder
-            and is_labels
-            and not (only.file or only.array.fault)
-            and not could_be_particles(only.array)
-        ):
+    named = [NamedArray(array, array.key or file.path.stem) for array in arrays]
+    if len(named) == 1:
+        [only] = named
+        is_labels = len(only.array.shape) == 1 or ROLE_BY_NAME.get(only.stem) in ("label", "weight")
+        is_valid_npy = not (only.file or only.array.fault)
+        if in_a_folder and is_labels and is_valid_npy and not could_be_particles(only.array):
             emit(Note(f"{file.name} holds labels or weights, and is left out"))
             return []
         return arrays
-    fitting = [each for each in columns if could_be_particles(each.array)]
+    fitting = [each for each in named if could_be_particles(each.array)]
     fitting = [each for each in fitting if each.array.shape[2] == reader.columns] or fitting
-    chosen = [each for each in columns if ROLES.get(each.stem) == "particles"] or fitting
+    chosen = [each for each in named if ROLE_BY_NAME.get(each.stem) == "particles"] or fitting
     if len({each.stem for each in chosen}) == 1:
         return [each.array for each in chosen]
-    for array in [] if chosen else arrays:  # One that cannot be read is the likelier cause.
-        array.check()
+    if not chosen:
+        for array in arrays:  # An unreadable array is the likelier cause.
+            array.check()
     raise InputError(
         f"{'Several arrays' if chosen else 'No array'} of {file.name} could be the particles. The arrays "
-        f"are: {listing(columns)}. Call that of the jets X, or save it in a file of its own."
+        f"are: {describe_arrays(named)}. Call that of the jets X, or save it in a file of its own."
     )
 
 

@@ -11,11 +11,13 @@ from trainshed.records import Dataset, Split
 
 
 def raw_test_file(folder: Path) -> Path:
-    """The test jets with the source's columns: a champion makes its own features."""
+    """Return the file of test jets in the source's columns, from which a champion makes its own features."""
     return folder / "test.particles"
 
 
 class Jets:
+    """One prepared split, whose features are mapped from disk."""
+
     def __init__(self, dataset: Dataset, split: Split) -> None:
         index = read_json(index_file(dataset.folder, split))
         self.labels = np.array(index["labels"], np.int64)
@@ -27,7 +29,7 @@ class Jets:
         self.features = mapped_rows(features_file(dataset.folder, split), np.float32, shape)
 
     def take(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        """These jets' particles, one jet after another, and how many each has."""
+        """Return these jets' particles, jet after jet, and how many each has."""
         counts = self.counts[rows]
         shifts = self._starts[rows] - (counts.cumsum() - counts)
         return self.features.take(np.arange(counts.sum()) + np.repeat(shifts, counts), axis=0), counts

@@ -1,4 +1,4 @@
-"""The settings that only jets have. Checking them loads no framework."""
+"""The settings of jet tagging, and of the Particle Flow Network. Checking them loads no framework."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -24,7 +24,7 @@ GATE_METRICS = {
 }
 # oneDNN prepares its kernels anew for each shape, and every batch has another number of particles.
 TUNING = {"TF_ENABLE_ONEDNN_OPTS": "0"}
-Share = Annotated[float, Field(ge=0, lt=1)]
+DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Data(DataSettings):
@@ -33,7 +33,7 @@ class Data(DataSettings):
 
     features: Literal["jet", "generic"] = "jet"
     pad_value: float = 0
-    signal: str | None = None  # Of two classes.
+    signal: str | None = None  # Which of two classes is the signal.
     class_titles: dict[str, str] = {}
 
 
@@ -42,19 +42,19 @@ class Train(TrainSettings):
 
 
 class Pfn(Settings):
-    # It shares a batch out over the cores itself, so threads inside each operation would only get in the way.
+    # It splits a batch over the cores itself, so threads inside each operation would only get in the way.
     TUNING: ClassVar[dict[str, str]] = {"TF_NUM_INTRAOP_THREADS": "1"}
 
     phi_sizes: list[PositiveInt] = Field(min_length=1)
     f_sizes: list[PositiveInt]
-    latent_dropout: Share
-    f_dropouts: Share | list[Share]
+    latent_dropout: DropoutRate
+    f_dropouts: DropoutRate | list[DropoutRate]
 
     @model_validator(mode="after")
     def _a_dropout_for_each_layer(self) -> Self:
         if isinstance(self.f_dropouts, list) and len(self.f_dropouts) != len(self.f_sizes):
             raise ValueError(
-                f"model.f_dropouts has {len(self.f_dropouts)} share(s) and model.f_sizes has "
-                f"{len(self.f_sizes)} layer(s). Give one share for each layer, or one number for all"
+                f"model.f_dropouts has {len(self.f_dropouts)} rate(s) and model.f_sizes has "
+                f"{len(self.f_sizes)} layer(s). Give one rate for each layer, or one number for all"
             )
         return self

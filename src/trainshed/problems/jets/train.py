@@ -27,10 +27,37 @@ from trainshed.settings import ModelSettings
 if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
     from trainshed.problems.jets.settings import Train
 
-PARTICLES_AT_ONCE = 2**16
-# For what `jet` makes: the pT share, the two angles, and the id. A jet's ids sum to its number of particles,
-# and at full size would drown the rest.
+CHUNK_PARTICLES = 2**16
+# The scales of data.features=jet: the pT fraction, the two angles, and the one-hot id. A jet's ids sum to
+# its number of particles, and at full size would drown the rest.
 JET_SCALES = np.array([3, 1, 1, *[0.1] * 10])
+
+
+def fit(
+    dataset: Dataset,
+    devices: Devices,
+    model: ModelSettings,
+    train: Train,
+    seed: int,
+    out: Path,
+    checkpoints: Path,
+) -> Model | None:
+    """Train a tagger and export it to `out`. Only the chief worker returns a model."""
+    tagger = Tagger(dataset, model, train)
+    trained = train_model(tagger, devices, train, seed, checkpoints)
+    if trained is None:
+        return None
+    return export_model(
+        trained,
+        lambda features, counts: tagger.log_probabilities(trained.model, features, counts, training=False),
+        tagger.probe,
+        dataset,
+        # The probe follows the statistics, so its outputs alone would not show them in the digest.
+        {"reader": reader_settings(dataset), "mean": tagger.mean.tolist(), "spread": tagger.spread.tolist()},
+        examples={"train": tagger.train.digests, "val": tagger.val.digests},
+        validate=lambda graph: score_jets(tagger.val, graph).scores("val"),
+        out=out,
+    )
 
 
 def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> Tagger:
@@ -38,7 +65,7 @@ def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -
 
 
 class Tagger:
-    """Cross-entropy or the model's own loss, weighed by example and by class."""
+    """The objective: cross-entropy or the model's own loss, weighted by example and by class."""
 
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
         self.sizes = dataset.sizes
@@ -46,8 +73,10 @@ class Tagger:
         self.head = Head(model, len(dataset.classes))
         self.train, self.val = Jets(dataset, "train"), Jets(dataset, "val")
         by_class = _class_weights(settings, self.train, dataset.classes)
-        self.train_weights, self.val_weights = (_weights(jets, by_class) for jets in (self.train, self.val))
-        self.mean, self.spread = _statistics(self.train, Reader(**reader_settings(dataset)))
+        self.train_weights, self.val_weights = (
+            _example_weights(jets, by_class) for jets in (self.train, self.val)
+        )
+        self.mean, self.spread = _mean_and_std(self.train, Reader(**reader_settings(dataset)))
         probe = np.random.default_rng(0).normal(self.mean, self.spread / 4, (10, len(self.mean)))
         self.probe = probe.astype(np.float32), np.array([1, 2, 3, 4], np.int32)
 
@@ -74,12 +103,12 @@ class Tagger:
     ) -> dict[str, tf.Tensor]:
         features, counts, labels, weights = batch
         outputs = self._outputs(model, features, counts, training=training)
-        loss, right = self.head.judge(self.head.log_probabilities(outputs), labels)
+        loss, correct = self.head.judge(self.head.log_probabilities(outputs), labels)
         objective = self.head.own_loss(outputs, labels) if self.head.own_loss else loss
         return {
             "objective": objective * weights[:, 1],
             "loss": loss * weights[:, 1],
-            "accuracy": right * weights[:, 0],
+            "accuracy": correct * weights[:, 0],
         }
 
     def log_probabilities(
@@ -106,43 +135,17 @@ def _class_weights(settings: Train, train: Jets, classes: list[str]) -> NDArray[
     return np.array(given)
 
 
-def _weights(jets: Jets, by_class: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Without and with the classes' weights. Each has a mean of 1, so their scale changes nothing."""
+def _example_weights(jets: Jets, by_class: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Return two columns, without and with class weights. Each has a mean of 1, so scale is irrelevant."""
     both = np.stack([jets.weights, jets.weights * by_class[jets.labels]], axis=1)
     return np.asarray(both / both.mean(axis=0) if len(both) else both, np.float32)
 
 
-def _statistics(train: Jets, reader: Reader) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Over the real training particles. The features that `jet` makes have fixed scales instead."""
+def _mean_and_std(train: Jets, reader: Reader) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Measure the real training particles. The features that `jet` makes have fixed scales instead."""
     scales, own = JET_SCALES[: reader.first_standardised], train.features[:, reader.first_standardised :]
     mean = own.mean(axis=0, dtype=np.float64)
-    parts = np.split(own, range(PARTICLES_AT_ONCE, len(own), PARTICLES_AT_ONCE))
-    spread = np.sqrt(np.sum([np.square(part - mean).sum(axis=0) for part in parts], axis=0) / len(own))
-    spread[spread <= 1e-7 * np.abs(mean)] = 1  # A constant.
+    chunks = np.split(own, range(CHUNK_PARTICLES, len(own), CHUNK_PARTICLES))
+    spread = np.sqrt(np.sum([np.square(chunk - mean).sum(axis=0) for chunk in chunks], axis=0) / len(own))
+    spread[spread <= 1e-7 * np.abs(mean)] = 1  # The feature is constant.
     return np.r_[np.zeros_like(scales), mean].astype(np.float32), np.r_[1 / scales, spread].astype(np.float32)
-
-
-def fit(
-    dataset: Dataset,
-    devices: Devices,
-    model: ModelSettings,
-    train: Train,
-    seed: int,
-    out: Path,
-    checkpoints: Path,
-) -> Model | None:
-    tagger = Tagger(dataset, model, train)
-    trained = train_model(tagger, devices, train, seed, checkpoints)
-    if trained is None:
-        return None
-    return export_model(
-        trained,
-        lambda features, counts: tagger.log_probabilities(trained.model, features, counts, training=False),
-        tagger.probe,
-        dataset,
-        # The probe follows the statistics, so its answers alone would not show them in the digest.
-        {"reader": reader_settings(dataset), "mean": tagger.mean.tolist(), "spread": tagger.spread.tolist()},
-        examples={"train": tagger.train.digests, "val": tagger.val.digests},
-        validate=lambda graph: score_jets(tagger.val, graph).scores("val"),
-        out=out,
-    )

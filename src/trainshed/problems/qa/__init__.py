@@ -1,1 +1,1 @@
-"""Extractive question answering: the answer is a slice of a passage."""
+"""Extractive question answering, where the answer is a span of a passage: its settings, steps and encoder."""

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Literal
 from unicodedata import normalize
 
@@ -18,7 +17,7 @@ from trainshed.problems.qa.metrics import is_unspaced
 from trainshed.problems.qa.prepared import Answer, Question
 from trainshed.serving.passages import base_before, is_inside_a_character
 
-Counting = Callable[[str, int], int]  # From a passage and an offset to the place in Python's characters.
+OffsetConverter = Callable[[str, int], int]  # From a passage and a file's offset to a string index.
 CHARACTERS = "characters"
 
 # Editors put one for another: apostrophes, quotation marks, and dashes.
@@ -30,9 +29,10 @@ KOREAN_ENDINGS = re.compile(
     "|부터|까지|처럼|보다|마다|조차|마저|밖에|대로|같이|끼리|서(?!\\w)|여(?!\\w)"
 )
 IN_A_NUMBER = re.compile(r"\d(\.\d|,\d{3}(?!\d))")  # As in 3.5 and 1,024.
-FURTHER_SPACE = re.compile(r"(?<=\s)\s")
-MOST_OVERLAPPING = 64  # A text that repeats itself would else be compared at every place.
+REPEATED_SPACE = re.compile(r"(?<=\s)\s")
+MAX_OVERLAPS = 64  # A text that repeats itself would else be compared at every place.
 
+# The outcomes of locating an answer that the user is warned about.
 LEFT_OUT = {
     "blank": "no question or no passage",
     "absent": "an answer that is not in their passage",
@@ -46,49 +46,72 @@ KEPT = {
 }
 
 
-def _encoded(encoding: str, width: int, context: str, start: int) -> int:
+def _from_code_units(encoding: str, width: int, context: str, start: int) -> int:
     before = context[:start].encode(encoding, "replace")[: start * width]
     return len(before.decode(encoding, "ignore"))
 
 
-def _with_crlf(context: str, start: int) -> int:
-    """A table's line ends are read as one character."""
+def _from_crlf(context: str, start: int) -> int:
+    """Convert an offset that counted a line end as two characters, where the reader has made it one."""
     return start if "\r" in context else start - context[:start].replace("\n", "\r\n")[:start].count("\r")
 
 
-def _normalised(counted: Literal["NFC", "NFD"], context: str, start: int) -> int:
+def _from_normal_form(counted: Literal["NFC", "NFD"], context: str, start: int) -> int:
     return len(normalize("NFD" if counted == "NFC" else "NFC", normalize(counted, context)[:start]))
 
 
-COUNTINGS: dict[str, Counting] = {
+# The ways in which tools count answer_start. Each name completes a note to the user.
+CONVENTIONS: dict[str, OffsetConverter] = {
     CHARACTERS: lambda context, start: start,
-    "UTF-16 units, as JavaScript does": partial(_encoded, "utf-16-le", 2),
-    "UTF-8 bytes": partial(_encoded, "utf-8", 1),
-    "a line end as two characters": _with_crlf,
-    "an accented letter as one character": partial(_normalised, "NFC"),
-    "an accent as a character of its own": partial(_normalised, "NFD"),
+    "UTF-16 units, as JavaScript does": functools.partial(_from_code_units, "utf-16-le", 2),
+    "UTF-8 bytes": functools.partial(_from_code_units, "utf-8", 1),
+    "a line end as two characters": _from_crlf,
+    "an accented letter as one character": functools.partial(_from_normal_form, "NFC"),
+    "an accent as a character of its own": functools.partial(_from_normal_form, "NFD"),
     "from the passage's first word": lambda context, start: start + len(context) - len(context.lstrip()),
 }
 
 
-def likeliest_first(questions: list[Question]) -> list[str]:
-    """By how many offsets each explains, since one offset may hit a repeated word in two of them."""
-    given = [
-        (question.context, answer.text, answer.start)
-        for question in questions
-        for answer in question.answers[:1]
-        if answer.start is not None and answer.start >= 0
+def locate_answers(questions: list[Question]) -> tuple[list[Question], list[dict[str, str]]]:
+    """Return the usable questions, each with its first answer located, and a table of the others."""
+    usable, left_out, conventions = [], [], _rank_conventions(questions)
+    ids: dict[str, list[str]] = defaultdict(list)
+    for question in questions:
+        answers, outcome = _locate_any(question, conventions)
+        ids[outcome].append(question.id)
+        if outcome in LEFT_OUT:
+            left_out.append(
+                {
+                    "id": question.id,
+                    "where": question.where,
+                    "question": question.text,
+                    "answer": " | ".join(answer.text for answer in question.answers),
+                    "cause": f"It has {LEFT_OUT[outcome]}.",
+                }
+            )
+        else:
+            usable.append(question if answers == question.answers else replace(question, answers=answers))
+    warnings = [
+        f"{len(ids[outcome]):,} question(s) have {cause}, and are left out: {list_some(ids[outcome], 5)}."
+        for outcome, cause in LEFT_OUT.items()
+        if ids[outcome]
     ]
-
-    def misses(name: str) -> int:
-        place = COUNTINGS[name]
-        return sum(not context.startswith(text, place(context, start)) for context, text, start in given)
-
-    return sorted(COUNTINGS, key=misses) if misses(CHARACTERS) else list(COUNTINGS)
+    if (left_out or ids["unanswered"]) and not any(question.answers for question in usable):
+        raise InputError(
+            f"No question has an answer that is a piece of its passage. {' '.join(warnings)}".strip()
+        )
+    for text in warnings:
+        warn(text)
+    for outcome, cause in KEPT.items():
+        if ids[outcome]:
+            warn(f"{len(ids[outcome]):,} question(s) {cause}: {list_some(ids[outcome], 5)}.")
+    for convention in filter(ids.get, conventions):
+        emit(Note(f"{len(ids[convention]):,} answer_start(s) count {convention}, and are converted"))
+    return usable, left_out
 
 
 def occurrences(text: str, context: str) -> list[Answer]:
-    """Find the text as whole words, in the typed case if it occurs so. Last, a suffix may follow it."""
+    """Find the text as whole words: in its own case if possible, else in any, and last with a suffix."""
     for any_case, with_suffix in ((False, False), (True, False), (False, True), (True, True)):
         found: list[Answer] = []
         free_from = 0
@@ -105,20 +128,71 @@ def occurrences(text: str, context: str) -> list[Answer]:
     return occurrences(text[:-2], context) if re.fullmatch(r"-?\d+\.0", text) else []
 
 
+def _rank_conventions(questions: list[Question]) -> list[str]:
+    """Sort the conventions by how many offsets each explains: one offset may hit a repeated word in two."""
+    given = [
+        (question.context, answer.text, answer.start)
+        for question in questions
+        for answer in question.answers[:1]
+        if answer.start is not None and answer.start >= 0
+    ]
+
+    def misses(name: str) -> int:
+        convert = CONVENTIONS[name]
+        return sum(not context.startswith(text, convert(context, start)) for context, text, start in given)
+
+    return sorted(CONVENTIONS, key=misses) if misses(CHARACTERS) else list(CONVENTIONS)
+
+
+def _locate_any(question: Question, conventions: list[str]) -> tuple[tuple[Answer, ...], str]:
+    """Return the answers, with the first that can be located in front, and the outcome."""
+    if not question.text or not question.context.strip():
+        return (), "blank"
+    if not question.answers:
+        return (), "unanswered" if question.is_blank else "right"
+    outcomes = []
+    for answer in question.answers:
+        found, outcome = _locate(answer, question.context, conventions)
+        if found:
+            return (found, *(other for other in question.answers if other is not answer)), outcome
+        outcomes.append(outcome)
+    return (), outcomes[0]
+
+
+def _locate(answer: Answer, context: str, conventions: list[str]) -> tuple[Answer | None, str]:
+    candidates: dict[int, str] = {}  # The places that the offset may stand for, the likeliest first.
+    if answer.start is not None and answer.start >= 0:
+        for convention in conventions:
+            index = CONVENTIONS[convention](context, answer.start)
+            outcome = candidates.setdefault(index, "right" if index == answer.start else convention)
+            if context.startswith(answer.text, index):
+                return Answer(answer.text, index), outcome
+    matches = occurrences(answer.text, context)
+    if not matches:
+        return None, "inside" if answer.text in context else "absent"
+    if answer.start is None:
+        return matches[0], "first" if len(matches) > 1 else "right"
+    by_start = {found.start: found for found in matches}
+    for index, outcome in candidates.items():
+        if index in by_start:
+            return by_start[index], outcome
+    return (None, "ambiguous") if len(matches) > 1 else (matches[0], "mended")
+
+
 def _matches(text: str, context: str, any_case: bool) -> Iterator[tuple[int, int]]:
-    (wanted, _), (plain, origins) = _plain(text, any_case), _plain(context, any_case)
+    (wanted, _), (plain, origins) = _fold(text, any_case), _fold(context, any_case)
     at = plain.find(wanted)
     while at >= 0:
         if min(start := origins.item(at), end := origins.item(at + len(wanted))) >= 0:
             yield start, end
-        at = plain.find(wanted, at + 1 + len(wanted) // MOST_OVERLAPPING)
+        at = plain.find(wanted, at + 1 + len(wanted) // MAX_OVERLAPS)
 
 
 @functools.lru_cache(4)  # The questions about a passage follow each other.
-def _plain(text: str, any_case: bool) -> tuple[str, NDArray[np.int64]]:
-    """In one spelling, and where each of its places is in `text`: -1 for one inside a character."""
-    pieces = list(map(_in_any_case if any_case else _in_its_case, text))
-    for space in FURTHER_SPACE.finditer(text):
+def _fold(text: str, any_case: bool) -> tuple[str, NDArray[np.int64]]:
+    """Return the text in one spelling, and each position's index in `text`, or -1 inside a character."""
+    pieces = list(map(_fold_character_and_case if any_case else _fold_character, text))
+    for space in REPEATED_SPACE.finditer(text):
         pieces[space.start()] = ""
     sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
     origins, kept = np.full(sizes.sum() + 1, -1), np.flatnonzero(sizes)
@@ -127,104 +201,32 @@ def _plain(text: str, any_case: bool) -> tuple[str, NDArray[np.int64]]:
 
 
 @functools.cache
-def _in_its_case(character: str) -> str:
+def _fold_character(character: str) -> str:
     return " " if character.isspace() else normalize("NFD", character).translate(LOOKALIKES)
 
 
 @functools.cache
-def _in_any_case(character: str) -> str:
-    return normalize("NFD", _in_its_case(character.translate(TURKISH)).casefold())
+def _fold_character_and_case(character: str) -> str:
+    return normalize("NFD", _fold_character(character.translate(TURKISH)).casefold())
 
 
-def _is_inside_a_word(text: str, place: int) -> bool:
+def _is_inside_a_word(text: str, index: int) -> bool:
     return (
-        is_inside_a_character(text, place)
-        or (_is_of_a_word(text[place : place + 1]) and _is_of_a_word(base_before(text, place)))
-        or any(IN_A_NUMBER.match(text, at) for at in (place - 2, place - 1) if at >= 0)
+        is_inside_a_character(text, index)
+        or (_is_word_character(text[index : index + 1]) and _is_word_character(base_before(text, index)))
+        or any(IN_A_NUMBER.match(text, at) for at in (index - 2, index - 1) if at >= 0)
     )
 
 
-def _begins_a_suffix(text: str, place: int) -> bool:
+def _begins_a_suffix(text: str, index: int) -> bool:
     """Whether a unit follows a number here, as in 550kg, or a Korean particle follows a word."""
-    if is_inside_a_character(text, place):
+    if is_inside_a_character(text, index):
         return False
-    after = normalize("NFC", text[place : place + 8])
-    return bool(KOREAN_ENDINGS.match(after)) or (text[place - 1].isdecimal() and after[0].isalpha())
+    after = normalize("NFC", text[index : index + 8])
+    return bool(KOREAN_ENDINGS.match(after)) or (text[index - 1].isdecimal() and after[0].isalpha())
 
 
 @functools.cache
-def _is_of_a_word(character: str) -> bool:
-    """In a script with no spaces, a word may end after any letter."""
+def _is_word_character(character: str) -> bool:
+    """Leave out scripts with no spaces, in which a word may end after any letter."""
     return (character.isalnum() or character == "_") and not is_unspaced(character)
-
-
-def locate_answers(questions: list[Question]) -> tuple[list[Question], list[dict[str, str]]]:
-    """The usable questions, each with a right offset in its first answer, and a table of the others."""
-    usable, left_out, countings = [], [], likeliest_first(questions)
-    named: dict[str, list[str]] = defaultdict(list)
-    for question in questions:
-        answers, finding = _locate_any(question, countings)
-        named[finding].append(question.id)
-        if finding in LEFT_OUT:
-            left_out.append(
-                {
-                    "id": question.id,
-                    "where": question.where,
-                    "question": question.text,
-                    "answer": " | ".join(answer.text for answer in question.answers),
-                    "cause": f"It has {LEFT_OUT[finding]}.",
-                }
-            )
-        else:
-            usable.append(question if answers == question.answers else replace(question, answers=answers))
-    losses = [
-        f"{len(named[finding]):,} question(s) have {cause}, and are left out: {list_some(named[finding], 5)}."
-        for finding, cause in LEFT_OUT.items()
-        if named[finding]
-    ]
-    if (left_out or named["unanswered"]) and not any(question.answers for question in usable):
-        raise InputError(
-            f"No question has an answer that is a piece of its passage. {' '.join(losses)}".strip()
-        )
-    for text in losses:
-        warn(text)
-    for finding, cause in KEPT.items():
-        if named[finding]:
-            warn(f"{len(named[finding]):,} question(s) {cause}: {list_some(named[finding], 5)}.")
-    for counting in filter(named.get, countings):
-        emit(Note(f"{len(named[counting]):,} answer_start(s) count {counting}, and are converted"))
-    return usable, left_out
-
-
-def _locate_any(question: Question, countings: list[str]) -> tuple[tuple[Answer, ...], str]:
-    if not question.text or not question.context.strip():
-        return (), "blank"
-    if not question.answers:
-        return (), "unanswered" if question.is_blank else "right"
-    findings = []
-    for answer in question.answers:
-        found, finding = _locate(answer, question.context, countings)
-        if found:
-            return (found, *(other for other in question.answers if other is not answer)), finding
-        findings.append(finding)
-    return (), findings[0]
-
-
-def _locate(answer: Answer, context: str, countings: list[str]) -> tuple[Answer | None, str]:
-    meant: dict[int, str] = {}  # The places that the offset may stand for, the likeliest first.
-    if answer.start is not None and answer.start >= 0:
-        for counting in countings:
-            place = COUNTINGS[counting](context, answer.start)
-            finding = meant.setdefault(place, "right" if place == answer.start else counting)
-            if context.startswith(answer.text, place):
-                return Answer(answer.text, place), finding
-    places = occurrences(answer.text, context)
-    if not places:
-        return None, "inside" if answer.text in context else "absent"
-    if answer.start is None:
-        return places[0], "first" if len(places) > 1 else "right"
-    by_start = {found.start: found for found in places}
-    for place, finding in meant.items():
-        if place in by_start:
-            return by_start[place], finding
-    return (None, "ambiguous") if len(places) > 1 else (places[0], "mended")

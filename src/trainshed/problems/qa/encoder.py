@@ -21,7 +21,7 @@ LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
 def encoder(pretrained: Pretrained, dropout: float | None) -> Any:
-    """A checkpoint with no head for answers gets a new one."""
+    """Load the encoder for question answering. A checkpoint with no span head gets a new one."""
     config = _load_config(pretrained)
     if dropout is not None:
         rates = (name for name, value in config.to_dict().items() if type(value) in (int, float))
@@ -36,6 +36,7 @@ def encoder(pretrained: Pretrained, dropout: float | None) -> Any:
 
 
 def load_tokenizer(pretrained: Pretrained, window: int) -> Any:
+    """Load the checkpoint's tokenizer, and check that it and the model suit windows of this size."""
     config = _load_config(pretrained)
     with _loading(pretrained, "tokenizer"):
         tokenizer = AutoTokenizer.from_pretrained(pretrained.folder, **LOCAL)
@@ -46,14 +47,14 @@ def load_tokenizer(pretrained: Pretrained, window: int) -> Any:
     # Given no files, transformers makes a tokenizer that knows the special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{pretrained} has no tokenizer. Add it with the tokenizer's save_pretrained.")
-    if (
-        config.model_type
-        in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
-    ):
+    decoders = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
+    if config.model_type in decoders:
         warn(f"{pretrained} was made to write text. An encoder, such as BERT, finds answers better.")
-    longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or window)
-    if 0 < longest < window:
-        raise InputError(f"data.window={window} is more than the {longest} tokens that {pretrained} reads.")
+    max_tokens = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or window)
+    if 0 < max_tokens < window:
+        raise InputError(
+            f"data.window={window} is more than the {max_tokens} tokens that {pretrained} reads."
+        )
     return tokenizer
 
 
@@ -74,7 +75,7 @@ def _loading(pretrained: Pretrained, part: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except Exception as error:  # Each of the libraries beneath has classes of its own.
+    except Exception as error:  # Each library under transformers raises its own kinds.
         raise InputError(
             f"{pretrained}: its {part} cannot be loaded. {textwrap.shorten(str(error), 300)}"
         ) from error

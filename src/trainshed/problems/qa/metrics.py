@@ -1,4 +1,7 @@
-"""Exact match and F1 by SQuAD's rules or, in scripts with no spaces, MLQA's. Also when to give no answer."""
+"""Exact match and F1, and the threshold for giving no answer.
+
+The rules are SQuAD's or, for scripts with no spaces, MLQA's.
+"""
 
 import functools
 import re
@@ -6,13 +9,12 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from unicodedata import name
 
 import numpy as np
 from numpy.typing import NDArray
 
-# As the names of their characters begin.
-UNSPACED = (
+# How the Unicode names of their characters begin.
+UNSPACED_SCRIPTS = (
     *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "BOPOMOFO", "YI "),
     *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "TAI ", "NEW TAI", "JAVANESE", "BALINESE"),
 )
@@ -24,36 +26,36 @@ ARTICLES = re.compile(r"\b(a|an|the)\b")
 AnswerScores = NDArray[np.float64]  # A row for each question: exact match and F1, from 0 to 100.
 
 
-@functools.cache
-def is_unspaced(character: str) -> bool:
-    return name(character, "").startswith(UNSPACED)
-
-
 def mark_answers(
-    given: Sequence[str], right: Sequence[Sequence[str]], passages: Sequence[str] = ()
+    predicted: Sequence[str], references: Sequence[Sequence[str]], passages: Sequence[str] = ()
 ) -> AnswerScores:
-    """Score each against the best of its right answers. Where there is none, only an empty answer is right.
+    """Score each answer against its best reference. Where there is none, only an empty answer is right.
 
-    A passage's script decides whether words or characters count. With no passages, the right answers' does.
+    A passage's script decides whether words or characters count. With no passages, the references' does.
     """
-    marks = np.zeros((len(given), 2))
-    samples = passages or [" ".join(accepted) for accepted in right]
-    for row, (answer, accepted, sample) in enumerate(zip(given, right, samples, strict=True)):
+    scores = np.zeros((len(predicted), 2))
+    samples = passages or [" ".join(accepted) for accepted in references]
+    for row, (answer, accepted, sample) in enumerate(zip(predicted, references, samples, strict=True)):
         split = _characters if _has_no_spaces(sample) else _words
         words = split(answer)
         targets = [target for target in map(split, accepted) if target] or [[]]
-        marks[row] = words in targets, max(_f1(words, target) for target in targets)
-    return 100 * marks
+        scores[row] = words in targets, max(_f1(words, target) for target in targets)
+    return 100 * scores
 
 
 def best_threshold(doubts: NDArray[np.float32], answering: AnswerScores, declining: AnswerScores) -> float:
-    """Answers are given up to this doubt. It gives the highest F1, halfway between two questions."""
+    """Return the null odds above which to give no answer: the best for F1, halfway between two questions."""
     has_span = np.isfinite(doubts)
     levels, level_of = np.unique(doubts[has_span], return_inverse=True)
     gains = np.bincount(level_of, (answering - declining)[has_span, 1])
     answered = int(np.argmax([0, *np.cumsum(gains)]))
     edges = [levels[0] - 1, *levels, levels[-1] + 1]
     return float(edges[answered] + edges[answered + 1]) / 2
+
+
+@functools.cache
+def is_unspaced(character: str) -> bool:
+    return unicodedata.name(character, "").startswith(UNSPACED_SCRIPTS)
 
 
 def _words(text: str) -> list[str]:
@@ -69,7 +71,7 @@ def _characters(text: str) -> list[str]:
 
 @functools.lru_cache(4)  # The questions about a passage follow each other.
 def _has_no_spaces(text: str) -> bool:
-    """Whether such scripts make up most of it. An English passage may well quote a Chinese name."""
+    """Return whether most of the text is in such scripts. An English passage may quote a Chinese name."""
     if text.isascii() or not any(map(is_unspaced, set(text))):
         return False
     pieces = _characters(text)

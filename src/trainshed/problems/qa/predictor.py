@@ -1,4 +1,4 @@
-"""What goes into a registered model that answers questions."""
+"""Packages a question-answering model for the registry, and reads questions for `trainshed predict`."""
 
 import functools
 import itertools
@@ -8,17 +8,16 @@ from typing import Any
 
 from trainshed.cache.atomic import read_json
 from trainshed.errors import InputError
-from trainshed.problems.inputs import files_in
-from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable
+from trainshed.problems.inputs import list_wanted_files
+from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable_item
 from trainshed.problems.qa.prepared import Question
 from trainshed.problems.qa.questions import ASKED, could_hold_questions, each_question
 from trainshed.records import SERVED, Model
-from trainshed.serving.passages import excess, limit_for_answering
+from trainshed.serving.passages import length_fault, serving_max_chars
 
 EXAMPLE = {"question": ["When does the ferry leave?"], "context": ["The ferry to the island leaves at noon."]}
-
-QUESTIONS_AT_ONCE = 256
-ANSWERED = ("id", "answer", "score", "start", "end")
+BATCH_SIZE = 256
+OUTPUT_FIELDS = ("id", "answer", "score", "start", "end")
 
 
 def package(model: Model) -> Packaging:
@@ -35,30 +34,36 @@ def package(model: Model) -> Packaging:
 
 
 def predict(request: Request) -> Inputs:
+    """Return an item for each question in a file or a folder, or for the one on the command line."""
     try:
-        longest = limit_for_answering(request.metadata["max_passage_chars"])
+        longest = serving_max_chars(request.metadata["max_passage_chars"])
     except ValueError as error:
         raise InputError(str(error)) from None
     if (path := request.path) is None:
-        return Inputs([_item(_typed(request.typed, longest), {"id": "1"})], 1, QUESTIONS_AT_ONCE, ANSWERED)
+        return Inputs(
+            [_item(_question_from_options(request.options, longest), {"id": "1"})],
+            1,
+            BATCH_SIZE,
+            OUTPUT_FIELDS,
+        )
     if not path.is_dir():
-        count, items = _of_file(path, longest, {})
-        return Inputs(items, count, QUESTIONS_AT_ONCE, ANSWERED)
-    names = files_in(path, lambda file: could_hold_questions(file.name), "files of questions")
-    counts, of_files = zip(*(_of_one_among_many(path / name, longest) for name in names), strict=True)
-    return Inputs(itertools.chain(*of_files), sum(counts), QUESTIONS_AT_ONCE, ("input", *ANSWERED))
+        count, items = _file_items(path, longest, {})
+        return Inputs(items, count, BATCH_SIZE, OUTPUT_FIELDS)
+    names = list_wanted_files(path, lambda file: could_hold_questions(file.name), "files of questions")
+    counts, by_file = zip(*(_file_items_or_error(path / name, longest) for name in names), strict=True)
+    return Inputs(itertools.chain(*by_file), sum(counts), BATCH_SIZE, ("input", *OUTPUT_FIELDS))
 
 
-def _of_one_among_many(file: Path, longest: int) -> tuple[int, Iterator[Item]]:
+def _file_items_or_error(file: Path, longest: int) -> tuple[int, Iterator[Item]]:
     naming = {"input": str(file)}
     try:
-        return _of_file(file, longest, naming)
+        return _file_items(file, longest, naming)
     except (InputError, OSError) as error:
-        return 1, iter([unreadable(naming, error)])
+        return 1, iter([unreadable_item(naming, error)])
 
 
-def _of_file(file: Path, longest: int, naming: dict[str, Any]) -> tuple[int, Iterator[Item]]:
-    """It is read twice, to count and to answer, so that its questions are never all in memory."""
+def _file_items(file: Path, longest: int, naming: dict[str, Any]) -> tuple[int, Iterator[Item]]:
+    """Return a file's question count and items. It is read twice, so that they are never all in memory."""
     read = functools.partial(each_question, file, file.name, ASKED, keep_faulty=True, longest=longest)
     count, has_ids, numeric_ids = 0, False, set()
     for question in read():
@@ -79,14 +84,14 @@ def _item(question: Question, naming: dict[str, Any]) -> Item:
     if question.text and question.context.strip():
         return Item(naming, {"question": question.text, "context": question.context}.copy)
     lack = f"{question.where} has no {'context' if question.text else 'question'}."
-    return unreadable(naming, InputError(question.fault or lack))
+    return unreadable_item(naming, InputError(question.fault or lack))
 
 
-def _typed(typed: dict[str, str], longest: int) -> Question:
+def _question_from_options(options: dict[str, str], longest: int) -> Question:
     for name in ASKED.required:
-        if not typed.get(name, "").strip():
+        if not options.get(name, "").strip():
             raise InputError(f"--{name} is missing or empty.")
-    question = Question("", "", typed["question"].strip(), typed["context"])
-    if cause := excess(question.text, question.context, longest):
+    question = Question("", "", options["question"].strip(), options["context"])
+    if cause := length_fault(question.text, question.context, longest):
         raise InputError(f"The command {cause}")
     return question

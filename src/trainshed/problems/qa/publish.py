@@ -1,4 +1,4 @@
-"""What goes to the Hugging Face Hub: the checkpoint, and a model card with the measured scores."""
+"""The `publish` step: the checkpoint and a model card with its scores, for the Hugging Face Hub."""
 
 from pathlib import Path
 
@@ -26,13 +26,13 @@ gives the whole passage or no answer, whichever scores higher.
 ## Use
 
 Load it with `AutoModelForQuestionAnswering` and `AutoTokenizer`. For these scores, passages were cut into
-windows of {window} tokens that overlap by {stride}, and an answer had at most {longest} tokens.
+windows of {window} tokens that overlap by {stride}, and an answer had at most {max_tokens} tokens.
 {declining}
 """
 
 
 def publish(model: Model, scores: Scores, dataset: Dataset, name: str) -> dict[str, Path | bytes]:
-    """The repository's files, by name."""
+    """Return the repository's files, by name."""
     checkpoint = model.folder / SERVED / "checkpoint"
     files: dict[str, Path | bytes] = {file.name: file for file in sorted(checkpoint.iterdir())}
     return files | {"README.md": _card(model, scores, dataset, name).encode()}
@@ -68,7 +68,7 @@ def _card(model: Model, scores: Scores, dataset: Dataset, name: str) -> str:
         table=markdown_table([["", "exact match", "F1"], *rows]),
         window=description["window"],
         stride=description["stride"],
-        longest=scores.serving["max_answer_tokens"],
+        max_tokens=scores.serving["max_answer_tokens"],
         declining="It always gave an answer."
         if threshold is None
         else f"It gave none where the first token's logits passed the best span's by over {threshold:.2f}.",

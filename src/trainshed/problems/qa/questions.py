@@ -1,4 +1,4 @@
-"""Reads questions from SQuAD's nested JSON and from flat rows. Training and prediction both use it."""
+"""Reads questions from SQuAD's nested JSON and from flat rows, for both training and prediction."""
 
 import ast
 import itertools
@@ -25,7 +25,7 @@ from trainshed.events import warn
 from trainshed.problems.qa.prepared import Answer, Question
 from trainshed.problems.qa.settings import ROLES, Data
 from trainshed.records import Split
-from trainshed.serving.passages import MAX_PASSAGE_CHARS, excess
+from trainshed.serving.passages import MAX_PASSAGE_CHARS, length_fault
 
 NESTINGS = {"data": "item", "paragraphs": "paragraph", "qas": "question"}  # With what each is a list of.
 NAMES = {
@@ -35,7 +35,7 @@ NAMES = {
     **dict.fromkeys(NESTINGS, ()),
 }
 ASKED = Columns(NAMES, required=("question", "context"))
-ANSWERED = Columns(
+LABELLED_COLUMNS = Columns(
     {
         **NAMES,
         "answer": ("answers", "answer_text", "answers_text"),
@@ -45,45 +45,60 @@ ANSWERED = Columns(
     required=("question", "context", "answer"),
     settable=ROLES,
 )
-ANSWER = Columns({"text": ("answer",), "answer_start": ("start",)}, required=("text",))
-MAX_SPLIT_NAME = 24  # Longer cells of other columns are not kept.
+ANSWER_COLUMNS = Columns({"text": ("answer",), "answer_start": ("start",)}, required=("text",))
+MAX_SPLIT_NAME_CHARS = 24  # Cells of other columns are cut to this length.
 PRINTED_LIST = re.compile(r"""\[(['"]).*['"]\]|array\(\[.*\)""", re.DOTALL)
-
-# Hugging Face's notes on a data set, and Kaggle's sample of an entry.
+# Hugging Face's notes on a data set, and Kaggle's sample submission.
 NOT_DATA = re.compile(r"(^|/)(dataset_(infos?|dict)|state)\.json$|submission", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class _Packed:
-    text: str
+def gather_questions(files: Files, data: Data) -> list[Question]:
+    """Read all questions of a source, each with an id and with any split that its file or row names."""
+    names = list(files.digests)
+    if len(names) != 1:
+        names = list(filter(could_hold_questions, names))
+    if not names:
+        raise InputError(
+            f"{files.origin} holds no file of questions, only {list_some(files.digests) or 'nothing'}. "
+            "Give JSON, JSON Lines, Parquet, CSV or a workbook."
+        )
+    shared = len(posixpath.commonpath(names))  # A folder that holds all the files names no split.
+    questions, split_by = [], set()
+    for name in names:
+        file_split = split_named_in(name[shared:])  # None for a lone file, which has to be split.
+        columns = replace(LABELLED_COLUMNS, given=data.columns)
+        if file_split in ("val", "test"):  # It may have no answers, and is then left out.
+            columns = replace(columns, required=ASKED.required)
+        read = read_questions(files.root / name, name, data.max_passage_chars, columns, data.limits)
+        written, used = _splits_in_columns(read, name, columns)
+        for question, split in zip(read, written, strict=True):
+            questions.append(replace(question, split=split or question.split or file_split, other_cells=None))
+        split_by.add(f"the column {list_some(used)}" if used else "name")
+        if data.columns.get("split") and not (used or file_split) and files.setting == "data.source":
+            raise columns.missing("split", read[0].other_cells or (), name)
+    # A file such as all.json may repeat the questions of the splits.
+    repeated = {each.digest for each in questions if each.split} if len(names) > 1 else set()
+    questions = [each for each in questions if each.split or not repeated or each.digest not in repeated]
+    questions = _merge_answers(_drop_unlabelled_splits(questions))
+    questions = [each if each.id else replace(each, id=_short_location(each.where)) for each in questions]
+    given = "".join(f", the {role} in {column}" for role, column in data.columns.items() if column)
+    found = f"{len(questions):,} questions in {list_some(names)}{given}"
+    splits = (question.split for question in questions)
+    report_reading(files.setting, found, splits, " and ".join(sorted(split_by)))
+    unread = (name for name in files.digests if name.lower().endswith(LISTS) and name not in names)
+    check_given_splits(files.origin, {question.split for question in questions}, unread, data)
+    return questions
 
 
-def rows_of(path: Path, name: str, columns: Columns, limits: Limits) -> Iterable[Row]:
-    """As `read_rows`, but a value or an item of a list may have to be `unpacked`."""
-    if text_suffix(path) == ".json":
-        # Anything else is in another format, or has a fault that `read_rows` names.
-        with suppress(InputError, ValueError, RecursionError):
-            check_text(path, name, limits)
-            with open_text(path) as file:
-                return [Row(json.load(file, strict=False, object_hook=_packed), name)]
-    return read_rows(path, name, columns, limits)
-
-
-def unpacked(value: Any) -> Any:
-    return json.loads(value.text) if isinstance(value, _Packed) else value
-
-
-def _packed(value: dict[str, Any]) -> Any:
-    if "context" in value and ("qas" in value or "question" in value):
-        return _Packed(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=unpacked))
-    return value
+def could_hold_questions(name: str) -> bool:
+    return is_table(name) and not NOT_DATA.search(name)
 
 
 def read_questions(
     path: Path,
     name: str,
     longest: int = MAX_PASSAGE_CHARS,
-    columns: Columns = ANSWERED,
+    columns: Columns = LABELLED_COLUMNS,
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[Question]:
     questions: list[Question] = []
@@ -94,7 +109,67 @@ def read_questions(
     return questions
 
 
-def written_splits(
+def each_question(
+    path: Path, name: str, columns: Columns, keep_faulty: bool, longest: int, limits: Limits = DEFAULT_LIMITS
+) -> Iterator[Question]:
+    """Yield a file's questions. A faulty one raises, unless `keep_faulty` yields it with its `fault`."""
+    question = None
+    for row in _read_packed_rows(path, name, columns, limits):
+        faulty = [Question("", row.where, "", "", fault=row.fault)]
+        for question in faulty if row.fault else _unnest(row.value, {"split": row.split}, row.where, columns):
+            if cause := length_fault(question.text, question.context, longest):
+                question = Question(question.id, question.where, "", "", fault=f"{question.where} {cause}")
+            if question.fault and not keep_faulty:
+                raise InputError(question.fault)
+            yield question
+    if question is None:
+        raise InputError(f"{name} holds no questions.")
+
+
+def with_distinct_ids(questions: list[Question]) -> list[Question]:
+    """Add #2, #3... to repeated ids, since the official format holds one prediction for each id."""
+    seen: Counter[str] = Counter()
+    given, distinct = {question.id for question in questions}, []
+    for question in questions:
+        seen[question.id] += 1
+        while seen[question.id] > 1 and f"{question.id}#{seen[question.id]}" in given:
+            seen[question.id] += 1
+        count = seen[question.id]
+        distinct.append(replace(question, id=f"{question.id}#{count}") if count > 1 else question)
+    if shared := [name for name, count in seen.items() if count > 1]:
+        warn(f"Several test questions have the id {list_some(shared)}. The later ones end in #2, #3...")
+    return distinct
+
+
+@dataclass(frozen=True, slots=True)
+class _Packed:
+    """A paragraph or a flat row, kept as compact JSON text until it is needed, to save memory."""
+
+    text: str
+
+
+def _read_packed_rows(path: Path, name: str, columns: Columns, limits: Limits) -> Iterable[Row]:
+    """Read as `read_rows` does, but a value or an item of a list may need `_unpack`."""
+    if text_suffix(path) == ".json":
+        # Anything else is in another format, or has a fault that `read_rows` names.
+        with suppress(InputError, ValueError, RecursionError):
+            check_text(path, name, limits)
+            with open_text(path) as file:
+                return [Row(json.load(file, strict=False, object_hook=_pack), name)]
+    return read_rows(path, name, columns, limits)
+
+
+def _unpack(value: Any) -> Any:
+    return json.loads(value.text) if isinstance(value, _Packed) else value
+
+
+def _pack(value: dict[str, Any]) -> Any:
+    if "context" in value and ("qas" in value or "question" in value):
+        return _Packed(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_unpack))
+    return value
+
+
+def _splits_in_columns(
     questions: list[Question], name: str, columns: Columns
 ) -> tuple[list[Split | None], list[str]]:
     """Return the split that each question's row gives, and the columns that give it."""
@@ -105,26 +180,11 @@ def written_splits(
     return splits_in(cells, named, name, [question.where for question in questions])
 
 
-def each_question(
-    path: Path, name: str, columns: Columns, keep_faulty: bool, longest: int, limits: Limits = DEFAULT_LIMITS
-) -> Iterator[Question]:
-    question = None
-    for row in rows_of(path, name, columns, limits):
-        faulty = [Question("", row.where, "", "", fault=row.fault)]
-        for question in faulty if row.fault else _unnest(row.value, {"split": row.split}, row.where, columns):
-            if cause := excess(question.text, question.context, longest):
-                question = Question(question.id, question.where, "", "", fault=f"{question.where} {cause}")
-            if question.fault and not keep_faulty:
-                raise InputError(question.fault)
-            yield question
-    if question is None:
-        raise InputError(f"{name} holds no questions.")
-
-
 def _unnest(
     value: Any, inherited: dict[str, Any], where: str, columns: Columns, item_of: str = "item"
 ) -> Iterator[Question]:
-    value = unpacked(value)
+    """Yield the questions in a value of any depth. `inherited` holds what the levels above it gave."""
+    value = _unpack(value)
     if isinstance(value, list):
         for number, item in enumerate(value, 1):
             value[number - 1] = None  # Else the whole document would be held beside its questions.
@@ -163,7 +223,7 @@ def _unnest(
 
 def _other_cells(row: dict[str, Any], columns: Columns) -> dict[str, str]:
     return {
-        column: sys.intern("" if row[column] is None else str(row[column]).strip()[:MAX_SPLIT_NAME])
+        column: sys.intern("" if row[column] is None else str(row[column]).strip()[:MAX_SPLIT_NAME_CHARS])
         for column in columns.unused(row)
         if not isinstance(row[column], list | dict)
     }
@@ -176,7 +236,7 @@ def _question(name: str, fields: dict[str, Any], keys: list[str], where: str, co
             raise columns.missing(role, keys, where)
     given, context = fields.get("answer"), _text(fields["context"], "context", where)
     if isinstance(given, str) and PRINTED_LIST.fullmatch(given) and given not in context:
-        raise _printed(given, where)
+        raise _printed_list_error(given, where)
     answers = () if is_impossible else tuple(_answers(given, fields.get("answer_start"), where))
     return Question(
         id=name,
@@ -185,31 +245,31 @@ def _question(name: str, fields: dict[str, Any], keys: list[str], where: str, co
         context=context,
         title=_text(fields.get("title"), "title", where).strip(),
         answers=answers,
-        is_blank=not (answers or is_impossible or isinstance(_unquoted(given, where), list | dict)),
+        is_blank=not (answers or is_impossible or isinstance(_parse_cell(given, where), list | dict)),
         split=fields["split"],
         other_cells=fields.get("others"),
     )
 
 
 def _answers(given: Any, start: Any, where: str) -> Iterator[Answer]:
-    given, start = _unquoted(unpacked(given), where), _unquoted(start, where)
+    given, start = _parse_cell(_unpack(given), where), _parse_cell(start, where)
     if isinstance(given, dict):
-        fields = ANSWER.pick(given, where)
+        fields = ANSWER_COLUMNS.pick(given, where)
         if "text" not in fields:
             raise InputError(f"{where} has an answer with no text. It has: {list_some(given) or 'nothing'}.")
         given, start = fields["text"], fields.get("answer_start")
     if isinstance(given, list):
         starts = start if isinstance(start, list) else [start]
-        for each, its_start in itertools.zip_longest(given, starts):
-            yield from _answers(each, its_start, where)
+        for each, each_start in itertools.zip_longest(given, starts):
+            yield from _answers(each, each_start, where)
     elif (text := _text(given, "answer", where)).strip():
         offset = _offset(start)
         indent = len(text) - len(text.lstrip())
         yield Answer(text.strip(), offset if offset is None or offset < 0 else offset + indent)
 
 
-def _unquoted(cell: Any, where: str) -> Any:
-    """A table that was made from Hugging Face's rows has their answers written out in one cell."""
+def _parse_cell(cell: Any, where: str) -> Any:
+    """Parse a cell of answers, as a table that was made from Hugging Face's rows has them written out."""
     if not (isinstance(cell, str) and cell.startswith(("{", "[{")) and "answer_start" in cell):
         return cell
     with suppress(ValueError, RecursionError):  # First, as Python reads JSON's escaped emoji as two halves.
@@ -217,10 +277,10 @@ def _unquoted(cell: Any, where: str) -> Any:
     try:
         return ast.literal_eval(cell)
     except (ValueError, SyntaxError, TypeError, RecursionError):
-        raise _printed(cell, where) from None
+        raise _printed_list_error(cell, where) from None
 
 
-def _printed(cell: str, where: str) -> InputError:
+def _printed_list_error(cell: str, where: str) -> InputError:
     return InputError(
         f"{where} has a list of answers that was printed and not saved: {cell:.40}... "
         "Export the data as JSON Lines or Parquet, or give each answer a row, as plain text."
@@ -244,48 +304,8 @@ def _offset(value: Any) -> int | None:
         return -1
 
 
-def gather_questions(files: Files, data: Data) -> list[Question]:
-    names = list(files.digests)
-    if len(names) != 1:
-        names = list(filter(could_hold_questions, names))
-    if not names:
-        raise InputError(
-            f"{files.origin} holds no file of questions, only {list_some(files.digests) or 'nothing'}. "
-            "Give JSON, JSON Lines, Parquet, CSV or a workbook."
-        )
-    shared = len(posixpath.commonpath(names))  # A folder that all lie in tells none apart.
-    questions, split_by = [], set()
-    for name in names:
-        of_file = split_named_in(name[shared:])  # None for a lone file, which is all that there is to split.
-        columns = replace(ANSWERED, given=data.columns)
-        if of_file in ("val", "test"):  # It may have no answers, and is then left out.
-            columns = replace(columns, required=ASKED.required)
-        read = read_questions(files.root / name, name, data.max_passage_chars, columns, data.limits)
-        written, used = written_splits(read, name, columns)
-        for question, split in zip(read, written, strict=True):
-            questions.append(replace(question, split=split or question.split or of_file, other_cells=None))
-        split_by.add(f"the column {list_some(used)}" if used else "name")
-        if data.columns.get("split") and not (used or of_file) and files.setting == "data.source":
-            raise columns.missing("split", read[0].other_cells or (), name)
-    # A file such as all.json may repeat the questions of the splits.
-    repeated = {each.digest for each in questions if each.split} if len(names) > 1 else set()
-    questions = [each for each in questions if each.split or not repeated or each.digest not in repeated]
-    questions = _with_ids(_merged(_labelled_splits(questions)))
-    given = "".join(f", the {role} in {column}" for role, column in data.columns.items() if column)
-    found = f"{len(questions):,} questions in {list_some(names)}{given}"
-    splits = (question.split for question in questions)
-    report_reading(files.setting, found, splits, " and ".join(sorted(split_by)))
-    unread = (name for name in files.digests if name.lower().endswith(LISTS) and name not in names)
-    check_given_splits(files.origin, {question.split for question in questions}, unread, data)
-    return questions
-
-
-def could_hold_questions(name: str) -> bool:
-    return is_table(name) and not NOT_DATA.search(name)
-
-
-def _labelled_splits(questions: list[Question]) -> list[Question]:
-    """Leave out a held-out split in which no question has an answer, as a contest's test split has none."""
+def _drop_unlabelled_splits(questions: list[Question]) -> list[Question]:
+    """Leave out a held-out split in which no question has an answer, as in a competition's test split."""
     answered = {question.split for question in questions if question.answers}
     unlabelled = {question.split for question in questions}.intersection(["val", "test"]) - answered
     if not (answered and unlabelled):
@@ -294,23 +314,8 @@ def _labelled_splits(questions: list[Question]) -> list[Question]:
     return [question for question in questions if question.split not in unlabelled]
 
 
-def with_distinct_ids(questions: list[Question]) -> list[Question]:
-    """The official format holds one prediction for each id."""
-    seen: Counter[str] = Counter()
-    given, distinct = {question.id for question in questions}, []
-    for question in questions:
-        seen[question.id] += 1
-        while seen[question.id] > 1 and f"{question.id}#{seen[question.id]}" in given:
-            seen[question.id] += 1
-        count = seen[question.id]
-        distinct.append(replace(question, id=f"{question.id}#{count}") if count > 1 else question)
-    if shared := [name for name, count in seen.items() if count > 1]:
-        warn(f"Several test questions have the id {list_some(shared)}. The later ones end in #2, #3...")
-    return distinct
-
-
-def _merged(questions: list[Question]) -> list[Question]:
-    """A table gives a question's second answer on a row of its own."""
+def _merge_answers(questions: list[Question]) -> list[Question]:
+    """Merge the rows of one question, since a table gives a second answer on a row of its own."""
     by_identity: dict[object, Question] = {}
     for question in questions:
         identity = question.id, question.text, question.context, question.split
@@ -320,12 +325,6 @@ def _merged(questions: list[Question]) -> list[Question]:
     return list(by_identity.values())
 
 
-def _with_ids(questions: list[Question]) -> list[Question]:
-    return [
-        question if question.id else replace(question, id=_short(question.where)) for question in questions
-    ]
-
-
-def _short(where: str) -> str:
-    """q.csv:14 for its line 14."""
+def _short_location(where: str) -> str:
+    """Shorten "q.csv, line 14" to "q.csv:14"."""
     return re.sub(r", [a-z]+ (\d+(?:,\d{3})*)", lambda place: f":{place[1].replace(',', '')}", where)

@@ -1,4 +1,4 @@
-"""The settings that only question answering has. Checking them loads no framework."""
+"""The settings of question answering, and of its encoder. Checking them loads no framework."""
 
 from typing import Self
 
@@ -22,7 +22,7 @@ class Data(DataSettings):
     test_share: float = Field(0.2, gt=0, le=1)  # 1 is for scoring a checkpoint as it is.
     window: int = Field(384, ge=16)
     stride: int = Field(128, ge=0)  # The tokens that one window shares with the next.
-    max_passage_chars: PositiveInt = MAX_PASSAGE_CHARS  # Of a question, too.
+    max_passage_chars: PositiveInt = MAX_PASSAGE_CHARS  # It limits questions too.
 
     @model_validator(mode="after")
     def _windows_advance(self) -> Self:

@@ -1,4 +1,4 @@
-"""Dense layers on the flattened image."""
+"""A multilayer perceptron on the flattened image."""
 
 import keras
 from keras import layers

@@ -1,4 +1,4 @@
-"""The padding of the packaged networks' convolutions."""
+"""Same-size padding for the packaged networks' convolutions."""
 
 import keras
 from keras import layers

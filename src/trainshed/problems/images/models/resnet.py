@@ -24,18 +24,8 @@ def resnet(input_shape: tuple[int, ...], num_classes: int, widths: list[int], bl
     return keras.Model(images, layers.Dense(num_classes)(features))
 
 
-def _convolve(
-    features: keras.KerasTensor, width: int, kernel: int = 3, stride: int = 1, pool: bool = False
-) -> keras.KerasTensor:
-    features, padding = same_padding(features, kernel)
-    features = layers.Conv2D(width, kernel, stride, padding, use_bias=False)(features)
-    if pool:
-        features = layers.MaxPooling2D(padding="same")(features)
-    return layers.Activation("silu")(QuickBatchNorm()(features))
-
-
 class QuickBatchNorm(layers.BatchNormalization):  # type: ignore[misc]
-    """Its momentum rises from 0, so that a short run is not scored with the initial statistics."""
+    """Batch norm whose momentum rises from 0, so that a short run is not scored with initial statistics."""
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         super().build(input_shape)
@@ -53,3 +43,13 @@ class QuickBatchNorm(layers.BatchNormalization):  # type: ignore[misc]
         if training:
             self.momentum.assign(0.9 * self.momentum + 0.1 * FINAL_MOMENTUM)
         return outputs
+
+
+def _convolve(
+    features: keras.KerasTensor, width: int, kernel: int = 3, stride: int = 1, pool: bool = False
+) -> keras.KerasTensor:
+    features, padding = same_padding(features, kernel)
+    features = layers.Conv2D(width, kernel, stride, padding, use_bias=False)(features)
+    if pool:
+        features = layers.MaxPooling2D(padding="same")(features)
+    return layers.Activation("silu")(QuickBatchNorm()(features))

@@ -1,4 +1,4 @@
-"""What a checkpoint's JSON files say of its ResNet, in timm's words or in transformers'."""
+"""Reads a ResNet's architecture and input normalisation from a timm or transformers config."""
 
 import json
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from trainshed.records import Pretrained
 
 
 @dataclass(frozen=True)
-class Plan:
-    depths: tuple[PositiveInt, ...]  # The blocks of each stage.
+class Architecture:
+    depths: tuple[PositiveInt, ...]  # The number of blocks in each stage.
     bottleneck: bool
 
 
@@ -25,15 +25,15 @@ class Scaling:
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
 
 
-PLANS = {
-    "resnet18": Plan((2, 2, 2, 2), bottleneck=False),
-    "resnet34": Plan((3, 4, 6, 3), bottleneck=False),
-    "resnet50": Plan((3, 4, 6, 3), bottleneck=True),
-    "resnet101": Plan((3, 4, 23, 3), bottleneck=True),
-    "resnet152": Plan((3, 8, 36, 3), bottleneck=True),
+ARCHITECTURES = {
+    "resnet18": Architecture((2, 2, 2, 2), bottleneck=False),
+    "resnet34": Architecture((3, 4, 6, 3), bottleneck=False),
+    "resnet50": Architecture((3, 4, 6, 3), bottleneck=True),
+    "resnet101": Architecture((3, 4, 23, 3), bottleneck=True),
+    "resnet152": Architecture((3, 8, 36, 3), bottleneck=True),
 }
 # Other values change what the network computes, and leave its tensors as they are.
-PLAIN = {
+REQUIRED_OPTIONS = {
     "hidden_act": "relu",
     "downsample_in_first_stage": False,
     "downsample_in_bottleneck": False,
@@ -41,31 +41,31 @@ PLAIN = {
 }
 
 
-def refusal(pretrained: Pretrained, cause: str) -> InputError:
+def unsupported(pretrained: Pretrained, cause: str) -> InputError:
     return InputError(
         f"{pretrained} {cause}. Give a plain ResNet, such as timm/resnet18.a1_in1k or microsoft/resnet-50."
     )
 
 
-def read_plan(pretrained: Pretrained) -> Plan:
+def read_architecture(pretrained: Pretrained) -> Architecture:
     config = _read(pretrained, "config.json")
     kind = config.get("architecture") or config.get("model_type")
     if kind is None:
         raise InputError(
             f'{pretrained}: its config.json names no network, as in {{"architecture": "resnet18"}}.'
         )
-    if kind not in ("resnet", *PLANS):
-        raise refusal(pretrained, f"is a {kind}")
-    for name, plain in PLAIN.items():
-        if config.get(name, plain) != plain:
-            raise refusal(pretrained, f"has {name}={json.dumps(config[name])}")
-    if kind in PLANS:
-        return PLANS[kind]
+    if kind not in ("resnet", *ARCHITECTURES):
+        raise unsupported(pretrained, f"is a {kind}")
+    for name, required in REQUIRED_OPTIONS.items():
+        if config.get(name, required) != required:
+            raise unsupported(pretrained, f"has {name}={json.dumps(config[name])}")
+    if kind in ARCHITECTURES:
+        return ARCHITECTURES[kind]
     given = {"depths": config.get("depths"), "bottleneck": config.get("layer_type") != "basic"}
     try:
-        return TypeAdapter(Plan).validate_python(given)
+        return TypeAdapter(Architecture).validate_python(given)
     except ValidationError:
-        raise refusal(pretrained, f"has depths={json.dumps(given['depths'])}") from None
+        raise unsupported(pretrained, f"has depths={json.dumps(given['depths'])}") from None
 
 
 def read_scaling(pretrained: Pretrained) -> Scaling:
@@ -76,13 +76,14 @@ def read_scaling(pretrained: Pretrained) -> Scaling:
         "mean": timm.get("mean", processor.get("image_mean")),
         "std": timm.get("std", processor.get("image_std")),
     }
-    given |= {} if processor.get("do_normalize", True) else {"mean": (0, 0, 0), "std": (1, 1, 1)}
+    if not processor.get("do_normalize", True):
+        given |= {"mean": (0, 0, 0), "std": (1, 1, 1)}
     try:
         return TypeAdapter(Scaling).validate_python(
             {name: value for name, value in given.items() if value is not None}
         )
     except ValidationError:
-        raise refusal(
+        raise unsupported(
             pretrained, f"has the mean {given['mean']} and the std {given['std']}, not those of three colours"
         ) from None
 

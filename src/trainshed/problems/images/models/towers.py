@@ -1,4 +1,4 @@
-"""The network of the classic multi-GPU MNIST run: heavy enough that devices have something to share."""
+"""The network of the classic multi-GPU MNIST run, which is heavy enough to gain from several devices."""
 
 import keras
 from keras import layers
