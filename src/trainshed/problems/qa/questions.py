@@ -48,8 +48,8 @@ LABELLED_COLUMNS = Columns(
 ANSWER_COLUMNS = Columns({"text": ("answer",), "answer_start": ("start",)}, required=("text",))
 MAX_SPLIT_NAME_CHARS = 24  # Cells of other columns are cut to this length.
 PRINTED_LIST = re.compile(r"""\[(['"]).*['"]\]|array\(\[.*\)""", re.DOTALL)
-# Hugging Face's notes on a data set, and Kaggle's sample submission.
-NOT_DATA = re.compile(r"(^|/)(dataset_(infos?|dict)|state)\.json$|submission", re.IGNORECASE)
+# The file names of Hugging Face's notes on a data set, and of Kaggle's sample submission.
+NOT_DATA = re.compile(r"^(dataset_(infos?|dict)|state)\.json$|submission", re.IGNORECASE)
 
 
 def gather_questions(files: Files, data: Data) -> list[Question]:
@@ -91,7 +91,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
 
 
 def could_hold_questions(name: str) -> bool:
-    return is_table(name) and not NOT_DATA.search(name)
+    return is_table(name) and not NOT_DATA.search(posixpath.basename(name))
 
 
 def read_questions(
