@@ -1,4 +1,4 @@
-"""Cuts a global batch into passes, and each pass into one share for each replica."""
+"""What both training loops share: splitting batches, counting epochs, resuming and the check for NaN."""
 
 import math
 from collections.abc import Iterator
@@ -19,8 +19,10 @@ SHUFFLE_STREAM = 0  # Keeps the order independent of a problem's own random numb
 
 @dataclass(frozen=True)
 class MicroBatch:
-    shares: list[Rows]  # By replica. Uneven and never padded: batch norm would count padding.
-    copies: int  # How often each row is in it.
+    """The rows that all replicas together take in one forward and backward pass."""
+
+    shares: list[Rows]  # One for each replica. They are never padded: batch norm would count padding.
+    copies: int  # How often each row is repeated, so that no shard is too small.
 
 
 def in_batches(order: Rows, size: int) -> list[Rows]:
@@ -28,35 +30,38 @@ def in_batches(order: Rows, size: int) -> list[Rows]:
 
 
 def share_out(
-    rows: Rows, replicas: int, micro_batch_size: int | None, min_share: int = 1
+    rows: Rows, replicas: int, micro_batch_size: int | None, min_shard_size: int = 1
 ) -> list[MicroBatch]:
+    """Split a global batch into micro-batches, and each of those into one shard for each replica."""
     count = math.ceil(len(rows) / (micro_batch_size * replicas)) if micro_batch_size else 1
-    passes = []
+    micro_batches = []
     for part in np.array_split(rows, count):
-        copies = math.ceil(min_share * replicas / len(part))  # Repeating every row alike changes no mean.
-        passes.append(MicroBatch(np.array_split(np.tile(part, copies), replicas), copies))
-    return passes
+        # Repeating every row alike changes no mean.
+        copies = math.ceil(min_shard_size * replicas / len(part))
+        micro_batches.append(MicroBatch(np.array_split(np.tile(part, copies), replicas), copies))
+    return micro_batches
 
 
-def remaining_epochs(position: TrainingState, settings: TrainSettings) -> Iterator[int]:
-    """The caller moves `position` on."""
-    while position.epoch < settings.epochs and not position.out_of_patience(settings.patience):
-        yield position.epoch
-    if position.epoch < settings.epochs:
+def remaining_epochs(state: TrainingState, settings: TrainSettings) -> Iterator[int]:
+    """Yield each epoch until the last, or until early stopping. The caller advances `state`."""
+    while state.epoch < settings.epochs and not state.should_stop_early(settings.patience):
+        yield state.epoch
+    if state.epoch < settings.epochs:
         emit(Note(f"stopping early: val_loss has not improved for {settings.patience} epoch(s)"))
 
 
-def announce_resuming(position: TrainingState, total_steps: int) -> None:
-    emit(Note(f"resuming from step {position.step:,} of {total_steps:,}"))
-    # This is another MLflow run, and its curves should be whole.
-    for step, loss in position.step_losses:
+def announce_resuming(state: TrainingState, total_steps: int) -> None:
+    """Say where training resumes, and emit again the metrics from before the checkpoint."""
+    emit(Note(f"resuming from step {state.step:,} of {total_steps:,}"))
+    # A resumed job is a new MLflow run, whose curves should still start at step 0.
+    for step, loss in state.step_losses:
         emit(Metrics({"step_loss": loss}, int(step), "step"))
-    for epoch, metrics in enumerate(position.history, 1):
+    for epoch, metrics in enumerate(state.history, 1):
         emit(Metrics(metrics, epoch))
 
 
-def check_finite(loss: float, position: TrainingState, settings: TrainSettings) -> None:
+def check_finite(loss: float, state: TrainingState, settings: TrainSettings) -> None:
     if not math.isfinite(loss):
         raise RunError(
-            f"The loss became {loss} at step {position.step + 1}. Lower train.lr, which is {settings.lr:g}."
+            f"The loss became {loss} at step {state.step + 1}. Lower train.lr, which is {settings.lr:g}."
         )

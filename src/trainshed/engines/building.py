@@ -17,6 +17,7 @@ Built = TypeVar("Built")
 
 
 def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) -> Built:
+    """Call the model function with `arguments` and its options, and check that it returns a `kind`."""
     sys.path[:0] = [
         str(folder) for folder in settings.folders if str(folder) not in sys.path[: len(settings.folders)]
     ]
@@ -44,7 +45,7 @@ def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) ->
 
 @contextmanager
 def blaming(settings: ModelSettings) -> Iterator[None]:
-    """Run the model's code. An exception in it becomes one message that points at its line."""
+    """Turn an exception in the model's code into one message that points at its line."""
     try:
         with tracing_paths():
             yield
@@ -53,6 +54,6 @@ def blaming(settings: ModelSettings) -> Iterator[None]:
     except Exception as error:
         own_file = settings.module.replace(".", "/")
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if own_file in frame.filename]
-        place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        location = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         text = re.sub(r"\x1b\[\d+m", "", str(error))  # Keras sets the cause in bold.
-        raise InputError(f"{settings.target} failed{place}: {type(error).__name__}: {text}") from error
+        raise InputError(f"{settings.target} failed{location}: {type(error).__name__}: {text}") from error

@@ -1,4 +1,4 @@
-"""A job's checkpoints: one atomic file each, the two newest kept."""
+"""A job's training state and checkpoints. Each is one file, written atomically; the newest two are kept."""
 
 import json
 import zipfile
@@ -15,19 +15,20 @@ from numpy.typing import NDArray
 from trainshed.cache.atomic import replacing
 from trainshed.events import Note, emit
 
-TIMED = ("_seconds", "_per_second", "_idle_share")  # These differ between equal runs.
-
 FORMAT = 1
-KEPT = 2
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+MAX_CHECKPOINTS = 2
+TIMING_SUFFIXES = ("_seconds", "_per_second", "_idle_share")  # These metrics differ between equal runs.
+READ_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 Arrays = list[NDArray[Any]]
 
 
 @dataclass
 class TrainingState:
+    """How far training has come, and the metrics so far."""
+
     step: int = 0
-    sums: dict[str, float] = field(default_factory=dict)  # Of each measure, over the epoch so far.
+    sums: dict[str, float] = field(default_factory=dict)  # Each metric's sum over the epoch so far.
     seconds: float = 0  # Spent on the epoch so far.
     history: list[dict[str, float]] = field(default_factory=list)  # The metrics of each finished epoch.
     step_losses: list[list[float]] = field(default_factory=list)  # Step and loss, where epochs are long.
@@ -44,15 +45,19 @@ class TrainingState:
 
     @property
     def curves(self) -> dict[str, list[float]]:
-        names = [name for name in (self.history[0] if self.history else ()) if not name.endswith(TIMED)]
+        """Each metric's value by epoch, without the timings."""
+        first = self.history[0] if self.history else {}
+        names = [name for name in first if not name.endswith(TIMING_SUFFIXES)]
         return {name: [metrics[name] for metrics in self.history] for name in names}
 
-    def out_of_patience(self, patience: int | None) -> bool:
+    def should_stop_early(self, patience: int | None) -> bool:
         return patience is not None and self.epoch - self.best_epoch >= patience
 
 
 @dataclass
 class Checkpoint:
+    """What the Keras loop saves. The PyTorch loop writes its own contents through `new_checkpoint`."""
+
     position: TrainingState
     variables: Arrays  # The model's, its random state included, and the optimizer's.
     best_weights: Arrays
@@ -70,7 +75,8 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(folder: Path) -> Checkpoint | None:
-    if not (step := newest_whole(folder)):
+    """Return the newest intact checkpoint, or None."""
+    if not (step := latest_intact_step(folder)):
         return None
     with np.load(checkpoint_file(folder, step)) as stored:
         header = json.loads(stored["header"].item())
@@ -81,11 +87,12 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
 
 @contextmanager
 def new_checkpoint(folder: Path, step: int) -> Iterator[BinaryIO]:
-    for half_written in folder.glob(".*.partial"):  # By a killed run, and as large as a whole one.
+    """Open the checkpoint of `step` for an atomic write, and afterwards delete the old ones."""
+    for half_written in folder.glob(".*.partial"):  # A killed run leaves one, as large as a checkpoint.
         half_written.unlink(missing_ok=True)
     with replacing(checkpoint_file(folder, step)) as file:
         yield file
-    for old in _newest_first(folder)[KEPT:]:
+    for old in _newest_first(folder)[MAX_CHECKPOINTS:]:
         old.unlink()
 
 
@@ -93,24 +100,24 @@ def checkpoint_file(folder: Path, step: int) -> Path:
     return folder / f"step-{step:012d}.npz"
 
 
-def newest_whole(folder: Path) -> int:
-    """Its step, or 0."""
+def latest_intact_step(folder: Path) -> int:
+    """Return the step of the newest intact checkpoint, or 0. Deletes the damaged ones that are newer."""
     for path in _newest_first(folder):
-        if _is_whole(path):
+        if _is_intact(path):
             return int(path.stem.removeprefix("step-"))
         emit(Note(f"checkpoint {path.name} is damaged and is passed over"))
         path.unlink(missing_ok=True)  # Another worker of the job may have been here first.
     return 0
 
 
-def _is_whole(path: Path) -> bool:
-    """A zip's own checksums tell. They do not cover its list of members, where a comment can swallow some."""
+def _is_intact(path: Path) -> bool:
+    """Test the zip's checksums. They do not cover its list of members, where a comment can swallow some."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             is_listed = members and not any(member.comment for member in members)
             return bool(is_listed) and archive.testzip() is None
-    except DAMAGE:
+    except READ_ERRORS:
         return False
 
 

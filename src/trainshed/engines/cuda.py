@@ -1,4 +1,4 @@
-"""Installs each framework's CUDA libraries, so that neither overwrites the other's."""
+"""Installs each framework's CUDA libraries apart from the other's, and explains why a GPU cannot be used."""
 
 import importlib.util
 import platform
@@ -68,6 +68,30 @@ def overwritten_wheels() -> list[str]:
     ]
 
 
+def describe_unusable_gpus(framework: str, usable: int, cuda: int | None, cause: str) -> str:
+    """Return a warning, or "" if the framework can use every visible GPU.
+
+    `cuda` is the major version that it was built for. `cause` is its own explanation, with the remedy.
+    """
+    hardware, listed = visible_hardware(), visible_gpus()
+    if (error := hardware["driver error"]) and not usable and count_chosen_gpus() != 0:
+        return (
+            f"{framework} can use no GPU, because nvidia-smi fails: {error.rstrip('.')}. Restart the machine "
+            "if its NVIDIA driver was updated, or else install the driver again."
+        )
+    if usable >= listed:
+        return ""
+    driver = re.search(r", (\d+)[\d.]*$", hardware["GPUs"] or "")
+    if driver and int(driver[1]) < (needed := MIN_DRIVERS.get(cuda or 0, 0)):
+        cause = (
+            f"It is built for CUDA {cuda}, which needs driver {needed} or newer, and this one is "
+            f"{driver[1]}. Update the driver, and run `trainshed install-cuda`."
+        )
+    elif not cause:
+        cause = "CUDA does not offer it. Check CUDA_VISIBLE_DEVICES, and your access to /dev/nvidia*."
+    return f"The NVIDIA driver lists {listed} GPU(s), and {framework} can use {usable or 'none'}. {cause}"
+
+
 def _is_intact(wheel: metadata.Distribution) -> bool:
     # Not `wheel.files`, which from Python 3.12 on leaves out those that are missing.
     for line in (wheel.read_text("RECORD") or "").splitlines():
@@ -101,27 +125,3 @@ def _pip_install(*arguments: str) -> None:
     if subprocess.run([sys.executable, "-P", "-m", "pip", "install", "--quiet", *arguments]).returncode:
         raise RunError("pip failed, and has said why above. `trainshed install-cuda` goes on from there.")
     importlib.invalidate_caches()
-
-
-def describe_unusable_gpus(framework: str, usable: int, cuda: int | None, cause: str) -> str:
-    """Return the warning, or "" if the framework can use every GPU in sight.
-
-    `cuda` is the major version that it was built for. `cause` is its own account, with the way out.
-    """
-    hardware, listed = visible_hardware(), visible_gpus()
-    if (error := hardware["driver error"]) and not usable and count_chosen_gpus() != 0:
-        return (
-            f"{framework} can use no GPU, because nvidia-smi fails: {error.rstrip('.')}. Restart the machine "
-            "if its NVIDIA driver was updated, or else install the driver again."
-        )
-    if usable >= listed:
-        return ""
-    driver = re.search(r", (\d+)[\d.]*$", hardware["GPUs"] or "")
-    if driver and int(driver[1]) < (needed := MIN_DRIVERS.get(cuda or 0, 0)):
-        cause = (
-            f"It is built for CUDA {cuda}, which needs driver {needed} or newer, and this one is "
-            f"{driver[1]}. Update the driver, and run `trainshed install-cuda`."
-        )
-    elif not cause:
-        cause = "CUDA does not offer it. Check CUDA_VISIBLE_DEVICES, and your access to /dev/nvidia*."
-    return f"The NVIDIA driver lists {listed} GPU(s), and {framework} can use {usable or 'none'}. {cause}"

@@ -1,4 +1,4 @@
-"""The `model`, `train` and `evaluate` settings."""
+"""The `train` and `evaluate` settings."""
 
 import math
 import platform
@@ -16,6 +16,8 @@ MICRO_BATCHES_PER_STAGE = 4  # Keeps a pipeline's stages idle for under a fifth 
 
 
 class TrainSettings(Settings):
+    """The `train` settings that both loops read."""
+
     epochs: NonNegativeInt = 10
     batch_size: PositiveInt = 64
     micro_batch_size: PositiveInt | None = None  # The most rows that a device takes at once.
@@ -36,31 +38,28 @@ class TrainSettings(Settings):
         return SHORT_PRECISIONS.get(str(given), given)
 
     def ignored_settings(self, model: ModelSettings) -> list[str]:
-        """A warning for each setting that is changed, and that this model takes no notice of."""
-        if not model.backbone or not model.is_frozen:
-            return []
-        is_changed = model.backbone.backbone_lr_share != Backbone.model_fields["backbone_lr_share"].default
-        return [
-            "A frozen backbone does not read model.backbone_lr_share. Set model.frozen=false."
-        ] * is_changed
+        """Return a warning for each setting that is changed, but that this model ignores."""
+        default = Backbone.model_fields["backbone_lr_share"].default
+        if model.backbone and model.is_frozen and model.backbone.backbone_lr_share != default:
+            return ["A frozen backbone does not read model.backbone_lr_share. Set model.frozen=false."]
+        return []
 
     def for_cache_key(self) -> dict[str, Any]:
-        # The precision that `auto` came to is in the record of the devices.
-        unread = {"checkpoint_seconds", "retries", "precision"}
-        unread |= set() if self.optimizer == "adamw" else {"weight_decay"}
-        unread |= set() if self.optimizer == "sgd" else {"momentum"}
-        unread |= {"warmup_share"} if self.schedule == "constant" else set()
-        return self.model_dump(mode="json", exclude=unread)
-
-
-class EvaluateSettings(Settings):
-    registered_models: ClassVar[tuple[str, ...]] = ()  # The settings that may name one.
-
-    def check(self, signature: list[dict[str, Any]], data: Any) -> None:
-        """Refuse such a model by the inputs in its MLflow signature, before any training."""
+        """Return the settings that can change the trained model."""
+        # The precision that `auto` resolved to is in the record of the devices.
+        excluded = {"checkpoint_seconds", "retries", "precision"}
+        if self.optimizer != "adamw":
+            excluded.add("weight_decay")
+        if self.optimizer != "sgd":
+            excluded.add("momentum")
+        if self.schedule == "constant":
+            excluded.add("warmup_share")
+        return self.model_dump(mode="json", exclude=excluded)
 
 
 class FinetuneSettings(TrainSettings):
+    """The `train` settings of the PyTorch loop, with defaults for fine-tuning a transformer."""
+
     epochs: int = Field(2, ge=0)
     batch_size: PositiveInt = 12
     lr: PositiveFloat = 3e-5
@@ -72,9 +71,19 @@ class FinetuneSettings(TrainSettings):
     compile: bool = False
 
     def micro_batch_rows(self, replicas: int, stages: int) -> int:
-        share = self.batch_size // replicas
-        default = math.ceil(share / (MICRO_BATCHES_PER_STAGE * stages)) if stages > 1 else share
-        return min(self.micro_batch_size or default, share)
+        """Return the most rows that one replica takes at once."""
+        shard = self.batch_size // replicas
+        default = math.ceil(shard / (MICRO_BATCHES_PER_STAGE * stages)) if stages > 1 else shard
+        return min(self.micro_batch_size or default, shard)
 
     def for_cache_key(self) -> dict[str, Any]:
         return {name: value for name, value in super().for_cache_key().items() if name != "recompute"}
+
+
+class EvaluateSettings(Settings):
+    """The base of each problem's `evaluate` settings."""
+
+    registered_models: ClassVar[tuple[str, ...]] = ()  # The settings that may name one.
+
+    def check(self, signature: list[dict[str, Any]], data: Any) -> None:
+        """Refuse one of `registered_models` by the inputs in its MLflow signature, before any training."""

@@ -1,1 +1,4 @@
-"""The Keras loop. Only workers import these modules."""
+"""Training with Keras on one device or many. Only workers import this package.
+
+loop.py runs the epochs, step.py makes one update, and objective.py says what a problem supplies.
+"""

@@ -1,4 +1,4 @@
-"""Sets TensorFlow up for a job's devices."""
+"""Sets TensorFlow up for a job's devices, and makes its distribution strategy."""
 
 import ctypes
 import functools
@@ -29,44 +29,21 @@ ALL_REDUCES = {
 }
 
 
-@functools.cache
-def join_workers(all_reduce: str, gpus: int) -> tf.distribute.Strategy:
-    """Returns once every worker has called it."""
-    assert place.listener, "the crew gives each worker its place first"
-    host, port = place.listener.getsockname()[:2]
-    place.listener.close()
-    # gRPC would send the workers' traffic to a web proxy that the environment names, and hang.
-    os.environ["no_grpc_proxy"] = ",".join(split_address(address)[0] for address in place.addresses)  # noqa: SIM112
-    if ipaddress.ip_address(host).is_loopback and hasattr(socket, "SO_BINDTODEVICE"):
-        threading.Thread(target=_confine_to_loopback, args=(port,), daemon=True).start()
-    cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
-        tf.train.ClusterSpec({"worker": place.addresses}),
-        task_type="worker",
-        task_id=place.rank,
-        num_accelerators={"GPU": gpus},
-        rpc_layer="grpc",
-    )
-    options = tf.distribute.experimental.CommunicationOptions(
-        implementation=Implementation[all_reduce.upper()]
-    )
-    strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
-    watch_peers()
-    return strategy
+def activate(devices: Devices) -> tf.distribute.Strategy:
+    """Restrict TensorFlow to the job's devices, and return the strategy that runs on them."""
+    # Else float32 has a 10-bit mantissa on recent GPUs. Mixed precision is the way to trade digits for speed.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    names = _configure_devices(devices.layout)
+    if devices.strategy == "multi_worker":
+        return _join_workers(devices.all_reduce, gpus=len(names) if devices.kind == "GPU" else 0)
+    return _local_strategy(devices.strategy, names, devices.all_reduce)
 
 
-def _confine_to_loopback(port: int) -> None:
-    """TensorFlow's server has no login, and listens on every interface whatever address it is given."""
-    while not (
-        listeners := [
-            found.fd
-            for found in psutil.Process().net_connections("tcp")
-            if found.status == psutil.CONN_LISTEN and found.laddr.port == port
-        ]
-    ):
-        time.sleep(0.005)
-    for descriptor in listeners:
-        with socket.socket(fileno=os.dup(descriptor)) as listener:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+def reset_framework(seed: int, precision: str) -> None:
+    """Reset Keras's global state, so that a warm worker behaves like a new one."""
+    keras.backend.clear_session()
+    keras.utils.set_random_seed(seed)
+    keras.mixed_precision.set_global_policy(precision)
 
 
 def usable_gpus() -> list[tf.config.PhysicalDevice]:
@@ -82,18 +59,9 @@ def usable_gpus() -> list[tf.config.PhysicalDevice]:
     return list(filter(is_usable, tf.config.list_physical_devices("GPU")))
 
 
-def activate(devices: Devices) -> tf.distribute.Strategy:
-    # Else float32 has a 10-bit mantissa on recent GPUs. Mixed precision is the way to trade digits for speed.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    names = _arrange(devices.layout)
-    if devices.strategy == "multi_worker":
-        return join_workers(devices.all_reduce, gpus=len(names) if devices.kind == "GPU" else 0)
-    return _local_strategy(devices.strategy, names, devices.all_reduce)
-
-
 @functools.cache
-def _arrange(layout: Layout) -> tuple[str, ...]:
-    """TensorFlow fixes its logical devices on first use, so one process serves one layout."""
+def _configure_devices(layout: Layout) -> tuple[str, ...]:
+    """Set up the logical devices and return their names. TensorFlow allows one layout in each process."""
     gpus = layout.gpus
     if len(gpus) > 1 and layout.workers > 1 and not layout.hosts:
         gpus = (gpus[place.rank],)
@@ -123,8 +91,41 @@ def _local_strategy(name: str, devices: tuple[str, ...], all_reduce: str | None)
     return tf.distribute.OneDeviceStrategy(devices[0])
 
 
-def reset_framework(seed: int, precision: str) -> None:
-    """A warm worker must behave like a new one."""
-    keras.backend.clear_session()
-    keras.utils.set_random_seed(seed)
-    keras.mixed_precision.set_global_policy(precision)
+@functools.cache
+def _join_workers(all_reduce: str, gpus: int) -> tf.distribute.Strategy:
+    """Return the multi-worker strategy. Blocks until every worker has called it."""
+    assert place.listener, "the worker group gives each worker its port and rank first"
+    host, port = place.listener.getsockname()[:2]
+    place.listener.close()
+    # gRPC would send the workers' traffic to a web proxy that the environment names, and hang.
+    os.environ["no_grpc_proxy"] = ",".join(split_address(address)[0] for address in place.addresses)  # noqa: SIM112
+    if ipaddress.ip_address(host).is_loopback and hasattr(socket, "SO_BINDTODEVICE"):
+        threading.Thread(target=_confine_to_loopback, args=(port,), daemon=True).start()
+    cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": place.addresses}),
+        task_type="worker",
+        task_id=place.rank,
+        num_accelerators={"GPU": gpus},
+        rpc_layer="grpc",
+    )
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=Implementation[all_reduce.upper()]
+    )
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
+    watch_peers()
+    return strategy
+
+
+def _confine_to_loopback(port: int) -> None:
+    """Bind TensorFlow's server to loopback. It has no login, and otherwise listens on every interface."""
+    while not (
+        listeners := [
+            found.fd
+            for found in psutil.Process().net_connections("tcp")
+            if found.status == psutil.CONN_LISTEN and found.laddr.port == port
+        ]
+    ):
+        time.sleep(0.005)
+    for descriptor in listeners:
+        with socket.socket(fileno=os.dup(descriptor)) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")

@@ -1,4 +1,4 @@
-"""Describes this machine as TensorFlow sees it."""
+"""Describes this machine as TensorFlow sees it, and tests that its devices compute correctly."""
 
 import ctypes
 import os
@@ -15,10 +15,8 @@ from trainshed.records import Devices, Gpu, Machine
 from trainshed.workers.hardware import machine_identity, speed_digest
 from trainshed.workers.network import place
 
-NEEDED = ("cudart.so.12", "cublas.so.12", "cufft.so.11", "cusolver.so.11", "cusparse.so.12", "cudnn.so.9")
-
-SIDE = 64
-Placement = dict[str, Any]
+CUDA_LIBS = ("cudart.so.12", "cublas.so.12", "cufft.so.11", "cusolver.so.11", "cusparse.so.12", "cudnn.so.9")
+MATRIX_SIZE = 64
 
 
 def survey(with_gpus: bool = True) -> Machine:
@@ -29,7 +27,7 @@ def survey(with_gpus: bool = True) -> Machine:
     slots = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(listed))))).split(",")
     gpus = tuple(_describe(gpu, slot) for gpu, slot in zip(listed, slots, strict=False) if gpu in usable)
     cuda = CUDA if tf.test.is_built_with_cuda() else None
-    warning = describe_unusable_gpus("TensorFlow", len(gpus), cuda, _cause(len(listed), len(usable)))
+    warning = describe_unusable_gpus("TensorFlow", len(gpus), cuda, _why_unusable(len(listed), len(usable)))
     return Machine(gpus, machine_identity(), speed_digest(), warning)
 
 
@@ -40,42 +38,21 @@ def select_first_gpu() -> bool:
     return True
 
 
-def _describe(gpu: tf.config.PhysicalDevice, slot: str) -> Gpu:
-    details = tf.config.experimental.get_device_details(gpu)
-    return Gpu(details.get("device_name", "GPU"), details.get("compute_capability", (0, 0))[0], slot)
-
-
-def _cause(listed: int, usable: int) -> str:
-    if not tf.test.is_built_with_cuda():
-        return "This build has no CUDA code. PyPI's `tensorflow` has it on x86-64 Linux only."
-    if usable < listed:
-        return (
-            f"It needs compute capability {'.'.join(map(str, MIN_CAPABILITY))} or more. "
-            "Use a newer GPU, or hide the old one with CUDA_VISIBLE_DEVICES."
-        )
-    for name in NEEDED if not listed else ():
-        try:
-            ctypes.CDLL(f"lib{name}")
-        except OSError:
-            return f"It finds no lib{name}. {INSTALL}"
-    return ""
-
-
-def prove_devices(devices: Devices) -> list[Placement]:
-    """One row for each of this worker's replicas."""
+def prove_devices(devices: Devices) -> list[dict[str, Any]]:
+    """Test a matrix product and an all-reduce. Returns a row of results for each local replica."""
     strategy = activate(devices)
     local = strategy.extended.worker_devices
     copies = _update_a_variable(strategy)
     expected = devices.replicas * (devices.replicas + 1) // 2
     rows = []
     for index, device in enumerate(local):
-        copy = copies[index % len(copies)]  # Towers share one.
+        copy = copies[index % len(copies)]  # Under central storage the replicas share one.
         row = {
             "replica": place.rank * len(local) + index,
             "worker": place.addresses[place.rank] if place.addresses else "local",
             "simulated": devices.simulated,
             "product on": _multiply_on(device),
-            "variable on": _short(copy.device),
+            "variable on": _short_name(copy.device),
             "variable": float(copy.numpy()),
             "expected": expected,
         }
@@ -88,22 +65,45 @@ def prove_devices(devices: Devices) -> list[Placement]:
     return rows
 
 
+def _describe(gpu: tf.config.PhysicalDevice, slot: str) -> Gpu:
+    details = tf.config.experimental.get_device_details(gpu)
+    return Gpu(details.get("device_name", "GPU"), details.get("compute_capability", (0, 0))[0], slot)
+
+
+def _why_unusable(listed: int, usable: int) -> str:
+    if not tf.test.is_built_with_cuda():
+        return "This build has no CUDA code. PyPI's `tensorflow` has it on x86-64 Linux only."
+    if usable < listed:
+        return (
+            f"It needs compute capability {'.'.join(map(str, MIN_CAPABILITY))} or more. "
+            "Use a newer GPU, or hide the old one with CUDA_VISIBLE_DEVICES."
+        )
+    if listed:
+        return ""
+    for name in CUDA_LIBS:
+        try:
+            ctypes.CDLL(f"lib{name}")
+        except OSError:
+            return f"It finds no lib{name}. {INSTALL}"
+    return ""
+
+
 def _multiply_on(device: str) -> str:
     # Small whole numbers, whose product is exact even where a GPU rounds to TensorFloat-32.
-    left, right = np.random.default_rng(0).integers(-4, 5, (2, SIDE, SIDE)).astype(np.float32)
+    left, right = np.random.default_rng(0).integers(-4, 5, (2, MATRIX_SIZE, MATRIX_SIZE)).astype(np.float32)
     with tf.device(device):
         product = tf.matmul(left, right)
-    if _short(product.device) != _short(device):
+    if _short_name(product.device) != _short_name(device):
         raise RunError(
-            f"A matrix product that was placed on {_short(device)} ran on {_short(product.device)}."
+            f"A matrix product that was placed on {_short_name(device)} ran on {_short_name(product.device)}."
         )
     if not np.array_equal(product.numpy(), left @ right):
-        raise RunError(f"{_short(device)} got a matrix product wrong.")
-    return _short(product.device)
+        raise RunError(f"{_short_name(device)} got a matrix product wrong.")
+    return _short_name(product.device)
 
 
 def _update_a_variable(strategy: tf.distribute.Strategy) -> tuple[tf.Variable, ...]:
-    """Take one step of an optimizer, whose reduction a plain `assign_add` would go round.
+    """Take one step of an optimizer, whose reduction a plain `assign_add` would bypass.
 
     Replica n's gradient adds n + 1, so only the sum over all of them gives the expected value.
     """
@@ -120,6 +120,6 @@ def _update_a_variable(strategy: tf.distribute.Strategy) -> tuple[tf.Variable, .
     return copies
 
 
-def _short(device: str) -> str:
+def _short_name(device: str) -> str:
     spec = tf.DeviceSpec.from_string(device)
     return f"{spec.device_type}:{spec.device_index}"

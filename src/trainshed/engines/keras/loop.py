@@ -1,4 +1,4 @@
-"""The Keras training loop: epochs, validation, early stopping and checkpoints."""
+"""The Keras training loop: epochs, validation, early stopping and checkpoints. One update is in step.py."""
 
 import math
 import time
@@ -22,7 +22,7 @@ from trainshed.engines.batches import (
 from trainshed.engines.checkpoints import Arrays, Checkpoint, TrainingState, load_checkpoint, save_checkpoint
 from trainshed.engines.keras.devices import activate, reset_framework
 from trainshed.engines.keras.objective import Feeder, Objective
-from trainshed.engines.keras.optimizers import Average, build_optimizer
+from trainshed.engines.keras.optimizers import WeightAverage, build_optimizer
 from trainshed.engines.keras.step import Steps, Sums, learning_batch_norms
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError, RunError
@@ -30,65 +30,14 @@ from trainshed.events import Metrics, Progress, emit, warn
 from trainshed.records import Devices
 from trainshed.workers.network import place
 
-FEW_ROWS = 8
-
-FEW_STEPS = 30
-
-
-class Learner:
-    def __init__(
-        self, objective: Objective, devices: Devices, settings: TrainSettings, seed: int, total_steps: int
-    ) -> None:
-        self.strategy = activate(devices)
-        reset_framework(seed, devices.precision)
-        with self.strategy.scope(), tf.variable_creator_scope(_creator(devices)):
-            self.model = objective.build()
-            if not self.model.trainable_variables:
-                raise InputError("The model has no trainable weights.")
-            self.optimizer = build_optimizer(settings, self.model, total_steps, devices.precision)
-        if learning_batch_norms(self.model):
-            _warn_about_micro_batches(settings, devices.replicas)
-        self.steps = Steps(self.strategy, objective, self.model, self.optimizer)
-        self.feed = Feeder(self.strategy, settings.micro_batch_size).feed
-
-
-@contextmanager
-def explaining_memory(devices: Devices, settings: TrainSettings) -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.ResourceExhaustedError as error:
-        rows = min(settings.batch_size // devices.replicas, settings.micro_batch_size or settings.batch_size)
-        more = ", or raise strategy.simulated_memory_mb" if devices.simulated and devices.gpus else ""
-        raise RunError(
-            f"A device ran out of memory on {rows:,} examples at once. "
-            f"Set train.micro_batch_size={max(rows // 2, 1)} to make the same update in more passes{more}."
-        ) from error
-
-
-def _warn_about_micro_batches(settings: TrainSettings, replicas: int) -> None:
-    rows = (settings.micro_batch_size or settings.batch_size) * replicas
-    if rows < settings.batch_size:
-        effect = (
-            "may keep the model from learning at all" if rows < FEW_ROWS else "changes the update a little"
-        )
-        warn(
-            f"With train.micro_batch_size={settings.micro_batch_size}, batch normalisation sees at most "
-            f"{rows:,} of a batch's {settings.batch_size:,} examples at once, which {effect}."
-        )
-
-
-def _creator(devices: Devices) -> Callable[..., tf.Variable]:
-    def create(next_creator: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
-        # Towers share one copy, and TensorFlow refuses their writes to it, such as dropout's to its seed.
-        if devices.strategy == "central_storage" and options["aggregation"] == tf.VariableAggregation.NONE:
-            options["aggregation"] = tf.VariableAggregation.ONLY_FIRST_REPLICA
-        return next_creator(**options)
-
-    return create
+FEW_ROWS = 8  # Batch normalisation over fewer may not learn at all.
+FEW_STEPS = 30  # A job with fewer updates gets a warning.
 
 
 @dataclass(frozen=True)
 class Trained:
+    """A trained model and its learning curves."""
+
     model: keras.Model  # In float32 and outside any strategy, so that it can be served anywhere.
     curves: dict[str, list[float]]
     kept_epoch: int
@@ -103,30 +52,66 @@ def train_model(
     checkpoints: Path,
     average_decay: float = 0,
 ) -> Trained | None:
-    """Every worker of a job calls this. Only the chief writes checkpoints, and gets the model."""
+    """Train a model, resuming from the newest checkpoint if there is one.
+
+    Every worker of a job calls this. Only the chief writes checkpoints and gets the model; the rest get None.
+    """
     with explaining_memory(devices, settings):
-        job = _Job(objective, devices, settings, seed, checkpoints, average_decay)
-        if 0 < job.total_steps < FEW_STEPS:
+        loop = _TrainingLoop(objective, devices, settings, seed, checkpoints, average_decay)
+        if 0 < loop.total_steps < FEW_STEPS:
             warn(
-                f"Only {job.total_steps} updates in all, so the model may learn little. "
+                f"Only {loop.total_steps} updates in all, so the model may learn little. "
                 "Raise train.epochs, or lower train.batch_size."
             )
-        resumed_from_step = job.resume()
-        job.run()
+        resumed_from_step = loop.resume()
+        loop.run()
     if not place.is_chief:
         return None
-    with job.average.in_place_of_the_weights():
-        weights = job.best_weights or job.model.get_weights()
-    kept_epoch = job.position.best_epoch if job.best_weights else job.position.epoch
+    with loop.average.swapped_in():
+        weights = loop.best_weights or loop.model.get_weights()
+    kept_epoch = loop.state.best_epoch if loop.best_weights else loop.state.epoch
     emit(Metrics({"kept_epoch": kept_epoch}))
 
     reset_framework(seed, "float32")
     model = objective.build()
     model.set_weights(weights)
-    return Trained(model, job.position.curves, kept_epoch, resumed_from_step)
+    return Trained(model, loop.state.curves, kept_epoch, resumed_from_step)
 
 
-class _Job:
+class Learner:
+    """A model with its optimizer, steps and batch loader, set up on the job's devices."""
+
+    def __init__(
+        self, objective: Objective, devices: Devices, settings: TrainSettings, seed: int, total_steps: int
+    ) -> None:
+        self.strategy = activate(devices)
+        reset_framework(seed, devices.precision)
+        with self.strategy.scope(), tf.variable_creator_scope(_variable_creator(devices)):
+            self.model = objective.build()
+            if not self.model.trainable_variables:
+                raise InputError("The model has no trainable weights.")
+            self.optimizer = build_optimizer(settings, self.model, total_steps, devices.precision)
+        if learning_batch_norms(self.model):
+            _warn_about_micro_batches(settings, devices.replicas)
+        self.steps = Steps(self.strategy, objective, self.model, self.optimizer)
+        self.feed = Feeder(self.strategy, settings.micro_batch_size).feed
+
+
+@contextmanager
+def explaining_memory(devices: Devices, settings: TrainSettings) -> Iterator[None]:
+    """Turn a device's out-of-memory error into advice on `train.micro_batch_size`."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        rows = min(settings.batch_size // devices.replicas, settings.micro_batch_size or settings.batch_size)
+        more = ", or raise strategy.simulated_memory_mb" if devices.simulated and devices.gpus else ""
+        raise RunError(
+            f"A device ran out of memory on {rows:,} examples at once. "
+            f"Set train.micro_batch_size={max(rows // 2, 1)} to make the same update in micro-batches{more}."
+        ) from error
+
+
+class _TrainingLoop:
     def __init__(
         self,
         objective: Objective,
@@ -142,73 +127,96 @@ class _Job:
         self.checkpoints = checkpoints
         self.steps_per_epoch = math.ceil(objective.sizes["train"] / settings.batch_size)
         self.total_steps = self.steps_per_epoch * settings.epochs
-        self.position = TrainingState()
+        self.state = TrainingState()
         self.best_weights: Arrays = []
         self.saved_at = time.monotonic()
 
         learner = Learner(objective, devices, settings, seed, self.total_steps)
         self.model, self.optimizer = learner.model, learner.optimizer
         self.steps, self.feed = learner.steps, learner.feed
-        self.average = Average(self.model, average_decay)
+        self.average = WeightAverage(self.model, average_decay)
         self.variables = [*self.model.variables, *self.optimizer.variables, *self.average.variables]
 
     def resume(self) -> int:
+        """Restore the newest checkpoint, and return its step, or 0."""
         if checkpoint := load_checkpoint(self.checkpoints):
-            self.position, self.best_weights = checkpoint.position, checkpoint.best_weights
+            self.state, self.best_weights = checkpoint.position, checkpoint.best_weights
             for variable, value in zip(self.variables, checkpoint.variables, strict=True):
                 variable.assign(value)
-            announce_resuming(self.position, self.total_steps)
-        return self.position.step
+            announce_resuming(self.state, self.total_steps)
+        return self.state.step
 
     def run(self) -> None:
-        for epoch in remaining_epochs(self.position, self.settings):
+        for epoch in remaining_epochs(self.state, self.settings):
             self._train_epoch(epoch)
-            with self.average.in_place_of_the_weights():
+            with self.average.swapped_in():
                 self._finish_epoch()
-            self._save()
-            emit(Metrics(self.position.history[-1], self.position.epoch))
+            self._save_checkpoint()
+            emit(Metrics(self.state.history[-1], self.state.epoch))
 
     def _train_epoch(self, epoch: int) -> None:
-        position = self.position
-        order = np.random.default_rng([self.seed, epoch, SHUFFLE_STREAM]).permutation(
-            self.objective.sizes["train"]
-        )
-        steps_done = position.step - epoch * self.steps_per_epoch
+        state = self.state
+        random = np.random.default_rng([self.seed, epoch, SHUFFLE_STREAM])
+        order = random.permutation(self.objective.sizes["train"])
+        steps_done = state.step - epoch * self.steps_per_epoch
         remaining = in_batches(order, self.settings.batch_size)[steps_done:]
-        started = time.monotonic() - position.seconds
+        started = time.monotonic() - state.seconds
         for batch in self.feed(remaining, lambda rows: self.objective.train_batch(rows, epoch)):
-            self._add(self.steps.train(batch), position.sums)
-            self.average.update(position.step)
-            position.step += 1
-            position.seconds = time.monotonic() - started
+            self._add_metrics(self.steps.train(batch), state.sums)
+            self.average.update(state.step)
+            state.step += 1
+            state.seconds = time.monotonic() - started
             if time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
-                self._save()
-            emit(Progress("training", position.step, self.total_steps))
+                self._save_checkpoint()
+            emit(Progress("training", state.step, self.total_steps))
 
     def _finish_epoch(self) -> None:
-        position, sizes = self.position, self.objective.sizes
+        """Validate, record the epoch's metrics, and keep the weights if they are the best so far."""
+        state, sizes = self.state, self.objective.sizes
         val_sums: Sums = {}
         batches = in_batches(np.arange(sizes["val"]), self.settings.batch_size)
         for batch in self.feed(batches, self.objective.val_batch):
-            self._add(self.steps.validate(batch), val_sums)
+            self._add_metrics(self.steps.validate(batch), val_sums)
         metrics = {
-            **{f"train_{name}": total / sizes["train"] for name, total in position.sums.items()},
+            **{f"train_{name}": total / sizes["train"] for name, total in state.sums.items()},
             **{f"val_{name}": total / sizes["val"] for name, total in val_sums.items()},
             "lr": float(self.optimizer.learning_rate.numpy()),  # float() refuses a mirrored variable.
-            "epoch_seconds": position.seconds,
+            "epoch_seconds": state.seconds,
         }
-        position.history.append(metrics)
-        position.sums, position.seconds = {}, 0
-        if self.settings.patience is not None and position.best_epoch == position.epoch:
+        state.history.append(metrics)
+        state.sums, state.seconds = {}, 0
+        if self.settings.patience is not None and state.best_epoch == state.epoch:
             self.best_weights = self.model.get_weights()
 
-    def _add(self, sums: Sums, totals: Sums) -> None:
-        check_finite(sums["loss"], self.position, self.settings)
+    def _add_metrics(self, sums: Sums, totals: Sums) -> None:
+        check_finite(sums["loss"], self.state, self.settings)
         for name, value in sums.items():
             totals[name] = totals.get(name, 0) + value
 
-    def _save(self) -> None:
+    def _save_checkpoint(self) -> None:
         if place.is_chief:
             values = [variable.numpy() for variable in self.variables]
-            save_checkpoint(self.checkpoints, Checkpoint(self.position, values, self.best_weights))
+            save_checkpoint(self.checkpoints, Checkpoint(self.state, values, self.best_weights))
         self.saved_at = time.monotonic()
+
+
+def _warn_about_micro_batches(settings: TrainSettings, replicas: int) -> None:
+    rows = (settings.micro_batch_size or settings.batch_size) * replicas
+    if rows < settings.batch_size:
+        effect = (
+            "may keep the model from learning at all" if rows < FEW_ROWS else "changes the update a little"
+        )
+        warn(
+            f"With train.micro_batch_size={settings.micro_batch_size}, batch normalisation sees at most "
+            f"{rows:,} of a batch's {settings.batch_size:,} examples at once, which {effect}."
+        )
+
+
+def _variable_creator(devices: Devices) -> Callable[..., tf.Variable]:
+    def create(next_creator: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+        # Replicas share one copy, and TensorFlow refuses their writes to it, such as dropout's to its seed.
+        if devices.strategy == "central_storage" and options["aggregation"] == tf.VariableAggregation.NONE:
+            options["aggregation"] = tf.VariableAggregation.ONLY_FIRST_REPLICA
+        return next_creator(**options)
+
+    return create

@@ -1,4 +1,4 @@
-"""Makes the loss that a user's model was compiled with into one that the loop can train on."""
+"""Finds a classifier's last activation, and adapts the loss that it was compiled with to our loop."""
 
 import inspect
 import textwrap
@@ -15,17 +15,18 @@ from trainshed.errors import InputError
 from trainshed.events import Note, emit
 from trainshed.settings import ModelSettings
 
-Ending = Literal["logits", "softmax", "sigmoid"]
+Activation = Literal["logits", "softmax", "sigmoid"]
 
 CROSS_ENTROPIES = (keras.losses.categorical_crossentropy, keras.losses.sparse_categorical_crossentropy)
-PLAIN_OPTIONS = {"axis": -1, "label_smoothing": 0, "ignore_class": None}
-SURE = 4  # The logit of a confident answer.
-
+DEFAULT_OPTIONS = {"axis": -1, "label_smoothing": 0, "ignore_class": None}
+CONFIDENT_LOGIT = 4
 PASS_THROUGH = ("Identity", "Cast", "Reshape", "Squeeze")
 
 
 @dataclass(frozen=True)
 class CompiledLoss:
+    """The loss that a user's model was compiled with, as a function of outputs and class numbers."""
+
     name: str
     function: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
     one_hot: bool
@@ -37,9 +38,54 @@ class CompiledLoss:
         else:
             targets = tf.one_hot(labels, outputs.shape[-1]) if self.one_hot else labels
         losses = tf.cast(self.function(targets, tf.cast(outputs, tf.float32)), tf.float32)
-        if losses.shape.rank == 0:  # A mean over the rows, and so on each of them it weighs as it should.
+        if losses.shape.rank == 0:  # It is a mean, so giving it to every row keeps its weight.
             return tf.fill(tf.shape(labels), losses)
         return tf.reduce_mean(tf.reshape(losses, (tf.shape(labels)[0], -1)), axis=1)
+
+
+class Head:
+    """Turns a classifier's outputs, whether logits, softmax or sigmoid, into log-probabilities and losses."""
+
+    def __init__(self, model: ModelSettings, classes: int) -> None:
+        self.model_settings = model
+        self.classes = classes
+        self.activation: Activation = "logits"
+        self.own_loss: CompiledLoss | None = None  # None where it trains on our cross-entropy.
+
+    def examine(self, model: keras.Model, call_model: Callable[[], tf.Tensor], rows: int) -> None:
+        """Find the model's last activation and its compiled loss. `call_model` runs it on `rows` examples."""
+        with blaming(self.model_settings):
+            outputs = np.asarray(call_model(), np.float32)
+        is_binary = self.classes == 2 and outputs.shape == (rows, 1)
+        if outputs.shape != (rows, self.classes) and not is_binary:
+            raise InputError(
+                f"{self.model_settings.target} should give one output for each of the {self.classes} "
+                f"classes, but for {rows} examples its outputs have the shape {outputs.shape}. "
+                "End it in Dense(num_classes)."
+            )
+        # Notebook models often end in one of these, and a softmax on top would quietly cripple them.
+        if outputs.min() >= 0 and outputs.max() <= 1 and _last_operation(call_model) == "Sigmoid":
+            self.activation = "sigmoid"
+        elif outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01):
+            self.activation = "softmax"
+        own_loss = _adapt_loss(model, self.model_settings, self.activation, outputs.shape[1])
+        if own_loss and not self.own_loss:  # The model is built again for its export.
+            note = f"training on the model's own loss, {own_loss.name}; the reported loss is cross-entropy"
+            emit(Note(note))
+        self.own_loss = own_loss
+
+    def log_probabilities(self, outputs: tf.Tensor) -> tf.Tensor:
+        if self.activation == "softmax":
+            return tf.math.log(tf.cast(outputs, tf.float32) + 1e-30)
+        logits = _undo_sigmoid(outputs) if self.activation == "sigmoid" else tf.cast(outputs, tf.float32)
+        if logits.shape[-1] == 1:  # A single logit is that of the second class.
+            logits = tf.concat([tf.zeros_like(logits), logits], axis=1)
+        return tf.nn.log_softmax(logits)
+
+    def judge(self, log_probabilities: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return each row's cross-entropy, and 1 for each row that is classified correctly."""
+        loss = -tf.reduce_sum(tf.one_hot(labels, self.classes) * log_probabilities, axis=1)
+        return loss, tf.cast(tf.argmax(log_probabilities, axis=1) == labels, tf.float32)
 
 
 def read_loss(model: keras.Model, settings: ModelSettings) -> Any:
@@ -60,26 +106,26 @@ def name_of(loss: Any) -> str:
     return str(getattr(loss, "__name__", type(loss).__name__))
 
 
-def adapt_loss(
-    model: keras.Model, settings: ModelSettings, ending: Ending, width: int
+def _adapt_loss(
+    model: keras.Model, settings: ModelSettings, activation: Activation, num_outputs: int
 ) -> CompiledLoss | None:
-    """Return the loss of a classifier with `width` outputs, or None if that is the plain cross-entropy."""
+    """Return the model's compiled loss, or None if that is the plain cross-entropy."""
     loss = read_loss(model, settings)
-    if loss is None and ending == "sigmoid" and width > 1:
+    if loss is None and activation == "sigmoid" and num_outputs > 1:
         loss = keras.losses.binary_crossentropy
-    if loss is None or _is_cross_entropy(loss, width):
+    if loss is None or _is_cross_entropy(loss, num_outputs):
         return None
     name, from_logits = name_of(loss), _options_of(loss).get("from_logits")
-    if from_logits is not None and from_logits != (ending == "logits"):
+    if from_logits is not None and from_logits != (activation == "logits"):
         raise InputError(
-            f"{settings.target} ends in {ending}, but its loss {name} has from_logits={from_logits}. "
+            f"{settings.target} ends in {activation}, but its loss {name} has from_logits={from_logits}. "
             f"Compile it with from_logits={not from_logits}."
         )
     function = loss.call if isinstance(loss, keras.losses.Loss) else loss  # Before the mean over the rows.
     causes = []
     for one_hot in (True, False):
         candidate = CompiledLoss(name, function, one_hot)
-        if (cause := _find_fault(candidate, ending, width)) is None:
+        if (cause := _why_unfit(candidate, activation, num_outputs)) is None:
             return candidate
         causes.append(cause)
     raise InputError(
@@ -89,36 +135,38 @@ def adapt_loss(
 
 
 def _options_of(loss: Any) -> dict[str, Any]:
-    """A function's defaults, or what one of Keras's loss classes was given."""
+    """Return a loss function's defaults, or the arguments that one of Keras's loss classes was given."""
     if isinstance(loss, keras.losses.Loss):
         return dict(getattr(loss, "_fn_kwargs", {}))
     parameters = inspect.signature(loss).parameters.items()
     return {name: each.default for name, each in parameters if each.default is not each.empty}
 
 
-def _is_cross_entropy(loss: Any, width: int) -> bool:
-    plain = (keras.losses.binary_crossentropy,) if width == 1 else CROSS_ENTROPIES
+def _is_cross_entropy(loss: Any, num_outputs: int) -> bool:
+    plain = (keras.losses.binary_crossentropy,) if num_outputs == 1 else CROSS_ENTROPIES
     options = _options_of(loss)
-    is_unchanged = all(options.get(name, value) == value for name, value in PLAIN_OPTIONS.items())
+    is_unchanged = all(options.get(name, value) == value for name, value in DEFAULT_OPTIONS.items())
     is_keras_own = getattr(loss, "__module__", "").startswith("keras.")
     return is_keras_own and getattr(loss, "fn", loss) in plain and is_unchanged
 
 
-def _find_fault(loss: CompiledLoss, ending: Ending, width: int) -> str | None:
-    """A loss does not say how it takes its labels, but only the right way prefers right answers to wrong."""
-    classes = max(width, 2)
-    labels = (
-        tf.range(classes + 1, dtype=tf.int64) % classes
-    )  # Not square, so that no axis can pass for another.
+def _why_unfit(loss: CompiledLoss, activation: Activation, num_outputs: int) -> str | None:
+    """Return why the loop cannot train on `loss`, or None if it can.
 
-    def answering(shift: int, rows: slice = slice(None)) -> np.ndarray:
-        logits = SURE * (2 * tf.one_hot((labels + shift) % classes, classes)[:, -width:] - 1)
-        activation = keras.activations.get(None if ending == "logits" else ending)
-        return np.asarray(loss(activation(logits[rows]), labels[rows]))
+    A loss does not say how it takes its labels, but only the right way prefers right predictions to wrong.
+    """
+    classes = max(num_outputs, 2)
+    # There are more rows than classes, so that no axis can pass for the other.
+    labels = tf.range(classes + 1, dtype=tf.int64) % classes
+
+    def losses_when_off_by(shift: int, rows: slice = slice(None)) -> np.ndarray:
+        logits = CONFIDENT_LOGIT * (2 * tf.one_hot((labels + shift) % classes, classes)[:, -num_outputs:] - 1)
+        activate = keras.activations.get(None if activation == "logits" else activation)
+        return np.asarray(loss(activate(logits[rows]), labels[rows]))
 
     try:
-        right, wrong = answering(0), answering(1)
-        in_parts = np.r_[answering(1, slice(1)), answering(1, slice(1, None))]
+        right, wrong = losses_when_off_by(0), losses_when_off_by(1)
+        in_parts = np.r_[losses_when_off_by(1, slice(1)), losses_when_off_by(1, slice(1, None))]
     except Exception as error:  # It is the user's code.
         return f"it raises {type(error).__name__}: {textwrap.shorten(str(error), 200).rstrip('.')}"
     if not ((right <= wrong).all() and (right < wrong).any()):  # A class may weigh nothing.
@@ -128,52 +176,11 @@ def _find_fault(loss: CompiledLoss, ending: Ending, width: int) -> str | None:
     return None
 
 
-class Head:
-    def __init__(self, model: ModelSettings, classes: int) -> None:
-        self.model_settings = model
-        self.classes = classes
-        self.ending: Ending = "logits"
-        self.own_loss: CompiledLoss | None = None  # None where it trains on our cross-entropy.
-
-    def examine(self, model: keras.Model, call_model: Callable[[], tf.Tensor], rows: int) -> None:
-        """Find out what the model's outputs are, and which loss it asks for."""
-        with blaming(self.model_settings):
-            outputs = np.asarray(call_model(), np.float32)
-        is_binary = self.classes == 2 and outputs.shape == (rows, 1)
-        if outputs.shape != (rows, self.classes) and not is_binary:
-            raise InputError(
-                f"{self.model_settings.target} should give one output for each of the {self.classes} "
-                f"classes, but for {rows} examples its outputs have the shape {outputs.shape}. "
-                "End it in Dense(num_classes)."
-            )
-        # Notebook models often end in one of these, and a softmax on top would quietly cripple them.
-        if outputs.min() >= 0 and outputs.max() <= 1 and _last_operation(call_model) == "Sigmoid":
-            self.ending = "sigmoid"
-        elif outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01):
-            self.ending = "softmax"
-        own_loss = adapt_loss(model, self.model_settings, self.ending, outputs.shape[1])
-        if own_loss and not self.own_loss:  # The model is built again for its export.
-            emit(
-                Note(f"training on the model's own loss, {own_loss.name}; the reported loss is cross-entropy")
-            )
-        self.own_loss = own_loss
-
-    def log_probabilities(self, outputs: tf.Tensor) -> tf.Tensor:
-        if self.ending == "softmax":
-            return tf.math.log(tf.cast(outputs, tf.float32) + 1e-30)
-        logits = _undo_sigmoid(outputs) if self.ending == "sigmoid" else tf.cast(outputs, tf.float32)
-        if logits.shape[-1] == 1:  # That of the second of two classes.
-            logits = tf.concat([tf.zeros_like(logits), logits], axis=1)
-        return tf.nn.log_softmax(logits)
-
-    def judge(self, log_probabilities: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each row's cross-entropy, and 1 where it is right."""
-        loss = -tf.reduce_sum(tf.one_hot(labels, self.classes) * log_probabilities, axis=1)
-        return loss, tf.cast(tf.argmax(log_probabilities, axis=1) == labels, tf.float32)
-
-
 def _last_operation(call_model: Callable[[], tf.Tensor]) -> str:
-    """Values alone cannot tell sigmoids from small logits, and a layer of any kind may apply them."""
+    """Return the type of the graph's last real operation.
+
+    Values alone cannot tell sigmoids from small logits, and a layer of any kind may apply a sigmoid.
+    """
     operation = tf.function(call_model).get_concrete_function().outputs[0].op
     while operation.type in PASS_THROUGH:
         operation = operation.inputs[0].op

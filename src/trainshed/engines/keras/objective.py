@@ -1,4 +1,4 @@
-"""What a kind of problem gives the loop."""
+"""What a problem supplies to the Keras loop, and the loading of its batches."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,26 +17,28 @@ Batch = tuple[NDArray[Any], ...]
 
 
 class Objective(Protocol):
+    """A problem's model, data and loss."""
+
     @property
     def sizes(self) -> dict[Split, int]: ...
 
     def build(self) -> keras.Model:
-        """A new model, with its variables made."""
+        """Return a new model, with its variables created."""
 
     def train_batch(self, rows: Rows, epoch: int) -> Batch:
-        """Any randomness must follow from the seed, the epoch and the row alone."""
+        """Load training rows. Any randomness must follow from the seed, the epoch and the row alone."""
 
     def val_batch(self, rows: Rows) -> Batch: ...
 
     def baseline(self, rows: Rows) -> dict[str, float]:
-        """What a trivial model would score on these validation rows, by measure."""
+        """Return a trivial model's metrics on these validation rows."""
 
     def measure(
         self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
     ) -> dict[str, tf.Tensor]:
-        """Values for each row of one replica's share of a batch.
+        """Return each metric's value for each row of one replica's shard.
 
-        "objective" is minimised, "loss" chooses the epoch, and all but "objective" are reported.
+        "objective" is minimised, "loss" chooses the best epoch, and all but "objective" are reported.
         """
 
 
@@ -49,20 +51,23 @@ class LoadedMicroBatch:
 @dataclass(frozen=True)
 class LoadedBatch:
     rows: int  # In the global batch.
-    passes: list[LoadedMicroBatch]
+    micro_batches: list[LoadedMicroBatch]
 
 
 class Feeder:
+    """Loads this worker's shards of each global batch."""
+
     def __init__(self, strategy: tf.distribute.Strategy, micro_batch_size: int | None) -> None:
         self.replicas = strategy.num_replicas_in_sync
         local = len(strategy.extended.worker_devices)
-        self.own = slice(place.rank * local, (place.rank + 1) * local)
+        self.local_replicas = slice(place.rank * local, (place.rank + 1) * local)
         self.micro_batch_size = micro_batch_size
-        # oneDNN's convolution crashes on an empty share, and takes its reference kernel for one row.
+        # oneDNN's convolution crashes on an empty shard, and takes its reference kernel for one row.
         is_cpu = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type == "CPU"
-        self.min_share = 2 if is_cpu else 1
+        self.min_shard_size = 2 if is_cpu else 1
 
     def feed(self, batches: Iterable[Rows], read: Callable[[Rows], Batch]) -> Iterator[LoadedBatch]:
+        """Yield the loaded batches, while a thread prefetches the next one."""
         with ThreadPoolExecutor(1) as loader:
             pending = None
             for rows in batches:
@@ -74,8 +79,9 @@ class Feeder:
                 yield pending.result()
 
     def _load(self, rows: Rows, read: Callable[[Rows], Batch]) -> LoadedBatch:
-        passes = share_out(rows, self.replicas, self.micro_batch_size, self.min_share)
-        return LoadedBatch(
-            len(rows),
-            [LoadedMicroBatch(list(map(read, part.shares[self.own])), part.copies) for part in passes],
-        )
+        micro_batches = share_out(rows, self.replicas, self.micro_batch_size, self.min_shard_size)
+        loaded = [
+            LoadedMicroBatch([read(shard) for shard in each.shares[self.local_replicas]], each.copies)
+            for each in micro_batches
+        ]
+        return LoadedBatch(len(rows), loaded)

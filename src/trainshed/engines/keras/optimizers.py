@@ -1,4 +1,4 @@
-"""The optimizer and its learning-rate schedule."""
+"""The optimizer, its learning-rate schedule and loss scaling, and the moving average of the weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,42 +9,32 @@ import tensorflow as tf
 
 from trainshed.engines.settings import TrainSettings
 
-WARMUP_START = 0.04  # Of the peak rate.
-LR_FACTOR = "lr_share"  # A variable with this attribute learns at that share of the rate, and does not decay.
+WARMUP_START = 0.04  # The first learning rate, as a fraction of the peak.
+LR_FACTOR = "lr_share"  # This attribute of a variable scales its learning rate, and turns off its decay.
+AVERAGE_WARMUP_STEPS = 10
 
-WARMUP_STEPS = 10
 
-
-class AgreeingLossScale(keras.optimizers.LossScaleOptimizer):  # type: ignore[misc]
-    """Keras's own looks for an overflow before the gradients are summed, and on one replica only.
-
-    One on another replica then reaches the weights, or leaves workers waiting for each other.
-    """
-
-    def apply(self, grads: list[tf.Tensor | None], trainable_variables: list[keras.Variable]) -> None:
-        replica = tf.distribute.get_replica_context()
-        overflows = replica.all_reduce("SUM", 1 - tf.cast(self.check_finite(grads), tf.float32))
-        unscaled = [None if gradient is None else gradient / self.dynamic_scale for gradient in grads]
-
-        # Replicas cannot meet inside a condition, so the condition goes around them.
-        def decide(strategy: tf.distribute.Strategy, overflows: tf.Tensor, unscaled: list[tf.Tensor]) -> None:
-            def update() -> None:
-                strategy.extended.call_for_each_replica(
-                    self.inner_optimizer.apply, args=(unscaled, trainable_variables)
-                )
-
-            finite = tf.equal(strategy.experimental_local_results(overflows)[0], 0)
-            tf.cond(finite, update, lambda: None)
-            steady = tf.where(finite, self.step_counter + 1, 0)
-            grow = steady >= self.dynamic_growth_steps
-            self.dynamic_scale.assign(self.dynamic_scale * tf.where(finite, tf.where(grow, 2.0, 1.0), 0.5))
-            self.step_counter.assign(steady % self.dynamic_growth_steps)
-
-        replica.merge_call(decide, args=(overflows, unscaled))
+def build_optimizer(
+    settings: TrainSettings, model: keras.Model, total_steps: int, precision: str
+) -> keras.optimizers.Optimizer:
+    """Return the optimizer that `settings` names, built for the model's trainable variables."""
+    rate = _schedule(settings, total_steps)
+    if settings.optimizer == "sgd":
+        optimizer = keras.optimizers.SGD(rate, momentum=settings.momentum)
+    elif settings.optimizer == "adam":
+        optimizer = FusedAdam(rate)
+    else:
+        optimizer = FusedAdam(rate, weight_decay=settings.weight_decay)
+    if scaled := [variable for variable in model.trainable_variables if hasattr(variable, LR_FACTOR)]:
+        _scale_learning_rates(optimizer, scaled)
+    if precision == "mixed_float16":
+        optimizer = SyncedLossScale(optimizer)  # Small gradients underflow in float16.
+    optimizer.build(model.trainable_variables)
+    return optimizer
 
 
 class FusedAdam(keras.optimizers.Adam):  # type: ignore[misc]
-    """Keras's update, as one kernel in place of eleven passes over each weight. With a decay it is AdamW."""
+    """Keras's Adam as one kernel, in place of eleven passes over each weight. With a decay it is AdamW."""
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
         index = self._get_variable_index(variable)
@@ -66,32 +56,75 @@ class FusedAdam(keras.optimizers.Adam):  # type: ignore[misc]
         )
 
 
-def build_optimizer(
-    settings: TrainSettings, model: keras.Model, total_steps: int, precision: str
-) -> keras.optimizers.Optimizer:
-    rate = _schedule(settings, total_steps)
-    if settings.optimizer == "sgd":
-        optimizer = keras.optimizers.SGD(rate, momentum=settings.momentum)
-    elif settings.optimizer == "adam":
-        optimizer = FusedAdam(rate)
-    else:
-        optimizer = FusedAdam(rate, weight_decay=settings.weight_decay)
-    if slowed := [variable for variable in model.trainable_variables if hasattr(variable, LR_FACTOR)]:
-        _slow_down(optimizer, slowed)
-    if precision == "mixed_float16":
-        optimizer = AgreeingLossScale(optimizer)  # Small gradients underflow in float16.
-    optimizer.build(model.trainable_variables)
-    return optimizer
+class SyncedLossScale(keras.optimizers.LossScaleOptimizer):  # type: ignore[misc]
+    """Dynamic loss scaling in which all replicas skip an update if any of them overflows.
+
+    Keras's own looks for an overflow before the gradients are summed, and on one replica only. An overflow on
+    another replica then reaches the weights, or leaves workers waiting for each other.
+    """
+
+    def apply(self, grads: list[tf.Tensor | None], trainable_variables: list[keras.Variable]) -> None:
+        replica = tf.distribute.get_replica_context()
+        overflows = replica.all_reduce("SUM", 1 - tf.cast(self.check_finite(grads), tf.float32))
+        unscaled = [None if gradient is None else gradient / self.dynamic_scale for gradient in grads]
+
+        # Replicas cannot synchronise inside a `tf.cond`, so the condition goes around all of them.
+        def update_if_finite(
+            strategy: tf.distribute.Strategy, overflows: tf.Tensor, unscaled: list[tf.Tensor]
+        ) -> None:
+            def update() -> None:
+                strategy.extended.call_for_each_replica(
+                    self.inner_optimizer.apply, args=(unscaled, trainable_variables)
+                )
+
+            finite = tf.equal(strategy.experimental_local_results(overflows)[0], 0)
+            tf.cond(finite, update, lambda: None)
+            finite_steps = tf.where(finite, self.step_counter + 1, 0)
+            grow = finite_steps >= self.dynamic_growth_steps
+            self.dynamic_scale.assign(self.dynamic_scale * tf.where(finite, tf.where(grow, 2.0, 1.0), 0.5))
+            self.step_counter.assign(finite_steps % self.dynamic_growth_steps)
+
+        replica.merge_call(update_if_finite, args=(overflows, unscaled))
 
 
-def _slow_down(optimizer: keras.optimizers.Optimizer, variables: list[keras.Variable]) -> None:
-    """Scaling their gradients would not do: Adam's step is the same at any scale."""
+class WeightAverage:
+    """An exponential moving average of the trainable weights. With a decay of 0 it does nothing."""
+
+    def __init__(self, model: keras.Model, decay: float) -> None:
+        self._decay = decay
+        self._weights = model.trainable_variables if decay else []
+        # Outside the strategy: all replicas have the same weights, so one copy on each worker will do.
+        self.variables = [tf.Variable(each.numpy(), trainable=False) for each in self._weights]
+        self._move = tf.function(self._move_each, autograph=False)
+
+    def update(self, step: int) -> None:
+        if self.variables:
+            decay = min(self._decay, (1 + step) / (AVERAGE_WARMUP_STEPS + step))
+            self._move(tf.constant(1 - decay, tf.float32))
+
+    @contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        """Give the model the averaged weights, and afterwards its own again."""
+        saved: list[np.ndarray] = [each.numpy() for each in self._weights]
+        for variable, average in zip(self._weights, self.variables, strict=True):
+            variable.assign(average.numpy())
+        yield
+        for variable, value in zip(self._weights, saved, strict=True):
+            variable.assign(value)
+
+    def _move_each(self, fraction: tf.Tensor) -> None:
+        for average, variable in zip(self.variables, self._weights, strict=True):
+            average.assign_add(fraction * (tf.convert_to_tensor(variable.value) - average))
+
+
+def _scale_learning_rates(optimizer: keras.optimizers.Optimizer, variables: list[keras.Variable]) -> None:
+    """Apply each variable's LR_FACTOR. Scaling its gradient would not do, since Adam undoes any scale."""
     # A strategy hands `update_step` one device's copy of a variable, and only the key is the same for all.
-    shares = {optimizer._var_key(variable): getattr(variable, LR_FACTOR) for variable in variables}
+    factors = {optimizer._var_key(variable): getattr(variable, LR_FACTOR) for variable in variables}
     at_full_rate = optimizer.update_step
 
     def update_step(gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
-        at_full_rate(gradient, variable, learning_rate * shares.get(optimizer._var_key(variable), 1))
+        at_full_rate(gradient, variable, learning_rate * factors.get(optimizer._var_key(variable), 1))
 
     optimizer.update_step = update_step
     optimizer.exclude_from_weight_decay(variables)
@@ -107,30 +140,3 @@ def _schedule(settings: TrainSettings, total_steps: int) -> float | keras.optimi
         warmup_target=settings.lr if warmup else None,
         warmup_steps=warmup,
     )
-
-
-class Average:
-    def __init__(self, model: keras.Model, decay: float) -> None:
-        """With a decay of 0 it holds nothing, and the weights stand for themselves."""
-        self._decay = decay
-        self._followed = model.trainable_variables if decay else []
-        # Outside the strategy: all replicas have the same weights, so one copy a worker will do.
-        self.variables = [tf.Variable(each.numpy(), trainable=False) for each in self._followed]
-        self._move = tf.function(self._move_each, autograph=False)
-
-    def update(self, step: int) -> None:
-        if self.variables:
-            self._move(tf.constant(1 - min(self._decay, (1 + step) / (WARMUP_STEPS + step)), tf.float32))
-
-    @contextmanager
-    def in_place_of_the_weights(self) -> Iterator[None]:
-        own: list[np.ndarray] = [each.numpy() for each in self._followed]
-        for variable, average in zip(self._followed, self.variables, strict=True):
-            variable.assign(average.numpy())
-        yield
-        for variable, value in zip(self._followed, own, strict=True):
-            variable.assign(value)
-
-    def _move_each(self, share: tf.Tensor) -> None:
-        for average, variable in zip(self.variables, self._followed, strict=True):
-            average.assign_add(share * (tf.convert_to_tensor(variable.value) - average))

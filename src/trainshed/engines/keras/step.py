@@ -1,4 +1,4 @@
-"""One training step and one validation step, which give the same result on any number of replicas.
+"""The Keras training step and validation step, which give the same result on any number of replicas.
 
 Keras's own `fit` does not: it weighs a short last batch differently on each number of devices.
 """
@@ -14,13 +14,129 @@ import tensorflow as tf
 from trainshed.engines.keras.objective import LoadedBatch, Objective
 
 Gradients = list[tf.Tensor | None]
-
 Tensors = tuple[tf.Tensor, ...]
-Measures = dict[str, tf.Tensor]
-Sums = dict[str, float]
+Measures = dict[str, tf.Tensor]  # What `Objective.measure` returns: the loss and the metrics, by name.
+Sums = dict[str, float]  # Each metric's sum over the rows of a global batch.
 
 
-class Accumulator:
+class Steps:
+    """The steps `train` and `validate`. Both take a global batch, and return each metric's sum over it."""
+
+    def __init__(
+        self,
+        strategy: tf.distribute.Strategy,
+        objective: Objective,
+        model: keras.Model,
+        optimizer: keras.optimizers.Optimizer,
+    ) -> None:
+        self.strategy = strategy
+        self.objective = objective
+        self.model = model
+        self.optimizer = optimizer
+        if strategy.num_replicas_in_sync > 1:
+            for layer in learning_batch_norms(model):
+                layer.synchronized = True
+        example = objective.train_batch(np.arange(1), epoch=0)
+        self._shard_spec = tuple(tf.TensorSpec((None, *each.shape[1:]), each.dtype) for each in example)
+        self._update = self._distribute(self._update_replica)
+        self.validate = self._distribute(self._validate_replica)
+
+    def train(self, batch: LoadedBatch) -> Sums:
+        """Make one optimizer update, accumulating gradients if the batch has several micro-batches."""
+        if len(batch.micro_batches) == 1:
+            return self._update(batch)
+        sums = self._accumulate(batch)
+        self._accumulator.apply()
+        return sums
+
+    def _update_replica(self, shard: Tensors, divisor: tf.Tensor) -> Measures:
+        measures, gradients = self._differentiate(shard, divisor)
+        self.optimizer.apply(gradients, self.model.trainable_variables)
+        return measures
+
+    def _accumulate_replica(self, shard: Tensors, divisor: tf.Tensor, totals: list[tf.Variable]) -> Measures:
+        measures, gradients = self._differentiate(shard, divisor)
+        self._accumulator.add(totals, gradients)
+        return measures
+
+    def _validate_replica(self, shard: Tensors, _: tf.Tensor) -> Measures:
+        measures = self.objective.measure(self.model, shard, training=False)
+        del measures["objective"]
+        return measures
+
+    def _differentiate(self, shard: Tensors, divisor: tf.Tensor) -> tuple[Measures, Gradients]:
+        """Run forward and backward on one shard. `divisor` counts the global batch's rows, with repeats."""
+        # Gradients are summed over replicas and micro-batches, so each row weighs 1 / divisor.
+        with tf.GradientTape() as tape:
+            measures = self.objective.measure(self.model, shard, training=True)
+            losses = measures.pop("objective")
+            loss = tf.reduce_sum(losses) / divisor
+            # A penalty is a mean over the shard, or the same on each. Either way it weighs as the shard does.
+            weight = tf.cast(tf.shape(losses)[0], loss.dtype) / divisor
+            for penalty in self.model.losses:
+                loss += tf.cast(tf.reduce_sum(penalty), loss.dtype) * weight
+            loss = self.optimizer.scale_loss(loss)
+        gradients = tape.gradient(loss, self.model.trainable_variables)
+        # Adam squares a sparse gradient's repeated rows one by one, so its update would depend on the shards.
+        dense = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
+        return measures, dense
+
+    @functools.cached_property
+    def _accumulator(self) -> "_Accumulator":
+        return _Accumulator(self.strategy, self.model.trainable_variables, self.optimizer)
+
+    @functools.cached_property
+    def _accumulate(self) -> Callable[[LoadedBatch], Sums]:
+        return self._distribute(self._accumulate_replica, self._accumulator.totals)
+
+    def _distribute(
+        self, on_replica: Callable[..., Measures], *extra_arguments: list[Any]
+    ) -> Callable[[LoadedBatch], Sums]:
+        """Compile a function of one shard into one of a global batch, which sums the metrics.
+
+        Each of `extra_arguments` has one value for each of this worker's replicas.
+        """
+        strategy = self.strategy
+
+        def summed(*arguments: Any) -> Measures:
+            return {name: tf.reduce_sum(values) for name, values in on_replica(*arguments).items()}
+
+        def run_micro_batch(shares: list[Tensors], divisor: tf.Tensor) -> Measures:
+            shard, *extras = (for_each_replica(strategy, values) for values in (shares, *extra_arguments))
+            sums = strategy.run(summed, args=(shard, divisor, *extras))
+            return {name: strategy.reduce("SUM", value, axis=None) for name, value in sums.items()}
+
+        shard_specs = [self._shard_spec] * len(strategy.extended.worker_devices)
+        graph = tf.function(run_micro_batch, input_signature=[shard_specs, tf.TensorSpec((), tf.float32)])
+
+        def run(batch: LoadedBatch) -> Sums:
+            totals: Sums = {}
+            for micro_batch in batch.micro_batches:
+                divisor = np.float32(batch.rows * micro_batch.copies)
+                for name, value in graph(micro_batch.shares, divisor).items():
+                    totals[name] = totals.get(name, 0) + float(value) / micro_batch.copies
+            return totals
+
+        return run
+
+
+def for_each_replica(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> Any:
+    """Distribute `values`, one to each of this worker's replicas."""
+    return strategy.experimental_distribute_values_from_function(
+        lambda replica: values[replica.replica_id_in_sync_group % len(values)]
+    )
+
+
+def learning_batch_norms(model: keras.Model) -> list[keras.layers.BatchNormalization]:
+    """Return the batch norm layers that use the batch's statistics, which frozen ones do not."""
+    # The public `layers` stops at the first level, and users nest their blocks.
+    layers = model._flatten_layers()
+    return [each for each in layers if isinstance(each, keras.layers.BatchNormalization) and each.trainable]
+
+
+class _Accumulator:
+    """Sums each replica's gradients over micro-batches. `apply` makes the update and zeroes the sums."""
+
     def __init__(
         self,
         strategy: tf.distribute.Strategy,
@@ -54,112 +170,3 @@ class Accumulator:
     def _zeros_on(self, device: str) -> list[tf.Variable]:
         with tf.device(device):
             return [tf.Variable(tf.zeros(each.shape, each.dtype), trainable=False) for each in self.variables]
-
-
-def for_each_replica(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> Any:
-    """Hand each of this worker's replicas its own of `values`."""
-    return strategy.experimental_distribute_values_from_function(
-        lambda replica: values[replica.replica_id_in_sync_group % len(values)]
-    )
-
-
-class Steps:
-    """`train` and `validate` take a global batch and return each measure's sum over it."""
-
-    def __init__(
-        self,
-        strategy: tf.distribute.Strategy,
-        objective: Objective,
-        model: keras.Model,
-        optimizer: keras.optimizers.Optimizer,
-    ) -> None:
-        self.strategy = strategy
-        self.objective = objective
-        self.model = model
-        self.optimizer = optimizer
-        for layer in learning_batch_norms(model) if strategy.num_replicas_in_sync > 1 else ():
-            layer.synchronized = True
-        example = objective.train_batch(np.arange(1), epoch=0)
-        self._share = tuple(tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in example)
-        self._update = self._distribute(self._update_replica)
-        self.validate = self._distribute(self._validate_replica)
-
-    def train(self, batch: LoadedBatch) -> Sums:
-        if len(batch.passes) == 1:
-            return self._update(batch)
-        sums = self._accumulate(batch)
-        self._accumulator.apply()
-        return sums
-
-    @functools.cached_property
-    def _accumulator(self) -> Accumulator:
-        return Accumulator(self.strategy, self.model.trainable_variables, self.optimizer)
-
-    @functools.cached_property
-    def _accumulate(self) -> Callable[[LoadedBatch], Sums]:
-        return self._distribute(self._accumulate_replica, self._accumulator.totals)
-
-    def _update_replica(self, share: Tensors, divisor: tf.Tensor) -> Measures:
-        measures, gradients = self._differentiate(share, divisor)
-        self.optimizer.apply(gradients, self.model.trainable_variables)
-        return measures
-
-    def _accumulate_replica(self, share: Tensors, divisor: tf.Tensor, totals: list[tf.Variable]) -> Measures:
-        measures, gradients = self._differentiate(share, divisor)
-        self._accumulator.add(totals, gradients)
-        return measures
-
-    def _validate_replica(self, share: Tensors, _: tf.Tensor) -> Measures:
-        measures = self.objective.measure(self.model, share, training=False)
-        del measures["objective"]
-        return measures
-
-    def _differentiate(self, share: Tensors, divisor: tf.Tensor) -> tuple[Measures, Gradients]:
-        # Gradients are summed over replicas and passes, so each row weighs 1 / (rows in the global batch).
-        with tf.GradientTape() as tape:
-            measures = self.objective.measure(self.model, share, training=True)
-            losses = measures.pop("objective")
-            loss = tf.reduce_sum(losses) / divisor
-            # A penalty is a mean over the share, or the same on each. Either way it weighs as the share does.
-            weight = tf.cast(tf.shape(losses)[0], loss.dtype) / divisor
-            for penalty in self.model.losses:
-                loss += tf.cast(tf.reduce_sum(penalty), loss.dtype) * weight
-            loss = self.optimizer.scale_loss(loss)
-        gradients = tape.gradient(loss, self.model.trainable_variables)
-        # Adam squares a sparse gradient's repeated rows one by one, so its update would follow the shares.
-        return measures, [
-            None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients
-        ]
-
-    def _distribute(
-        self, on_replica: Callable[..., Measures], *own: list[Any]
-    ) -> Callable[[LoadedBatch], Sums]:
-        """Each of `own` is a further argument, with one value for each of this worker's replicas."""
-        strategy = self.strategy
-
-        def summed(*arguments: Any) -> Measures:
-            return {name: tf.reduce_sum(values) for name, values in on_replica(*arguments).items()}
-
-        def one_pass(shares: list[Tensors], divisor: tf.Tensor) -> Measures:
-            spread, *more = (for_each_replica(strategy, values) for values in (shares, *own))
-            sums = strategy.run(summed, args=(spread, divisor, *more))
-            return {name: strategy.reduce("SUM", value, axis=None) for name, value in sums.items()}
-
-        signature = [[self._share] * len(strategy.extended.worker_devices), tf.TensorSpec((), tf.float32)]
-        graph = tf.function(one_pass, input_signature=signature)
-
-        def run(batch: LoadedBatch) -> Sums:
-            totals: Sums = {}
-            for part in batch.passes:
-                for name, value in graph(part.shares, np.float32(batch.rows * part.copies)).items():
-                    totals[name] = totals.get(name, 0) + float(value) / part.copies
-            return totals
-
-        return run
-
-
-def learning_batch_norms(model: keras.Model) -> list[keras.layers.BatchNormalization]:
-    """A frozen one uses no statistics of the batch."""
-    # The public `layers` stops at the first level, and users nest their blocks.
-    layers = model._flatten_layers()
-    return [each for each in layers if isinstance(each, keras.layers.BatchNormalization) and each.trainable]

@@ -19,21 +19,22 @@ from trainshed.workers.network import place, split_address
 
 @dataclass(frozen=True)
 class Rank:
-    """This process's part in the job. A replica's stages are neighbours, so they share a host if they can."""
+    """This process's replica and stage. A replica's stages are adjacent, to share a host if they can."""
 
     device: torch.device
     replica: int = 0
     replicas: int = 1
     stage: int = 0
     stages: int = 1
-    across_replicas: Any = None  # The group of this stage's copies.
-    along_pipeline: Any = None
+    across_replicas: Any = None  # The process group of this stage in every replica.
+    along_pipeline: Any = None  # The process group of this replica's stages.
 
     @property
     def is_alone(self) -> bool:
         return self.replicas * self.stages == 1
 
     def sum_over_job(self, *values: float) -> list[float]:
+        """Return each value's sum over all processes. Every process must call this."""
         sums = torch.tensor(values, dtype=torch.float64)
         if not self.is_alone:
             dist.all_reduce(sums)
@@ -41,6 +42,7 @@ class Rank:
 
 
 def activate(devices: Devices) -> Rank:
+    """Take this process's device and its part of the cores, and join the job's process group."""
     here = devices.machines[place.rank].identity  # As recorded: a restart of the machine changes it.
     neighbours = [rank for rank, machine in enumerate(devices.machines) if machine.identity == here]
     is_users_choice = os.environ.get("OMP_NUM_THREADS") not in (None, *default_thread_limits().values())
@@ -51,7 +53,11 @@ def activate(devices: Devices) -> Rank:
     else:
         device = torch.device("cpu")
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Autograd and the optimizers would still call on CUDA.
-    return _join(device, devices.replicas, len(devices.stages) or 1) if devices.count > 1 else Rank(device)
+    return (
+        _join_workers(device, devices.replicas, len(devices.stages) or 1)
+        if devices.count > 1
+        else Rank(device)
+    )
 
 
 def _take_gpu(index: int) -> torch.device:
@@ -65,10 +71,10 @@ def _take_gpu(index: int) -> torch.device:
 
 
 @functools.cache
-def _join(device: torch.device, replicas: int, stages: int) -> Rank:
-    """Returns once every worker has called it."""
-    assert place.listener, "the crew gives each worker its place first"
-    # Both would listen wherever the machine's name points, which may be too public or too private.
+def _join_workers(device: torch.device, replicas: int, stages: int) -> Rank:
+    """Set up the process groups. Blocks until every worker has called it."""
+    assert place.listener, "the worker group gives each worker its port and rank first"
+    # Gloo and NCCL would listen wherever the machine's name points, which may be too public or too private.
     for interface in _interfaces_with(place.listener.getsockname()[0])[:1]:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
@@ -76,7 +82,7 @@ def _join(device: torch.device, replicas: int, stages: int) -> Rank:
         *split_address(place.addresses[0]),
         world_size=replicas * stages,
         is_master=place.is_chief,
-        timeout=timedelta(minutes=30),  # The crew hears of a lost worker much sooner.
+        timeout=timedelta(minutes=30),  # The worker group hears of a lost worker much sooner.
         master_listen_fd=place.listener.detach() if place.is_chief else None,
     )
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"

@@ -1,4 +1,4 @@
-"""Describes this machine as PyTorch sees it."""
+"""Describes this machine as PyTorch sees it, and tests that its devices compute correctly."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from trainshed.serving.torch_gpus import find_gpus, turn_off_tf32
 from trainshed.workers.hardware import machine_identity, speed_digest
 from trainshed.workers.network import place
 
-SIDE = 64
+MATRIX_SIZE = 64
 # Without one of these, a CPU only emulates the type.
 CPU_FEATURES = {"mixed_bfloat16": ("bf16",), "mixed_float16": ("fp16", "fp16_arith")}
 
@@ -24,9 +24,8 @@ def survey(with_gpus: bool = True) -> Machine:
     if not with_gpus:
         return Machine((), machine_identity(), speed_digest())
     usable, cause = find_gpus()
-    return Machine(
-        tuple(map(_describe, usable)), machine_identity(), speed_digest(), _warn(len(usable), cause)
-    )
+    gpus = tuple(map(_describe, usable))
+    return Machine(gpus, machine_identity(), speed_digest(), _gpu_warning(len(gpus), cause))
 
 
 def select_first_gpu() -> bool:
@@ -38,30 +37,13 @@ def select_first_gpu() -> bool:
     return bool(usable) or not torch.cuda.is_available()
 
 
-def _describe(device: torch.device) -> Gpu:
-    if device.type == "mps":
-        return Gpu("Apple GPU", generation=0, slot="0", backend="mps")
-    properties = torch.cuda.get_device_properties(device)
-    return Gpu(properties.name, properties.major, slot=str(properties.uuid))
-
-
-def _warn(usable: int, cause: str) -> str:
-    if cause and torch.backends.mps.is_available():
-        return f"PyTorch cannot use Apple's GPU: {cause.rstrip('.')}. Set parallel.device=cpu."
-    if not torch.version.cuda:
-        return describe_unusable_gpus("PyTorch", usable, None, f"This is its CPU build. {INSTALL}")
-    if cause:
-        cause = (
-            f"{cause.rstrip('.')}. Check the driver, or install a build of PyTorch that fits the driver and "
-            "the GPU; `trainshed doctor` tests it."
-        )
-    return describe_unusable_gpus("PyTorch", usable, int(torch.version.cuda.partition(".")[0]), cause)
-
-
 def prove_devices(devices: Devices) -> list[dict[str, Any]]:
+    """Test a matrix product and an all-reduce. Returns one row of results, for this process."""
     rank = activate(devices)
     # Small whole numbers, whose product is exact in any precision that a GPU may choose.
-    left, right = torch.randint(-4, 5, (2, SIDE, SIDE), generator=torch.Generator().manual_seed(0))
+    left, right = torch.randint(
+        -4, 5, (2, MATRIX_SIZE, MATRIX_SIZE), generator=torch.Generator().manual_seed(0)
+    )
     product = left.float().to(rank.device) @ right.float().to(rank.device)
     if not torch.equal(product.cpu().long(), left @ right):
         raise RunError(f"{rank.device} got a matrix product wrong.")
@@ -83,6 +65,26 @@ def prove_devices(devices: Devices) -> list[dict[str, Any]]:
         "expected": expected,
     }
     return [row]
+
+
+def _describe(device: torch.device) -> Gpu:
+    if device.type == "mps":
+        return Gpu("Apple GPU", generation=0, slot="0", backend="mps")
+    properties = torch.cuda.get_device_properties(device)
+    return Gpu(properties.name, properties.major, slot=str(properties.uuid))
+
+
+def _gpu_warning(usable: int, cause: str) -> str:
+    if cause and torch.backends.mps.is_available():
+        return f"PyTorch cannot use Apple's GPU: {cause.rstrip('.')}. Set parallel.device=cpu."
+    if not torch.version.cuda:
+        return describe_unusable_gpus("PyTorch", usable, None, f"This is its CPU build. {INSTALL}")
+    if cause:
+        cause = (
+            f"{cause.rstrip('.')}. Check the driver, or install a build of PyTorch that fits the driver and "
+            "the GPU; `trainshed doctor` tests it."
+        )
+    return describe_unusable_gpus("PyTorch", usable, int(torch.version.cuda.partition(".")[0]), cause)
 
 
 def _warn_about_emulation(devices: Devices) -> None:

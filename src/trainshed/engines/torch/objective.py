@@ -1,4 +1,4 @@
-"""What a kind of problem gives the loop."""
+"""What a problem supplies to the PyTorch loop, and the order of its batches."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,21 +24,23 @@ class Batch:
 
 
 class Objective(Protocol):
+    """A problem's model, data and loss."""
+
     @property
     def lengths(self) -> Mapping[Split, NDArray[Any]]:
-        """The tokens of each row."""
+        """The number of tokens in each row."""
 
     def build(self) -> Any:
-        """A whole transformers model, on the CPU."""
+        """Return a whole transformers model, on the CPU."""
 
     def batch(self, split: Split, rows: Rows) -> Batch: ...
 
     def loss(self, output: Any, batch: Batch) -> torch.Tensor:
-        """Summed over the rows. A row's own must not depend on the others, or on padding."""
+        """Return the loss, summed over the rows. A row's loss must not depend on other rows or padding."""
 
 
 def training_batches(lengths: NDArray[Any], size: int, seed: int, epoch: int) -> list[Rows]:
-    """Every row once, in global batches of like lengths. The devices have no say in it."""
+    """Shuffle all rows into global batches of similar lengths. The result does not depend on the devices."""
     random = np.random.default_rng([seed, epoch, SHUFFLE_STREAM])
     pools = in_batches(random.permutation(len(lengths)), size * BATCHES_SORTED_TOGETHER)
     batches = [batch for pool in pools for batch in by_length(pool, lengths, size)]
@@ -46,9 +48,13 @@ def training_batches(lengths: NDArray[Any], size: int, seed: int, epoch: int) ->
 
 
 def by_length(rows: Rows, lengths: NDArray[Any], size: int) -> list[Rows]:
+    """Return the rows in batches, the longest rows first."""
     return in_batches(rows[np.argsort(-lengths[rows], kind="stable")], size)
 
 
 def micro_batches_of(batch: Rows, replica: int, replicas: int, micro_batch_rows: int) -> list[Rows]:
-    """Dealt in turn, so that replicas get equal work. A short batch may leave one with no pass."""
+    """Return one replica's micro-batches, of which a short batch may leave it none.
+
+    The replicas take rows in turn, so that they get equal work.
+    """
     return in_batches(batch[replica::replicas], micro_batch_rows)

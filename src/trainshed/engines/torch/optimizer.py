@@ -13,6 +13,8 @@ EPSILON = 1e-6  # BERT's own. With torch's 1e-8, rounding noise in a zero gradie
 
 
 class Optimizer:
+    """AdamW or SGD over one stage's weights. `held` has those whose optimizer state is in this process."""
+
     def __init__(
         self, weights: dict[str, nn.Parameter], settings: FinetuneSettings, rank: Rank, sharded: bool
     ) -> None:
@@ -21,44 +23,41 @@ class Optimizer:
             {"params": [weight for weight in weights.values() if weight.ndim > 1], "weight_decay": decay},
             {"params": [weight for weight in weights.values() if weight.ndim < 2], "weight_decay": 0},
         ]
-        kind: Any = torch.optim.SGD if settings.optimizer == "sgd" else torch.optim.AdamW
-        options: dict[str, Any] = (
-            {"momentum": settings.momentum}
-            if settings.optimizer == "sgd"
-            else {"eps": EPSILON, "fused": True}
-        )
+        is_sgd = settings.optimizer == "sgd"
+        kind: Any = torch.optim.SGD if is_sgd else torch.optim.AdamW
+        options: Any = {"momentum": settings.momentum} if is_sgd else {"eps": EPSILON, "fused": True}
         if sharded:
             from torch.distributed.optim import ZeroRedundancyOptimizer  # Takes a second to import.
 
-            self._whole: Any = ZeroRedundancyOptimizer(
+            self._optimizer: Any = ZeroRedundancyOptimizer(
                 groups, kind, rank.across_replicas, lr=settings.lr, **options
             )
-            self._own = self._whole.optim
+            self._local = self._optimizer.optim
         else:
-            self._whole = self._own = kind(groups, lr=settings.lr, **options)
-        held = {weight for group in self._own.param_groups for weight in group["params"]}
+            self._optimizer = self._local = kind(groups, lr=settings.lr, **options)
+        held = {weight for group in self._local.param_groups for weight in group["params"]}
         self.held = {name: weight for name, weight in weights.items() if weight in held}
 
     def step(self, rate: float) -> None:
-        for group in self._whole.param_groups:
+        for group in self._optimizer.param_groups:
             group["lr"] = rate
-        self._whole.step()
+        self._optimizer.step()
 
     def state(self) -> dict[str, torch.Tensor]:
-        """What this process holds, as WEIGHT/SLOT."""
+        """Return the optimizer state in this process, under keys of the form WEIGHT/SLOT."""
         return {
             f"{name}/{slot}": value
             for name, weight in self.held.items()
-            for slot, value in self._own.state[weight].items()
+            for slot, value in self._local.state[weight].items()
         }
 
     def restore(self, key: str, value: torch.Tensor) -> None:
         name, _, slot = key.rpartition("/")
-        self._own.state[self.held[name]][slot] = value.to(self.held[name].device)
+        self._local.state[self.held[name]][slot] = value.to(self.held[name].device)
 
 
 def learning_rate(settings: FinetuneSettings, step: int, total_steps: int) -> float:
-    """For the update numbered `step`, from 0. None has a rate of zero."""
+    """Return the learning rate of update `step`, counted from 0. It is never zero."""
     if settings.schedule == "constant":
         return settings.lr
     warmup = int(total_steps * settings.warmup_share)

@@ -1,4 +1,4 @@
-"""The part of a transformers encoder that one process holds."""
+"""A pipeline stage: the part of a transformers encoder that one process holds."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,17 +17,17 @@ NO_PIPELINE = "Set parallel.layers_per_stage=null, and use parallel.replicas."
 
 
 class Stage:
-    """The model with the other stages' modules taken out, so that its own `forward` still makes the masks."""
+    """The model with the other stages' modules removed, so that its own `forward` still makes the masks."""
 
     def __init__(self, model: Any, counts: tuple[int, ...], rank: Rank, settings: FinetuneSettings) -> None:
         names = {weight: name for name, weight in model.named_parameters()}
         self.width: int = model.config.hidden_size
         self.is_last = rank.stage == rank.stages - 1
-        self._handover = _Handover()
+        self._stage_input = _StageInput()
         if settings.recompute:
             _recompute_layers(model, rank.device)
         if counts:
-            self._cut(model, counts, rank.stage)
+            self._keep_own_layers(model, counts, rank.stage)
         self.module = (model if self.is_last else model.base_model).to(rank.device)
         self.weights = {names[weight]: weight for weight in self.module.parameters() if weight.requires_grad}
         if rank.device.type == "cpu":
@@ -39,13 +39,13 @@ class Stage:
                 layer.compile(dynamic=True)
 
     def __call__(self, inputs: dict[str, torch.Tensor], hidden: torch.Tensor | None) -> Any:
-        """The model's output in the last stage, and hidden states in the others."""
-        self._handover.hidden = hidden
+        """Return the model's output in the last stage, and hidden states in the others."""
+        self._stage_input.hidden = hidden
         output = self.module(**inputs)
-        self._handover.hidden = None
+        self._stage_input.hidden = None
         return output if self.is_last else output[0]
 
-    def _cut(self, model: Any, counts: tuple[int, ...], stage: int) -> None:
+    def _keep_own_layers(self, model: Any, counts: tuple[int, ...], stage: int) -> None:
         encoder, kind = model.base_model, model.config.model_type
         layers, embeddings = _find_layers(model, sum(counts)), getattr(encoder, "embeddings", None)
         if layers is None or embeddings is None:
@@ -59,33 +59,7 @@ class Stage:
         del layers[first + counts[stage] :]
         del layers[:first]
         if stage:
-            encoder.embeddings = self._handover
-
-
-class _Handover(nn.Module):
-    """Stands where the embeddings were, and gives what the stage before has worked out."""
-
-    hidden: torch.Tensor | None = None
-
-    def forward(self, *_: Any, **__: Any) -> torch.Tensor | None:
-        return self.hidden
-
-
-def _find_layers(model: Any, count: int | None) -> nn.ModuleList | None:
-    wanted = model.config.num_hidden_layers if count is None else count
-    lists = (module for module in model.base_model.modules() if isinstance(module, nn.ModuleList))
-    return next((layers for layers in lists if len(layers) == wanted), None)
-
-
-def _recompute_layers(model: Any, device: torch.device) -> None:
-    if not model.supports_gradient_checkpointing:
-        raise InputError(
-            f"A {model.config.model_type} model cannot recompute its layers. Set train.recompute=false."
-        )
-    options: dict[str, Any] = {"use_reentrant": False}
-    if device.type == "mps":  # There torch would recompute with other dropout masks, and so other gradients.
-        options["context_fn"] = partial(replay_random_state, torch.mps)
-    model.gradient_checkpointing_enable(options)
+            encoder.embeddings = self._stage_input
 
 
 def replay_random_state(backend: ModuleType) -> tuple[AbstractContextManager[None], ...]:
@@ -102,3 +76,30 @@ def replay_random_state(backend: ModuleType) -> tuple[AbstractContextManager[Non
             backend.set_rng_state(current)
 
     return nullcontext(), replaying()
+
+
+class _StageInput(nn.Module):
+    """Replaces the embeddings, and returns the previous stage's hidden states."""
+
+    hidden: torch.Tensor | None = None
+
+    def forward(self, *_: Any, **__: Any) -> torch.Tensor | None:
+        return self.hidden
+
+
+def _find_layers(model: Any, count: int | None) -> nn.ModuleList | None:
+    wanted = model.config.num_hidden_layers if count is None else count
+    lists = (module for module in model.base_model.modules() if isinstance(module, nn.ModuleList))
+    return next((layers for layers in lists if len(layers) == wanted), None)
+
+
+def _recompute_layers(model: Any, device: torch.device) -> None:
+    """Turn on gradient checkpointing."""
+    if not model.supports_gradient_checkpointing:
+        raise InputError(
+            f"A {model.config.model_type} model cannot recompute its layers. Set train.recompute=false."
+        )
+    options: dict[str, Any] = {"use_reentrant": False}
+    if device.type == "mps":  # There torch would recompute with other dropout masks, and so other gradients.
+        options["context_fn"] = partial(replay_random_state, torch.mps)
+    model.gradient_checkpointing_enable(options)
