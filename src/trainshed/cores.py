@@ -1,4 +1,4 @@
-"""What a worker may use: its container's CPU quota, and its part of a machine that several share."""
+"""Counts the cores that a worker may use, given its container's CPU quota and its part of the machine."""
 
 import math
 import os
@@ -13,12 +13,14 @@ PROCESS = Path("/proc/self")
 
 @dataclass(frozen=True)
 class ResourceLimits:
+    """The threads and cores that one worker may use."""
+
     threads: int | None = None
     cores: tuple[int, ...] = ()
-    home: Path | None = None  # The run's, where the worker's parent has another.
+    home: Path | None = None  # The run's home, if the worker's parent has another.
 
 
-EVERYTHING = ResourceLimits()
+NO_LIMITS = ResourceLimits()
 
 
 def visible_cores() -> list[int]:

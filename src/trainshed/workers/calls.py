@@ -1,4 +1,4 @@
-"""What a worker and its parent send each other, besides events."""
+"""Calls a function in workers, and defines the messages other than events that pass between them and us."""
 
 import pickle
 import signal
@@ -13,8 +13,8 @@ from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, check_cancelled, emit
 
 # When one worker dies the others soon fail too, and it is the dead one that should be named.
-SECONDS_FOR_THE_CAUSE = 1
-BROKEN = (EOFError, OSError, pickle.UnpicklingError)
+FAILURE_GRACE_SECONDS = 1
+CONNECTION_ERRORS = (EOFError, OSError, pickle.UnpicklingError)
 
 
 class Reference(str):
@@ -23,10 +23,12 @@ class Reference(str):
 
 @dataclass(frozen=True)
 class Call:
+    """Asks a worker to run a function."""
+
     function: str  # As "module:name", because the parent must not import it.
     arguments: dict[str, Any]
     sys_path: list[str]
-    environment: dict[str, str] = field(default_factory=dict)  # Counts if the framework is not yet imported.
+    environment: dict[str, str] = field(default_factory=dict)  # Has effect before the framework's import.
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,19 @@ class Raised:
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """Tells a worker that is busy from one that is frozen or cut off."""
+    """Shows that a worker is busy, and not frozen or cut off."""
 
 
 @dataclass(frozen=True)
 class Died:
-    """Sent in a worker's place, by the host that started it."""
+    """Sent on a dead worker's behalf, by the host that started it."""
 
     status: int
 
 
-class Callee(Protocol):
+class WorkerHandle(Protocol):
+    """The parent's end of a worker, whether that is local, on another host or on Dask."""
+
     @property
     def name(self) -> str: ...
 
@@ -64,51 +68,54 @@ class Callee(Protocol):
     def connection(self) -> Connection: ...
 
     @property
-    def where_to_look(self) -> str: ...
+    def log_hint(self) -> str: ...
 
     def exit_status(self) -> int | None:
-        """Asked once its connection has broken."""
+        """Return the exit status, if it is known. Call this only after the connection has broken."""
 
     def close(self) -> None: ...
 
 
 class LostWorker(RunError):
-    pass
+    """A worker died, froze or was cut off."""
 
 
-def call_each(workers: Sequence[Callee], calls: Sequence[Call], timeout: float) -> list[Any]:
-    """The first worker's events are emitted here. One that is silent for `timeout` seconds is lost."""
+def call_each(workers: Sequence[WorkerHandle], calls: Sequence[Call], timeout: float) -> list[Any]:
+    """Send each worker its call, and return their results in order.
+
+    The first worker's events are emitted here. A worker that is silent for `timeout` seconds is lost.
+    """
     for worker, call in zip(workers, calls, strict=True):
         try:
             worker.connection.send(call)
         except OSError:
             raise _lost(worker, worker.exit_status()) from None
     busy = {worker.connection: worker for worker in workers}
-    heard = dict.fromkeys(busy, time.monotonic())
+    heard_at = dict.fromkeys(busy, time.monotonic())
     values: dict[str, Any] = {}
-    failures: list[tuple[Callee, InputError | RunError]] = []
-    give_up = float("inf")
-    while busy and time.monotonic() < give_up:
+    failures: list[tuple[WorkerHandle, InputError | RunError]] = []
+    deadline = float("inf")
+    while busy and time.monotonic() < deadline:
         ready = wait(list(busy), timeout=0.2)
         check_cancelled()
         now = time.monotonic()
         for connection, worker in list(busy.items()):
             if connection not in ready:
-                if now - heard[connection] > timeout:
+                if now - heard_at[connection] > timeout:
                     raise _silent(worker, timeout)
                 continue
-            message, heard[connection] = _receive(worker), now
+            message, heard_at[connection] = _receive(worker), now
             if isinstance(message, Returned):
                 values[worker.name] = message.value
                 del busy[connection]
             elif isinstance(message, Raised):
                 failures.append((worker, message.error))
-                give_up = min(give_up, now + SECONDS_FOR_THE_CAUSE)
+                deadline = min(deadline, now + FAILURE_GRACE_SECONDS)
                 del busy[connection]
             elif worker is workers[0] and not isinstance(message, Heartbeat):
                 _emit(message, workers)
     if failures:
-        raise _blame(failures, chief=workers[0])
+        raise _first_failure(failures, chief=workers[0])
     return [values[worker.name] for worker in workers]
 
 
@@ -120,11 +127,11 @@ def describe_death(status: int | None) -> str:
     return f"died with {signal.Signals(-status).name if status < 0 else f'exit status {status}'}."
 
 
-def _emit(event: Event, workers: Sequence[Callee]) -> None:
+def _emit(event: Event, workers: Sequence[WorkerHandle]) -> None:
     try:
         emit(event)
     except Pruned:
-        if len(workers) == 1:  # Several would stop at different steps, so their crew is closed instead.
+        if len(workers) == 1:  # Several would stop at different steps, so their group is closed instead.
             with suppress(OSError):
                 workers[0].connection.send(Stop())
             while not isinstance(_receive(workers[0]), Returned | Raised):
@@ -132,30 +139,32 @@ def _emit(event: Event, workers: Sequence[Callee]) -> None:
         raise
 
 
-def _receive(worker: Callee) -> Any:
+def _receive(worker: WorkerHandle) -> Any:
     try:
         message = worker.connection.recv()
-    except BROKEN:
+    except CONNECTION_ERRORS:
         raise _lost(worker, worker.exit_status()) from None
     if isinstance(message, Died):
         raise _lost(worker, message.status)
     return message
 
 
-def _lost(worker: Callee, status: int | None) -> LostWorker:
-    return LostWorker(f"{worker.name} {describe_death(status)} {worker.where_to_look}")
+def _lost(worker: WorkerHandle, status: int | None) -> LostWorker:
+    return LostWorker(f"{worker.name} {describe_death(status)} {worker.log_hint}")
 
 
-def _silent(worker: Callee, timeout: float) -> LostWorker:
+def _silent(worker: WorkerHandle, timeout: float) -> LostWorker:
     return LostWorker(
         f"{worker.name} has been silent for {timeout:g} s (timeout_seconds of strategy or parallel): "
-        f"it is frozen or cut off. {worker.where_to_look}"
+        f"it is frozen or cut off. {worker.log_hint}"
     )
 
 
-def _blame(failures: list[tuple[Callee, InputError | RunError]], chief: Callee) -> Exception:
+def _first_failure(
+    failures: list[tuple[WorkerHandle, InputError | RunError]], chief: WorkerHandle
+) -> Exception:
     worker, error = failures[0]
     if any(other is chief and str(theirs) == str(error) for other, theirs in failures):
         worker = chief  # The job's fault, and not one worker's.
     text = str(error) if worker is chief else f"{worker.name}: {error}"
-    return InputError(text) if isinstance(error, InputError) else RunError(f"{text}\n{worker.where_to_look}")
+    return InputError(text) if isinstance(error, InputError) else RunError(f"{text}\n{worker.log_hint}")

@@ -1,4 +1,4 @@
-"""Joins an existing Dask cluster, and checks that its workers can stand in for this machine's."""
+"""Runs our workers on an existing Dask cluster, after checking that it can stand in for this machine."""
 
 import multiprocessing
 import sys
@@ -19,9 +19,9 @@ from trainshed.cache.keys import fingerprint
 from trainshed.cores import ResourceLimits
 from trainshed.errors import InputError, RunError
 from trainshed.workers.dask_relay import (
-    SECONDS_BETWEEN_LOOKS,
-    SECONDS_BETWEEN_SIGNS_OF_LIFE,
-    look_around,
+    HEARTBEAT_SECONDS,
+    POLL_SECONDS,
+    describe_dask_worker,
     relay,
 )
 from trainshed.workers.remote import check_same_code
@@ -30,6 +30,8 @@ SECONDS_TO_CONNECT = 10
 
 
 class DaskWorker:
+    """The handle of a worker on Dask. A thread moves messages between its pipe and two Dask queues."""
+
     def __init__(
         self,
         client: distributed.Client,
@@ -41,7 +43,7 @@ class DaskWorker:
     ) -> None:
         self.client, self.host = client, host
         self.name = f"{name} for Dask"
-        self.where_to_look = f"Its log is {log}"
+        self.log_hint = f"Its log is {log}"
         self._timeout = timeout
         self._status: int | None = None
         self._calls, self._answers = distributed.Queue(client=client), distributed.Queue(client=client)
@@ -79,69 +81,79 @@ class DaskWorker:
     def _pump_messages(self, run: Connection) -> None:
         heard_at, started = time.monotonic(), False
         while time.monotonic() - heard_at < self._timeout:
-            if run.poll(SECONDS_BETWEEN_LOOKS):
+            if run.poll(POLL_SECONDS):
                 self._calls.put(run.recv_bytes())
             for _ in range(self._answers.qsize()):
-                said, heard_at = self._answers.get(), time.monotonic()
-                if not isinstance(said, str):
-                    for message in said:
+                answer, heard_at = self._answers.get(), time.monotonic()
+                if not isinstance(answer, str):
+                    for message in answer:
                         run.send_bytes(message)
                 elif started:  # Its Dask worker died, and another has started it anew, without the call.
                     return
                 else:
-                    self.host, self.name, started = said, f"The worker on {said}", True
-            is_overdue = started and time.monotonic() - heard_at > 2 * SECONDS_BETWEEN_SIGNS_OF_LIFE
+                    self.host, self.name, started = answer, f"The worker on {answer}", True
+            is_overdue = started and time.monotonic() - heard_at > 2 * HEARTBEAT_SECONDS
             if is_overdue and self.host not in self.client.nthreads():
                 return
             if self._task.done():
                 self._status = self._task.result() if self._task.status == "finished" else None
                 return
         if not started:
-            self.where_to_look = (
+            self.log_hint = (
                 f"No Dask worker had a thread free within {self._timeout:g} s (strategy.timeout_seconds)."
             )
 
 
 class DaskCluster:
-    """Each of our workers holds one of Dask's threads for as long as it is warm."""
+    """Starts our workers on Dask's. Each holds one of Dask's threads for as long as it is warm."""
 
     def __init__(self, client: distributed.Client, has_gpus: bool, timeout: float) -> None:
         self.client, self.has_gpus, self.timeout = client, has_gpus, timeout
         self._workers: list[DaskWorker] = []
         self._placing = threading.Lock()
-        self._threads_each, self._most_each = 1, sys.maxsize
+        self._threads_per_worker, self._max_per_host = 1, sys.maxsize
 
     def share_out(self, cpus_per_trial: int | None, trials_per_gpu: int) -> None:
-        fewest = min(self.client.nthreads().values())
-        self._most_each = trials_per_gpu if self.has_gpus else sys.maxsize
-        self._threads_each = cpus_per_trial or max(fewest // (trials_per_gpu if self.has_gpus else 1), 1)
+        """Set how many threads each of our workers gets, and how many of them fit on one Dask worker."""
+        min_threads = min(self.client.nthreads().values())
+        self._max_per_host = trials_per_gpu if self.has_gpus else sys.maxsize
+        self._threads_per_worker = cpus_per_trial or max(
+            min_threads // (trials_per_gpu if self.has_gpus else 1), 1
+        )
         if not self.room():
             raise InputError(
                 f"search.cpus_per_trial={cpus_per_trial} is more than any Dask worker's threads."
             )
 
     def room(self) -> int:
-        """How many of our workers fit just now. Dask's come and go."""
-        return sum(self._places().values())
+        """Return how many of our workers fit just now. Dask's workers come and go."""
+        return sum(self._capacity_by_host().values())
 
     def spawn(self, log: Path, name: str) -> DaskWorker:
+        """Start a worker on the Dask worker with the most free capacity."""
         with self._placing:
             self._workers = [worker for worker in self._workers if not worker.connection.closed]
-            free = Counter(self._places()) - Counter(each.host for each in self._workers if each.host)
+            free = Counter(self._capacity_by_host()) - Counter(
+                each.host for each in self._workers if each.host
+            )
             host = max(free, key=lambda host: free[host], default=None)
-            allowance = ResourceLimits(threads=self._threads_each, home=home())
+            allowance = ResourceLimits(threads=self._threads_per_worker, home=home())
             self._workers.append(DaskWorker(self.client, host, allowance, self.timeout, log, name))
             return self._workers[-1]
 
-    def _places(self) -> dict[str, int]:
+    def _capacity_by_host(self) -> dict[str, int]:
         threads = self.client.nthreads()
-        return {host: min(count // self._threads_each, self._most_each) for host, count in threads.items()}
+        return {
+            host: min(count // self._threads_per_worker, self._max_per_host)
+            for host, count in threads.items()
+        }
 
 
 @contextmanager
 def dask_cluster(
     address: str, modules: Sequence[str], folders: Sequence[Path], timeout: float
 ) -> Iterator[DaskCluster]:
+    """Connect to the scheduler at `address`. Its workers must have our code for `modules`."""
     with ExitStack() as stack:
         options = {"timeout": SECONDS_TO_CONNECT, "set_as_default": False}
         try:
@@ -157,10 +169,10 @@ def dask_cluster(
 
 
 def _check_workers(client: distributed.Client, modules: list[str], folders: list[Path]) -> int:
-    """Returns the number of GPUs that each of them sees."""
+    """Check that Dask's workers have our home and code, and return how many GPUs each of them sees."""
     with tempfile.NamedTemporaryFile(dir=home(), prefix=".shared-") as marker:
         try:
-            answers = client.run(look_around, Path(marker.name), modules, folders)
+            answers = client.run(describe_dask_worker, Path(marker.name), modules, folders)
         except ImportError as error:
             raise InputError(
                 f"Install trainshed with its dask extra on every Dask worker: {error}."

@@ -12,18 +12,24 @@ from trainshed.cores import ResourceLimits
 from trainshed.workers.hardware import visible_gpus
 from trainshed.workers.process import WorkerProcess
 
-SECONDS_BETWEEN_LOOKS = 0.05
-SECONDS_BETWEEN_SIGNS_OF_LIFE = 1
+POLL_SECONDS = 0.05
+HEARTBEAT_SECONDS = 1
 
 
-def look_around(marker: Path, modules: list[str], folders: list[Path]) -> tuple[bool, dict[str, str], int]:
+def describe_dask_worker(
+    marker: Path, modules: list[str], folders: list[Path]
+) -> tuple[bool, dict[str, str], int]:
+    """Return whether this Dask worker sees `marker`, the fingerprint of its code, and its GPU count."""
     return marker.exists(), fingerprint(modules, folders), visible_gpus()
 
 
 def relay(
     calls: distributed.Queue, answers: distributed.Queue, log: Path, allowance: ResourceLimits
 ) -> int | None:
-    """Sends its address, and then lists of messages. Returns the worker's exit status if that dies."""
+    """Start a worker and relay its messages. Returns its exit status if it dies.
+
+    The first answer is this Dask worker's address, and each later one is a list of messages.
+    """
     host = distributed.get_worker()
     task = host.state.tasks[host.get_current_task()]
     answers.put(host.address)
@@ -36,11 +42,11 @@ def relay(
         while task.state != "cancelled":
             for _ in range(calls.qsize()):
                 ours.send_bytes(calls.get())
-            time.sleep(SECONDS_BETWEEN_LOOKS)
+            time.sleep(POLL_SECONDS)
             messages = []
             while ours.poll():
                 messages.append(ours.recv_bytes())
-            if messages or time.monotonic() - sent_at > SECONDS_BETWEEN_SIGNS_OF_LIFE:
+            if messages or time.monotonic() - sent_at > HEARTBEAT_SECONDS:
                 answers.put(messages)
                 sent_at = time.monotonic()
     except (EOFError, BrokenPipeError, ConnectionResetError):

@@ -1,4 +1,4 @@
-"""The workers of one job, which all run the same function. The first is the chief, and is always local."""
+"""Groups of workers that run a function together, and a run's `Workers`, which keeps one group warm."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from trainshed.cache.addresses import LOOPBACK
 from trainshed.cache.home import log_file
 from trainshed.errors import RunError
 from trainshed.records import Devices, Layout
-from trainshed.workers.calls import Call, Callee, LostWorker, call_each
+from trainshed.workers.calls import Call, LostWorker, WorkerHandle, call_each
 from trainshed.workers.network import join_address
 from trainshed.workers.process import Worker
 from trainshed.workers.remote import RemoteWorker, connect
@@ -19,23 +19,26 @@ from trainshed.workers.shipping import ship
 from trainshed.workers.strategies import TIMEOUT_SECONDS, ParallelSettings, StrategySettings
 from trainshed.workers.torchrun import accept_followers, launch
 
-PLACE = "trainshed.workers.network"
-LONGER_ALONE = 10  # Nobody waits for a lone worker, and a library's long call can hold up its heartbeat.
+NETWORK = "trainshed.workers.network"
+# Nobody waits for a lone worker, and a library's long call can hold up its heartbeat.
+LONE_TIMEOUT_FACTOR = 10
 
-Spawn = Callable[[Path, str], Callee]  # Makes a worker, from its log and its name.
+Spawn = Callable[[Path, str], WorkerHandle]  # Makes a worker, from its log and its name.
 
 
 class WorkerGroup:
+    """One job's workers, which all run the same function. The first is the chief, and is always local."""
+
     def __init__(
         self, log: Path, size: int, hosts: Sequence[str], timeout: float, meet: bool, spawn: Spawn = Worker
     ) -> None:
-        """With `meet`, each worker gets a port and learns the others' addresses."""
+        """Set the workers up. With `rendezvous`, each gets a port and learns the others' addresses."""
         self.hosts = list(hosts)
         self.size = size
-        self.allow_silence(timeout)
+        self.set_timeout(timeout)
         self.closed = False
         self.environment: dict[str, str] = {}
-        self.workers: list[Callee] = [
+        self.workers: list[WorkerHandle] = [
             spawn(log, f"Worker 0 ({hosts[0] if hosts else 'the chief'})" if size > 1 else "The worker")
         ]
         self.launched = launch()
@@ -44,17 +47,18 @@ class WorkerGroup:
         if meet:
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
-                self._meet(timeout)
+                self._rendezvous(timeout)
                 on_failure.pop_all()
 
-    def allow_silence(self, timeout: float) -> None:
-        self.timeout = timeout if self.size > 1 else LONGER_ALONE * timeout
+    def set_timeout(self, timeout: float) -> None:
+        self.timeout = timeout if self.size > 1 else LONE_TIMEOUT_FACTOR * timeout
 
     def call(self, function: str, **arguments: Any) -> Any:
         """Run "module:name" on every worker, and return what the chief returns."""
         return self.call_each(function, **arguments)[0]
 
     def call_each(self, function: str, **arguments: Any) -> list[Any]:
+        """Run "module:name" on every worker, and return their results by rank."""
         call = Call(function, arguments, sys.path, self.environment)
         with self._closing_on_failure():
             calls = [ship(each, call) if isinstance(each, RemoteWorker) else call for each in self.workers]
@@ -65,12 +69,12 @@ class WorkerGroup:
         for worker in reversed(self.workers):
             worker.close()
 
-    def _meet(self, timeout: float) -> None:
-        def hold_ports(workers: Sequence[Callee], addresses: list[str]) -> list[str]:
-            calls = [Call(f"{PLACE}:hold_port", {"address": address}, []) for address in addresses]
+    def _rendezvous(self, timeout: float) -> None:
+        def hold_ports(workers: Sequence[WorkerHandle], addresses: list[str]) -> list[str]:
+            calls = [Call(f"{NETWORK}:hold_port", {"address": address}, []) for address in addresses]
             return call_each(workers, calls, self.timeout)
 
-        # The chief first: a wrong first address should not have to wait for the other hosts.
+        # The chief goes first: a wrong first address should not have to wait for the other hosts.
         any_port = join_address(self.launched.host if self.launched else LOOPBACK, 0)
         bound = hold_ports(self.workers, self.hosts[:1] or [any_port] * len(self.workers))
         if self.hosts or self.launched:
@@ -79,9 +83,10 @@ class WorkerGroup:
             bound += hold_ports(remote, [worker.own_address for worker in remote])
         addresses = self.hosts or bound
         shared = {"addresses": addresses, "timeout": timeout}
-        calls = [Call(f"{PLACE}:set_rank", {"rank": rank, **shared}, []) for rank in range(len(addresses))]
+        calls = [Call(f"{NETWORK}:set_rank", {"rank": rank, **shared}, []) for rank in range(len(addresses))]
         for worker, unreached in zip(self.workers, call_each(self.workers, calls, self.timeout), strict=True):
-            for rank in unreached:
+            if unreached:
+                rank = unreached[0]
                 raise RunError(
                     f"{worker.name} cannot reach worker {rank} at {addresses[rank]} "
                     f"(bound to {bound[rank]}). "
@@ -90,7 +95,7 @@ class WorkerGroup:
 
     @contextmanager
     def _closing_on_failure(self) -> Iterator[None]:
-        """After one worker's failure, the others are out of step for good."""
+        """Close the group when a worker fails, since the others are then out of step for good."""
         try:
             yield
         except BaseException as error:
@@ -100,6 +105,8 @@ class WorkerGroup:
 
 
 class Workers:
+    """Hands out the worker group that a task needs, and reuses the last one where it can."""
+
     def __init__(self, log: Path, tuning: Mapping[str, str] = {}, spawn: Spawn = Worker) -> None:
         self.log = log
         self._tuning = {name: value for name, value in tuning.items() if name not in os.environ}
@@ -113,33 +120,36 @@ class Workers:
         return sorted(self.log.parent.glob(f"{self.log.stem}*"))
 
     def slot(self, name: str, spawn: Spawn) -> "Workers":
-        """Further workers, whose logs count among these."""
+        """Return further workers, such as a parallel trial's, whose logs count among these."""
         return Workers(self.log.with_stem(f"{self.log.stem}-{name}"), self._tuning, spawn)
 
     def respawning(self, spawn: Spawn) -> "Workers":
+        """Close the current group, and start later workers with `spawn`."""
         self.close()
         self._spawn = spawn
         return self
 
     def any(self) -> WorkerGroup:
-        """For work that needs no devices."""
-        is_lone = self._group and not self._group.closed and len(self._group.workers) == 1
-        return self._group if self._group and is_lone else self.unset()
+        """Return a group of one worker, for work that needs no particular devices."""
+        if self._group and not self._group.closed and len(self._group.workers) == 1:
+            return self._group
+        return self.unset()
 
     def unset(self, strategy: StrategySettings | ParallelSettings | None = None) -> WorkerGroup:
-        """Workers whose framework has not started, as many as `strategy` is known to need."""
+        """Return a group not yet tied to devices, with as many workers as `strategy` is known to need."""
         if isinstance(strategy, ParallelSettings):
-            return self._unset(strategy.processes, (), strategy.timeout_seconds, meet=strategy.processes > 1)
+            return self._fresh(strategy.processes, (), strategy.timeout_seconds, meet=strategy.processes > 1)
         if strategy is None or strategy.name != "multi_worker":
-            return self._unset(1, (), TIMEOUT_SECONDS, meet=False)
-        return self._unset(strategy.count or 1, strategy.hosts, strategy.timeout_seconds, meet=True)
+            return self._fresh(1, (), TIMEOUT_SECONDS, meet=False)
+        return self._fresh(strategy.count or 1, strategy.hosts, strategy.timeout_seconds, meet=True)
 
     def on(self, devices: Devices) -> WorkerGroup:
+        """Return a group for `devices`. A process serves one layout, so another layout gets new workers."""
         layout = devices.layout
         if self._group and not self._group.closed and self._layout == layout:
             return self._group
-        group = self._unset(layout.workers, layout.hosts, devices.timeout_seconds, bool(layout.collectives))
-        group.allow_silence(devices.timeout_seconds)
+        group = self._fresh(layout.workers, layout.hosts, devices.timeout_seconds, bool(layout.collectives))
+        group.set_timeout(devices.timeout_seconds)
         self._layout = layout
         return group
 
@@ -147,7 +157,7 @@ class Workers:
         if self._group:
             self._group.close()
 
-    def _unset(self, size: int, hosts: Sequence[str], timeout: float, meet: bool) -> WorkerGroup:
+    def _fresh(self, size: int, hosts: Sequence[str], timeout: float, meet: bool) -> WorkerGroup:
         shape = size, tuple(hosts), meet
         if self._group is None or self._group.closed or self._layout or self._shape != shape:
             self.close()
@@ -159,7 +169,7 @@ class Workers:
 
 @contextmanager
 def own_workers(command: str, tuning: dict[str, str]) -> Iterator[Workers]:
-    """Their chatter stays out of the command's output."""
+    """Yield workers for one command. They print to a log, which is deleted unless a RunError is raised."""
     workers = Workers(log_file(f"{command}-{os.getpid()}"), tuning)
     try:
         yield workers

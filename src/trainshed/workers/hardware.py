@@ -1,4 +1,4 @@
-"""The hardware in sight, found without loading a framework."""
+"""Describes the visible hardware without loading a framework."""
 
 import os
 import platform
@@ -18,6 +18,7 @@ NO_DEVICES = 6  # nvidia-smi's exit status where the driver works, and this job 
 
 
 def visible_hardware() -> dict[str, str | None]:
+    """Return the platform and the GPUs, as the NVIDIA driver reports them."""
     gpus, error = _ask_driver()
     return {
         "machine": f"{platform.system()} {platform.machine()}",
@@ -32,6 +33,7 @@ def has_nvidia_driver() -> bool:
 
 
 def visible_gpus() -> int:
+    """Return how many of the driver's GPUs CUDA_VISIBLE_DEVICES leaves visible."""
     installed, chosen = len((_ask_driver()[0] or "").splitlines()), count_chosen_gpus()
     return installed if chosen is None else min(installed, chosen)
 
@@ -59,7 +61,7 @@ def describe_processor() -> str:
 
 
 def speed_digest() -> str:
-    """Of all that makes this machine quicker or slower than another."""
+    """Return a digest of all that makes this machine faster or slower than another."""
     # With the defaults that a worker gets, so that it and its parent come to the same digest.
     variables = {**default_thread_limits(), **os.environ}
     return digest_of(
@@ -75,7 +77,7 @@ def speed_digest() -> str:
 
 
 def machine_identity() -> str:
-    """Equal for containers and network namespaces that share one machine."""
+    """Return an id that is equal for containers and network namespaces on one machine."""
     return digest_of(_system_file("/proc/sys/kernel/random/boot_id") or platform.node())
 
 
@@ -90,8 +92,8 @@ def _ask_driver() -> tuple[str | None, str | None]:
         return None, getattr(error, "strerror", None) or "it does not answer"
     if answer.returncode == 0:
         return answer.stdout.strip(), None
-    said = (answer.stdout + answer.stderr).strip().partition("\n")[0] or f"exit status {answer.returncode}"
-    return None, None if answer.returncode == NO_DEVICES else said
+    message = (answer.stdout + answer.stderr).strip().partition("\n")[0] or f"exit status {answer.returncode}"
+    return None, None if answer.returncode == NO_DEVICES else message
 
 
 def _system_file(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Workers' addresses, and listening on them."""
+"""Workers' addresses and ranks: parsing, listening, and checking that the workers reach each other."""
 
 import errno
 import itertools
@@ -12,11 +12,29 @@ from urllib.parse import urlsplit
 from trainshed.errors import InputError
 
 DEFAULT_PORT = 7700
+CONNECT_TIMEOUT_SECONDS = 10
 
-SECONDS_TO_REACH = 10
+
+@dataclass
+class WorkerRank:
+    """This process's rank and peers, which its worker group sets through `hold_port` and `set_rank`."""
+
+    rank: int = 0
+    addresses: list[str] = field(default_factory=list)  # Of all the workers, by rank.
+    listener: socket.socket | None = None  # Holds the port until the framework takes it.
+    timeout: float = 0
+    failure: str = ""  # Set from another thread, since the main one may be waiting for ever.
+
+    @property
+    def is_chief(self) -> bool:
+        return self.rank == 0
+
+
+place = WorkerRank()
 
 
 def split_address(text: str) -> tuple[str, int]:
+    """Parse HOST or HOST:PORT, or raise ValueError."""
     try:
         parts = urlsplit(f"//{text.strip()}")
         if parts.hostname and parts.netloc == text.strip() and not {" ", "@", ","} & set(parts.netloc):
@@ -32,6 +50,7 @@ def join_address(host: str, port: int) -> str:
 
 
 def spell_address(text: str) -> str:
+    """Return an address as HOST:PORT, with the default port if it has none."""
     host, port = split_address(text)
     if not port:
         raise ValueError(f"{text} needs a port from 1 to 65535")
@@ -39,6 +58,7 @@ def spell_address(text: str) -> str:
 
 
 def listen(address: str, hint: str) -> socket.socket:
+    """Return a listening socket. `hint` is added to the message if the address cannot be used."""
     host, port = split_address(address)
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -54,23 +74,8 @@ def bound_address(listener: socket.socket) -> str:
     return join_address(*listener.getsockname()[:2])
 
 
-@dataclass
-class WorkerRank:
-    rank: int = 0
-    addresses: list[str] = field(default_factory=list)  # Of all the workers, by rank.
-    listener: socket.socket | None = None  # Holds the port until the framework takes it.
-    timeout: float = 0
-    trouble: str = ""  # Set from another thread, since the main one may be waiting for ever.
-
-    @property
-    def is_chief(self) -> bool:
-        return self.rank == 0
-
-
-place = WorkerRank()
-
-
 def hold_port(address: str) -> str:
+    """Reserve this worker's port for the framework, and return the address that it got."""
     place.listener = listen(
         address, hint="The first of strategy.hosts runs the recipe, and needs no `trainshed worker`."
     )
@@ -78,37 +83,37 @@ def hold_port(address: str) -> str:
 
 
 def set_rank(rank: int, addresses: list[str], timeout: float) -> list[int]:
-    """Returns the ranks that are out of reach from here. The framework would wait for them for ever."""
+    """Record this worker's rank, and return the ranks it cannot reach. The framework would wait for ever."""
     place.rank, place.addresses, place.timeout = rank, addresses, timeout
-    return _out_of_reach(list(range(len(addresses))))
+    return _unreachable(list(range(len(addresses))))
 
 
 def watch_peers() -> None:
-    """The run hears each worker itself, but not a cut between two of the other hosts."""
+    """Watch in the background for a cut between two remote hosts, which the run itself cannot see."""
     if peers := list(range(1, place.rank)):
         threading.Thread(target=_watch, args=(peers,), daemon=True).start()
 
 
 def _watch(peers: list[int]) -> None:
     reached = dict.fromkeys(peers, time.monotonic())
-    while not place.trouble:
-        time.sleep(min(place.timeout, SECONDS_TO_REACH) / 2)
-        unreached = _out_of_reach(peers)
+    while not place.failure:
+        time.sleep(min(place.timeout, CONNECT_TIMEOUT_SECONDS) / 2)
+        unreached = _unreachable(peers)
         for rank in peers:
             if rank not in unreached:
                 reached[rank] = time.monotonic()
             elif time.monotonic() - reached[rank] > place.timeout:
-                place.trouble = (
+                place.failure = (
                     f"worker {rank} at {place.addresses[rank]} has been out of its reach for "
                     f"{place.timeout:g} s (strategy.timeout_seconds)."
                 )
 
 
-def _out_of_reach(ranks: list[int]) -> list[int]:
+def _unreachable(ranks: list[int]) -> list[int]:
     def is_unreachable(rank: int) -> bool:
         try:
             address = split_address(place.addresses[rank])
-            socket.create_connection(address, min(place.timeout, SECONDS_TO_REACH)).close()
+            socket.create_connection(address, min(place.timeout, CONNECT_TIMEOUT_SECONDS)).close()
         except OSError:
             return True
         return False

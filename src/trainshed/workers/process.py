@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive this one."""
+"""Child processes that cannot outlive this one, and the local worker that runs in one."""
 
 import contextlib
 import multiprocessing
@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from trainshed.cache.home import cache_folder, home
-from trainshed.cores import EVERYTHING, THREAD_LIMITS, ResourceLimits, default_thread_limits
+from trainshed.cores import NO_LIMITS, THREAD_LIMITS, ResourceLimits, default_thread_limits
 
-# Quicker on CPUs: a malloc that keeps large blocks between steps. The user's own win.
+# A malloc that keeps large blocks between steps is faster on CPUs. The user's own values override these.
 TUNING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
@@ -37,7 +37,7 @@ class Child:
             self.process = subprocess.Popen(
                 # -P: a file in the user's current folder must not shadow a library.
                 [sys.executable, "-P", "-u", "-m", "trainshed.workers.startup", module, *arguments],
-                stdin=subprocess.PIPE,  # The tether.
+                stdin=subprocess.PIPE,  # The parent watchdog in startup.py waits for it to close.
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 env=os.environ | environment,
@@ -62,14 +62,51 @@ class Child:
             self.process.communicate()
 
 
-class Worker:
-    """Starts on the first call and then stays warm, so that a run imports the framework at most once."""
+class WorkerProcess(Child):
+    """A child that runs serve.py, and takes its calls from the pipe or socket `descriptor`."""
 
-    def __init__(self, log: Path, name: str = "The worker", allowance: ResourceLimits = EVERYTHING) -> None:
+    def __init__(self, descriptor: int, log: Path, allowance: ResourceLimits = NO_LIMITS) -> None:
+        # TensorFlow writes a file for each function that it traces, and removes none when it is killed.
+        self._temporary = tempfile.TemporaryDirectory(prefix="trainshed-", ignore_cleanup_errors=True)
+        worker_home = allowance.home or home()
+        # TensorFlow would take all of a GPU's memory at once, whichever code opens a model.
+        defaults = TUNING | default_thread_limits() | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+        environment = {
+            **{name: value for name, value in defaults.items() if name not in os.environ},
+            **dict.fromkeys(THREAD_LIMITS if allowance.threads else (), str(allowance.threads)),
+            "TRAINSHED_HOME": str(worker_home),
+            "KERAS_BACKEND": "tensorflow",
+            # A user's keras.json could change the float type or the channel order behind the cache's back.
+            "KERAS_HOME": str(cache_folder(worker_home) / "keras"),
+            "MPLCONFIGDIR": str(cache_folder(worker_home) / "matplotlib"),
+            "TORCHINDUCTOR_CACHE_DIR": str(cache_folder(worker_home) / "compiled"),
+            "TMPDIR": self._temporary.name,
+        }
+        super().__init__(
+            "trainshed.workers.serve",
+            str(descriptor),
+            log=log,
+            environment=environment,
+            pass_fds=[descriptor],
+        )
+        # This comes before the worker has started any thread that computes.
+        if allowance.cores and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(self.process.pid, allowance.cores)
+
+    def stop(self, grace_seconds: float = 0) -> None:
+        """Kill it at once. It has nothing to save, and TensorFlow's server ignores a request to end."""
+        super().stop(grace_seconds)
+        self._temporary.cleanup()
+
+
+class Worker:
+    """A local worker. It starts on the first call and stays warm, so a run imports the framework once."""
+
+    def __init__(self, log: Path, name: str = "The worker", allowance: ResourceLimits = NO_LIMITS) -> None:
         self.log = log
         self.allowance = allowance
         self.name = name
-        self.where_to_look = f"Its log is {log}"
+        self.log_hint = f"Its log is {log}"
         self._live: tuple[WorkerProcess, Connection] | None = None
 
     @property
@@ -89,40 +126,3 @@ class Worker:
             self._live = None
             child.stop()
             connection.close()
-
-
-class WorkerProcess(Child):
-    """Takes its calls from a pipe or a socket."""
-
-    def __init__(self, descriptor: int, log: Path, allowance: ResourceLimits = EVERYTHING) -> None:
-        # TensorFlow writes a file for each function that it traces, and removes none when it is killed.
-        self._temporary = tempfile.TemporaryDirectory(prefix="trainshed-", ignore_cleanup_errors=True)
-        its_home = allowance.home or home()
-        # TensorFlow would take all of a GPU's memory at once, whichever code opens a model.
-        defaults = TUNING | default_thread_limits() | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-        environment = {
-            **{name: value for name, value in defaults.items() if name not in os.environ},
-            **dict.fromkeys(THREAD_LIMITS if allowance.threads else (), str(allowance.threads)),
-            "TRAINSHED_HOME": str(its_home),
-            "KERAS_BACKEND": "tensorflow",
-            # A user's keras.json could change the float type or the channel order behind the cache's back.
-            "KERAS_HOME": str(cache_folder(its_home) / "keras"),
-            "MPLCONFIGDIR": str(cache_folder(its_home) / "matplotlib"),
-            "TORCHINDUCTOR_CACHE_DIR": str(cache_folder(its_home) / "compiled"),
-            "TMPDIR": self._temporary.name,
-        }
-        super().__init__(
-            "trainshed.workers.serve",
-            str(descriptor),
-            log=log,
-            environment=environment,
-            pass_fds=[descriptor],
-        )
-        # Before it has started any thread that computes.
-        if allowance.cores and hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(self.process.pid, allowance.cores)
-
-    def stop(self, grace_seconds: float = 0) -> None:
-        """It has nothing to save, and TensorFlow's server ignores a request to end."""
-        super().stop(grace_seconds)
-        self._temporary.cleanup()

@@ -1,4 +1,4 @@
-"""The inside of a worker: takes calls from the parent, one at a time."""
+"""A worker's main loop, which takes calls from the parent one at a time."""
 
 import faulthandler
 import os
@@ -16,10 +16,11 @@ from trainshed.events import Event, FilesRead, Progress, listening
 from trainshed.workers.calls import Call, Heartbeat, Raised, Returned, Stop
 from trainshed.workers.network import place
 
-SECONDS_BETWEEN_HEARTBEATS = 0.5
+HEARTBEAT_SECONDS = 0.5
 
 
 def serve(parent: Connection) -> None:
+    """Answer calls until the parent is gone. During a call, send it events and heartbeats."""
     busy, sending = threading.Event(), threading.Lock()
     reported = 0  # How many files the parent has heard of in this call.
 
@@ -31,9 +32,10 @@ def serve(parent: Connection) -> None:
             os._exit(0)  # The run is gone, and the main thread may be waiting for other workers for ever.
 
     def report_reads() -> None:
-        # Before each event, so that a killed job's checkpoint has its dependencies beside it.
+        # This runs before each event, so that a killed job's checkpoint has its dependencies beside it.
         nonlocal reported
-        if reported != (reported := len(reads.read) + len(reads.written)) and reads.read:
+        before, reported = reported, len(reads.read) + len(reads.written)
+        if reported != before and reads.read:
             send(FilesRead(reads.dependencies()))
 
     def forward(event: Event) -> None:
@@ -44,13 +46,13 @@ def serve(parent: Connection) -> None:
         if parent.poll() and isinstance(parent.recv(), Stop):
             raise Pruned
 
-    def beat() -> None:
+    def send_heartbeats() -> None:
         while busy.wait():
-            send(Raised(RunError(place.trouble)) if place.trouble else Heartbeat())
-            time.sleep(SECONDS_BETWEEN_HEARTBEATS)
+            send(Raised(RunError(place.failure)) if place.failure else Heartbeat())
+            time.sleep(HEARTBEAT_SECONDS)
 
-    threading.Thread(target=beat, daemon=True).start()
-    # For the worker's life, since a warm one may keep what it read for an earlier call.
+    threading.Thread(target=send_heartbeats, daemon=True).start()
+    # Reads are recorded for the worker's life, since a warm one may keep what it read for an earlier call.
     with listening(forward), recording() as reads:
         while True:
             try:
@@ -80,11 +82,11 @@ def _answer(call: Call) -> Returned | Raised:
         if isinstance(error, InputError | RunError):
             return Raised(error)
         # Unpickling a framework's own exception would import the framework in the parent.
-        return Raised(RunError(f"{type(error).__name__}: {_gist(error)}"))
+        return Raised(RunError(f"{type(error).__name__}: {_short_message(error)}"))
 
 
-def _gist(error: Exception) -> str:
-    """TensorFlow puts a stack trace and a list of graph nodes around its message, and Keras makes it bold."""
+def _short_message(error: Exception) -> str:
+    """Return the message without TensorFlow's stack trace and graph nodes, or Keras's bold type."""
     lines = (line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines())
     return textwrap.shorten(" ".join(line for line in lines if not line.startswith(('File "', "[["))), 800)
 

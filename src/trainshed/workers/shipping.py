@@ -24,11 +24,11 @@ from trainshed.workers.remote import RemoteWorker, check_same_code
 
 CHUNK_BYTES = 8 * 2**20
 
-_for_life = ExitStack()
+_until_exit = ExitStack()
 
 
 def ship(worker: RemoteWorker, call: Call) -> Call:
-    """The same call, with its arguments pointing at that host's copies."""
+    """Copy what the call needs to the worker's host, and return the call with the paths of those copies."""
     code = _ship_code(worker, call)
     arguments: dict[str, Any] = {}
     for name, value in call.arguments.items():
@@ -49,6 +49,7 @@ def ship(worker: RemoteWorker, call: Call) -> Call:
 
 
 def _ship_code(worker: RemoteWorker, call: Call) -> Path:
+    """Send the user's modules, and check that the host then has the same code as we do."""
     models = [value for value in call.arguments.values() if isinstance(value, ModelSettings)]
     functions = [call.function, *(value for value in call.arguments.values() if isinstance(value, Reference))]
     modules = [*(function.partition(":")[0] for function in functions), *(model.module for model in models)]
@@ -66,7 +67,7 @@ def _ship_code(worker: RemoteWorker, call: Call) -> Path:
 
 
 def _ship_pretrained(worker: RemoteWorker, pretrained: Pretrained | None) -> Pretrained | None:
-    """A host may have no way to the Hub."""
+    """Send the pretrained weights, since a host may not reach the Hub."""
     if pretrained is None:
         return None
     files = pretrained.files or checkpoint_files(pretrained.folder)
@@ -75,7 +76,7 @@ def _ship_pretrained(worker: RemoteWorker, pretrained: Pretrained | None) -> Pre
 
 
 def _ship_entry(worker: RemoteWorker, folder: Path, names: list[str], digest: str) -> str:
-    """A host keeps what it has received, so the same data travels once."""
+    """Send files as a cache entry and return its name. A host keeps it, so the same data travels once."""
     entry: str | None = worker.call(f"{__name__}:find_entry", digest=digest)
     if entry is None:
         received = _ship_files(worker, "data", {name: folder / name for name in names})
@@ -96,14 +97,17 @@ def _ship_files(worker: RemoteWorker, what: str, files: dict[str, Path]) -> Path
     return folder
 
 
+# The functions below run on the receiving host.
+
+
 def scratch_folder(worker: int) -> Path:
-    """Lasts for one run."""
+    """Return where the worker with this process id receives files. The folder lasts for one run."""
     return cache_folder() / "received" / f"worker-{worker}.partial"
 
 
 def new_folder(name: str) -> Path:
     scratch = scratch_folder(os.getpid())
-    _claimer()(f"{scratch.parent.name}/{scratch.stem}")
+    _leaser()(f"{scratch.parent.name}/{scratch.stem}")
     folder = scratch / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -134,6 +138,7 @@ def folder_of(entry: str) -> Path:
 
 
 def adopt_code(folder: Path, modules: list[str]) -> dict[str, str]:
+    """Make the received code importable, and return the fingerprint of `modules`."""
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     return fingerprint(modules)
@@ -141,11 +146,11 @@ def adopt_code(folder: Path, modules: list[str]) -> dict[str, str]:
 
 def _entry(digest: str) -> Entry:
     entry = Entry("received", {"input files": digest})
-    _claimer()(entry.name)
+    _leaser()(entry.name)
     return entry
 
 
 @functools.cache
-def _claimer() -> Callable[[str], None]:
-    """This process serves one run, so its claims end with it."""
-    return _for_life.enter_context(leasing())
+def _leaser() -> Callable[[str], None]:
+    """Return a function that leases a cache entry until this process, which serves one run, ends."""
+    return _until_exit.enter_context(leasing())

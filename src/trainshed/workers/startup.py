@@ -1,7 +1,4 @@
-"""Runs a module, and kills this process group when the parent is gone.
-
-The parent holds the other end of standard input, which the system closes even on SIGKILL.
-"""
+"""Starts every child process: sets up the parent watchdog and TensorFlow's import, and then runs a module."""
 
 import atexit
 import ctypes
@@ -19,16 +16,16 @@ from pathlib import Path
 from types import ModuleType
 
 # Each comes after those that it needs. cuDNN finds its further parts itself.
-LIBRARIES = (
+CUDA_LIBRARIES = (
     *("cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "cufft", "curand", "cusparse", "cusolver"),
     *("cudnn", "nccl", "cupti", "nvshmem_host"),
 )
 
 
 def tune_gc() -> None:
-    """Our libraries' imports make millions of objects, and hardly any garbage."""
+    """Collect garbage less often. Our libraries' imports make millions of objects, and hardly any garbage."""
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)  # Else the way out goes through them all once more.
+    atexit.register(gc.freeze)  # Otherwise the collection at exit visits them all once more.
 
 
 def cuda_folder() -> Path:
@@ -37,8 +34,8 @@ def cuda_folder() -> Path:
 
 
 def load_cuda_libraries(folder: Path) -> None:
-    """Load them by path. TensorFlow asks for each by name, and then gets the one that is already loaded."""
-    for name in LIBRARIES:
+    """Load the CUDA libraries by path. TensorFlow asks for each by name, and gets the one already loaded."""
+    for name in CUDA_LIBRARIES:
         for file in sorted(folder.glob(f"nvidia/*/lib/lib{name}.so.*"))[:1]:
             with suppress(OSError):  # TensorFlow then finds no GPU, and the run warns of that.
                 ctypes.CDLL(str(file))
@@ -47,7 +44,10 @@ def load_cuda_libraries(folder: Path) -> None:
 
 
 class TensorFlowFinder:
-    """Goes first on `sys.meta_path`: a worker does not know which framework its calls will import."""
+    """An import hook that loads the CUDA libraries just before TensorFlow.
+
+    It goes first on `sys.meta_path`, since a worker does not know which framework its calls will import.
+    """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name) if name == "tensorflow" else None
@@ -69,17 +69,18 @@ class _Loader(SourceFileLoader):
             del sys.modules["jax"]
 
 
-def _die_at_end_of(tether: int) -> None:
+def _watch_parent(parent_pipe: int) -> None:
+    """Kill this process group when the parent's end of the pipe closes, which it does even on SIGKILL."""
     if sys.platform == "linux":  # The kernel does it, since a library's long call can starve this thread.
-        fcntl.fcntl(tether, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(tether, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(tether, fcntl.F_SETFL, os.O_ASYNC)
-    os.read(tether, 1)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
+    os.read(parent_pipe, 1)
     os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_die_at_end_of, args=(os.dup(0),), daemon=True).start()
+    threading.Thread(target=_watch_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that code which reads its input does not hang.
     tune_gc()
     sys.meta_path.insert(0, TensorFlowFinder())

@@ -1,4 +1,4 @@
-"""The `strategy` settings: how a job is spread, and over which devices and hosts."""
+"""The settings that distribute a job over devices and hosts: `strategy` for Keras, `parallel` for PyTorch."""
 
 import re
 from collections import Counter
@@ -18,11 +18,12 @@ ALL_REDUCES: dict[StrategyName, tuple[AllReduce, ...]] = {
 }
 MAX_DEVICES = 64
 TIMEOUT_SECONDS = 60
-
-REST = -1  # A stage that takes an even share of the layers which the others leave.
+REST = -1  # A stage that takes an even part of the layers which the others leave.
 
 
 class StrategySettings(Settings):
+    """Data parallelism for a Keras job. Without a `name`, the devices and hosts imply one."""
+
     name: StrategyName
     devices: int | list[str] | None = None  # How many, or which.
     all_reduce: AllReduce = "auto"
@@ -32,7 +33,7 @@ class StrategySettings(Settings):
 
     @property
     def count(self) -> int | None:
-        """Of devices or hosts. None leaves it to the machine."""
+        """The number of devices or hosts. None leaves it to the machine."""
         if self.name == "one_device":
             return 1
         return len(self.hosts) or _count(self.devices)
@@ -44,7 +45,7 @@ class StrategySettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_follows_the_rest(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _infer_name(cls, given: dict[str, Any]) -> dict[str, Any]:
         devices = given.get("devices")
         several = len(devices) > 1 if isinstance(devices, list) else (_as_count(devices) or 1) > 1
         name = "multi_worker" if given.get("hosts") else "mirrored" if several else "one_device"
@@ -52,28 +53,30 @@ class StrategySettings(Settings):
 
     @field_validator("devices", mode="before")
     @classmethod
-    def _a_count_or_names(cls, given: Any) -> Any:
+    def _parse_devices(cls, given: Any) -> Any:
         if given is None:
             return None
         if (count := _as_count(given)) is not None:
             if not 1 <= count <= MAX_DEVICES:
                 raise ValueError(f"should be a count from 1 to {MAX_DEVICES}, or name devices, as in [0,2]")
             return count
-        names = _each_once([_device_name(item) for item in (given if isinstance(given, list) else [given])])
+        names = _check_unique(
+            [_device_name(item) for item in (given if isinstance(given, list) else [given])]
+        )
         if len({name[:3] for name in names}) != 1:
             raise ValueError("should list GPUs, or else the CPU")
         return names
 
     @field_validator("hosts", mode="before")
     @classmethod
-    def _addresses(cls, given: Any) -> list[str]:
+    def _parse_hosts(cls, given: Any) -> list[str]:
         listed = given if isinstance(given, list) else [] if given is None else [given]
         if len(listed) == 1 or len(listed) > MAX_DEVICES:
             raise ValueError(f"should list 2 to {MAX_DEVICES} hosts, with this machine first")
-        return _each_once([spell_address(str(host)) for host in listed])
+        return _check_unique([spell_address(str(host)) for host in listed])
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> "StrategySettings":
+    def _check_consistency(self) -> Self:
         count = _count(self.devices)
         if self.name == "one_device" and count not in (None, 1):
             raise ValueError(f"strategy=one_device cannot use {count} devices. Set strategy=mirrored")
@@ -91,30 +94,9 @@ class StrategySettings(Settings):
         return self
 
 
-def _count(devices: int | list[str] | None) -> int | None:
-    return len(devices) if isinstance(devices, list) else devices
-
-
-def _as_count(given: Any) -> int | None:
-    return int(float(given)) if re.fullmatch(r"\s*[+-]?\d+(\.0+)?\s*", str(given), re.ASCII) else None
-
-
-def _device_name(given: Any) -> str:
-    """TensorFlow's, PyTorch's and nvidia-smi's ways to name a device."""
-    text = str(given).strip().lower()
-    match = re.fullmatch(r"/?(?:device:)?(gpu|cuda|cpu)?:?(\d*)", text, re.ASCII)
-    if not match or not any(match.groups()):
-        raise ValueError("should be a count, a device such as GPU:1 or CPU, or a list such as [0,2]")
-    return f"{'CPU' if match[1] == 'cpu' else 'GPU'}:{int(match[2] or 0)}"
-
-
-def _each_once(names: list[str]) -> list[str]:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"lists {repeated[0]} twice")
-    return names
-
-
 class ParallelSettings(Settings):
+    """Data and pipeline parallelism for a PyTorch job, with a process for each stage of each replica."""
+
     replicas: PositiveInt = 1
     layers_per_stage: list[int] | None = None
     shard_optimizer: bool = False
@@ -132,7 +114,7 @@ class ParallelSettings(Settings):
 
     @field_validator("layers_per_stage", mode="before")
     @classmethod
-    def _counts_of_layers(cls, given: Any) -> Any:
+    def _check_layer_counts(cls, given: Any) -> Any:
         if given is not None and not (
             isinstance(given, list) and all(type(count) is int and count >= REST for count in given)
         ):
@@ -140,10 +122,33 @@ class ParallelSettings(Settings):
         return given
 
     @model_validator(mode="after")
-    def _not_too_many(self) -> Self:
+    def _check_device_count(self) -> Self:
         if self.processes > MAX_DEVICES:
             raise ValueError(
                 f"parallel.replicas={self.replicas} of {self.stages} stage(s) needs {self.processes} "
                 f"devices, and the most is {MAX_DEVICES}"
             )
         return self
+
+
+def _count(devices: int | list[str] | None) -> int | None:
+    return len(devices) if isinstance(devices, list) else devices
+
+
+def _as_count(given: Any) -> int | None:
+    return int(float(given)) if re.fullmatch(r"\s*[+-]?\d+(\.0+)?\s*", str(given), re.ASCII) else None
+
+
+def _device_name(given: Any) -> str:
+    """Return GPU:N or CPU:N for a device as TensorFlow, PyTorch or nvidia-smi names it."""
+    text = str(given).strip().lower()
+    match = re.fullmatch(r"/?(?:device:)?(gpu|cuda|cpu)?:?(\d*)", text, re.ASCII)
+    if not match or not any(match.groups()):
+        raise ValueError("should be a count, a device such as GPU:1 or CPU, or a list such as [0,2]")
+    return f"{'CPU' if match[1] == 'cpu' else 'GPU'}:{int(match[2] or 0)}"
+
+
+def _check_unique(names: list[str]) -> list[str]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"lists {repeated[0]} twice")
+    return names

@@ -1,6 +1,6 @@
-"""Under torchrun all processes run one command. The first runs the flow, and the others become its workers.
+"""Runs under torchrun, where all processes run one command: rank 0 leads the flow, and the rest follow.
 
-They call the first on the port after torchrun's own, and from then on are like any host that a run has hired.
+The followers connect to the port after torchrun's own, and from then on work like any other remote host.
 """
 
 import os
@@ -13,16 +13,18 @@ from multiprocessing import AuthenticationError
 
 from trainshed.cache.addresses import LOOPBACK
 from trainshed.errors import RunError, list_some
-from trainshed.workers.host import admit, work
+from trainshed.workers.host import admit_run, run_worker
 from trainshed.workers.network import join_address, listen
-from trainshed.workers.remote import Link, RemoteWorker, adopt, another_key, cluster_key
+from trainshed.workers.remote import Channel, RemoteWorker, accept_worker, cluster_key, wrong_key_error
 from trainshed.workers.strategies import MAX_DEVICES
 
-SECONDS_TO_FIND_THE_FIRST = 120
+LEADER_TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Launch:
+    """This process's rank under torchrun, and the address where rank 0 listens."""
+
     rank: int
     processes: int
     processes_here: int
@@ -34,6 +36,7 @@ _listeners: list[socket.socket] = []
 
 
 def launch() -> Launch | None:
+    """Return how torchrun started this process, or None if it did not, or started no others."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         return None
     rank, size, here, port = (
@@ -45,7 +48,7 @@ def launch() -> Launch | None:
 
 @contextmanager
 def leading(launched: Launch) -> Iterator[None]:
-    """The others wait in the listener's queue until a task needs them, and leave when it closes."""
+    """Listen for the followers. They wait in the queue until a task needs them, and leave when it closes."""
     cluster_key()
     hint = "trainshed needs torchrun's --master-addr, and the port after --master-port."
     with listen(join_address(launched.host, launched.port), hint) as listener:
@@ -58,31 +61,31 @@ def leading(launched: Launch) -> Iterator[None]:
 
 
 def follow(launched: Launch) -> Iterator[str]:
-    """Yields a line for each thing that happens, until the run is over."""
+    """Work for rank 0 until the run is over. Yields a line for each thing that happens."""
     cluster_key()
-    caller: socket.socket | None = _find_the_first(launched)
+    caller: socket.socket | None = _wait_for_leader(launched)
     while caller:
         address = join_address(caller.getsockname()[0], 0)
-        waiting = Link(caller)
-        waiting.limit_waits(0)
-        waiting.break_when_cut_off(SECONDS_TO_FIND_THE_FIRST)
+        waiting = Channel(caller)
+        waiting.set_timeout(0)
+        waiting.keep_alive(LEADER_TIMEOUT_SECONDS)
         try:
-            link = admit(waiting, address, launched.rank)
+            channel = admit_run(waiting, address, launched.rank)
         except AuthenticationError:
-            raise another_key(launched.host) from None
-        if link is None:
+            raise wrong_key_error(launched.host) from None
+        if channel is None:
             return
-        with closing(link):
-            yield from work(link, launched.host, f"rank-{launched.rank}")
-        caller = _call(launched)
+        with closing(channel):
+            yield from run_worker(channel, launched.host, f"rank-{launched.rank}")
+        caller = _dial_leader(launched)
 
 
 def accept_followers(size: int, timeout: float) -> list[RemoteWorker]:
-    """The workers of ranks 1 and up, in order."""
-    [listener], hired = _listeners, {}
+    """Return the workers of ranks 1 and up, in order."""
+    [listener], connected = _listeners, {}
     deadline = time.monotonic() + timeout
     with ExitStack() as on_failure:
-        while absent := [str(rank) for rank in range(1, size) if rank not in hired]:
+        while absent := [str(rank) for rank in range(1, size) if rank not in connected]:
             listener.settimeout(max(deadline - time.monotonic(), 0.01))
             try:
                 caller, (peer, *_) = listener.accept()
@@ -91,21 +94,23 @@ def accept_followers(size: int, timeout: float) -> list[RemoteWorker]:
                     f"Rank {list_some(absent, 8)} did not arrive within {timeout:g} s. Each host must reach "
                     f"{join_address(*listener.getsockname()[:2])}; or raise parallel.timeout_seconds."
                 ) from None
-            link = on_failure.enter_context(closing(Link(caller)))
+            channel = on_failure.enter_context(closing(Channel(caller)))
             try:
-                greeting = link.be_greeted()
+                handshake = channel.receive_handshake()
             except AuthenticationError:
-                raise another_key(peer) from None
+                raise wrong_key_error(peer) from None
             except (EOFError, OSError, AssertionError):  # Not one of torchrun's processes.
                 continue
-            hired[greeting.rank] = adopt(f"Worker {greeting.rank} ({peer})", link, greeting, timeout)
+            connected[handshake.rank] = accept_worker(
+                f"Worker {handshake.rank} ({peer})", channel, handshake, timeout
+            )
         on_failure.pop_all()
-    return [hired[rank] for rank in range(1, size)]
+    return [connected[rank] for rank in range(1, size)]
 
 
-def _find_the_first(launched: Launch) -> socket.socket:
-    deadline = time.monotonic() + SECONDS_TO_FIND_THE_FIRST
-    while not (caller := _call(launched)):
+def _wait_for_leader(launched: Launch) -> socket.socket:
+    deadline = time.monotonic() + LEADER_TIMEOUT_SECONDS
+    while not (caller := _dial_leader(launched)):
         if time.monotonic() > deadline:
             raise RunError(
                 f"Rank 0 does not answer at {join_address(launched.host, launched.port)}. "
@@ -115,7 +120,7 @@ def _find_the_first(launched: Launch) -> socket.socket:
     return caller
 
 
-def _call(launched: Launch) -> socket.socket | None:
+def _dial_leader(launched: Launch) -> socket.socket | None:
     try:
         return socket.create_connection((launched.host, launched.port), timeout=10)
     except OSError:
