@@ -1,4 +1,4 @@
-"""Time against devices, beside the ideal."""
+"""Plots training time against the number of devices, beside ideal scaling."""
 
 from pathlib import Path
 
@@ -23,16 +23,13 @@ def plot_scaling(points: list[Figures], path: Path) -> None:
             for strategy in dict.fromkeys(point.strategy for point in several or [one]):
                 line = [one, *(point for point in several if point.strategy == strategy)]
                 times = np.array([point.ten_epochs_seconds / seconds for point in line])
-                spreads = times * [
-                    point.examples_per_second_spread / point.examples_per_second for point in line
-                ]
-                axes.errorbar(
-                    [point.devices for point in line], times, spreads, marker="o", capsize=3, label=strategy
-                )
+                errors = [point.examples_per_second_spread / point.examples_per_second for point in line]
+                devices = [point.devices for point in line]
+                axes.errorbar(devices, times, times * errors, marker="o", capsize=3, label=strategy)
             counts = np.geomspace(1, max(point.devices for point in points))
             ideal = one.ten_epochs_seconds / seconds / counts
             axes.plot(counts, ideal, "--", color="grey", label="ideal, on real devices")
-            ticks = {point.devices: "\nsimulated" * point.simulated for point in [one, *several]}
+            ticks = {point.devices: "\nsimulated" if point.simulated else "" for point in [one, *several]}
             axes.set_xticks(list(ticks), [f"{count}{mark}" for count, mark in ticks.items()])
             axes.set(title=BATCH_NAMES[kind].capitalize(), xlabel="devices")
             axes.grid(alpha=0.3)

@@ -1,4 +1,4 @@
-"""Which points a benchmark times, and with what devices and sizes."""
+"""The `benchmark` settings, and the points that they ask for, with each one's devices and sizes."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -13,14 +13,14 @@ from trainshed.settings import Settings
 from trainshed.workers.hardware import visible_gpus
 from trainshed.workers.strategies import ALL_REDUCES, MAX_DEVICES, StrategyName, StrategySettings
 
-Batch = Literal["per_device", "global"]
+BatchKind = Literal["per_device", "global"]
 
 SIMULATED_DEVICES = 4
-BATCH_NAMES: dict[Batch, str] = {"per_device": "fixed batch a device", "global": "fixed global batch"}
+BATCH_NAMES: dict[BatchKind, str] = {"per_device": "fixed batch a device", "global": "fixed global batch"}
 
 
 class Small(Settings):
-    """Sizes for a CPU or for simulated devices. None keeps the general one."""
+    """Smaller sizes for a CPU or for simulated devices. None keeps the general size."""
 
     batch_size: PositiveInt | None = None
     steps: int | None = Field(None, ge=2)
@@ -31,7 +31,7 @@ class BenchmarkSettings(Settings):
     recipe: str | None = None
     strategies: list[StrategyName] | None = Field(None, min_length=1)
     devices: list[Annotated[int, Field(ge=1, le=MAX_DEVICES)]] | None = Field(None, min_length=1)
-    batches: list[Batch] = Field(["per_device", "global"], min_length=1)
+    batches: list[BatchKind] = Field(["per_device", "global"], min_length=1)
     steps: int = Field(160, ge=2)
     warmup_steps: NonNegativeInt = 2
     repeats: int = Field(4, ge=2)
@@ -46,8 +46,10 @@ class BenchmarkSettings(Settings):
 
 @dataclass(frozen=True)
 class Point:
+    """One configuration to time: a strategy on some number of devices, with one kind of batch."""
+
     strategy: StrategySettings
-    batch: Batch | None  # None on one device, where both kinds are the same.
+    batch: BatchKind | None  # None on one device, where both kinds are the same.
 
     @property
     def name(self) -> str:
@@ -58,6 +60,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Workload:
+    """The devices and sizes that a point is timed with."""
+
     devices: Devices
     train: TrainSettings
     steps: int
@@ -67,31 +71,31 @@ class Workload:
 
 
 def list_points(strategy: StrategySettings, benchmark: BenchmarkSettings) -> list[Point]:
-    """The most devices first, so that a point that does not fit fails early. One device is last."""
+    """Return the points from the most devices down to one, so that a point that does not fit fails early."""
     names = list(dict.fromkeys(benchmark.strategies or [strategy.name]))
-    spread = [name for name in names if name != "one_device"]
+    distributed = [name for name in names if name != "one_device"]
     points = [
-        Point(_narrowed(strategy, name, count), batch)
-        for count in reversed(_counts(strategy, benchmark, every_count=len(spread) == 1))
-        for name in reversed(spread)
+        Point(_limited_to(strategy, name, count), batch)
+        for count in reversed(_device_counts(strategy, benchmark, every_count=len(distributed) == 1))
+        for name in reversed(distributed)
         for batch in dict.fromkeys(benchmark.batches)
     ]
     reference = names[0] if len(names) == 1 and not strategy.hosts else "one_device"
-    return [*points, Point(_narrowed(strategy, reference, 1), None)]
+    return [*points, Point(_limited_to(strategy, reference, 1), None)]
 
 
 def plan_workload(
-    point: Point, most: Devices, train: TrainSettings, benchmark: BenchmarkSettings
+    point: Point, largest: Devices, train: TrainSettings, benchmark: BenchmarkSettings
 ) -> Workload:
-    """`most` is the first point's devices: they choose the sizes for all."""
+    """Return a point's workload. `largest` is the first point's devices, which choose the sizes for all."""
     sizes = {"batch_size": train.batch_size, "steps": benchmark.steps, "held_out": benchmark.held_out}
-    if most.kind == "CPU" or most.simulated:
+    if largest.kind == "CPU" or largest.simulated:
         sizes |= benchmark.small.model_dump(exclude_none=True)
-    machines = most.machines[: len(point.strategy.hosts) or 1]
-    replicas = plan_devices(point.strategy, machines, None, most.precision).replicas
+    machines = largest.machines[: len(point.strategy.hosts) or 1]
+    replicas = plan_devices(point.strategy, machines, None, largest.precision).replicas
     batch_size = global_batch(sizes["batch_size"], replicas, point.batch)
     return Workload(
-        devices=plan_devices(point.strategy, machines, batch_size, most.precision),
+        devices=plan_devices(point.strategy, machines, batch_size, largest.precision),
         train=train.model_copy(update={"batch_size": batch_size}),
         steps=sizes["steps"],
         warmup_steps=benchmark.warmup_steps,
@@ -100,8 +104,8 @@ def plan_workload(
     )
 
 
-def global_batch(size: int, replicas: int, batch: Batch | None) -> int:
-    """A fixed global batch is rounded down to one that the devices can split: 4,096 is 4,095 on three."""
+def global_batch(size: int, replicas: int, batch: BatchKind | None) -> int:
+    """Return the global batch size. A fixed one is rounded down to split evenly: 4,096 is 4,095 on three."""
     if batch == "per_device":
         return size * replicas
     if size < replicas:
@@ -112,33 +116,28 @@ def global_batch(size: int, replicas: int, batch: Batch | None) -> int:
     return size // replicas * replicas
 
 
-def _counts(strategy: StrategySettings, benchmark: BenchmarkSettings, every_count: bool) -> list[int]:
-    """Those above one."""
+def _device_counts(strategy: StrategySettings, benchmark: BenchmarkSettings, every_count: bool) -> list[int]:
+    """Return the device counts above one to time, in rising order."""
     if benchmark.devices:
         if (given := strategy.hosts or strategy.devices) and max(benchmark.devices) > (strategy.count or 1):
             limit = ", ".join(given) if isinstance(given, list) else f"strategy.devices={given}"
             raise InputError(f"benchmark.devices goes up to {max(benchmark.devices)}, past {limit}.")
         return sorted(set(benchmark.devices) - {1})
     if strategy.hosts or strategy.devices:
-        most = strategy.count or 1
+        largest = strategy.count or 1
     else:
-        most = gpus if (gpus := visible_gpus()) > 1 else SIMULATED_DEVICES
+        largest = gpus if (gpus := visible_gpus()) > 1 else SIMULATED_DEVICES
     ladder = {2, 3, 4, 8, 16, 32} if every_count else set()
-    return sorted(count for count in ladder | {most} if 1 < count <= most)
+    return sorted(count for count in ladder | {largest} if 1 < count <= largest)
 
 
-def _narrowed(strategy: StrategySettings, name: StrategyName, count: int) -> StrategySettings:
+def _limited_to(strategy: StrategySettings, name: StrategyName, count: int) -> StrategySettings:
     offered = strategy.all_reduce in ALL_REDUCES.get(name, ()) and count > 1
     hosts = strategy.hosts[:count] if name == "multi_worker" else []
+    devices: int | list[str] | None = None if hosts else count
+    if isinstance(strategy.devices, list):
+        devices = strategy.devices[:count]
+    all_reduce = strategy.all_reduce if offered else "auto"
     return strategy.model_copy(
-        update={
-            "name": name,
-            "devices": strategy.devices[:count]
-            if isinstance(strategy.devices, list)
-            else None
-            if hosts
-            else count,
-            "hosts": hosts,
-            "all_reduce": strategy.all_reduce if offered else "auto",
-        }
+        update={"name": name, "devices": devices, "hosts": hosts, "all_reduce": all_reduce}
     )

@@ -10,7 +10,7 @@ Table = list[list[str]]
 
 
 def tables(points: Sequence[Figures]) -> dict[str, Table]:
-    """By title. The first row holds the headings."""
+    """Return a table for each kind of batch, by title. The first row holds the headings."""
     found = {}
     for kind, series in by_kind_of_batch(points).items():
         rows = list(map(_cells, series))
@@ -19,16 +19,17 @@ def tables(points: Sequence[Figures]) -> dict[str, Table]:
 
 
 def notes(points: Sequence[Figures]) -> list[str]:
+    """Return the sentences that say how the figures were measured."""
     first = points[0]
-    said = [f"On {first.hardware}. Each point is {first.steps:,} timed steps, after tracing and warm-up."]
+    lines = [f"On {first.hardware}. Each point is {first.steps:,} timed steps, after tracing and warm-up."]
     if first.baseline_accuracy is not None:
-        said.append(
+        lines.append(
             f"Accuracy is after those steps, on {first.held_out_examples:,} validation examples; "
             f"the commonest class gets {first.baseline_accuracy:.1%}."
         )
     if first.baseline_loss is not None:
-        said.append(f"The loss is after those steps; the baseline's is {first.baseline_loss:.3f}.")
-    return [*said, *filter(None, [simulation_notice(points)])]
+        lines.append(f"The loss is after those steps; the baseline's is {first.baseline_loss:.3f}.")
+    return [*lines, *filter(None, [simulation_notice(points)])]
 
 
 def simulation_notice(points: Sequence[Figures]) -> str | None:

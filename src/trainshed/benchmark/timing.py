@@ -1,4 +1,4 @@
-"""Times the very steps that training takes."""
+"""Times the Keras training step, with the same code that training runs."""
 
 import itertools
 import resource
@@ -21,7 +21,7 @@ from trainshed.records import Dataset, Devices, Timing
 from trainshed.settings import ModelSettings
 from trainshed.workers.hardware import describe_processor
 
-UPDATE_LAPS = 7
+UPDATE_REPEATS = 7
 
 
 def time_steps(
@@ -36,13 +36,13 @@ def time_steps(
     repeats: int,
     held_out: int,
 ) -> Timing:
-    """This worker's figures. Every worker of a job calls it."""
+    """Train for a few steps, and return this worker's timings. Every worker of a job calls this."""
     objective: Objective = audited(make_objective)(dataset, model, train, seed)
     total = 1 + warmup_steps + steps
     with explaining_memory(devices, train):
         learner = Learner(objective, devices, train, seed, total)
         order = np.random.default_rng(seed).permutation(dataset.sizes["train"])
-        # Endless and always full, so that the last timed step loads a next batch as every other does.
+        # The batches are endless and full, so the last timed step prefetches one as every other does.
         batches = (
             order.take(range(start, start + train.batch_size), mode="wrap")
             for start in itertools.count(0, train.batch_size)
@@ -54,8 +54,8 @@ def time_steps(
         laps = [watch.run(count) for count in counts]
         peak_memory = _peak_memory(learner, devices)
         scores, baseline = _score(learner, objective, held_out, train.batch_size)
-        passes = share_out(np.arange(train.batch_size), devices.replicas, train.micro_batch_size)
-        update = _time_update(learner, len(passes))
+        micro_batches = share_out(np.arange(train.batch_size), devices.replicas, train.micro_batch_size)
+        update = _time_update(learner, len(micro_batches))
     gpu = devices.gpus and devices.machines[0].gpus[devices.gpus[0]].name
     return Timing(
         strategy=devices.strategy,
@@ -92,7 +92,7 @@ class _Stopwatch:
             batch = next(self.batches)
             self.waited += time.perf_counter() - asked
             self.learner.steps.train(batch)
-        _finish(self.learner)
+        _wait_for_devices(self.learner)
         seconds = time.perf_counter() - started
         self.done += steps
         emit(Progress("timing", self.done, self.total))
@@ -100,10 +100,11 @@ class _Stopwatch:
 
 
 def _score(
-    learner: Learner, objective: Objective, most: int, batch_size: int
+    learner: Learner, objective: Objective, max_rows: int, batch_size: int
 ) -> tuple[dict[str, float], dict[str, float]]:
-    # Validation data: people choose a batch size by these figures, and test data chooses nothing.
-    rows = np.sort(np.random.default_rng(0).permutation(objective.sizes["val"])[:most])
+    """Return the model's metrics and the baseline's, on a sample of the validation rows."""
+    # People choose a batch size by these figures, so they must not come from the test data.
+    rows = np.sort(np.random.default_rng(0).permutation(objective.sizes["val"])[:max_rows])
     scores: dict[str, float] = {}
     for batch in learner.feed(in_batches(rows, batch_size), objective.val_batch):
         for name, value in learner.steps.validate(batch).items():
@@ -112,16 +113,16 @@ def _score(
     return finite, objective.baseline(rows) if len(rows) else {}
 
 
-def _time_update(learner: Learner, passes: int) -> float:
-    """All of a step that is not arithmetic on examples: what devices exchange, and the optimizer."""
+def _time_update(learner: Learner, micro_batches: int) -> float:
+    """Return the seconds of a step that go on the optimizer and on what the devices exchange."""
     variables = learner.model.trainable_variables
     norms = [layer for layer in learning_batch_norms(learner.model) if layer.synchronized and layer.built]
 
     def update(factor: tf.Tensor) -> None:
         learner.optimizer.apply([variable * factor for variable in variables], variables)
 
-    def share_statistics(factor: tf.Tensor) -> tf.Tensor:
-        """Each batch norm in turn, forward and backward, on next to no data."""
+    def sync_batch_norms(factor: tf.Tensor) -> tf.Tensor:
+        """Run each batch norm in turn, forward and backward, on next to no data."""
         with tf.GradientTape() as tape:
             tape.watch(factor)
             value = factor
@@ -131,26 +132,27 @@ def _time_update(learner: Learner, passes: int) -> float:
                 value = tf.reduce_sum(tf.cast(layer(tf.fill(shape, value), training=True), tf.float32))
         return tape.gradient(value, factor)
 
-    return _time_on_replicas(learner, update) + (
-        passes * _time_on_replicas(learner, share_statistics) if norms else 0
-    )
+    seconds = _time_on_replicas(learner, update)
+    if norms:
+        seconds += micro_batches * _time_on_replicas(learner, sync_batch_norms)
+    return seconds
 
 
 def _time_on_replicas(learner: Learner, work: Callable[[tf.Tensor], object]) -> float:
     graph = tf.function(lambda factor: learner.strategy.run(work, args=(factor,)), autograph=False)
-    # An argument, because TensorFlow would fold a constant's exchange away.
+    # It is an argument, because TensorFlow would fold a constant's exchange away.
     factor = tf.constant(1e-3)
     laps = []
-    for _ in range(1 + UPDATE_LAPS):
+    for _ in range(1 + UPDATE_REPEATS):
         started = time.perf_counter()
         graph(factor)
-        _finish(learner)
+        _wait_for_devices(learner)
         laps.append(time.perf_counter() - started)
     return statistics.median(laps[1:])
 
 
-def _finish(learner: Learner) -> None:
-    """A GPU may still be applying the last update, and a read waits for that."""
+def _wait_for_devices(learner: Learner) -> None:
+    """Wait for a GPU that is still applying the last update, by reading a variable."""
     learner.optimizer.iterations.numpy()
 
 
