@@ -1,4 +1,4 @@
-# A ResNet that has learnt from other images, from the Hugging Face Hub or a folder, under a new last layer.
+# A pretrained ResNet from the Hugging Face Hub or a folder, with a new classification head.
 _target_: trainshed.problems.images.models.pretrained.backbone
 _schema_: trainshed.problems.images.settings.PretrainedResNet
 pretrained: timm/resnet18.a1_in1k

@@ -1,4 +1,4 @@
-# The network of benchmark/towers. Dropout is the share dropped, so 75% of the units are kept.
+# The network of benchmark/towers. Dropout is the fraction dropped, so 75% of the units are kept.
 _target_: trainshed.problems.images.models.towers.towers
 _schema_: trainshed.problems.images.settings.Towers
 widths: [64, 256, 512]

@@ -1,5 +1,5 @@
 # @package _global_
-# A train recipe's data and model under each strategy.
+# Times a train recipe under each distribution strategy.
 # trainshed run benchmark/strategies benchmark.recipe=train/mnist
 benchmark:
   recipe: train/imagenette-mlp

@@ -1,5 +1,5 @@
 # @package _global_
-# MNIST on 1, 2, 3 and 4 towers: what each further device buys.
+# Times MNIST on 1, 2, 3 and 4 devices (towers), to show how training scales.
 # trainshed run benchmark/towers
 defaults:
   - /data: mnist

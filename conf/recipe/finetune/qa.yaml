@@ -1,5 +1,5 @@
 # @package _global_
-# Your own questions, starting from a model that has learnt SQuAD's.
+# Question answering on your own data, from a model already fine-tuned on SQuAD.
 # trainshed run finetune/qa data.source=questions.csv register.name=NAME
 defaults:
   - /model: encoder

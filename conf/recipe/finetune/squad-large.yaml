@@ -1,5 +1,5 @@
 # @package _global_
-# BERT-Large on SQuAD, as a pipeline over four devices.
+# BERT-Large on SQuAD, pipeline-parallel over four devices.
 # trainshed run finetune/squad-large     published: 84.5 exact match, 91.0 F1; not reproduced here
 defaults:
   - /data: squad

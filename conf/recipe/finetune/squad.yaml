@@ -1,5 +1,5 @@
 # @package _global_
-# BERT-Base learns to answer SQuAD's questions.
+# BERT-Base on SQuAD question answering.
 # trainshed run finetune/squad     published: 81.2 exact match, 88.5 F1; not reproduced here
 defaults:
   - /data: squad

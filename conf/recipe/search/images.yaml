@@ -1,5 +1,5 @@
 # @package _global_
-# A grid over the learning rate and the batch, on Imagenette or on your own images.
+# Hyperparameter search over learning rate and batch size, on Imagenette or your images.
 # trainshed run search/images data.source=~/pets register.name=pets
 search:
   recipe: train/imagenette

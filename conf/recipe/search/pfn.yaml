@@ -1,5 +1,5 @@
 # @package _global_
-# A grid over the sizes of train/jets's Particle Flow Network.
+# Hyperparameter search over the layer sizes of the network in train/jets.
 # trainshed run search/pfn train.lr=1e-3,3e-3
 search:
   recipe: train/jets

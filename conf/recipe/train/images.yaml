@@ -1,5 +1,5 @@
 # @package _global_
-# Your own photos, on a pretrained ResNet-18.
+# Image classification on your own photos, with a pretrained ResNet-18.
 # trainshed run train/images data.source=FOLDER register.name=NAME
 defaults:
   - /model: pretrained

@@ -1,5 +1,5 @@
 # @package _global_
-# A Particle Flow Network that tells quark jets from gluon jets.
+# A Particle Flow Network that classifies quark and gluon jets.
 # trainshed run train/jets
 defaults:
   - /data: jets

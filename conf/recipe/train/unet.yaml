@@ -1,5 +1,5 @@
 # @package _global_
-# A UNet that draws the digit it is asked for, trained on MNIST by flow matching.
+# A class-conditional UNet that generates digits, trained on MNIST by flow matching.
 # trainshed run train/unet evaluate.judge=mnist
 defaults:
   - /data: mnist
