@@ -1,1 +1,1 @@
-"""The served recipes and the servers behind them."""
+"""Recipes as Prefect deployments, their schedules, and the Prefect and MLflow servers behind them."""

@@ -1,7 +1,7 @@
-"""Keeps the runs that wait for a deployment to one for each schedule. Manual runs go first.
+"""Keeps a deployment's backlog to one run for each schedule, and lets manual runs go first.
 
-Prefect's concurrency limit keeps runs from overlapping, but it would work off every missed one in turn,
-or else drop the manual ones too.
+Prefect's concurrency limit keeps runs from overlapping, but it would work off every missed run in turn, or
+else drop the manual ones too.
 """
 
 import socket
@@ -27,7 +27,6 @@ from trainshed.runtime.prefect_runs import OWN_SERVER, UNFINISHED, end_killed_ru
 
 WATCH_SECONDS = 10
 HEAD_START = timedelta(minutes=1)  # Longer than a waiting run takes to ask for the slot again.
-
 HOME_LABEL = "trainshed.home"
 
 
@@ -37,9 +36,9 @@ def keep_one_for_each_schedule(
     schedules: Sequence[DeploymentSchedule],
     starting: FlowRun | None = None,
 ) -> list[tuple[FlowRun, DeploymentSchedule]]:
-    """Skips every due run but each active schedule's latest, and returns those.
+    """Skip every due run except each active schedule's latest, and return those that are kept.
 
-    A run that is `starting` sees all that has changed so far, so it stands for the others of its schedule.
+    A run that is `starting` sees all that has changed so far, so it replaces the others of its schedule.
     """
     active = {schedule.id: schedule for schedule in schedules if schedule.active}
     kept = {_schedule_of(starting): starting} if starting else {}
@@ -57,7 +56,10 @@ def keep_one_for_each_schedule(
 
 
 def let_manual_runs_go_first(client: SyncPrefectClient, deployment_id: UUID) -> None:
-    """Prefect gives a free slot to whichever run asks first, so a busy schedule could keep them out."""
+    """Delay the scheduled runs while a manual one is due.
+
+    Prefect gives a free slot to whichever run asks first, so a busy schedule could keep manual runs out.
+    """
     due = _due_runs(client, deployment_id)
     if not all(map(_schedule_of, due)):
         for run in filter(_schedule_of, due):
@@ -70,12 +72,12 @@ def mark_as_waiting(client: SyncPrefectClient, run: FlowRun, at_least: timedelta
 
 
 def watch_backlog(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """A flow's hook, because on a work pool the run's process is the only one of ours."""
+    """Trim the backlog during a run. It is a flow's hook, as a work pool has no other process of ours."""
     deployment_id = flow_run.deployment_id
     if deployment_id is None:
         return
 
-    def thin(starting: FlowRun | None = None) -> None:
+    def trim(starting: FlowRun | None = None) -> None:
         # A busy server is no reason to stop; the next round gets these runs.
         with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
             schedules = client.read_deployment_schedules(deployment_id)
@@ -85,10 +87,32 @@ def watch_backlog(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) ->
     def watch() -> None:
         while True:  # The process ends with its one run.
             time.sleep(WATCH_SECONDS)
-            thin()
+            trim()
 
-    thin(starting=flow_run)
+    trim(starting=flow_run)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def label_with_home(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """Label the run with this home, so that a later `up` on a shared server knows it. It is a flow's hook."""
+    with get_client(sync_client=True) as client:
+        client.update_flow_run_labels(flow_run.id, {HOME_LABEL: _this_home()})
+
+
+def end_orphans(client: SyncPrefectClient, is_shared: bool) -> None:
+    """End the runs that a killed `up` left unfinished, and requeue those that never began.
+
+    Call this before the runner starts: a home has one `up` at a time, so none of its runs can be alive.
+    """
+    for deployment in stored_deployments(client).values():
+        for run in runs_of(client, deployment.id, UNFINISHED):
+            if run.work_pool_name or (is_shared and run.labels.get(HOME_LABEL) != _this_home()):
+                continue
+            if run.state_type == StateType.PENDING:  # It never began, so it is still owed.
+                mark_as_waiting(client, run)
+            else:
+                end_killed_run(client, run)
+    end_killed_runs(client, place_of(client.api_url) if is_shared else OWN_SERVER)
 
 
 def _due_runs(client: SyncPrefectClient, deployment_id: UUID) -> list[FlowRun]:
@@ -102,25 +126,6 @@ def _schedule_of(run: FlowRun) -> UUID | None:
 def _skip(client: SyncPrefectClient, run: FlowRun, reason: str) -> None:
     with suppress(ObjectNotFound):  # Prefect deletes planned runs when a schedule changes.
         client.set_flow_run_state(run.id, Cancelled(name="Skipped", message=reason))
-
-
-def label_with_home(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """A flow's hook. On a shared server, this is how a later `up` knows the run as its own."""
-    with get_client(sync_client=True) as client:
-        client.update_flow_run_labels(flow_run.id, {HOME_LABEL: _this_home()})
-
-
-def end_orphans(client: SyncPrefectClient, is_shared: bool) -> None:
-    """Call before the runner starts: a home has one `up` at a time, so none of its runs can be alive."""
-    for deployment in stored_deployments(client).values():
-        for run in runs_of(client, deployment.id, UNFINISHED):
-            if run.work_pool_name or (is_shared and run.labels.get(HOME_LABEL) != _this_home()):
-                continue
-            if run.state_type == StateType.PENDING:  # It never began, so it is still owed.
-                mark_as_waiting(client, run)
-            else:
-                end_killed_run(client, run)
-    end_killed_runs(client, place_of(client.api_url) if is_shared else OWN_SERVER)
 
 
 def _this_home() -> str:

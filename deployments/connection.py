@@ -33,12 +33,13 @@ CLOUD_WORKSPACE = re.compile(r"/accounts/[^/]+/workspaces/")  # Under any host: 
 
 @contextmanager
 def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
+    """Point Prefect at an API inside the block. `meanwhile` is called while an embedded server starts."""
     with explaining_a_full_disk(home()), ExitStack() as stack:
         stack.enter_context(_console_silenced())
         if own := get_current_settings().api.url:
             check_api(own)
             place = place_of(own)
-            stack.enter_context(temporary_settings())  # A copy, since a run may change them.
+            stack.enter_context(temporary_settings())  # A run may change the settings, so it gets a copy.
         elif services := running_services():
             api, place = services.prefect_api, place_of(services.prefect_api)
             stack.enter_context(
@@ -51,57 +52,16 @@ def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
             stack.enter_context(
                 temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: loopback_url(PREFECT_PORT)})
             )
-        stack.enter_context(_ends_explained(str(get_current_settings().api.url)))
+        stack.enter_context(_explaining_errors(str(get_current_settings().api.url)))
         stack.enter_context(marking_new_runs(place))
-        stack.callback(_send_what_is_queued)
+        stack.callback(_flush_queues)
         yield
-
-
-@contextmanager
-def _ends_explained(api: str) -> Iterator[None]:
-    try:
-        yield
-    except CancelledInPrefect:
-        raise RunError("Cancelled in Prefect. The same command goes on from the last checkpoint.") from None
-    except httpx.HTTPStatusError as error:
-        if error.response.status_code == httpx.codes.UNAUTHORIZED:
-            check_api(api)  # A key may expire during a run. This says which setting holds it.
-        raise
-    except httpx.TransportError:
-        if _answers(api):
-            raise
-        raise Outage(
-            f"Prefect at {redact(api)} has stopped answering, so this run's end is not recorded there. "
-            "Finished tasks are in the cache, and the same command goes on from them."
-        ) from None
-
-
-def _send_what_is_queued() -> None:
-    """Task runs and logs wait in queues, which would outlast an embedded server."""
-    if not _answers(str(get_current_settings().api.url)):
-        return
-    # On another thread, because inside a notebook's event loop these calls return without waiting.
-    with ThreadPoolExecutor(1) as thread:
-        for queue in (APILogWorker, EventsWorker):
-            thread.submit(queue.drain_all, timeout=60).result()
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """A queue says these again for each item."""
-    return not re.search("Still processing items|failed to process item", record.getMessage())
-
-
-def _answers(api: str) -> bool:
-    try:
-        check_api(api)
-    except InputError:
-        return False
-    return True
 
 
 def check_api(url: str) -> None:
+    """Raise `InputError` if Prefect does not answer at the URL, or refuses the login."""
     once = temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0, PREFECT_API_REQUEST_TIMEOUT: SECONDS_TO_ANSWER})
-    with once, get_client(sync_client=True) as client:  # Prefect's own tries take six minutes.
+    with once, get_client(sync_client=True) as client:  # Prefect's own retries take six minutes.
         try:
             client.hello()  # Unlike the health check, it needs the login.
         except httpx.HTTPError as error:
@@ -115,6 +75,14 @@ def check_api(url: str) -> None:
             ) from None
 
 
+def _is_reachable(api: str) -> bool:
+    try:
+        check_api(api)
+    except InputError:
+        return False
+    return True
+
+
 def _how_to_log_in(url: str) -> str:
     settings = get_current_settings()
     if not CLOUD_WORKSPACE.search(url) and not url.startswith(settings.cloud.api_url):
@@ -126,15 +94,44 @@ def _how_to_log_in(url: str) -> str:
 
 
 @contextmanager
+def _explaining_errors(api: str) -> Iterator[None]:
+    try:
+        yield
+    except CancelledInPrefect:
+        raise RunError("Cancelled in Prefect. The same command goes on from the last checkpoint.") from None
+    except httpx.HTTPStatusError as error:
+        if error.response.status_code == httpx.codes.UNAUTHORIZED:
+            check_api(api)  # A key may expire during a run. This says which setting holds it.
+        raise
+    except httpx.TransportError:
+        if _is_reachable(api):
+            raise
+        raise Outage(
+            f"Prefect at {redact(api)} has stopped answering, so this run's end is not recorded there. "
+            "Finished tasks are in the cache, and the same command goes on from them."
+        ) from None
+
+
+def _flush_queues() -> None:
+    """Send the queued task runs and logs, which would otherwise outlast an embedded server."""
+    if not _is_reachable(str(get_current_settings().api.url)):
+        return
+    # They run on another thread, because in a notebook's event loop these calls return without waiting.
+    with ThreadPoolExecutor(1) as thread:
+        for queue in (APILogWorker, EventsWorker):
+            thread.submit(queue.drain_all, timeout=60).result()
+
+
+@contextmanager
 def _console_silenced() -> Iterator[None]:
-    """Prefect's log is in its UI. On the terminal it would repeat every line, and add tracebacks."""
+    """Keep Prefect's log to its UI. On the terminal it would repeat every line, and add tracebacks."""
 
     def not_prefects(record: logging.LogRecord) -> bool:
         return not record.name.startswith("prefect")
 
     ensure_logging_setup()
     for queues in ("APILogWorker", "EventsWorker", "prefect._internal.concurrency"):
-        logging.getLogger(queues).addFilter(_is_news)
+        logging.getLogger(queues).addFilter(_is_not_queue_noise)
     consoles = [
         handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)
     ]
@@ -145,3 +142,8 @@ def _console_silenced() -> Iterator[None]:
     finally:
         for console in consoles:
             console.removeFilter(not_prefects)
+
+
+def _is_not_queue_noise(record: logging.LogRecord) -> bool:
+    """Filter out the log lines that a queue repeats for each item."""
+    return not re.search("Still processing items|failed to process item", record.getMessage())

@@ -1,4 +1,4 @@
-"""The deployment of each recipe, the same under `trainshed up` and on a work pool."""
+"""Defines each recipe's deployment, the same under `trainshed up` and on a work pool."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from trainshed.formatting import markdown_text
 
 
 def deployments(folders: ConfigFolders) -> dict[str, RunnerDeployment]:
-    """Without schedules: Prefect would replace those that it has with any list that it is given."""
+    """Return each recipe's deployment, without schedules: Prefect would replace the stored ones with them."""
     defined = {}
     for recipe, file in folders.recipes().items():
         flow, name = recipe.split("/")
@@ -25,7 +25,7 @@ def deployments(folders: ConfigFolders) -> dict[str, RunnerDeployment]:
             getattr(entrypoints, flow),
             name,
             description=markdown_text(describe_recipe(file)),
-            # Parameters of their own, because `-p overrides=...` replaces that list whole.
+            # These are separate parameters, because `-p overrides=...` replaces that list whole.
             parameters={"recipe": name, "config_dir": folders.own and str(folders.own)},
             concurrency_limit=1,
             entrypoint_type=EntrypointType.MODULE_PATH,
@@ -36,7 +36,7 @@ def deployments(folders: ConfigFolders) -> dict[str, RunnerDeployment]:
 
 
 def deploy_to_pool(pool: str, folders: ConfigFolders) -> list[tuple[str, ...]]:
-    """Returns the active schedules."""
+    """Deploy every recipe and schedule to a process work pool. Return a row for each active schedule."""
     api = get_current_settings().api.url
     if not api:
         raise InputError("A work pool is on a Prefect server. Name yours with PREFECT_API_URL.")
@@ -48,10 +48,10 @@ def deploy_to_pool(pool: str, folders: ConfigFolders) -> list[tuple[str, ...]]:
             hint = suggest(pool, pools, otherwise=create) if pools else create
             raise InputError(f"There is no process work pool {pool}. {hint}")
         # Else a worker starts each run in an empty folder, where no relative path leads anywhere.
-        place = {"working_dir": str(Path.cwd())} if folders.own else {}
+        working_dir = {"working_dir": str(Path.cwd())} if folders.own else {}
         defined = deployments(folders)
         for deployment in defined.values():
-            deployment.job_variables = {"env": QUIET, **place}
+            deployment.job_variables = {"env": QUIET, **working_dir}
             deployment.apply(work_pool_name=pool)
         apply_schedules(client, folders, defined)
         return active_schedules(client, defined)

@@ -17,7 +17,10 @@ TABLE_OF_VERSIONS = "/ajax-api/2.0/mlflow/model-versions/search"  # Only the UI 
 
 
 def hide_internal_tags(response: Response) -> Response:
-    """The UI hides tags that begin with `mlflow.` on its other pages, but gives each a line in this table."""
+    """Remove trainshed's internal tags from the UI's table of versions.
+
+    The UI hides tags that begin with `mlflow.` on its other pages, but gives each a line in this table.
+    """
     if request.path == TABLE_OF_VERSIONS and response.status_code == 200:
         found = json.loads(response.get_data())
         for version in found.get("model_versions", []):
@@ -31,7 +34,7 @@ def hide_internal_tags(response: Response) -> Response:
 
 if __name__ == "__main__":
     listener, os.environ[ARTIFACT_ROOT_ENV_VAR] = sys.argv[1:]
-    # Not an argument, which would show its password to every user of the machine.
+    # The URI is not an argument, since that would show its password to every user of the machine.
     os.environ[BACKEND_STORE_URI_ENV_VAR] = os.environ["MLFLOW_BACKEND_STORE_URI"]
 
     from mlflow.server import app as flask_app

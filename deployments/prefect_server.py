@@ -16,7 +16,7 @@ OLD_UI_PAGE = re.compile(r"/(?!(api|v2|docs|ui-settings)(/|$))[\w/-]+")
 
 
 def preferring_the_new_ui(app: ASGIApp) -> ASGIApp:
-    """Prefect sends only its front page to the new UI. A link to a run would open in the old one."""
+    """Redirect pages to Prefect's new UI. Prefect does that only for the front page, not for a run's link."""
     bundles = (getattr(prefect, name, None) for name in ("__ui_static_path__", "__ui_v2_static_path__"))
     if not all(bundle and Path(bundle).exists() for bundle in bundles):  # Prefect 3.10 is to have one UI.
         return app

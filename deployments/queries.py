@@ -1,4 +1,4 @@
-"""What trainshed asks Prefect's API about its deployments."""
+"""Queries to Prefect's API about trainshed's deployments and their runs."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -20,7 +20,7 @@ from trainshed.credentials import redact
 from trainshed.runtime.prefect_runs import MODEL_LABEL
 
 OUR_FLOWS = FlowFilter(name=FlowFilterName(any_=list(FLOWS)))
-Record = TypeVar("Record", FlowRun, DeploymentResponse)
+Item = TypeVar("Item", FlowRun, DeploymentResponse)
 
 
 def client_of(api: str) -> SyncPrefectClient:
@@ -29,21 +29,24 @@ def client_of(api: str) -> SyncPrefectClient:
 
 
 def stored_deployments(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
-    """By recipe. A shared server may hold other people's flows, under our flows' names too."""
+    """Return our deployments by recipe. A shared server may hold other people's under our flows' names."""
     flows = {flow.id: flow.name for flow in client.read_flows(flow_filter=OUR_FLOWS)}
     return {
         f"{flows[each.flow_id]}/{each.name}": each
-        for each in _every_page(lambda offset: client.read_deployments(flow_filter=OUR_FLOWS, offset=offset))
+        for each in _read_all_pages(
+            lambda offset: client.read_deployments(flow_filter=OUR_FLOWS, offset=offset)
+        )
         if each.flow_id in flows and (each.entrypoint or "").startswith("trainshed.")
     }
 
 
 def on_work_pools(client: SyncPrefectClient) -> list[str]:
+    """Return the recipes that are deployed to a work pool."""
     return sorted(recipe for recipe, each in stored_deployments(client).items() if each.work_pool_name)
 
 
 def are_served(client: SyncPrefectClient, recipes: list[str], since: datetime) -> bool:
-    """Whether this runner, and not one of an earlier `up`, has asked for work."""
+    """Return whether this runner, and not that of an earlier `up`, has polled for all these recipes."""
     try:
         polled = (client.read_deployment_by_name(recipe).last_polled for recipe in recipes)
         return all(moment and moment >= since for moment in polled)
@@ -54,7 +57,7 @@ def are_served(client: SyncPrefectClient, recipes: list[str], since: datetime) -
 def runs_of(
     client: SyncPrefectClient, deployment_id: UUID, states: list[StateType], due_by: datetime | None = None
 ) -> list[FlowRun]:
-    """The latest first."""
+    """Return the deployment's runs in these states, the latest first."""
     wanted = FlowRunFilter.model_validate(
         {
             "deployment_id": {"any_": [deployment_id]},
@@ -63,7 +66,7 @@ def runs_of(
         }
     )
     order = FlowRunSort.EXPECTED_START_TIME_DESC
-    return _every_page(
+    return _read_all_pages(
         lambda offset: client.read_flow_runs(flow_run_filter=wanted, sort=order, offset=offset)
     )
 
@@ -81,8 +84,8 @@ def describe_run(run: FlowRun) -> str:
     return redact(f"{run.parameters.get('recipe')} ({run.name}): {run.state_name}. {cause or ''}".strip())
 
 
-def _every_page(read_from: Callable[[int], list[Record]]) -> list[Record]:
-    found: list[Record] = []
+def _read_all_pages(read_from: Callable[[int], list[Item]]) -> list[Item]:
+    found: list[Item] = []
     while page := read_from(len(found)):
         found += page
     return list({each.id: each for each in found}.values())  # One that arrives meanwhile shifts the pages.

@@ -16,8 +16,9 @@ POLL_SECONDS = 2
 
 
 def ready_runner(client: SyncPrefectClient, folders: ConfigFolders, is_shared: bool) -> Runner:
+    """Return a runner for every recipe that is not on a work pool, with the schedules applied."""
     end_orphans(client, is_shared)
-    # No prefetch: a run that was fetched early would hold the slot before it is due.
+    # Prefetching is off, since a run that was fetched early would hold the slot before it is due.
     runner = Runner(pause_on_shutdown=False, query_seconds=POLL_SECONDS, prefetch_seconds=0)
     stored, pooled = stored_deployments(client), on_work_pools(client)
     served = {recipe: each for recipe, each in deployments(folders).items() if recipe not in pooled}

@@ -1,4 +1,4 @@
-"""Reads schedule/NAME.yaml, in a user's config folder and in the packaged one."""
+"""Reads and checks the files schedule/NAME.yaml, in the user's config folder and in the packaged one."""
 
 import asyncio
 import re
@@ -19,33 +19,16 @@ from trainshed.credentials import redact
 from trainshed.data.formats.text import read_text
 from trainshed.data.sources.fetch import check_paths_exist
 from trainshed.errors import InputError, nearest
-from trainshed.formatting import UNITS, read_duration
+from trainshed.formatting import SECONDS_PER_UNIT, parse_duration
 from trainshed.settings import Settings
 
 VERSION = 1
-LONGEST_INTERVAL = timedelta(days=100)  # Prefect plans no further ahead.
-
-
-def next_time(timetable: SCHEDULE_TYPES) -> datetime | None:
-    """In its own time zone. Only the server's classes of the same names can tell."""
-    rule = getattr(on_server, type(timetable).__name__).model_validate(timetable.model_dump())
-    try:
-        dates: list[datetime] = asyncio.run(rule.get_dates(n=1))
-    except ValueError:  # A cron line for 30 February.
-        return None
-    return dates[0].astimezone(ZoneInfo(rule.timezone or "UTC")) if dates else None
-
-
-def describe_timetable(timetable: SCHEDULE_TYPES) -> str:
-    if isinstance(timetable, IntervalSchedule):
-        seconds = timetable.interval.total_seconds()
-        units = {unit: UNITS[unit] for unit in ("d", "h", "min")}
-        whole = (f"{seconds / size:.0f} {unit}" for unit, size in units.items() if seconds % size == 0)
-        return f"every {next(whole, f'{seconds:g} s')}"
-    return f"cron {timetable.cron}" if isinstance(timetable, CronSchedule) else "by a recurrence rule"
+MAX_INTERVAL = timedelta(days=100)  # Prefect plans no further ahead.
 
 
 class Schedule(Settings):
+    """The content of one schedule file: a recipe, its overrides, and when to run it."""
+
     version: int = VERSION
     recipe: str
     overrides: list[str] = []
@@ -56,7 +39,7 @@ class Schedule(Settings):
 
     @field_validator("overrides", mode="before")
     @classmethod
-    def _are_as_on_the_command_line(cls, given: Any) -> Any:
+    def _is_a_list_of_overrides(cls, given: Any) -> Any:
         if not isinstance(given, list) or not all(isinstance(item, str) for item in given):
             raise ValueError("should be a list of KEY=VALUE, such as [train.epochs=3, model=mlp]")
         return given
@@ -80,11 +63,11 @@ class Schedule(Settings):
 
     @field_validator("interval", mode="before")
     @classmethod
-    def _is_a_length_of_time(cls, given: Any) -> timedelta:
+    def _is_a_duration(cls, given: Any) -> timedelta:
         text = str(given)
-        length = read_duration(f"{text}s" if text.isdecimal() else text)  # Seconds, as in Prefect.
+        length = parse_duration(f"{text}s" if text.isdecimal() else text)  # Seconds, as in Prefect.
         # An M may mean months.
-        if not length or text.endswith("M") or not timedelta(seconds=1) <= length <= LONGEST_INTERVAL:
+        if not length or text.endswith("M") or not timedelta(seconds=1) <= length <= MAX_INTERVAL:
             raise ValueError("should be a number and a unit, such as 90m, 6h or 1 week, from 1s to 100d")
         return length
 
@@ -107,20 +90,20 @@ class Schedule(Settings):
     @property
     def timetable(self) -> CronSchedule | IntervalSchedule:
         if self.interval:
-            # Fixed, or each restart would put the next run off by a whole interval.
+            # The anchor is fixed, or each restart would put the next run off by a whole interval.
             monday = datetime(2024, 1, 1, tzinfo=ZoneInfo(self.timezone))
             return IntervalSchedule(interval=self.interval, anchor_date=monday, timezone=self.timezone)
         return CronSchedule(cron=str(self.cron), timezone=self.timezone)
 
 
 def read_schedules(folders: ConfigFolders) -> dict[Path, Schedule]:
-    for misnamed in folders.own.glob("schedule/[!.]*.yml") if folders.own else []:
+    if folders.own and (misnamed := next(folders.own.glob("schedule/[!.]*.yml"), None)):
         raise InputError(f"{misnamed} must end in .yaml to be read as a schedule.")
     return {file: _read(file, folders) for file in folders.options("schedule").values()}
 
 
 def check_schedules(folders: ConfigFolders) -> list[str]:
-    """Refuses one whose runs could only fail. Returns a warning for each whose data is absent for now."""
+    """Refuse a schedule whose runs could only fail. Return a warning for each whose data is missing."""
     warnings = []
     for file, schedule in read_schedules(folders).items():
         if file.parent.parent != folders.own:  # The packaged example need not fit a recipe of the user's.
@@ -132,8 +115,28 @@ def check_schedules(folders: ConfigFolders) -> list[str]:
         try:
             check_paths_exist(config.data)
         except InputError as error:
-            warnings += [f"{file}: {error} Its runs fail until it does."] * schedule.active
+            if schedule.active:
+                warnings.append(f"{file}: {error} Its runs fail until it does.")
     return warnings
+
+
+def next_time(timetable: SCHEDULE_TYPES) -> datetime | None:
+    """Return the next run's time in the schedule's own zone. Only Prefect's server classes can compute it."""
+    rule = getattr(on_server, type(timetable).__name__).model_validate(timetable.model_dump())
+    try:
+        dates: list[datetime] = asyncio.run(rule.get_dates(n=1))
+    except ValueError:  # A cron line for 30 February.
+        return None
+    return dates[0].astimezone(ZoneInfo(rule.timezone or "UTC")) if dates else None
+
+
+def describe_timetable(timetable: SCHEDULE_TYPES) -> str:
+    if isinstance(timetable, IntervalSchedule):
+        seconds = timetable.interval.total_seconds()
+        units = {unit: SECONDS_PER_UNIT[unit] for unit in ("d", "h", "min")}
+        whole = (f"{seconds / size:.0f} {unit}" for unit, size in units.items() if seconds % size == 0)
+        return f"every {next(whole, f'{seconds:g} s')}"
+    return f"cron {timetable.cron}" if isinstance(timetable, CronSchedule) else "by a recurrence rule"
 
 
 def _read(file: Path, folders: ConfigFolders) -> Schedule:
@@ -154,7 +157,8 @@ def _parse(text: str) -> dict[str, Any]:
         given, tree = yaml.load(text, yaml.BaseLoader), yaml.compose(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InputError(
-            f"{_what_is_wrong(error)}. Indent with spaces, put one after each colon, and quote a cron line."
+            f"{_describe_yaml_error(error)}. "
+            "Indent with spaces, put one after each colon, and quote a cron line."
         ) from None
     if not isinstance(tree, yaml.MappingNode):
         raise InputError("It should hold one schedule: recipe, cron or interval, and timezone, a line each.")
@@ -167,7 +171,7 @@ def _parse(text: str) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key == "active" or value not in ("", "null", "~")}
 
 
-def _what_is_wrong(error: yaml.YAMLError) -> str:
+def _describe_yaml_error(error: yaml.YAMLError) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         return "It is not YAML"
     # The scanner gives up only lines later, on a quote that is left open or a key with no colon.
@@ -176,7 +180,7 @@ def _what_is_wrong(error: yaml.YAMLError) -> str:
 
 
 def _check_version(given: Any) -> None:
-    """Before the other keys, which a later version may have changed."""
+    """Refuse an unknown version. This comes first, since a later version may have changed the other keys."""
     if not re.fullmatch(r"[1-9]\d*", str(given)):
         raise InputError(f"version={given}: should be {VERSION}.")
     if int(given) > VERSION:

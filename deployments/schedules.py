@@ -1,4 +1,4 @@
-"""Brings the schedules on Prefect's server into line with the files, and leaves the others alone."""
+"""Syncs the schedules on Prefect's server with the files. Those added in Prefect are left alone."""
 
 import re
 from collections.abc import Collection
@@ -14,18 +14,18 @@ from trainshed.deployments.queries import stored_deployments
 from trainshed.deployments.schedule_files import Schedule, describe_timetable, next_time, read_schedules
 from trainshed.runtime.secrets import overrides_to_store
 
-# Part of the slug. So a change of `active` in the file makes a new schedule, and
-# until then a pause or a resume in Prefect holds, with nothing else to remember.
-OFF = " (off in the file)"
-FROM_A_FILE = re.compile(rf".+\.yaml({re.escape(OFF)})?")
+# This ends the slug of an inactive schedule, so a change of `active` in the file makes a new schedule.
+# Until then a pause or a resume in Prefect holds, with no other state to keep.
+OFF_SUFFIX = " (off in the file)"
+SLUG_OF_A_FILE = re.compile(rf".+\.yaml({re.escape(OFF_SUFFIX)})?")
 
 
 def apply_schedules(client: SyncPrefectClient, folders: ConfigFolders, recipes: Collection[str]) -> None:
-    """To these recipes' deployments, and to those whose recipe has gone from the user's folder."""
-    schedules, on_offer = read_schedules(folders), folders.recipes()
+    """Sync these recipes' deployments, and those whose recipe has gone from the user's folder."""
+    schedules, existing = read_schedules(folders), folders.recipes()
     config_dir = folders.own and str(folders.own)
     for recipe, deployment in stored_deployments(client).items():
-        is_gone = recipe not in on_offer and deployment.parameters.get("config_dir") == config_dir
+        is_gone = recipe not in existing and deployment.parameters.get("config_dir") == config_dir
         if recipe in recipes or is_gone:
             wanted = [_stored_form(*each) for each in schedules.items() if each[1].recipe == recipe]
             if wanted or deployment.schedules:
@@ -33,10 +33,12 @@ def apply_schedules(client: SyncPrefectClient, folders: ConfigFolders, recipes: 
 
 
 def active_schedules(client: SyncPrefectClient, recipes: Collection[str]) -> list[tuple[str, ...]]:
-    """A row for each, whether it is from a file or was added in Prefect."""
+    """Return a row to print for each active schedule, whether it is from a file or was added in Prefect."""
     rows = []
     for recipe, deployment in sorted(stored_deployments(client).items()):
-        for each in deployment.schedules if recipe in recipes and not deployment.paused else []:
+        if recipe not in recipes or deployment.paused:
+            continue
+        for each in deployment.schedules:
             if each.active and (moment := next_time(each.schedule)):
                 when = f"next {moment:%a %Y-%m-%d %H:%M} {moment.tzinfo}"
                 rows.append((schedule_name(each.slug), recipe, describe_timetable(each.schedule), when))
@@ -44,12 +46,12 @@ def active_schedules(client: SyncPrefectClient, recipes: Collection[str]) -> lis
 
 
 def schedule_name(slug: str | None) -> str:
-    return (slug or "(added in Prefect)").removesuffix(OFF)
+    return (slug or "(added in Prefect)").removesuffix(OFF_SUFFIX)
 
 
 def _stored_form(file: Path, schedule: Schedule) -> DeploymentScheduleCreate:
     return DeploymentScheduleCreate(
-        slug=file.name + ("" if schedule.active else OFF),
+        slug=file.name + ("" if schedule.active else OFF_SUFFIX),
         schedule=schedule.timetable,
         active=schedule.active,
         parameters={"overrides": overrides_to_store(schedule.overrides)},
@@ -59,9 +61,9 @@ def _stored_form(file: Path, schedule: Schedule) -> DeploymentScheduleCreate:
 def _apply(
     client: SyncPrefectClient, deployment: DeploymentResponse, wanted: dict[str, DeploymentScheduleCreate]
 ) -> None:
-    stored = {each.slug: each for each in deployment.schedules if FROM_A_FILE.fullmatch(each.slug or "")}
+    stored = {each.slug: each for each in deployment.schedules if SLUG_OF_A_FILE.fullmatch(each.slug or "")}
     for slug, each in wanted.items():
-        if slug in stored:  # In place: its id ties it to the runs that were missed.
+        if slug in stored:  # It is updated in place, since its id ties it to the missed runs.
             client.update_deployment_schedule(
                 deployment.id, stored[slug].id, schedule=each.schedule, parameters=each.parameters
             )
@@ -71,7 +73,7 @@ def _apply(
     removed = {each.id for slug, each in stored.items() if slug not in wanted}
     remaining = [each for each in client.read_deployment_schedules(deployment.id) if each.id not in removed]
     for run, schedule in keep_one_for_each_schedule(client, deployment.id, remaining):
-        # It was planned before the files were read.
+        # The run was planned before the files were read, so its parameters may be stale.
         client.update_flow_run(run.id, parameters=deployment.parameters | schedule.parameters)
         if removed:  # With a schedule, Prefect deletes the missed runs of all the others, unless they wait.
             mark_as_waiting(client, run)

@@ -17,6 +17,7 @@ from trainshed.errors import InputError, RunError
 from trainshed.tracking.location import database_url
 from trainshed.workers.process import Child
 
+# These turn off the telemetry, downloads and progress bars of MLflow and Prefect.
 QUIET = {
     "DO_NOT_TRACK": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -26,8 +27,7 @@ QUIET = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
-
-START_SECONDS = 180  # The first start migrates a database, and may have to compile Prefect's bytecode.
+START_TIMEOUT_SECONDS = 180  # The first start migrates a database, and may compile Prefect's bytecode.
 
 
 def prefect_home() -> Path:
@@ -35,6 +35,7 @@ def prefect_home() -> Path:
 
 
 def configure_environment() -> None:
+    """Set our defaults for MLflow and Prefect. Call this before importing either."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     # Prefect makes its folder on import. One that is already there may hold the user's profiles.
@@ -45,6 +46,7 @@ def configure_environment() -> None:
 
 
 def bind(port: int, flag: str = "") -> socket.socket:
+    """Listen on a loopback port, or on any free one for 0. An error names `flag` as the way to change it."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -56,8 +58,8 @@ def bind(port: int, flag: str = "") -> socket.socket:
 def prefect_server(
     listener: socket.socket, mode: Literal["embedded", "full"], meanwhile: Callable[[], object]
 ) -> Iterator[tuple[str, Child]]:
-    """Yields the API's URL and the process. `meanwhile` is called while the server starts."""
-    from prefect.settings import get_current_settings  # Only once the environment is settled.
+    """Run Prefect's server, and yield its API URL and process. `meanwhile` is called while it starts."""
+    from prefect.settings import get_current_settings  # Prefect reads the environment on import.
 
     port = listener.getsockname()[1]
     api = f"{loopback_url(port)}/api"
@@ -73,13 +75,11 @@ def prefect_server(
         # How soon a run that waits for its deployment's slot asks again.
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "5",
     }
-    database = database_url("sqlite+aiosqlite", prefect_home() / "prefect.db")
-    chosen = get_current_settings().server.database.connection_url
-    # Prefect's default puts its home into a URL unescaped.
-    if (
-        chosen
-        and chosen.get_secret_value() == f"sqlite+aiosqlite:///{get_current_settings().home}/prefect.db"
-    ):
+    settings = get_current_settings()
+    chosen = settings.server.database.connection_url
+    # Prefect's default URL holds its home unescaped, so it is replaced.
+    if chosen and chosen.get_secret_value() == f"sqlite+aiosqlite:///{settings.home}/prefect.db":
+        database = database_url("sqlite+aiosqlite", prefect_home() / "prefect.db")
         environment["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = database
     with ExitStack() as stack:
         with lock("prefect-start"), listener:  # Two starts on one home race in the migrations.
@@ -111,7 +111,7 @@ def start_mlflow(listener: socket.socket, store: str) -> Child:
 
 
 def wait_until(name: str, child: Child, is_ready: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + START_TIMEOUT_SECONDS
     while not is_ready():
         if not child.is_running() or time.monotonic() > deadline:
             raise RunError(f"{name} did not start. Its log is {child.log}")
@@ -119,6 +119,7 @@ def wait_until(name: str, child: Child, is_ready: Callable[[], bool]) -> None:
 
 
 def answers(port: int, path: str) -> bool:
+    """Return whether a server on this loopback port answers a GET of `path` with 200."""
     connection = http.client.HTTPConnection(LOOPBACK, port, timeout=1)  # Unlike requests, it knows no proxy.
     try:
         connection.request("GET", path)

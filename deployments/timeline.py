@@ -1,4 +1,4 @@
-"""What Prefect knows for `trainshed status`: each schedule's next run, and deployments' failed runs.
+"""Reads from Prefect what `trainshed status` shows: each schedule's next run, and deployments' failed runs.
 
 It asks a server that is already running, or else reads the home's database. It starts nothing.
 """
@@ -37,17 +37,19 @@ from trainshed.tracking.history import PastRun
 
 TIMEOUT_SECONDS = 3
 MAX_FAILURES = 20
-OURS = "JOIN flow f ON f.id = d.flow_id WHERE d.entrypoint LIKE 'trainshed.%'"
-SCHEDULES = f"""
+ONLY_OURS = "JOIN flow f ON f.id = d.flow_id WHERE d.entrypoint LIKE 'trainshed.%'"
+SCHEDULES_QUERY = f"""
 SELECT f.name, d.parameters, s.parameters, s.slug, s.schedule FROM deployment_schedule s
-JOIN deployment d ON d.id = s.deployment_id {OURS} AND s.active AND NOT d.paused"""
-FAILURES = f"""
+JOIN deployment d ON d.id = s.deployment_id {ONLY_OURS} AND s.active AND NOT d.paused"""
+FAILURES_QUERY = f"""
 SELECT f.name, r.parameters, r.id, s.timestamp, s.message FROM flow_run r
-JOIN flow_run_state s ON s.id = r.state_id JOIN deployment d ON d.id = r.deployment_id {OURS}
+JOIN flow_run_state s ON s.id = r.state_id JOIN deployment d ON d.id = r.deployment_id {ONLY_OURS}
 AND r.state_type IN ('FAILED', 'CRASHED') ORDER BY r.expected_start_time DESC LIMIT {MAX_FAILURES}"""
 
 
 class NextRun(BaseModel):
+    """The next run of one schedule."""
+
     time: datetime
     recipe: str
     schedule: str
@@ -56,7 +58,7 @@ class NextRun(BaseModel):
 
 @dataclass
 class Timeline:
-    """By model name."""
+    """The next runs and the failed runs, by the name of the model."""
 
     next_runs: dict[str, list[NextRun]] = field(default_factory=dict)
     failures: dict[str, list[PastRun]] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class Timeline:
         self, flow: str, parameters: dict[str, Any], slug: str | None, when: SCHEDULE_TYPES, is_served: bool
     ) -> None:
         recipe = f"{flow}/{parameters.get('recipe')}"
-        if (moment := next_time(when)) and (name := self._model(recipe, parameters)):
+        if (moment := next_time(when)) and (name := self._model_name(recipe, parameters)):
             run = NextRun(time=moment, recipe=recipe, schedule=schedule_name(slug), is_served=is_served)
             self.next_runs.setdefault(name, []).append(run)
 
@@ -76,13 +78,13 @@ class Timeline:
     ) -> None:
         recipe = f"{flow}/{parameters.get('recipe')}"
         error = redact(message or "").removeprefix("Flow run encountered an exception: ")
-        if name := self._model(recipe, parameters):
+        if name := self._model_name(recipe, parameters):
             run = PastRun(
                 outcome="failed", started=moment, recipe=recipe, error=error, prefect_flow_run_id=run_id
             )
             self.failures.setdefault(name, []).append(run)
 
-    def _model(self, recipe: str, parameters: dict[str, Any]) -> str | None:
+    def _model_name(self, recipe: str, parameters: dict[str, Any]) -> str | None:
         if (key := repr([recipe, parameters])) not in self._names:  # Hydra is slow, and runs repeat.
             given = parameters.get("overrides")
             overrides = [str(each) for each in given] if isinstance(given, list) else []
@@ -92,20 +94,15 @@ class Timeline:
 
 
 def read_timeline() -> Timeline:
-    """Never fails for Prefect's sake. What it could not read is among the warnings."""
+    """Return the timeline. Prefect's failures never raise: what could not be read is among the warnings."""
     warnings: list[str] = []
     services = running_services()
     servers = [get_current_settings().api.url, services.prefect_api if services else None]
     for api in dict.fromkeys(filter(None, servers)):
         with (
             suppress(httpx.HTTPError, httpx.InvalidURL, PrefectException, RuntimeError, ValueError),
-            temporary_settings(
-                {
-                    PREFECT_API_URL: api,
-                    PREFECT_CLIENT_MAX_RETRIES: 0,
-                    PREFECT_API_REQUEST_TIMEOUT: TIMEOUT_SECONDS,
-                }
-            ),
+            temporary_settings({PREFECT_API_URL: api}),
+            temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0, PREFECT_API_REQUEST_TIMEOUT: TIMEOUT_SECONDS}),
             get_client(sync_client=True) as client,
         ):
             return _from_server(client, Timeline(warnings=warnings))
@@ -143,7 +140,9 @@ def _from_database(timeline: Timeline) -> Timeline:
     if not (file := prefect_home() / "prefect.db").exists():
         return timeline
     with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
-        schedules, failures = (database.execute(query).fetchall() for query in (SCHEDULES, FAILURES))
+        schedules, failures = (
+            database.execute(query).fetchall() for query in (SCHEDULES_QUERY, FAILURES_QUERY)
+        )
     for flow, defaults, own, slug, stored in schedules:
         when: SCHEDULE_TYPES = TypeAdapter(SCHEDULE_TYPES).validate_json(stored)
         timeline.add_schedule(

@@ -26,6 +26,8 @@ from trainshed.workers.process import Child
 
 @dataclass(frozen=True)
 class Services:
+    """What `trainshed up` is serving, and the processes behind it."""
+
     prefect_api: str
     prefect_ui: str
     mlflow: str
@@ -36,7 +38,7 @@ class Services:
     children: dict[str, Child]
 
     def ended_runs(self) -> Iterator[str]:
-        """A line for each run as it ends, for as long as every service lives."""
+        """Yield a line for each run as it ends. Raise `RunError` when one of the processes stops."""
         since = self.started
         with client_of(self.prefect_api) as client:
             while True:
@@ -51,31 +53,34 @@ class Services:
 
 @contextmanager
 def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigFolders) -> Iterator[Services]:
-    """A server that the user's settings point at is used in place of ours, unless a port is given."""
-    their_api = _foreign(get_current_settings().api.url, prefect_port, PREFECT_PORT)
-    their_mlflow = _foreign(tracking_uri(), mlflow_port, MLFLOW_PORT)
-    store = their_mlflow or (home_tracking_uri() if is_server(tracking_uri()) else tracking_uri())
+    """Start the servers and the runner, and stop them when the block ends.
+
+    A server that the user's settings point at is used in place of ours, unless a port is given.
+    """
+    external_api = _external_server(get_current_settings().api.url, prefect_port, PREFECT_PORT)
+    external_mlflow = _external_server(tracking_uri(), mlflow_port, MLFLOW_PORT)
+    store = external_mlflow or (home_tracking_uri() if is_server(tracking_uri()) else tracking_uri())
     prefect_port, mlflow_port = prefect_port or PREFECT_PORT, mlflow_port or MLFLOW_PORT
     children: dict[str, Child] = {}
     places: dict[str, str] = {}
 
     def begin_mlflow() -> None:
-        # Creates the database under our lock, which MLflow's server would not take.
+        # This creates the database under our lock, which MLflow's server would not take.
         end_killed_runs(client := open_client(store))
-        if not their_mlflow:
+        if not external_mlflow:
             places[loopback_url(mlflow_port)] = place_of(client)
             children["MLflow's server"] = start_mlflow(mlflow_listener, store)
             stack.callback(children["MLflow's server"].stop)
 
     with sole_owner(), ExitStack() as stack:
-        if not their_mlflow:
-            if mlflow_port == prefect_port and not their_api:
+        if not external_mlflow:
+            if mlflow_port == prefect_port and not external_api:
                 raise InputError(f"Prefect and MLflow cannot both have port {mlflow_port}.")
             mlflow_listener = stack.enter_context(bind(mlflow_port, "--mlflow-port"))
-        if their_api:
-            check_api(their_api)
+        if external_api:
+            check_api(external_api)
             begin_mlflow()
-            api, ui = their_api, str(get_current_settings().ui_url)
+            api, ui = external_api, str(get_current_settings().ui_url)
         else:
             listener = bind(prefect_port, "--prefect-port")
             api, children["Prefect's server"] = stack.enter_context(
@@ -83,11 +88,11 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
             )
             ui, places[api] = loopback_url(prefect_port), OWN_SERVER
 
-        mlflow = without_login(their_mlflow or loopback_url(mlflow_port))
+        mlflow = without_login(external_mlflow or loopback_url(mlflow_port))
         since = datetime.now(UTC)
         runner = children["The deployments' runner"] = Child(
             "trainshed.deployments.runner",
-            "shared" if their_api else "own",
+            "shared" if external_api else "own",
             *([str(folders.own)] if folders.own else []),
             log=log_file("deployments"),
             # Runs write to the database itself, so that none depends on the server of the UI.
@@ -95,7 +100,7 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
         )
         stack.callback(runner.stop)
         publish(Addresses(without_login(api), mlflow, places))
-        if not their_mlflow:
+        if not external_mlflow:
             wait_until(
                 "MLflow's server", children["MLflow's server"], lambda: answers(mlflow_port, "/health")
             )
@@ -107,7 +112,8 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
         yield Services(api, without_login(ui), mlflow, recipes, pooled, schedules, since, children)
 
 
-def _foreign(configured: str | None, port: int | None, default_port: int) -> str | None:
+def _external_server(configured: str | None, port: int | None, default_port: int) -> str | None:
+    """Return the configured URL if that server is to be used in place of ours, or else None."""
     ours = (loopback_url(default_port), f"http://localhost:{default_port}")
     if port or not configured or not is_server(configured):
         return None

@@ -1,3 +1,5 @@
+"""The entry point of `python -m trainshed`."""
+
 import sys
 
 from trainshed.cli.main import main

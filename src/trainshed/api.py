@@ -1,4 +1,4 @@
-"""Runs a recipe from Python. The command line comes through here too."""
+"""The Python API: `trainshed.run`. The command line calls it too."""
 
 import importlib
 import sys
@@ -21,7 +21,7 @@ def run(
     Raises `InputError` for bad config or data, and `RunError` for another failure with a known cause.
     Under torchrun, the ranks above 0 serve as workers, and their summaries are empty.
     """
-    # Imports come as late as they can: `--help` and a mistyped key should not wait seconds for them.
+    # Imports are as late as possible, so that `--help` and a mistyped key do not wait seconds for them.
     from trainshed.credentials import hiding_credentials
     from trainshed.runtime.summary import Summary
     from trainshed.workers.torchrun import follow, launch, leading
@@ -59,14 +59,15 @@ def _run(
     from trainshed.deployments.connection import prefect_api
 
     folder = str(with_home(config_dir).resolve()) if config_dir else None
-    with prefect_api(meanwhile=_load_what_a_run_needs):
+    with prefect_api(meanwhile=_preload):
         from trainshed.runtime.flow import prefect_flow
 
         summary = prefect_flow(flow, FLOWS[flow])(name, list(overrides or []), refresh, folder)
     return summary.model_dump(mode="json")
 
 
-def _load_what_a_run_needs() -> None:
+def _preload() -> None:
+    """Do a run's slow imports and open MLflow while the embedded Prefect server starts."""
     for module in ("prefect.flow_engine", "trainshed.runtime.flow", "trainshed.runtime.session"):
         importlib.import_module(module)
     importlib.import_module("trainshed.tracking.client").open_client()

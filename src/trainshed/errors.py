@@ -1,4 +1,4 @@
-"""The failures that are explained in one message, with no traceback."""
+"""The errors that are shown as one message with no traceback, and helpers for wording them."""
 
 import difflib
 from collections.abc import Iterable
@@ -13,15 +13,15 @@ class RunError(Exception):
 
 
 class Outage(RunError):
-    """A service is away or a disk is full, which any other task or trial would meet too."""
+    """A service is down or a disk is full, so any other task or trial would fail too."""
 
 
 class Pruned(Exception):
-    """Raised by a listener, to give up the work that it hears of. The worker stays warm."""
+    """Raised by a listener to stop the trial that it is watching. The worker stays warm."""
 
 
 def nearest(wrong: str, valid: Iterable[str]) -> str | None:
-    """The name that was probably meant: its initials, as lr for learning_rate, or a close spelling."""
+    """Return the name that was probably meant: its initials (lr for learning_rate), or a close spelling."""
     names = sorted(valid)
     initials = "".join(word[:1] for word in wrong.lower().split("_"))
     if initials in names:
@@ -30,9 +30,9 @@ def nearest(wrong: str, valid: Iterable[str]) -> str | None:
 
 
 def suggest(wrong: str, valid: Iterable[str], prefix: str = "", otherwise: str = "") -> str:
-    """A sentence that offers the nearest valid name, or all of them and `otherwise` when none is near.
+    """Return a sentence that offers the nearest valid name, or else all of them and `otherwise`.
 
-    A `prefix` that all share is kept out of the comparison, where it would make any name seem near.
+    The `prefix` is shown before each name but not compared, since it would make any name seem near.
     """
     names = sorted(valid)
     if meant := nearest(wrong, names):
@@ -41,8 +41,8 @@ def suggest(wrong: str, valid: Iterable[str], prefix: str = "", otherwise: str =
     return f"{choices} {otherwise}".rstrip()
 
 
-def list_some(names: Iterable[str], most: int = 3, between: str = ", ") -> str:
-    """The first few names, and how many more there are."""
+def list_some(names: Iterable[str], limit: int = 3, between: str = ", ") -> str:
+    """Join the first few names, and say how many more there are."""
     listed = list(names)
-    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return between.join(listed[:most]) + rest
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return between.join(listed[:limit]) + rest

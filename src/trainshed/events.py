@@ -1,4 +1,4 @@
-"""How library code reports, without knowing whether a terminal, MLflow or a parent process listens."""
+"""Events and cancellation. Code reports without knowing if a terminal, MLflow or a parent process listens."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
+    """An update for a progress bar. `total` is None while it is unknown."""
+
     label: str
     done: int
     total: int | None
@@ -15,6 +17,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class Metrics:
+    """The metrics to log at one epoch or step."""
+
     values: dict[str, float]
     step: int = 0
     unit: str = "epoch"  # What `step` counts.
@@ -22,6 +26,8 @@ class Metrics:
 
 @dataclass(frozen=True)
 class Note:
+    """A line of information for the user."""
+
     text: str
 
 
@@ -34,14 +40,14 @@ class WarningEvent:
 
 @dataclass(frozen=True)
 class SourceNote:
-    """One line on how a source was read. It too is repeated from the cache."""
+    """A line on how a source was read. Like a warning, it is repeated from the cache."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class FilesRead:
-    """All that a user's code has read in a worker so far."""
+    """The files that a user's code has read in a worker so far."""
 
     dependencies: dict[str, str]
 
@@ -50,10 +56,11 @@ Event = Progress | Metrics | Note | WarningEvent | SourceNote | FilesRead
 Listener = Callable[[Event], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-_interrupt: ContextVar[Callable[[], None]] = ContextVar("interrupt", default=lambda: None)
+_cancel_check: ContextVar[Callable[[], None]] = ContextVar("cancel_check", default=lambda: None)
 
 
 def emit(event: Event) -> None:
+    """Send the event to the current listener, if there is one."""
     if listener := _listener.get():
         listener(event)
 
@@ -64,6 +71,7 @@ def warn(text: str) -> None:
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Send the block's events to `listener`, in place of any outer one."""
     token = _listener.set(listener)
     try:
         yield
@@ -72,20 +80,21 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def check_cancelled() -> None:
-    """Every long wait calls this now and then: Ctrl-C reaches only the main thread."""
-    _interrupt.get()()
+    """Raise if the work was cancelled. Long waits must call this: Ctrl-C reaches only the main thread."""
+    _cancel_check.get()()
 
 
 @contextmanager
-def interruptible(raise_if_told_to_stop: Callable[[], None]) -> Iterator[None]:
-    outer = _interrupt.get()
+def interruptible(raise_if_cancelled: Callable[[], None]) -> Iterator[None]:
+    """Make `check_cancelled` call `raise_if_cancelled` inside the block, after any outer check."""
+    outer = _cancel_check.get()
 
-    def both() -> None:
+    def check_both() -> None:
         outer()
-        raise_if_told_to_stop()
+        raise_if_cancelled()
 
-    token = _interrupt.set(both)
+    token = _cancel_check.set(check_both)
     try:
         yield
     finally:
-        _interrupt.reset(token)
+        _cancel_check.reset(token)

@@ -1,4 +1,4 @@
-"""A figure that is saved as an image, with users' text kept as text."""
+"""Helpers for Matplotlib figures whose labels come from users' data."""
 
 import functools
 from collections import Counter
@@ -16,10 +16,37 @@ from trainshed.formatting import printable
 FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Arial Unicode MS")
 
 
+@contextmanager
+def saving_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """Yield a figure of this size in inches, and save it to `path` when the block ends."""
+    # A `$` in a class name is not a formula.
+    with matplotlib.rc_context({"text.parse_math": False, "font.family": _installed_fonts()}):
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if axis.get_scale() == "log":  # Its default labels are formulas.
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
+        figure.savefig(path, dpi=110)
+
+
+def shorten(name: str, width: int = 22) -> str:
+    """Fit a name into a plot's label. A character that no font has is escaped, as boxes all look alike."""
+    text = "".join(each if can_draw(each) else ascii(each)[1:-1] for each in printable(name))
+    tail = width // 3  # Long names tend to differ at their ends.
+    return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
+
+
+def tick_labels(names: list[str], width: int = 22) -> list[str]:
+    """Shorten the names, and number those that would then look the same."""
+    labels = [shorten(name, width) for name in names]
+    counts = Counter(labels)
+    return [f"{label} ({number})" if counts[label] > 1 else label for number, label in enumerate(labels, 1)]
+
+
 def can_draw(text: str) -> bool:
-    """Whether the installed fonts have every character. Matplotlib would draw boxes, and warn of each."""
-    fonts = [get_font(fontManager.findfont(font)) for font in _installed_fonts()]
-    return all(any(font.get_char_index(ord(character)) for font in fonts) for character in text)
+    """Return whether the installed fonts have every character. Matplotlib would draw boxes, and warn."""
+    return all(ord(character) in _code_points() for character in text)
 
 
 def _installed_fonts() -> list[str]:
@@ -27,34 +54,6 @@ def _installed_fonts() -> list[str]:
     return [font for font in FONTS if font in installed]
 
 
-@contextmanager
-def saving_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
-    # A `$` in a class name is not a formula.
-    with matplotlib.rc_context({"text.parse_math": False, "font.family": _installed_fonts()}):
-        figure = Figure(figsize=(width, height), layout="constrained")
-        yield figure
-        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-            if axis.get_scale() == "log":  # Its own labels are formulas.
-                axis.set_major_formatter("{x:g}")
-                axis.set_minor_formatter("")
-        figure.savefig(path, dpi=110)
-
-
-def shorten(name: str, width: int = 22) -> str:
-    """For a plot. A character that no font here has is spelled by its number: boxes all look alike."""
-    text = "".join(each if ord(each) in _drawable() else ascii(each)[1:-1] for each in printable(name))
-    tail = width // 3  # Long names tend to differ at their ends.
-    return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
-
-
-def tick_labels(names: list[str], width: int = 22) -> list[str]:
-    """Those that shortening makes alike get their place in `names` too."""
-    labels = [shorten(name, width) for name in names]
-    counts = Counter(labels)
-    return [f"{label} ({place})" if counts[label] > 1 else label for place, label in enumerate(labels, 1)]
-
-
 @functools.cache
-def _drawable() -> set[int]:
-    fonts = {font.name for font in fontManager.ttflist}.intersection(FONTS)
-    return {code for font in fonts for code in get_font(findfont(font)).get_charmap()}
+def _code_points() -> set[int]:
+    return {code for font in _installed_fonts() for code in get_font(findfont(font)).get_charmap()}

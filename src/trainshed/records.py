@@ -1,4 +1,4 @@
-"""What tasks hand to each other: small JSON records that point into the store."""
+"""What tasks pass to each other: small JSON records that point to files in the cache."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +12,12 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 SERVED = "served"  # The subfolder of `train`'s output that goes into the registered model.
 REPORT = "report"  # The subfolder of any task's output that becomes MLflow artifacts.
 
-PYTORCH = "pytorch"  # The `strategy` of a PyTorch job, whose shape is in its replicas and stages.
+PYTORCH = "pytorch"  # The `strategy` of every PyTorch job. Its replicas and stages give its shape.
 
 
 class Record(BaseModel):
+    """The base of every task's result. Its files are in `folder`."""
+
     model_config = ConfigDict(frozen=True)
 
     entry: str = ""  # Relative to the cache, so that a home can be moved. Set when the result is stored.
@@ -29,44 +31,16 @@ class Record(BaseModel):
 
 
 class Source(Record):
+    """The result of `download`: the raw files of the data."""
+
     digest: str
     files: int
     url_versions: dict[str, str | None]  # What the server said of each URL that has no checksum.
 
 
-class Pretrained(BaseModel):
-    """A checkpoint to start from, as it was when the run began."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    digest: str  # The commit on the Hub, or the content of a folder.
-    layers: int | None
-    hub_id: str | None
-    folder: Path  # The Hub's files are there once they have been fetched.
-    files: list[str] = []  # Those in the folder that make it up, unless it is laid out as on the Hub.
-
-    @property
-    def path(self) -> Path:
-        return self.folder / self.files[0] if len(self.files) == 1 else self.folder
-
-    def __str__(self) -> str:
-        return f"model.pretrained={self.name}"
-
-
-@dataclass(frozen=True)
-class EvaluatorVersion:
-    """A registered model that `evaluate` uses, as its name or alias stood when the run began."""
-
-    name: str
-    version: int
-    created: str  # Tells it from that number in another registry, or under a name that was deleted.
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.version}"
-
-
 class Dataset(Record):
+    """The result of `prepare` or `embed`: examples that are split and ready for training."""
+
     problem: str
     digest: str
     fit_digest: str  # Leaves the test split out: new test data is no reason to train again.
@@ -81,11 +55,34 @@ class Dataset(Record):
 
     @property
     def test_identity(self) -> str:
+        """A digest that changes with the test split. With no manifest, it is that of all the data."""
         return self.test_digest or self.digest
+
+
+class Pretrained(BaseModel):
+    """A checkpoint to start from, pinned to what it was when the run began."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    digest: str  # The commit on the Hub, or a hash of a local folder's content.
+    layers: int | None
+    hub_id: str | None
+    folder: Path  # The Hub's files are there once they have been fetched.
+    files: list[str] = []  # The checkpoint's files in the folder. Empty if it is laid out as on the Hub.
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.files[0] if len(self.files) == 1 else self.folder
+
+    def __str__(self) -> str:
+        return f"model.pretrained={self.name}"
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU that the framework can use."""
+
     name: str
     generation: int  # The first digit of its compute capability.
     slot: str  # As CUDA_VISIBLE_DEVICES would name it.
@@ -94,25 +91,29 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Machine:
+    """What a framework found on one host."""
+
     gpus: tuple[Gpu, ...]
     identity: str
     speed: str  # A digest of what a timing depends on.
-    gpu_warning: str = ""  # Why the framework cannot use a GPU that is there, and the way out.
+    gpu_warning: str = ""  # Why the framework cannot use a GPU that is installed, and how to fix that.
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a worker cannot change once its framework has started."""
+    """The devices and processes of a worker group. They cannot change once the framework has started."""
 
     gpus: tuple[int, ...]
     parts: int  # The simulated devices of one process, or 0.
     part_memory_mb: int
     workers: int
     hosts: tuple[str, ...]
-    collectives: str | None  # Between workers.
+    collectives: str | None  # How workers communicate with each other.
 
 
 class Devices(Record):
+    """The result of `context`: the devices to train on, and how the work is spread over them."""
+
     strategy: str
     kind: Literal["CPU", "GPU"]
     replicas: int
@@ -120,12 +121,12 @@ class Devices(Record):
     simulated_memory_mb: int
     precision: str
     batch_per_replica: int | None
-    gpus: tuple[int, ...]  # Those of each machine that are used.
+    gpus: tuple[int, ...]  # The indices of the GPUs that are used on each machine.
     all_reduce: str | None
     hosts: tuple[str, ...]
     timeout_seconds: float
     machines: tuple[Machine, ...]
-    stages: tuple[int, ...] = ()  # The layers of each, where a replica is a pipeline.
+    stages: tuple[int, ...] = ()  # The layers in each stage, if a replica is a pipeline.
     shard_optimizer: bool = False
 
     @property
@@ -140,12 +141,11 @@ class Devices(Record):
             workers = len(self.hosts) or self.replicas
             parts = int(self.simulated and bool(self.gpus) and not self.hosts)
             return Layout(self.gpus, parts, self.simulated_memory_mb, workers, self.hosts, self.all_reduce)
-        return Layout(
-            self.gpus, self.replicas if self.simulated else 0, self.simulated_memory_mb, 1, (), None
-        )
+        parts = self.replicas if self.simulated else 0
+        return Layout(self.gpus, parts, self.simulated_memory_mb, 1, (), None)
 
     def for_one_worker(self) -> "Devices":
-        """For work that needs no others, and so should not fail with them."""
+        """Return the first worker's devices, for work that needs no others and should not fail with them."""
         if self.strategy not in ("multi_worker", PYTORCH):
             return self
         strategy = PYTORCH if self.strategy == PYTORCH else "one_device"
@@ -155,31 +155,52 @@ class Devices(Record):
         )
 
     def describe(self) -> str:
-        count = f"{self.count} {'simulated ' if self.simulated else ''}{self.kind}"
+        """Return a phrase such as `mirrored on 2 GPUs, float32`."""
+        how = self.strategy
+        if self.strategy == PYTORCH:
+            how = f"{self.replicas} {'replicas' if self.replicas > 1 else 'replica'}"
+            if self.stages:
+                how += f" of {len(self.stages)} stages"
+        kind = f"simulated {self.kind}" if self.simulated else self.kind
         hosts = f" of {len(self.hosts)} hosts" if self.hosts else ""
-        shape = f"{self.replicas} replica{'s' * (self.replicas > 1)}"
-        shape += f" of {len(self.stages)} stages" if self.stages else ""
-        how = shape if self.strategy == PYTORCH else self.strategy
-        return f"{how} on {count}{'s' * (self.count > 1)}{hosts}, {self.precision}"
+        return f"{how} on {self.count} {kind}{'s' if self.count > 1 else ''}{hosts}, {self.precision}"
 
 
 class Scores(Record):
+    """A model's metrics on one split. `evaluate` returns those on the test split."""
+
     metrics: dict[str, float]
     beats_baseline: bool
-    serving: dict[str, Any] = {}  # Settings that these scores were reached with, and that the model keeps.
+    serving: dict[str, Any] = {}  # The settings behind these scores, which the registered model keeps.
 
 
 class Model(Record):
+    """The result of `train`: a trained model and its learning curves."""
+
     problem: str
     digest: str
-    weights: int
-    curves: dict[str, list[float]]
+    weights: int  # The number of parameters.
+    curves: dict[str, list[float]]  # Each metric, by epoch.
     kept_epoch: int
     resumed_from_step: int
-    validation: Scores | None  # Of the kept weights. None where there is no validation split.
+    validation: Scores | None  # The scores of the kept weights, or None with no validation split.
+
+
+@dataclass(frozen=True)
+class EvaluatorVersion:
+    """A registered model that `evaluate` uses, pinned to the version that its name had when the run began."""
+
+    name: str
+    version: int
+    created: str  # Distinguishes it from the same number in another registry, or under a deleted name.
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.version}"
 
 
 class Timing(Record):
+    """The measurements at one point of a benchmark."""
+
     strategy: str
     devices: int
     kind: str
@@ -189,7 +210,7 @@ class Timing(Record):
     steps: int
     train_examples: int
     held_out_examples: int
-    rates: list[float]  # Examples a second, in each repeat.
+    rates: list[float]  # Examples per second, in each repeat.
     tracing_seconds: float
     warmup_seconds: float
     input_wait_share: float
@@ -200,6 +221,8 @@ class Timing(Record):
 
 
 class Publication(Record):
+    """The commit with which a model was pushed to the Hugging Face Hub."""
+
     repo: str
     branch: str
     commit: str

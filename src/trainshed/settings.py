@@ -1,4 +1,4 @@
-"""The base of every typed part of the config."""
+"""The base class of every section of the config, and the `model` section."""
 
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,11 +11,13 @@ Direction = Literal["minimize", "maximize"]
 
 
 class Settings(BaseModel):
+    """A frozen section of the config, which refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @field_validator("*", mode="before")
     @classmethod
-    def _as_people_mean_it(cls, value: Any, info: ValidationInfo) -> Any:
+    def _undo_yaml_surprises(cls, value: Any, info: ValidationInfo) -> Any:
         field = cls.model_fields[str(info.field_name)]
         if isinstance(value, bool) and field.annotation is not bool:  # pydantic would read it as 0 or 1.
             raise ValueError("should not be true or false")
@@ -25,7 +27,7 @@ class Settings(BaseModel):
 
 
 class Backbone(Settings):
-    """A model whose `_schema_` derives from this builds a pretrained network, and the problem ends it."""
+    """The base `_schema_` of a model that builds a pretrained network, to which the problem adds a head."""
 
     pretrained: str = Field(min_length=1)
     frozen: bool = True
@@ -36,27 +38,29 @@ class Backbone(Settings):
 
 
 class Restorable(Settings):
-    """A model whose `_schema_` derives from this can start from an Orbax or safetensors checkpoint."""
+    """The base `_schema_` of a model that can start from an Orbax or safetensors checkpoint."""
 
     pretrained: str | None = Field(None, min_length=1)
     subtree: str | None = None
 
     def check(self, data: Any) -> None:
-        """Refuse data settings that it cannot be built for."""
+        """Refuse data settings that the model cannot be built for."""
 
     def fitted(self) -> tuple[Self, list[str]]:
-        """With what the checkpoint's shapes tell in place of what was set. Also returns warnings."""
+        """Return these settings with the values that the checkpoint's shapes dictate, and any warnings."""
         return self, []
 
 
 class ModelSettings(Settings):
+    """The `model` section: which function builds the model, and with which options."""
+
     target: str  # The function that builds the model, as "module.name".
-    options: dict[str, Any]
+    options: dict[str, Any]  # That function's keyword arguments.
     folders: list[Path] = []  # Where a user's module is looked for before sys.path.
-    pretrained: Pretrained | None = None  # Takes the place of the option of that name, once it is pinned.
-    backbone: Backbone | None = None  # Holds its own options, which the function does not get.
-    start: Restorable | None = None  # Likewise.
-    tuning: dict[str, str] = {}  # Its schema's `TUNING`: environment variables that make its workers quicker.
+    pretrained: Pretrained | None = None  # Replaces the option of that name, once the checkpoint is pinned.
+    backbone: Backbone | None = None  # A backbone's options, which the function does not get.
+    start: Restorable | None = None  # The checkpoint to start from, which the function does not get either.
+    tuning: dict[str, str] = {}  # Its schema's `TUNING`: environment variables that speed its workers up.
 
     @property
     def module(self) -> str:
@@ -64,17 +68,19 @@ class ModelSettings(Settings):
 
     @property
     def named_checkpoint(self) -> str | None:
-        """Any other Keras model's option `pretrained` is its own affair, and is passed on as it is."""
-        holder = self.backbone or self.start
-        return holder.pretrained if holder else None
+        """The checkpoint that trainshed must resolve. Other Keras models get `pretrained` as it was typed."""
+        typed = self.backbone or self.start
+        return typed.pretrained if typed else None
 
     @property
     def is_frozen(self) -> bool:
         return bool(self.backbone and self.backbone.frozen)
 
     def to_config(self) -> dict[str, Any]:
+        """Return the section as in YAML. Once the checkpoint is pinned, unread options are left out."""
         unread = {"pretrained"} if self.pretrained else set()
-        unread |= {"backbone_lr_share"} if self.pretrained and self.is_frozen else set()
-        holder = self.backbone or self.start
-        own = holder.model_dump(exclude=unread) if holder else {}
+        if self.pretrained and self.is_frozen:
+            unread.add("backbone_lr_share")
+        typed = self.backbone or self.start
+        own = typed.model_dump(exclude=unread) if typed else {}
         return {"_target_": self.target, **self.options, **own}

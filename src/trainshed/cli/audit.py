@@ -1,4 +1,4 @@
-"""`trainshed audit`."""
+"""`trainshed audit`: lists the examples whose labels are most likely wrong."""
 
 import functools
 import json
@@ -33,7 +33,7 @@ from trainshed.workers.hardware import has_nvidia_driver
 if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
 
-TRAINING_DATA = "input the training data"  # In the keys of `embed` and `train`.
+TRAINING_DATA = "input the training data"  # A part of the cache keys of `embed` and `train`.
 
 
 def audit_command(options: Namespace) -> None:
@@ -42,13 +42,13 @@ def audit_command(options: Namespace) -> None:
 
     registry, number = find_registered(options.model)
     name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{file_stem(registry.name, number)}.png"
-    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, leasing() as claim, showing_progress():
+    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, leasing() as lease, showing_progress():
         model = registry.fetch(number, Path(scratch))
         step = Step(model.problem or "", "audit")
         if not model.problem or not step.exists():
             kind = f"is a model of {model.problem}" if model.problem else "was not made by trainshed"
             raise InputError(f"{name} {kind}. `trainshed audit` checks only the labels of our classifiers.")
-        dataset, features = _find_data(registry, registry.version(number), claim)
+        dataset, features = _find_data(registry, registry.version(number), lease)
         sheet.parent.mkdir(mode=0o700, exist_ok=True)
         sheet.unlink(missing_ok=True)
         with own_workers("audit", ONEDNN | problem_settings(model.problem).TUNING) as workers:
@@ -59,10 +59,8 @@ def audit_command(options: Namespace) -> None:
             )
     latest = registry.versions()[-1]
     if latest.data_digest != registry.version(number).data_digest:
-        newest = f"{registry.name}/{latest.number}"
-        audit = replace(
-            audit, notes=[*audit.notes, f"The newest version has other data. To check that, audit {newest}."]
-        )
+        note = f"The newest version has other data. To check that, audit {registry.name}/{latest.number}."
+        audit = replace(audit, notes=[*audit.notes, note])
     _print_audit(audit, name, sheet, options.json)
 
 
@@ -84,28 +82,30 @@ def _print_audit(audit: Audit, name: str, sheet: Path, as_json: bool) -> None:
 
 
 def _find_data(
-    registry: "Registry", version: Version, claim: Callable[[str], None]
+    registry: "Registry", version: Version, lease: Callable[[str], None]
 ) -> tuple[Dataset, Dataset | None]:
     """Return the version's prepared data, and its features if it was trained on those.
 
     They are found by content, since a run after an upgrade stores the same data under another key.
     """
     fitted_to = _training_digest(registry, version)
-    features, key = next(_cached("embed", lambda each: each.fit_digest == fitted_to, claim), (None, {}))
+    features, key = next(_cached("embed", lambda each: each.fit_digest == fitted_to, lease), (None, {}))
     fit_digest = key.get(TRAINING_DATA, fitted_to)
     # New test labels make no new version, so the last test set that it was scored on comes first.
     tests = [health.data for health in reversed(version.score_history)]
-    own = registry.report(version, "prepare/result.json").get("result", {}).get("entry")
+    own_entry = registry.report(version, "prepare/result.json").get("result", {}).get("entry")
 
     def matches(dataset: Dataset) -> bool:
-        is_first = dataset.digest[:MAX_DATASET_DIGEST_LENGTH] == version.data_digest
-        is_its_own = (is_first or dataset.test_identity in tests) and dataset.fit_digest == fit_digest
-        return bool(dataset.manifest_digest) and (is_its_own if fit_digest else is_first)
+        is_registered_data = dataset.digest[:MAX_DATASET_DIGEST_LENGTH] == version.data_digest
+        belongs_to_version = (
+            is_registered_data or dataset.test_identity in tests
+        ) and dataset.fit_digest == fit_digest
+        return bool(dataset.manifest_digest) and (belongs_to_version if fit_digest else is_registered_data)
 
     def preference(dataset: Dataset) -> tuple[int, bool]:
-        return [*tests, dataset.test_identity].index(dataset.test_identity), dataset.entry != own
+        return [*tests, dataset.test_identity].index(dataset.test_identity), dataset.entry != own_entry
 
-    if found := [dataset for dataset, _ in _cached("prepare", matches, claim)]:
+    if found := [dataset for dataset, _ in _cached("prepare", matches, lease)]:
         return min(found, key=preference), features
     raise RunError(
         f"The cache no longer holds the data of {registry.name}/{version.number}. To restore it, repeat "
@@ -152,9 +152,9 @@ def _training_command(registry: "Registry", version: Version) -> str:
 
 
 def _cached(
-    task: str, is_wanted: Callable[[Dataset], bool], claim: Callable[[str], None]
+    task: str, is_wanted: Callable[[Dataset], bool], lease: Callable[[str], None]
 ) -> Iterator[tuple[Dataset, dict[str, str]]]:
-    """Yield the task's wanted results that are intact, each with its key, and keep gc off them."""
+    """Yield the task's wanted results that are intact, each with its key, and lease them against gc."""
     for file in sorted((cache_folder() / task).glob(f"*/{MANIFEST}")):
         stored = read_json(file)
         try:
@@ -162,6 +162,6 @@ def _cached(
         except (KeyError, TypeError, ValueError):  # Damaged, or in another release's format.
             continue
         if is_wanted(dataset):
-            claim(entry.name)
+            lease(entry.name)
             if entry.read():
                 yield dataset, entry.parts

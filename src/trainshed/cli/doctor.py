@@ -1,4 +1,4 @@
-"""`trainshed doctor` and `trainshed install-cuda`."""
+"""`trainshed doctor` and `trainshed install-cuda`: check and set up what the frameworks can use."""
 
 import platform
 import sys
@@ -66,7 +66,7 @@ def _describe_machine() -> list[tuple[str, str]]:
 
 
 def _try_framework(library: str, defaults: Parallelism) -> tuple[str, str]:
-    """Compute on the device that a run would get. Returns what the framework can use, and any problem."""
+    """Compute on the device that a run would get. Return what the framework can use, and any problem."""
     engine = ENGINES[type(defaults)]
     with own_workers(f"doctor-{library}", {}) as workers:
         machine = workers.any().call(f"{engine.diagnostics}:survey")

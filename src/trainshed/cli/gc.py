@@ -1,4 +1,4 @@
-"""`trainshed gc`."""
+"""`trainshed gc`: frees cache entries by age or by total size."""
 
 import json
 import re
@@ -13,30 +13,30 @@ from trainshed.cache.gc import Collection, Stored, collect
 from trainshed.cache.home import cache_folder
 from trainshed.cli.printing import print_rows
 from trainshed.errors import InputError
-from trainshed.formatting import read_duration
+from trainshed.formatting import parse_duration
 
 DEFAULT_AGE = timedelta(days=30)
 
 
 def gc_command(options: Namespace) -> None:
-    size = None if options.max_size is None else _read_size(options.max_size)
-    age = None if options.older_than is None else _read_age(options.older_than)
+    size = None if options.max_size is None else _parse_size(options.max_size)
+    age = None if options.older_than is None else _parse_age(options.older_than)
     collection = collect(DEFAULT_AGE if age is None and size is None else age, size, options.dry_run)
     if options.json:
-        print(json.dumps(_describe(collection, options.dry_run)))
+        print(json.dumps(_as_json(collection, options.dry_run)))
     else:
-        _print(collection, options.dry_run)
+        _print_collection(collection, options.dry_run)
 
 
-def _read_age(typed: str) -> timedelta:
+def _parse_age(typed: str) -> timedelta:
     # 6m may be meant as months, and would then empty the cache.
-    age = None if typed.strip().lower().endswith("m") else read_duration("0s" if typed == "0" else typed)
+    age = None if typed.strip().lower().endswith("m") else parse_duration("0s" if typed == "0" else typed)
     if age is None:
         raise InputError(f"--older-than {typed} should be a number and min, h, d or w, such as 30d.")
     return age
 
 
-def _read_size(typed: str) -> int:
+def _parse_size(typed: str) -> int:
     try:
         if typed == "0" or re.fullmatch(r"[\d.]+ ?([kmgt]i?b?|b)", typed.strip(), re.IGNORECASE):
             return int(TypeAdapter(ByteSize).validate_python(typed))
@@ -45,7 +45,7 @@ def _read_size(typed: str) -> int:
     raise InputError(f"--max-size {typed} should be a number and a unit, such as 20GB or 500MB.")
 
 
-def _describe(collection: Collection, dry_run: bool) -> dict[str, Any]:
+def _as_json(collection: Collection, dry_run: bool) -> dict[str, Any]:
     return {
         "dry_run": dry_run,
         "removed": [
@@ -62,7 +62,7 @@ def _describe(collection: Collection, dry_run: bool) -> dict[str, Any]:
     }
 
 
-def _print(collection: Collection, dry_run: bool) -> None:
+def _print_collection(collection: Collection, dry_run: bool) -> None:
     print_rows(
         [
             (each.name, decimal(each.size), f"last used {_last_use(each).astimezone():%Y-%m-%d %H:%M}")

@@ -1,4 +1,4 @@
-"""`trainshed inspect`."""
+"""`trainshed inspect`: shows or exports the arrays of a checkpoint or a registered model."""
 
 import json
 import os
@@ -27,82 +27,10 @@ from trainshed.weights.safetensors_files import SUFFIX, export
 from trainshed.workers.group import own_workers
 from trainshed.workers.hardware import visible_gpus
 
-Leaf = tuple[Keys, list[str]]  # The rest of its way down, and its cells.
+Leaf = tuple[Keys, list[str]]  # The keys that remain on the way down to a value, and its table cells.
 
-MOST_BYTES_READ = 250 * 10**6  # Some damage shows only when a chunk is unpacked, and this much is quick.
-MODEL = re.compile(r"(?:models:/)?(\w[^/@]*)(/\d+|@[\w-]+)?")
-
-
-def as_json(weights: Weights) -> dict[str, Any]:
-    arrays = [
-        {
-            "name": name,
-            "device": str(array.placement) if array.placement else None,
-            "shape": array.shape,
-            "dtype": array.dtype,
-            "mesh": asdict(array.placement) if isinstance(array.placement, Mesh) else None,
-        }
-        for name, array in sorted(weights.arrays.items(), key=lambda each: _in_order(each[0]))
-    ]
-    return {"arrays": arrays, "totals": _totals(weights)}
-
-
-def print_weights(title: str, weights: Weights) -> None:
-    print(f"{printable(title)}: {weights.format}\n")
-    leaves = [(array.keys, _cells(array)) for array in weights.arrays.values()]
-    # A string may be long, and so stands in the last column.
-    leaves += [(keys, ["", "", text]) for keys, text in weights.others.items()]
-    rows = list(_rows(leaves, ""))
-    used = [any(column) for column in zip(*rows, strict=True)]
-    print_rows([[cell for cell, is_used in zip(row, used, strict=True) if is_used] for row in rows])
-    totals = _totals(weights)
-    if not weights.has_data:
-        print(f"\n{totals['arrays']:,} array(s). A manifest has no shapes, types or values.")
-        return
-    types = Counter(array.dtype for array in weights.arrays.values())
-    mix = ", ".join(f"{count:,} {dtype}" for dtype, count in types.most_common())
-    print(
-        f"\n{totals['arrays']:,} array(s){f' ({mix})' * bool(mix)}, {totals['parameters']:,} parameters, "
-        f"{decimal(totals['bytes'] or 0)}."
-    )
-
-
-def remarks(weights: Weights) -> list[str]:
-    placements = [array.placement for array in weights.arrays.values() if array.placement]
-    return [*(describe_lacking(placements, visible_gpus()) if placements else []), *weights.notes]
-
-
-def _totals(weights: Weights) -> dict[str, int | None]:
-    arrays = weights.arrays.values()
-    return {
-        "arrays": len(arrays),
-        "parameters": sum(array.size for array in arrays) if weights.has_data else None,
-        "bytes": sum(array.bytes for array in arrays) if weights.has_data else None,
-    }
-
-
-def _cells(array: Array) -> list[str]:
-    shape = "" if array.shape is None else " x ".join(map(str, array.shape)) or "scalar"
-    return [shape, array.dtype or "", str(array.placement or "")]
-
-
-def _rows(leaves: list[Leaf], indent: str, above: Keys = ()) -> Iterator[list[str]]:
-    """A node with one child shares its line, so that Flax's `kernel.value` takes one."""
-    here = [cells for keys, cells in leaves if not keys]
-    branches = defaultdict(list)
-    for keys, cells in leaves:
-        if keys:
-            branches[keys[0]].append((keys[1:], cells))
-    if here or (above and len(branches) > 1):
-        yield [indent + ".".join(above), *(here[0] if here else ["", "", ""])]
-        indent, above = f"{indent}  ", ()
-    for key in sorted(branches, key=_in_order):
-        yield from _rows(branches[key], indent, (*above, key))
-
-
-def _in_order(name: str) -> list[tuple[int, str]]:
-    """Layer 2 before layer 10."""
-    return [(len(part) * (place % 2), part) for place, part in enumerate(re.split(r"([0-9]+)", name))]
+MAX_VERIFIED_BYTES = 250 * 10**6  # This much is quick to unpack.
+MODEL_REFERENCE = re.compile(r"(?:models:/)?(\w[^/@]*)(/\d+|@[\w-]+)?")
 
 
 def inspect_command(options: Namespace) -> None:
@@ -112,22 +40,25 @@ def inspect_command(options: Namespace) -> None:
             with showing_progress():
                 export(weights, with_home(options.export))
         elif weights.has_data and not weights.files:  # Any bytes are valid values in safetensors.
-            weights = _read_through(weights)
-    written = [f"Wrote {len(weights.arrays):,} array(s) to {options.export}."] * bool(options.export)
+            weights = _verify(weights)
     if options.json:
-        print(json.dumps(as_json(weights)))
+        print(json.dumps(_as_json(weights)))
     else:
-        print_weights(title, weights)
-    for line in [*remarks(weights), *written]:
-        print(shown(line.replace("\n", r"\n")), file=sys.stderr if options.json else sys.stdout)
+        _print_weights(title, weights)
+    placements = [array.placement for array in weights.arrays.values() if array.placement]
+    notes = [*(describe_lacking(placements, visible_gpus()) if placements else []), *weights.notes]
+    if options.export:
+        notes.append(f"Wrote {len(weights.arrays):,} array(s) to {options.export}.")
+    for note in notes:
+        print(shown(note.replace("\n", r"\n")), file=sys.stderr if options.json else sys.stdout)
 
 
 def _open(typed: str, scratch: Path) -> tuple[str, Weights]:
-    """A path goes before a registered model of the same name."""
+    """Return a title and the weights. A path takes precedence over a registered model of the same name."""
     path = with_home(typed)
     if "://" in typed or not typed:
         raise InputError("Give a path on this machine, or a registered model. Download a remote one first.")
-    is_a_name = (parts := MODEL.fullmatch(typed)) and fits_in_a_uri(parts[1])
+    is_a_name = (parts := MODEL_REFERENCE.fullmatch(typed)) and fits_in_a_uri(parts[1])
     if os.path.lexists(path) or not is_a_name or typed.endswith((SUFFIX, "_sharding")):
         weights = open_weights(path)
         return str(weights.path), weights
@@ -157,10 +88,76 @@ def _open_registered(folder: Path, scratch: Path) -> Weights:
     raise InputError("it has neither a TensorFlow graph nor a safetensors file.")
 
 
-def _read_through(weights: Weights) -> Weights:
-    if sum(array.bytes for array in weights.arrays.values()) > MOST_BYTES_READ:
+def _verify(weights: Weights) -> Weights:
+    """Read every array of a small checkpoint, since some damage shows only when a chunk is unpacked."""
+    if sum(array.bytes for array in weights.arrays.values()) > MAX_VERIFIED_BYTES:
         unread = "Every chunk is there, but at this size none was unpacked. --export reads them all."
         return replace(weights, notes=[*weights.notes, unread])
     for name in weights.arrays:
         weights.read(name)
     return weights
+
+
+def _as_json(weights: Weights) -> dict[str, Any]:
+    arrays = [
+        {
+            "name": name,
+            "device": str(array.placement) if array.placement else None,
+            "shape": array.shape,
+            "dtype": array.dtype,
+            "mesh": asdict(array.placement) if isinstance(array.placement, Mesh) else None,
+        }
+        for name, array in sorted(weights.arrays.items(), key=lambda each: _natural_order(each[0]))
+    ]
+    return {"arrays": arrays, "totals": _totals(weights)}
+
+
+def _print_weights(title: str, weights: Weights) -> None:
+    print(f"{printable(title)}: {weights.format}\n")
+    leaves = [(array.keys, _cells(array)) for array in weights.arrays.values()]
+    # A string may be long, and so stands in the last column.
+    leaves += [(keys, ["", "", text]) for keys, text in weights.others.items()]
+    rows = list(_tree_rows(leaves, ""))
+    used = [any(column) for column in zip(*rows, strict=True)]
+    print_rows([[cell for cell, is_used in zip(row, used, strict=True) if is_used] for row in rows])
+    totals = _totals(weights)
+    if not weights.has_data:
+        print(f"\n{totals['arrays']:,} array(s). A manifest has no shapes, types or values.")
+        return
+    types = Counter(array.dtype for array in weights.arrays.values())
+    mix = ", ".join(f"{count:,} {dtype}" for dtype, count in types.most_common())
+    arrays = f"{totals['arrays']:,} array(s)" + (f" ({mix})" if mix else "")
+    print(f"\n{arrays}, {totals['parameters']:,} parameters, {decimal(totals['bytes'] or 0)}.")
+
+
+def _totals(weights: Weights) -> dict[str, int | None]:
+    arrays = weights.arrays.values()
+    return {
+        "arrays": len(arrays),
+        "parameters": sum(array.size for array in arrays) if weights.has_data else None,
+        "bytes": sum(array.bytes for array in arrays) if weights.has_data else None,
+    }
+
+
+def _cells(array: Array) -> list[str]:
+    shape = "" if array.shape is None else " x ".join(map(str, array.shape)) or "scalar"
+    return [shape, array.dtype or "", str(array.placement or "")]
+
+
+def _tree_rows(leaves: list[Leaf], indent: str, above: Keys = ()) -> Iterator[list[str]]:
+    """Yield the tree's rows. A node with one child shares its line, so Flax's `kernel.value` takes one."""
+    here = [cells for keys, cells in leaves if not keys]
+    branches = defaultdict(list)
+    for keys, cells in leaves:
+        if keys:
+            branches[keys[0]].append((keys[1:], cells))
+    if here or (above and len(branches) > 1):
+        yield [indent + ".".join(above), *(here[0] if here else ["", "", ""])]
+        indent, above = f"{indent}  ", ()
+    for key in sorted(branches, key=_natural_order):
+        yield from _tree_rows(branches[key], indent, (*above, key))
+
+
+def _natural_order(name: str) -> list[tuple[int, str]]:
+    """Return a sort key that puts layer 2 before layer 10."""
+    return [(len(part) if index % 2 else 0, part) for index, part in enumerate(re.split(r"([0-9]+)", name))]

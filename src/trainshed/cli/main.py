@@ -1,4 +1,4 @@
-"""Arguments and exit status."""
+"""Parses the arguments, runs the command, and turns its errors into a message and an exit status."""
 
 import argparse
 import io
@@ -17,6 +17,7 @@ from trainshed.formatting import printable
 from trainshed.workers.network import DEFAULT_PORT, spell_address
 from trainshed.workers.startup import tune_gc
 
+# The module of trainshed.cli that holds each command's function, NAME_command.
 MODULES = {
     **dict.fromkeys(("run", "list", "config"), "run"),
     **dict.fromkeys(("up", "deploy", "worker"), "up"),
@@ -31,25 +32,15 @@ MODULES = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 0, 2 for bad input, or 1 for any other failure."""
     logging.raiseExceptions = False  # Else Prefect complains of each log line that its server misses.
     tune_gc()
-    parser = _parser()
-    arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    # Overrides may stand on either side of a flag, which argparse alone does not allow.
-    options, rest = parser.parse_known_args(arguments)
-    if options.command == "predict" and rest and not options.input and not rest[0].startswith("-"):
-        options.input = rest.pop(0)
-    if rest and (not hasattr(options, "overrides") or any(word.startswith("-") for word in rest)):
-        is_second_input = options.command == "predict" and not rest[0].startswith("-")
-        hint = " (give one INPUT; labels go between commas, as in 3,7)" * is_second_input
-        parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
-    if rest:
-        options.overrides += rest
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of a class's name.
+    options = _parse((sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter in a class name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with hiding_credentials():
-            # After parsing, so that `--help` waits for no import.
+            # The command is imported only now, so that `--help` waits for no import.
             function = f"{options.command.replace('-', '_')}_command"
             resolve_name(f"trainshed.cli.{MODULES[options.command]}:{function}")(options)
         print(end="", flush=True)
@@ -61,25 +52,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        resuming = " The same command goes on from the last checkpoint." * (options.command == "run")
+        resuming = " The same command goes on from the last checkpoint." if options.command == "run" else ""
         print(f"Interrupted.{resuming}", file=sys.stderr)
         return 1
     return 0
 
 
-def _output_is_closed() -> bool:
-    """The pipe that broke may as well be a worker's or a server's."""
-    watched = select.poll()
-    try:
-        watched.register(sys.stdout, select.POLLOUT)
-    except io.UnsupportedOperation:
-        return False
-    return any(state & (select.POLLERR | select.POLLHUP) for _, state in watched.poll(0))
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        super().error(printable(redact(message)))  # It repeats what was typed.
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Parse the arguments. Overrides may stand on either side of a flag, which argparse does not allow."""
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if options.command == "predict" and rest and not options.input and not rest[0].startswith("-"):
+        options.input = rest.pop(0)
+    if rest and (not hasattr(options, "overrides") or any(word.startswith("-") for word in rest)):
+        is_second_input = options.command == "predict" and not rest[0].startswith("-")
+        hint = " (give one INPUT; labels go between commas, as in 3,7)" if is_second_input else ""
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
+    if rest:
+        options.overrides += rest
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -106,36 +97,42 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
         return added
 
-    run = command("run", "run a recipe", takes_recipe=True)
+    run = command("run", "run a recipe, such as training or a hyperparameter search", takes_recipe=True)
     run.add_argument("--json", action="store_true", help="print the summary as JSON, and nothing else")
     run.add_argument("--dry-run", action="store_true", help="say which tasks would run, and why")
     run.add_argument("--refresh", action="store_true", help="run every task again, and discard checkpoints")
-    predict = command("predict", "use a registered model on images, jets or questions, or to draw")
+
+    predict = command("predict", "make predictions with a registered model, or generate images")
     predict.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
     predict.add_argument(
-        "input", metavar="INPUT", nargs="?", help="a file, a folder or a table; or labels to draw, as in 3,7"
+        "input", metavar="INPUT", nargs="?", help="a file, folder or table; or labels to generate, as in 3,7"
     )
     predict.add_argument("--question", metavar="TEXT", help="one question, in place of a file")
-    predict.add_argument("--context", metavar="TEXT", help="the passage that answers it")
-    predict.add_argument("--count", type=_at_least(1), metavar="N", help="images of each label; default: 1")
-    predict.add_argument("--seed", type=_at_least(0), metavar="N", help="of the first image; default: 0")
+    predict.add_argument("--context", metavar="TEXT", help="the passage that holds its answer")
+    predict.add_argument("--count", type=_at_least(1), metavar="N", help="images per label; default: 1")
+    predict.add_argument("--seed", type=_at_least(0), metavar="N", help="the first image's seed; default: 0")
     predict.add_argument("--output", metavar="FILE", help="default: standard output; for images, a folder")
     predict.add_argument(
-        "--format", choices=("jsonl", "csv", "tsv"), help="default: by the ending of --output, or else jsonl"
+        "--format", choices=("jsonl", "csv", "tsv"), help="default: the extension of --output, or else jsonl"
     )
     predict.add_argument("--probabilities", action="store_true", help="add the probability of each class")
+
     models = command("models", "list the registered models' versions")
     models.add_argument("name", metavar="NAME", nargs="?", help="default: all models")
     models.add_argument("--json", action="store_true", help="print them as JSON")
-    status = command("status", "show the last runs, the champion's health, what is held, and what is next")
+
+    status = command("status", "show the last runs, the champion's health, held versions and the next run")
     status.add_argument("name", metavar="NAME", nargs="?", help="default: all models")
     status.add_argument("--json", action="store_true", help="print it as JSON")
+
     audit = command("audit", "list the examples whose labels are most likely wrong")
     audit.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
     audit.add_argument("--json", action="store_true", help="print them as JSON Lines, and nothing else")
+
     promote = command("promote", "make any version the champion, to override the gate or to roll back")
     promote.add_argument("name", metavar="NAME")
     promote.add_argument("version", metavar="VERSION", help="a number, or an alias such as challenger")
+
     inspect = command("inspect", "show the arrays of a checkpoint or a registered model")
     inspect.add_argument(
         "checkpoint",
@@ -144,36 +141,39 @@ def _parser() -> argparse.ArgumentParser:
     )
     inspect.add_argument("--json", action="store_true", help="print them as JSON, and nothing else")
     inspect.add_argument("--export", metavar="FILE", help="write them to a .safetensors file")
-    gc = command("gc", "free cache; registered models and what live runs use are never touched")
+
+    gc = command("gc", "free cache space; registered models and the files of live runs are kept")
     gc.add_argument(
-        "--older-than",
-        metavar="AGE",
-        help="remove what was last used before then, as in 7d or 12h; default: 30d",
+        "--older-than", metavar="AGE", help="remove what was unused this long, as in 7d or 12h; default: 30d"
     )
     gc.add_argument(
-        "--max-size",
-        metavar="SIZE",
-        help="remove the least recently used until this much is left, as in 20GB",
+        "--max-size", metavar="SIZE", help="remove the least recently used down to this size, as in 20GB"
     )
     gc.add_argument("--dry-run", action="store_true", help="show what would be removed")
     gc.add_argument("--json", action="store_true", help="print that as JSON")
+
     command("doctor", "say what each framework can use on this machine, and what to install")
     command("install-cuda", "install the CUDA libraries of TensorFlow and of PyTorch, side by side")
     command("list", "list the recipes")
-    command("config", "print every setting that a run would have", takes_recipe=True)
+    command("config", "print the resolved config of a run", takes_recipe=True)
+
     up = command("up", "serve Prefect, MLflow and a deployment for each recipe")
     up.add_argument("--prefect-port", type=_port, metavar="N", help="default: 4200")
     up.add_argument("--mlflow-port", type=_port, metavar="N", help="default: 5000")
+
     deploy = command("deploy", "put every recipe and schedule on a Prefect work pool")
     deploy.add_argument("pool", metavar="POOL", help="the name of a process work pool")
-    worker = command("worker", "lend this host to runs that list it in strategy.hosts")
+
+    worker = command("worker", "serve as a worker for runs that list this host in strategy.hosts")
     worker.add_argument(
-        "address",
-        type=_address,
-        metavar="HOST[:PORT]",
-        help=f"this host's own; the port defaults to {DEFAULT_PORT}",
+        "address", type=_address, metavar="HOST[:PORT]", help=f"this host; default port: {DEFAULT_PORT}"
     )
     return parser
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(redact(message)))  # The message quotes what was typed.
 
 
 def _address(text: str) -> str:
@@ -196,3 +196,13 @@ def _port(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**16:
         raise argparse.ArgumentTypeError(f"{text} is not a port from 1 to 65535")
     return int(text)
+
+
+def _output_is_closed() -> bool:
+    """Return whether standard output is closed. A broken pipe may also be a worker's or a server's."""
+    watched = select.poll()
+    try:
+        watched.register(sys.stdout, select.POLLOUT)
+    except io.UnsupportedOperation:
+        return False
+    return any(state & (select.POLLERR | select.POLLHUP) for _, state in watched.poll(0))

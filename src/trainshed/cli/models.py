@@ -1,4 +1,4 @@
-"""`trainshed models` and `trainshed promote`."""
+"""`trainshed models` and `trainshed promote`: list the registered versions, and choose the champion."""
 
 import json
 import shlex
@@ -15,31 +15,21 @@ from trainshed.errors import InputError
 if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
 
-DIGEST_SHOWN = 12
+SHORT_DIGEST_LENGTH = 12
+HEADINGS = ["name", "version", "alias", "score", "data", "created", "last verdict, and any promotion by hand"]
 
 
 def models_command(options: Namespace) -> None:
     configure_environment()
-    from trainshed.tracking.registry import (
-        all_registries,
-        find_registry,  # MLflow reads the environment.
-    )
+    from trainshed.tracking.registry import all_registries, find_registry  # MLflow reads the environment.
 
     registries = [find_registry(options.name)] if options.name else all_registries()
     versions = [version for registry in registries for version in _describe(registry)]
     if options.json:
         print(json.dumps({"versions": versions}))
     elif versions:
-        headings = [
-            "name",
-            "version",
-            "alias",
-            "score",
-            "data",
-            "created",
-            "last verdict, and any promotion by hand",
-        ]
-        print_rows([row[: None if options.name else -1] for row in [headings, *map(_as_row, versions)]])
+        rows = [HEADINGS, *map(_as_row, versions)]
+        print_rows(rows if options.name else [row[:-1] for row in rows])
         print("\nEach score is on the test examples of its own day, so only equal data digests compare.")
     else:
         print("No version is registered yet. Start with: trainshed run train/digits")
@@ -62,7 +52,7 @@ def promote_command(options: Namespace) -> None:
 
 
 def _announce(name: str, version: int, previous: int | None) -> None:
-    """With no server running there is no automation to hear it. A rollback must not need Prefect."""
+    """Send the promotion's event if a server is running to hear it. A rollback must not need Prefect."""
     from prefect.settings import get_current_settings
 
     if get_current_settings().api.url or running_services():
@@ -77,29 +67,26 @@ def _announce(name: str, version: int, previous: int | None) -> None:
 
 
 def _describe(registry: "Registry") -> list[dict[str, Any]]:
-    aliases, described = registry.aliases(), []
-    for version in reversed(registry.versions()):
-        described.append(
-            {
-                "name": registry.name,
-                "version": version.number,
-                "aliases": sorted(alias for alias, number in aliases.items() if number == version.number),
-                "metric": version.metric,
-                "score": version.score,
-                "data_digest": version.data_digest,
-                "source": version.source,
-                "created": version.created.isoformat(timespec="seconds"),
-                "verdict": version.verdict,
-                "held": [] if aliases.get("champion") == version.number else version.held,
-                "scores": [
-                    each.model_dump(mode="json", exclude={"format"}) for each in version.score_history
-                ],
-                "gate": version.comparison and version.comparison.model_dump(),
-                "promoted_by_hand": version.promoted_by_hand,
-                "mlflow_run_id": version.run_id,
-            }
-        )
-    return described
+    aliases = registry.aliases()
+    return [
+        {
+            "name": registry.name,
+            "version": version.number,
+            "aliases": sorted(alias for alias, number in aliases.items() if number == version.number),
+            "metric": version.metric,
+            "score": version.score,
+            "data_digest": version.data_digest,
+            "source": version.source,
+            "created": version.created.isoformat(timespec="seconds"),
+            "verdict": version.verdict,
+            "held": [] if aliases.get("champion") == version.number else version.held,
+            "scores": [each.model_dump(mode="json", exclude={"format"}) for each in version.score_history],
+            "gate": version.comparison and version.comparison.model_dump(),
+            "promoted_by_hand": version.promoted_by_hand,
+            "mlflow_run_id": version.run_id,
+        }
+        for version in reversed(registry.versions())
+    ]
 
 
 def _as_row(version: dict[str, Any]) -> list[str]:
@@ -112,21 +99,20 @@ def _as_row(version: dict[str, Any]) -> list[str]:
         str(version["version"]),
         ", ".join([*version["aliases"], "held"] if version["held"] else version["aliases"]),
         _scores(version),
-        (version["data_digest"] or "")[:DIGEST_SHOWN],
+        (version["data_digest"] or "")[:SHORT_DIGEST_LENGTH],
         local(version["created"]),
         "; ".join(filter(None, [version["verdict"], by_hand])),
     ]
 
 
 def _scores(version: dict[str, Any]) -> str:
+    """Return the version's score when it was registered, and its latest score if that differs."""
     if version["score"] is None:
         return ""
     text = f"{version['metric']} {version['score']:.4f}"
-    for last in version["scores"][-1:]:
-        if (
-            last["metric"] == version["metric"]
-            and last["score"] is not None
-            and round(last["score"], 4) != version["score"]
-        ):
-            text += f", {'degraded to' if last['degraded'] else 'last'} {last['score']:.4f}"
+    last = version["scores"][-1] if version["scores"] else None
+    if not last or last["metric"] != version["metric"] or last["score"] is None:
+        return text
+    if round(last["score"], 4) != version["score"]:
+        text += f", {'degraded to' if last['degraded'] else 'last'} {last['score']:.4f}"
     return text

@@ -1,4 +1,4 @@
-"""`trainshed predict`."""
+"""`trainshed predict`: streams a registered model's predictions, or saves the images that it generates."""
 
 import csv
 import io
@@ -32,69 +32,55 @@ from trainshed.tasks.context import KERAS, PYTORCH, warn_of_unusable_gpus
 from trainshed.workers.group import Workers, own_workers
 from trainshed.workers.hardware import has_nvidia_driver
 
-DELIMITERS = {"csv": ",", "tsv": "\t"}
-FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+@\uff1d\uff0b\uff20\uff0d-]")  # Full-width ones too.
-
-Fields = dict[str, Any]
-
-LISTS = (".jsonl", ".json", ".csv", ".tsv")
-OTHER_FORMATS = (".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".npy", ".npz", ".zip", ".pdf")
+Row = dict[str, Any]
 
 ANSWER = "trainshed.problems.registered:predict_batch"
 QUESTION_OPTIONS = ("question", "context")
-DRAWING_OPTIONS = ("seed", "count")
+SAMPLING_OPTIONS = ("seed", "count")
+
+DELIMITERS = {"csv": ",", "tsv": "\t"}
+LISTING_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
+NOT_PNG = (".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".npy", ".npz", ".zip", ".pdf")
+# A spreadsheet runs a cell that begins with one of these signs, or with its full-width form.
+FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+@\uff1d\uff0b\uff20\uff0d-]")
 
 
-class Writer:
-    def __init__(
-        self, format: str, fields: Sequence[str], classes: Sequence[str], to_a_terminal: bool = False
-    ) -> None:
-        """`classes` is empty unless each one's probability is wanted."""
-        self._delimiter = DELIMITERS.get(format)
-        self._fields, self._classes = fields, classes
-        self._to_a_terminal = to_a_terminal
-
-    def header(self) -> bytes:
-        names = [*self._fields, *(f"probability_{name}" for name in self._classes), "error"]
-        return _encoded(self._table([names]) if self._delimiter else "")
-
-    def lines(self, rows: list[dict[str, Any]]) -> bytes:
-        if self._delimiter:
-            return _encoded(self._table(list(map(self._as_cells, rows))))
-        return _encoded("".join(f"{_as_json(self._as_object(row))}\n" for row in rows))
-
-    def _as_object(self, row: dict[str, Any]) -> dict[str, Any]:
-        shown = {name: row[name] for name in (*self._fields, "error") if name in row}
-        if self._classes and "probabilities" in row:
-            shown["probabilities"] = dict(zip(self._classes, row["probabilities"], strict=True))
-        return shown
-
-    def _as_cells(self, row: dict[str, Any]) -> list[Any]:
-        each = row.get("probabilities", [None] * len(self._classes)) if self._classes else []
-        return [*map(row.get, self._fields), *each, row.get("error")]
-
-    def _table(self, rows: list[list[Any]]) -> str:
-        text = io.StringIO()
-        csv.writer(text, delimiter=str(self._delimiter)).writerows(map(self._as_text, row) for row in rows)
-        return text.getvalue()
-
-    def _as_text(self, cell: Any) -> Any:
-        if not isinstance(cell, str):
-            return cell
-        text = f"'{cell}" if FORMULA.match(cell) else cell  # A spreadsheet would run it.
-        return printable(text) if self._to_a_terminal else text
+def predict_command(options: Namespace) -> None:
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-")))
+        model, default_folder = _fetch(options.model, scratch)
+        if options.probabilities and "classes" not in model.metadata:
+            raise InputError(f"{options.model} has no classes, so --probabilities does not apply.")
+        output = with_home(options.output) if options.output else None
+        image_output = Gallery.at(output or default_folder) if "draws" in model.metadata else None
+        path, typed = _what_to_generate(options) if image_output else _what_to_read(options)
+        output = image_output.listing if image_output else output
+        suffix = _check_output(output, with_home(options.input) if options.input else None) if output else ""
+        to_a_terminal = not output and sys.stdout.isatty()
+        stack.enter_context(showing_progress(with_bar=not to_a_terminal))  # A bar would cover the rows.
+        inputs = Step(str(model.problem), "predict").load()(Request(path, typed, model.metadata, scratch))
+        if image_output:
+            image_output.check(inputs.total)
+        writer = Writer(
+            options.format or (suffix if suffix in DELIMITERS else "jsonl"),
+            inputs.fields,
+            model.metadata["classes"] if options.probabilities else [],
+            to_a_terminal,
+        )
+        file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
+        # With no gradients to compute, oneDNN speeds up any model.
+        tuning = ONEDNN | problem_settings(model.problem).TUNING
+        workers = stack.enter_context(own_workers("predict", tuning))
+        if has_nvidia_driver():
+            select_gpu(workers, model)
+        batches = stream(inputs, lambda rows: workers.any().call(ANSWER, folder=model.folder, rows=rows))
+        _write(map(image_output.save, batches) if image_output else batches, inputs, writer, file)
+    if output and sys.stderr.isatty():
+        print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
 
 
-def _as_json(row: dict[str, Any]) -> str:
-    """JSON itself lets through some controls, and characters that readers take for the end of a line."""
-    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(row, ensure_ascii=False))
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # A file's name need not be Unicode.
-
-
-def stream(inputs: Inputs, answer: Callable[[list[Fields]], list[Fields]]) -> Iterator[list[Fields]]:
+def stream(inputs: Inputs, predict: Callable[[list[Row]], list[Row]]) -> Iterator[list[Row]]:
+    """Yield the output rows a batch at a time. An input that cannot be read gets a row with an `error`."""
     items, done = iter(inputs.items), 0
     emit(Progress("predicting", done, inputs.total))
     while batch := list(itertools.islice(items, inputs.at_once)):
@@ -106,83 +92,9 @@ def stream(inputs: Inputs, answer: Callable[[list[Fields]], list[Fields]]) -> It
                 row["error"] = str(error)
             except OSError as error:
                 row["error"] = f"It cannot be opened: {error.strerror or error}"
-        answers = iter(answer(readable) if readable else [])
-        yield [row if "error" in row else row | next(answers) for row in rows]
+        predictions = iter(predict(readable) if readable else [])
+        yield [row if "error" in row else row | next(predictions) for row in rows]
         emit(Progress("predicting", done := done + len(batch), inputs.total))
-
-
-@dataclass(frozen=True)
-class Gallery:
-    folder: Path
-    only_file: str | None = None
-    listing: Path | None = None  # None for standard output.
-
-    @classmethod
-    def at(cls, output: Path) -> Self:
-        """`--output` is a folder, one PNG file, or a list that gets a folder of its name beside it."""
-        ending = "" if output.is_dir() else output.suffix.lower()
-        if ending in OTHER_FORMATS:
-            raise InputError(
-                f"Images are saved as PNG. Give --output a folder, or {output.with_suffix('.png')}."
-            )
-        if ending == ".png":
-            return cls(output.parent, only_file=output.name)
-        return cls(output.with_suffix(""), listing=output) if ending in LISTS else cls(output)
-
-    def check(self, images: int) -> None:
-        if self.only_file and images > 1:
-            raise InputError(
-                f"--output {self.folder / self.only_file} holds one image, and {images:,} are asked for. "
-                "Name a folder."
-            )
-        nearest = next(each for each in (self.folder, *self.folder.parents) if os.path.lexists(each))
-        if not nearest.is_dir():
-            raise InputError(f"The images cannot be saved in {self.folder}: {nearest} is not a folder.")
-
-    def save(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        for row in rows:
-            name = row.pop("file", None)
-            if "image" in row:
-                path = self.folder / (self.only_file or name)
-                with replacing(path) as file:
-                    file.write(row["image"])
-                row["file"] = str(path)
-        return rows
-
-
-def predict_command(options: Namespace) -> None:
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-")))
-        model, default_folder = _fetch(options.model, scratch)
-        if options.probabilities and "classes" not in model.metadata:
-            raise InputError(f"{options.model} has no classes to weigh, so --probabilities does not apply.")
-        output = with_home(options.output) if options.output else None
-        gallery = Gallery.at(output or default_folder) if "draws" in model.metadata else None
-        path, typed = _what_to_draw(options) if gallery else _what_to_read(options)
-        output = gallery.listing if gallery else output
-        ending = _check_output(output, with_home(options.input) if options.input else None) if output else ""
-        to_a_terminal = not output and sys.stdout.isatty()
-        stack.enter_context(showing_progress(with_bar=not to_a_terminal))  # It would cover the rows.
-        inputs = Step(str(model.problem), "predict").load()(Request(path, typed, model.metadata, scratch))
-        if gallery:
-            gallery.check(inputs.total)
-        writer = Writer(
-            options.format or (ending if ending in DELIMITERS else "jsonl"),
-            inputs.fields,
-            model.metadata["classes"] if options.probabilities else [],
-            to_a_terminal,
-        )
-        file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
-        tuning = (
-            ONEDNN | problem_settings(model.problem).TUNING
-        )  # Any model gains, with no gradients to take.
-        workers = stack.enter_context(own_workers("predict", tuning))
-        if has_nvidia_driver():
-            select_gpu(workers, model)
-        batches = stream(inputs, lambda rows: workers.any().call(ANSWER, folder=model.folder, rows=rows))
-        _write(map(gallery.save, batches) if gallery else batches, inputs, writer, file)
-    if output and sys.stderr.isatty():
-        print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
 
 
 def select_gpu(workers: Workers, model: RegisteredModel) -> None:
@@ -194,45 +106,92 @@ def select_gpu(workers: Workers, model: RegisteredModel) -> None:
         workers.any().environment = workers.any().environment | {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def _given(options: Namespace, names: Sequence[str]) -> dict[str, str]:
-    return {name: str(value) for name in names if (value := getattr(options, name)) is not None}
+class Writer:
+    """Encodes rows as JSON Lines, CSV or TSV. `classes` is empty unless their probabilities are wanted."""
+
+    def __init__(
+        self, format: str, fields: Sequence[str], classes: Sequence[str], to_a_terminal: bool = False
+    ) -> None:
+        self._delimiter = DELIMITERS.get(format)
+        self._fields, self._classes = fields, classes
+        self._to_a_terminal = to_a_terminal
+
+    def header(self) -> bytes:
+        names = [*self._fields, *(f"probability_{name}" for name in self._classes), "error"]
+        return _encoded(self._table([names]) if self._delimiter else "")
+
+    def lines(self, rows: list[Row]) -> bytes:
+        if self._delimiter:
+            return _encoded(self._table(list(map(self._as_cells, rows))))
+        return _encoded("".join(f"{_as_json(self._as_object(row))}\n" for row in rows))
+
+    def _as_object(self, row: Row) -> Row:
+        shown = {name: row[name] for name in (*self._fields, "error") if name in row}
+        if self._classes and "probabilities" in row:
+            shown["probabilities"] = dict(zip(self._classes, row["probabilities"], strict=True))
+        return shown
+
+    def _as_cells(self, row: Row) -> list[Any]:
+        probabilities = row.get("probabilities", [None] * len(self._classes)) if self._classes else []
+        return [*map(row.get, self._fields), *probabilities, row.get("error")]
+
+    def _table(self, rows: list[list[Any]]) -> str:
+        text = io.StringIO()
+        csv.writer(text, delimiter=str(self._delimiter)).writerows(map(self._as_text, row) for row in rows)
+        return text.getvalue()
+
+    def _as_text(self, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        text = f"'{cell}" if FORMULA.match(cell) else cell
+        return printable(text) if self._to_a_terminal else text
 
 
-def _what_to_draw(options: Namespace) -> tuple[None, dict[str, str]]:
-    if _given(options, QUESTION_OPTIONS):
-        raise InputError(f"{options.model} draws images, and answers no questions. Give it labels.")
-    return None, _given(options, ("input", *DRAWING_OPTIONS))
+@dataclass(frozen=True)
+class Gallery:
+    """Where generated images are saved."""
 
+    folder: Path
+    only_file: str | None = None
+    listing: Path | None = None  # The file that lists the images, or None for standard output.
 
-def _what_to_read(options: Namespace) -> tuple[Path | None, dict[str, str]]:
-    for name in _given(options, DRAWING_OPTIONS):
-        raise InputError(f"{options.model} draws no images, so --{name} does not apply.")
-    path, typed = with_home(options.input) if options.input else None, _given(options, QUESTION_OPTIONS)
-    if bool(path) == bool(typed):
-        raise InputError("Give either a file, a folder or a table, or --question and --context.")
-    if path and not (path.is_file() or path.is_dir()):
-        raise InputError(f"{path} is neither a file nor a folder.")
-    return path, typed
+    @classmethod
+    def at(cls, output: Path) -> Self:
+        """Interpret `--output`: a folder, one PNG file, or a listing with a folder of its name beside it."""
+        suffix = "" if output.is_dir() else output.suffix.lower()
+        if suffix in NOT_PNG:
+            raise InputError(
+                f"Images are saved as PNG. Give --output a folder, or {output.with_suffix('.png')}."
+            )
+        if suffix == ".png":
+            return cls(output.parent, only_file=output.name)
+        return cls(output.with_suffix(""), listing=output) if suffix in LISTING_SUFFIXES else cls(output)
 
+    def check(self, images: int) -> None:
+        """Refuse an output that cannot hold this many images."""
+        if self.only_file and images > 1:
+            raise InputError(
+                f"--output {self.folder / self.only_file} holds one image, and {images:,} are asked for. "
+                "Name a folder."
+            )
+        nearest = next(each for each in (self.folder, *self.folder.parents) if os.path.lexists(each))
+        if not nearest.is_dir():
+            raise InputError(f"The images cannot be saved in {self.folder}: {nearest} is not a folder.")
 
-def _check_output(output: Path, path: Path | None) -> str:
-    """Returns its ending."""
-    if path and path.exists() and output.exists() and output.samefile(path):
-        raise InputError(f"--output {output} is the input. Name another file.")
-    target = Path(os.path.realpath(output))  # It is a link still if the links go round in a circle.
-    # /dev/stdout leads to a plain file under `>> FILE`, which must not be replaced.
-    is_stream = output.is_symlink() and output.absolute().parent in map(Path, ("/dev", "/dev/fd"))
-    if is_stream or target.is_symlink() or (output.exists() and not output.is_file()):
-        raise InputError(
-            f"--output {output} is not a plain file or a link to one. Name one, or leave it out."
-        )
-    if output.suffix.lower() in (".parquet", ".xlsx", ".xls", ".npz", ".npy"):
-        raise InputError(f"The answers are JSON Lines or CSV. Use --output {output.with_suffix('.csv')}.")
-    return output.suffix.lower().removeprefix(".")
+    def save(self, rows: list[Row]) -> list[Row]:
+        """Write each row's image, and put the file's path in the row."""
+        for row in rows:
+            name = row.pop("file", None)
+            if "image" in row:
+                path = self.folder / (self.only_file or name)
+                with replacing(path) as file:
+                    file.write(row["image"])
+                row["file"] = str(path)
+        return rows
 
 
 def _fetch(typed: str, scratch: Path) -> tuple[RegisteredModel, Path]:
-    """Also returns the folder for its images, if no other is named."""
+    """Return the registered model, and the default folder for the images that it generates."""
     configure_environment()
     from trainshed.tracking.registry import find_registered  # Imports MLflow, which reads the environment.
 
@@ -247,17 +206,65 @@ def _fetch(typed: str, scratch: Path) -> tuple[RegisteredModel, Path]:
     return model, home() / "drawn" / file_stem(registry.name, version)
 
 
-def _write(batches: Iterator[list[dict[str, Any]]], inputs: Inputs, writer: Writer, file: BinaryIO) -> None:
+def _what_to_generate(options: Namespace) -> tuple[None, dict[str, str]]:
+    if _given(options, QUESTION_OPTIONS):
+        raise InputError(f"{options.model} generates images, and answers no questions. Give it labels.")
+    return None, _given(options, ("input", *SAMPLING_OPTIONS))
+
+
+def _what_to_read(options: Namespace) -> tuple[Path | None, dict[str, str]]:
+    if misplaced := list(_given(options, SAMPLING_OPTIONS)):
+        raise InputError(f"{options.model} generates no images, so --{misplaced[0]} does not apply.")
+    path, typed = with_home(options.input) if options.input else None, _given(options, QUESTION_OPTIONS)
+    if bool(path) == bool(typed):
+        raise InputError("Give either a file, a folder or a table, or --question and --context.")
+    if path and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is neither a file nor a folder.")
+    return path, typed
+
+
+def _given(options: Namespace, names: Sequence[str]) -> dict[str, str]:
+    return {name: str(value) for name in names if (value := getattr(options, name)) is not None}
+
+
+def _check_output(output: Path, path: Path | None) -> str:
+    """Refuse an output file that must not be written. Return its suffix, without the dot."""
+    if path and path.exists() and output.exists() and output.samefile(path):
+        raise InputError(f"--output {output} is the input. Name another file.")
+    target = Path(os.path.realpath(output))  # This is still a link if the links form a loop.
+    # /dev/stdout leads to a plain file under `>> FILE`, which must not be replaced.
+    is_stream = output.is_symlink() and output.absolute().parent in map(Path, ("/dev", "/dev/fd"))
+    if is_stream or target.is_symlink() or (output.exists() and not output.is_file()):
+        raise InputError(
+            f"--output {output} is not a plain file or a link to one. Name one, or leave it out."
+        )
+    if output.suffix.lower() in (".parquet", ".xlsx", ".xls", ".npz", ".npy"):
+        raise InputError(f"Predictions are JSON Lines or CSV. Use --output {output.with_suffix('.csv')}.")
+    return output.suffix.lower().removeprefix(".")
+
+
+def _write(batches: Iterator[list[Row]], inputs: Inputs, writer: Writer, file: BinaryIO) -> None:
+    """Write the batches as they come. Warn if some inputs failed, and raise if all did."""
     failed, first = 0, ""
     file.write(writer.header())
     for rows in batches:
         file.write(writer.lines(rows))
         file.flush()
-        for row in filter(lambda row: "error" in row, rows):
-            failed += 1
-            name = row.get("input", "")
-            first = first or (row["error"] if name in row["error"] else f"{name}: {row['error']}")
+        for row in rows:
+            if "error" in row:
+                failed += 1
+                name = row.get("input", "")
+                first = first or (row["error"] if name in row["error"] else f"{name}: {row['error']}")
     if failed == inputs.total:
         raise InputError(f"None of the {failed:,} inputs could be read. {first}" if failed > 1 else first)
     if failed:
         warn(f"{failed:,} of {inputs.total:,} inputs got an error row. The first: {first}")
+
+
+def _as_json(row: Row) -> str:
+    """Return one line of JSON. json.dumps leaves some control characters and line separators unescaped."""
+    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(row, ensure_ascii=False))
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # A file's name need not be Unicode.

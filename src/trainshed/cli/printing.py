@@ -1,4 +1,4 @@
-"""What the commands print for people, on standard output."""
+"""Prints a run's summary, tables and wrapped text for people to read."""
 
 import shlex
 import textwrap
@@ -14,46 +14,23 @@ from trainshed.search.report import leaderboard
 from trainshed.search.trials import Trial
 from trainshed.tracking.location import live_ui
 
-VERDICT_WIDTH = 110
+WIDTH = 110
 
 
 def print_summary(summary: Summary) -> None:
     if summary.dry_run:
-        if summary.source:
-            print(printable(summary.source))
-        for trial in summary.trials:
-            point = printable(" ".join(trial.overrides))
-            print(f"{trial.name}{' (pruned before)' * (trial.status == 'pruned')}: {point}")
-        print_rows(
-            [
-                (f"{task.name} {task.part}".rstrip(), "cached" if task.cached else "would run", task.reason)
-                for task in summary.tasks
-            ]
-        )
+        _print_dry_run(summary)
     elif summary.points:
-        _print_points(summary)
+        _print_benchmark(summary)
     else:
-        print(f"\n{summary.recipe} ({summary.devices})")
-        print_rows(
-            [
-                (task.name, "cached" if task.cached else "ran", duration(task.seconds))
-                for task in summary.tasks
-                if not task.part
-            ],
-            "  ",
-        )
-        print()
-        if summary.best:
-            _print_trials(summary.trials, summary.best)
-        print_rows([(name, f"{value:.4f}") for name, value in summary.metrics.items()], "  ")
-        print()
+        _print_run(summary)
     for warning in summary.warnings:
         print(f"Warning: {printable(warning)}")
     if (data := summary.data) and (data.added or data.removed or data.relabelled):
         print(f"Data:   {data.describe()}, against the champion's")
     if model := summary.model:
         print(f"Model:  {printable(model.describe())}")
-        _print_wrapped([*explain(model.gate), *(f"Held: {reason}." for reason in model.held)], " " * 8)
+        print_wrapped(" " * 8, *explain(model.gate), *(f"Held: {reason}." for reason in model.held))
         if model.champion != model.version:
             served = f"The champion is version {model.champion}" if model.champion else "There is no champion"
             command = shlex.join(["trainshed", "promote", model.name, str(model.version)])
@@ -67,19 +44,60 @@ def print_summary(summary: Summary) -> None:
         print(f"MLflow: {'' if live_ui() else 'start `trainshed up`, then open '}{summary.mlflow_url}")
     if summary.verdict:
         print("\nVerdict")
-        _print_wrapped(summary.verdict.splitlines(), "  ")
+        print_wrapped("  ", *summary.verdict.splitlines())
 
 
-def _print_wrapped(lines: list[str], indent: str) -> None:
+def print_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    """Print the rows in aligned columns."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(set_cell_size, row, widths)).rstrip())
+
+
+def print_wrapped(label: str, *lines: str) -> None:
+    """Print the lines wrapped: the first after the label, and the others aligned with it."""
+    indent = " " * len(label)
     for line in lines:
-        print(
-            textwrap.fill(
-                printable(line), VERDICT_WIDTH, initial_indent=indent, subsequent_indent=f"{indent}  "
-            )
-        )
+        print(textwrap.fill(printable(line), WIDTH, initial_indent=label, subsequent_indent=f"{indent}  "))
+        label = indent
 
 
-def _print_points(summary: Summary) -> None:
+def _print_dry_run(summary: Summary) -> None:
+    if summary.source:
+        print(printable(summary.source))
+    for trial in summary.trials:
+        pruned = " (pruned before)" if trial.status == "pruned" else ""
+        print(f"{trial.name}{pruned}: {printable(' '.join(trial.overrides))}")
+    rows = [
+        (f"{task.name} {task.part}".rstrip(), "cached" if task.cached else "would run", task.reason)
+        for task in summary.tasks
+    ]
+    print_rows(rows)
+
+
+def _print_run(summary: Summary) -> None:
+    print(f"\n{summary.recipe} ({summary.devices})")
+    tasks = [task for task in summary.tasks if not task.part]
+    print_rows(
+        [(task.name, "cached" if task.cached else "ran", duration(task.seconds)) for task in tasks], "  "
+    )
+    print()
+    if summary.best:
+        _print_trials(summary.trials, summary.best)
+    print_rows([(name, f"{value:.4f}") for name, value in summary.metrics.items()], "  ")
+    print()
+
+
+def _print_trials(trials: list[Trial], best: BestTrial) -> None:
+    ranked = sorted(trials, key=lambda trial: trial.rank or len(trials) + 1)
+    print_rows(leaderboard(ranked, best.metric), "  ")
+    print(f"\nTrial {best.number} is the best by {best.metric}. To train it, from the cache:")
+    print(f"  {printable(best.command)}")
+    print("\nOnly that one has seen the test split:")
+
+
+def _print_benchmark(summary: Summary) -> None:
     print(f"\n{summary.recipe}")
     for title, rows in tables(summary.points).items():
         print(f"\n{title}")
@@ -87,23 +105,3 @@ def _print_points(summary: Summary) -> None:
     print("", *notes(summary.points), sep="\n")
     if cached := {point.name for point in summary.points if point.cached}:
         print(f"{len(cached)} point(s) come from the cache; --refresh measures them again.")
-
-
-def _print_trials(trials: list[Trial], best: BestTrial) -> None:
-    print_rows(
-        leaderboard(sorted(trials, key=lambda trial: trial.rank or len(trials) + 1), best.metric), "  "
-    )
-    print(f"\nTrial {best.number} is the best by {best.metric}. To train it, from the cache:")
-    print(f"  {printable(best.command)}")
-    print("\nOnly that one has seen the test split:")
-
-
-def print_recipes(descriptions: dict[str, str]) -> None:
-    print_rows(list(descriptions.items()))
-
-
-def print_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print(indent + "  ".join(map(set_cell_size, row, widths)).rstrip())

@@ -1,4 +1,4 @@
-"""The commands on recipes: `run`, `list` and `config`."""
+"""`trainshed run`, `list` and `config`: the commands on recipes."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from argparse import Namespace
 import yaml
 
 from trainshed import api
-from trainshed.cli.printing import print_recipes, print_summary
+from trainshed.cli.printing import print_rows, print_summary
 from trainshed.config.folders import ConfigFolders, describe_recipe
 from trainshed.config.loading import load_config
 from trainshed.runtime.display import shown
@@ -22,7 +22,7 @@ def run_command(options: Namespace) -> None:
         refresh=options.refresh,
         config_dir=options.config_dir,
     )
-    if not summary["tasks"]:  # One of torchrun's further processes.
+    if not summary["tasks"]:  # Under torchrun, only rank 0 has a summary.
         return
     if options.json:
         print(json.dumps(summary))
@@ -32,7 +32,7 @@ def run_command(options: Namespace) -> None:
 
 def list_command(options: Namespace) -> None:
     recipes = ConfigFolders.including(options.config_dir).recipes()
-    print_recipes({name: describe_recipe(file) for name, file in recipes.items()})
+    print_rows([(name, describe_recipe(file)) for name, file in recipes.items()])
 
 
 def config_command(options: Namespace) -> None:

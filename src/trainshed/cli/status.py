@@ -1,13 +1,12 @@
-"""`trainshed status`."""
+"""`trainshed status`: prints each model's champion, held version, last runs and next run."""
 
 import json
 import sys
-import textwrap
 from argparse import Namespace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from trainshed.cli.printing import print_rows
+from trainshed.cli.printing import print_rows, print_wrapped
 from trainshed.credentials import redact, redact_setting
 from trainshed.deployments.servers import configure_environment
 from trainshed.errors import list_some
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from trainshed.cli.status_report import ModelStatus
     from trainshed.tracking.history import PastRun
 
-WIDTH = 110
 MAX_SCORES = 10
 NOT_SERVED = "Nothing will run until `trainshed up` is started, or the work pool's worker if there is one."
 
@@ -44,7 +42,7 @@ def _print_overview(models: list["ModelStatus"]) -> None:
     rows = [["name", "champion", "held", "last run", "next run"]]
     for model in models:
         held = f"v{model.held.version}" if model.held else ""
-        last = "".join(f"{_local(run.started)}  {run.describe()}" for run in model.runs[:1])
+        last = f"{_local(model.runs[0].started)}  {model.runs[0].describe()}" if model.runs else ""
         upcoming = _local(model.next_run.time) if model.next_run else ""
         rows.append([model.name, _champion(model), held, last, upcoming])
     print_rows(rows)
@@ -55,24 +53,25 @@ def _print_overview(models: list["ModelStatus"]) -> None:
 
 
 def _print_model(model: "ModelStatus") -> None:
-    _print_wrapped("Model:     ", model.name)
-    _print_wrapped("Champion:  ", _champion(model))
+    _print_redacted("Model:     ", model.name)
+    _print_redacted("Champion:  ", _champion(model))
     if held := model.held:
-        _print_wrapped(
-            "Held:      ", f"v{held.version} waits for a person", *(f"- {x}" for x in held.reasons)
-        )
+        reasons = [f"- {reason}" for reason in held.reasons]
+        _print_redacted("Held:      ", f"v{held.version} waits for a person", *reasons)
         print(f"           Mend the cause and run again, or accept it: {held.command}")
     else:
         print("Held:      nothing")
     if run := model.next_run:
         lines = [f"{_local(run.time)}, {run.recipe} by the schedule {run.schedule}"]
-        _print_wrapped("Next run:  ", *lines if run.is_served else [*lines, NOT_SERVED])
+        if not run.is_served:
+            lines.append(NOT_SERVED)
+        _print_redacted("Next run:  ", *lines)
     else:
         print("Next run:  none is scheduled")
     if model.runs:
         print("\nLast runs")
     for past in model.runs:
-        _print_wrapped(f"  {_local(past.started)}  ", f"{past.describe()} ({past.recipe})", *_details(past))
+        _print_redacted(f"  {_local(past.started)}  ", f"{past.describe()} ({past.recipe})", *_details(past))
     if model.scores:
         print("\nThe champion's score, on the test examples of each day")
         rows = [
@@ -111,22 +110,15 @@ def _details(run: "PastRun") -> list[str]:
     if (data := run.data) and (data.added or data.removed or data.relabelled):
         classes = f" (in {list_some(data.by_class)})" if data.by_class else ""
         lines.append(f"data: {data.describe()}{classes}")
-    if run.outcome == "held":
-        lines += [f"held: {reason}" for reason in run.held[:1]]
+    if run.outcome == "held" and run.held:
+        lines.append(f"held: {run.held[0]}")
     if error := (run.error or "").strip().splitlines():
         lines.append(f"error: {error[-1 if error[0].startswith('Traceback') else 0]}")
     return lines
 
 
-def _print_wrapped(label: str, *lines: str) -> None:
-    indent = " " * len(label)
-    for index, line in enumerate(lines):
-        first = indent if index else label
-        print(
-            textwrap.fill(
-                printable(redact(line)), WIDTH, initial_indent=first, subsequent_indent=f"{indent}  "
-            )
-        )
+def _print_redacted(label: str, *lines: str) -> None:
+    print_wrapped(label, *map(redact, lines))
 
 
 def _local(moment: datetime) -> str:

@@ -1,4 +1,4 @@
-"""Gathers what `trainshed status` shows. `--json` prints it, so fields are never taken away."""
+"""Gathers what `trainshed status` shows. `--json` prints these records, so never remove a field."""
 
 import shlex
 
@@ -18,10 +18,12 @@ MAX_RUNS = 10
 
 class ChampionStatus(BaseModel):
     version: int
-    health: Health | None  # Its last score.
+    health: Health | None  # The champion's latest score.
 
 
 class Hold(BaseModel):
+    """A version that the gate held for a person to decide on, and the command that accepts it."""
+
     version: int
     reasons: list[str]
     command: str
@@ -42,8 +44,9 @@ class Status(BaseModel):
 
 
 def read_status(name: str | None) -> Status:
+    """Return the status of the named model, or of all models, from MLflow and Prefect."""
     client = open_client()
-    end_killed_runs(client)  # Else one would show as running until the next run began.
+    end_killed_runs(client)  # Else a killed run would show as running until the next run began.
     timeline = read_timeline()
     registered = {model.name for model in all_pages(client.search_registered_models)}
     found = {*registered, *names_of_unfinished_runs(client), *timeline.next_runs, *timeline.failures}

@@ -1,4 +1,4 @@
-"""The commands that offer recipes or a host to others: `trainshed up`, `deploy` and `worker`."""
+"""`trainshed up`, `deploy` and `worker`: the commands that serve recipes or a host."""
 
 import signal
 import sys
@@ -62,7 +62,7 @@ def _print_schedules(schedules: list[tuple[str, ...]], folders: ConfigFolders) -
         print("\nSchedules:")
         print_rows(schedules, indent="  ")
     else:
-        print(f"\nNo schedule is active. {folders.where_own('schedule/NAME')}")
+        print(f"\nNo schedule is active. {folders.hint_for_own('schedule/NAME')}")
 
 
 def _print_services(running: "Services", folders: ConfigFolders) -> None:
@@ -80,7 +80,8 @@ def _print_services(running: "Services", folders: ConfigFolders) -> None:
 
 @contextmanager
 def _until_stopped() -> Iterator[None]:
-    # SIGINT too: a shell starts background jobs with it ignored.
+    """Run the block until Ctrl-C or SIGTERM, which end it without an error."""
+    # SIGINT needs a handler too, because a shell starts background jobs with it ignored.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

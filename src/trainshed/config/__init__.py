@@ -1,1 +1,1 @@
-"""From a recipe and its overrides to typed settings."""
+"""Turns a recipe and its overrides into frozen, typed settings. Only this package imports Hydra."""

@@ -1,4 +1,4 @@
-"""Hydra's part: a recipe and its overrides become one plain dictionary."""
+"""Composes a recipe and its overrides into one plain dictionary, with Hydra."""
 
 import re
 import threading
@@ -22,7 +22,7 @@ from trainshed.config.overrides import Override, read_override, redact_override
 from trainshed.errors import InputError, suggest
 from trainshed.gate.settings import normalize_name
 
-# The others, such as runtime.output_dir and job.num, belong to a job that Hydra has launched.
+# What `${hydra:KEY}` can read. Other keys, such as runtime.output_dir, need a job that Hydra has launched.
 HYDRA_KEYS = (
     "runtime.cwd",
     "runtime.choices",
@@ -33,15 +33,36 @@ HYDRA_KEYS = (
     "job.override_dirname",
     "overrides.task",
 )
-hydra_is_global = threading.RLock()
+ROOT = "trainshed_root"  # The generated top-level config, whose defaults list names the recipes.
 
-ROOT = "trainshed_root"
+_hydra_lock = threading.RLock()  # Hydra's state and OmegaConf's resolvers are global.
 
 
-def with_values(
+def compose(
+    recipe: str, texts: Sequence[str], folders: ConfigFolders, resolve: bool = True
+) -> dict[str, Any]:
+    """Return the recipe's config with the overrides in `texts` applied.
+
+    With `resolve=False` the interpolations and the `hydra` section stay, for `resolve_with`.
+    """
+    folders.check_recipe(recipe)
+    overrides = [read_override(text) for text in texts]
+    choices = [override for override in overrides if is_group(override.key, folders)]
+    values = [override for override in overrides if override not in choices]
+    with _hydra_for(folders, recipe, _base_recipe(recipe, values, folders)):
+        groups = _group_overrides(choices, folders)
+        known = _composed(groups) if values else {}
+        config = _composed(groups + [_value_override(value, known) for value in values])
+    # Record the overrides as they were typed, and not as they were rewritten for Hydra.
+    typed = config["hydra"]["overrides"]["task"] = list(map(redact_override, texts))
+    config["hydra"]["job"] |= {"config_name": recipe, "override_dirname": ",".join(sorted(typed))}
+    return resolve_with(config, {}) if resolve else config
+
+
+def resolve_with(
     unresolved: dict[str, Any], values: dict[str, Any], now: datetime | None = None
 ) -> dict[str, Any]:
-    """Resolve a composed config, with these values as further overrides."""
+    """Resolve a composed config's interpolations, with these values as further overrides."""
     try:
         config = OmegaConf.create({key: section for key, section in unresolved.items() if key != "hydra"})
         for key, value in values.items():
@@ -50,120 +71,92 @@ def with_values(
             remember_as_typed(cast(dict[str, Any], OmegaConf.to_container(config)))
             return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
-        raise InputError(f"The config cannot be resolved: {one_line(str(error))}") from error
+        raise InputError(f"The config cannot be resolved: {_one_line(str(error))}") from error
 
 
-def one_line(message: str) -> str:
-    return " ".join(re.sub(r"\s*(object|reference)_type=\w+", "", message).split())
-
-
-@contextmanager
-def _resolvers(node: dict[str, Any], now: datetime) -> Iterator[None]:
-    """Stand in for Hydra's two. Its own `hydra` reads HydraConfig, which belongs to the calling program."""
-
-    lacking = []  # OmegaConf would wrap an error in words of its own.
-
-    def look_up(key: str) -> Any:
-        if key.startswith("runtime.choices."):
-            return node["runtime"]["choices"].get(key.removeprefix("runtime.choices."))
-        if key not in HYDRA_KEYS:
-            lacking.append(key)
-            return None
-        section, name = key.split(".")
-        return node[section][name]
-
-    with hydra_is_global:
-        OmegaConf.register_new_resolver("hydra", look_up, replace=True)
-        OmegaConf.register_new_resolver("now", lambda pattern: now.strftime(pattern), replace=True)
-        try:
-            yield
-        finally:
-            setup_globals()
-    if lacking:
-        raise InputError(
-            f"${{hydra:{lacking[0]}}} has no value, since trainshed starts no Hydra job and has no output "
-            f"folder. These have one: {', '.join(HYDRA_KEYS)}."
-        )
-
-
-def compose(
-    recipe: str, texts: Sequence[str], folders: ConfigFolders, resolve: bool = True
-) -> dict[str, Any]:
-    folders.check_recipe(recipe)
-    overrides = [read_override(text) for text in texts]
-    choices = [override for override in overrides if is_choice(override.key, folders)]
-    values = [override for override in overrides if override not in choices]
-    with _hydra_over(folders, recipe, _recipe_beneath(recipe, values, folders)):
-        spelled = _spell_choices(choices, folders)
-        known = _composed(spelled) if values else {}
-        config = _composed(spelled + [_spell_value(value, known) for value in values])
-    # As they were typed, and not as they were spelled for Hydra.
-    typed = config["hydra"]["overrides"]["task"] = list(map(redact_override, texts))
-    config["hydra"]["job"] |= {"config_name": recipe, "override_dirname": ",".join(sorted(typed))}
-    return with_values(config, {}) if resolve else config
-
-
-def is_choice(key: str, folders: ConfigFolders) -> bool:
-    """Whether the key is a group's, as in model=mlp."""
+def is_group(key: str, folders: ConfigFolders) -> bool:
+    """Return whether the key names a config group, as in model=mlp."""
     return "." not in key and bool(folders.options(key))
 
 
-def _recipe_beneath(recipe: str, values: list[Override], folders: ConfigFolders) -> str | None:
-    """The train recipe that another flow's recipe works on, which it names as `FLOW.recipe`."""
+def model_name(recipe: str, overrides: list[str], config_dir: str | None) -> str | None:
+    """Return the name of the model that a run would register, or None for a benchmark.
+
+    Only the name is resolved, since a schedule's environment variables may be unset here.
+    """
+    flow, _, name = recipe.partition("/")
+    if flow == "benchmark":
+        return None
+    typed = {key.strip(" +"): value for key, _, value in (text.partition("=") for text in overrides)}
+    naming = [f"{key}={typed[key]}" for key in ("register.name", "search.recipe") if key in typed]
+    for attempt in (overrides, naming):
+        with suppress(InputError, AttributeError):  # The latter comes from a section that is not a mapping.
+            config = compose(recipe, attempt, ConfigFolders.including(config_dir), resolve=False)
+            if "${" in str(config.get("register", {}).get("name")):
+                config = resolve_with(config, {})
+            default = str(config.get("search", {}).get("recipe", name)).removeprefix("train/")
+            return normalize_name(str(config.get("register", {}).get("name", default)))
+    return normalize_name(typed.get("register.name", name))
+
+
+def _base_recipe(recipe: str, values: list[Override], folders: ConfigFolders) -> str | None:
+    """Return the train recipe that a search or a benchmark builds on, which it names as `FLOW.recipe`."""
     flow = recipe.partition("/")[0]
     if flow in ("train", "finetune"):
         return None
-    typed = [_spell_value(value, {}) for value in values if value.key == f"{flow}.recipe"]
+    typed = [_value_override(value, {}) for value in values if value.key == f"{flow}.recipe"]
 
     def named_and_chosen() -> tuple[Any, list[str]]:
         config = hydra.compose(ROOT, typed, return_hydra_config=True)
         return OmegaConf.select(config, f"{flow}.recipe"), _groups_in(config)
 
-    with _hydra_over(folders, recipe):
+    with _hydra_for(folders, recipe):
         try:
             named, own = named_and_chosen()
         except MissingConfigException:
             raise
-        except ConfigCompositionException:  # An `override /model` needs some model beneath it.
-            with _hydra_over(folders, recipe, "train/digits"):
+        except ConfigCompositionException:  # An `override /model` needs a base recipe that has a model.
+            with _hydra_for(folders, recipe, "train/digits"):
                 named, own = named_and_chosen()[0], []
     if named is None:
         return None
-    beneath = str(named) if "/" in str(named) else f"train/{named}"
-    if not beneath.startswith("train/"):
+    base = str(named) if "/" in str(named) else f"train/{named}"
+    if not base.startswith("train/"):
         raise InputError(f"{flow}.recipe={named} should name a train recipe, such as train/mnist.")
-    folders.check_recipe(beneath)
-    with _hydra_over(folders, beneath):
+    folders.check_recipe(base)
+    with _hydra_for(folders, base):
         theirs = _groups_in(_composed([])) if own else []
     if twice := [group for group in own if group in theirs]:
-        way_out = (
+        advice = (
             "benchmark/strategies takes any recipe, and strategy=NAME for each count of devices."
             if recipe == "benchmark/towers"
             else f"In {recipe}, write `override /{twice[0]}: NAME`."
         )
-        raise InputError(f"{recipe} chooses its own {' and '.join(twice)}, and so does {beneath}. {way_out}")
-    return beneath
+        raise InputError(f"{recipe} chooses its own {' and '.join(twice)}, and so does {base}. {advice}")
+    return base
 
 
-def _spell_choices(choices: list[Override], folders: ConfigFolders) -> list[str]:
-    """`model=mlp` works whether or not the recipe chose a model."""
+def _group_overrides(choices: list[Override], folders: ConfigFolders) -> list[str]:
+    """Rewrite group choices for Hydra, so that `model=mlp` works whether or not the recipe chose a model."""
     if not choices:
         return []
     chosen = _groups_in(_composed([]))
-    spelled = {}
+    overrides = {}
     for choice in choices:
         options = folders.options(choice.key)
         if choice.prefix != "~" and choice.value not in options:
-            own = folders.where_own(f"{choice.key}/{choice.value}")
+            own = folders.hint_for_own(f"{choice.key}/{choice.value}")
             hint = suggest(choice.value or "", options, otherwise=own)
             raise InputError(f"There is no {choice.key}={choice.value}. {hint}")
-        spelled[choice.key] = choice.spelled(
-            "~" if choice.prefix == "~" else "" if choice.key in chosen else "+"
-        )
-    return list(spelled.values())
+        if choice.prefix == "~":
+            overrides[choice.key] = choice.with_prefix("~")
+        else:
+            overrides[choice.key] = choice.with_prefix("" if choice.key in chosen else "+")
+    return list(overrides.values())
 
 
-def _spell_value(override: Override, known: dict[str, Any]) -> str:
+def _value_override(override: Override, known: dict[str, Any]) -> str:
+    """Check a value's override against the config so far, and rewrite it for Hydra."""
     section, dot, _ = override.key.partition(".")
     if dot and isinstance(text := known.get(section), str) and not text.startswith("${"):
         # Hydra would put the override in its place, and the mistake would go unseen.
@@ -174,7 +167,7 @@ def _spell_value(override: Override, known: dict[str, Any]) -> str:
         if (name := override.key.split(".")[1]) not in options:
             hint = suggest(name, [option for option in options if not option.startswith("_")], "model.")
             raise InputError(f"{override.key} is not a setting of this model. {hint}")
-    return override.spelled("~" if override.prefix == "~" else "++")
+    return override.with_prefix("~" if override.prefix == "~" else "++")
 
 
 def _composed(overrides: list[str]) -> dict[str, Any]:
@@ -187,14 +180,15 @@ def _groups_in(config: Any) -> list[str]:
 
 
 @contextmanager
-def _hydra_over(folders: ConfigFolders, recipe: str, beneath: str | None = None) -> Iterator[None]:
+def _hydra_for(folders: ConfigFolders, recipe: str, base: str | None = None) -> Iterator[None]:
+    """Set Hydra up to compose `recipe` on top of `base`, and turn its errors into `InputError`."""
     first, *rest = folders.search_path
-    layers = [name.split("/") for name in (beneath, recipe) if name]
+    layers = [name.split("/") for name in (base, recipe) if name]
     root = {
         "defaults": ["_self_", *({f"recipe/{flow}@_global_": name} for flow, name in layers)],
         "hydra": {"searchpath": [f"file://{folder}" for folder in rest], "job": {"name": layers[0][1]}},
     }
-    with hydra_is_global:
+    with _hydra_lock:
         ConfigStore.instance().store(ROOT, root)
         callers_hydra = GlobalHydra.instance().hydra  # The caller may be a Hydra program itself.
         GlobalHydra.instance().clear()
@@ -208,25 +202,40 @@ def _hydra_over(folders: ConfigFolders, recipe: str, beneath: str | None = None)
                 hint = f"Write `/{group.rpartition('/')[2]}: {name}`, with the slash."
             raise InputError(f"{recipe} asks for {group}: {name}, which does not exist. {hint}") from error
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
-            whole = f"{recipe} over {beneath}" if beneath else recipe
+            whole = f"{recipe} over {base}" if base else recipe
             cause = f"{error} {error.__cause__ or ''}" if isinstance(error, HydraException) else str(error)
-            raise InputError(f"The config of {whole} cannot be composed: {one_line(cause)}") from error
+            raise InputError(f"The config of {whole} cannot be composed: {_one_line(cause)}") from error
         finally:
             GlobalHydra.instance().hydra = callers_hydra
 
 
-def model_name(recipe: str, overrides: list[str], config_dir: str | None) -> str | None:
-    """Return None for a benchmark. Only the name is resolved: a schedule's variables may be unset here."""
-    flow, _, name = recipe.partition("/")
-    if flow == "benchmark":
-        return None
-    typed = {key.strip(" +"): value for key, _, value in (text.partition("=") for text in overrides)}
-    naming = [f"{key}={typed[key]}" for key in ("register.name", "search.recipe") if key in typed]
-    for attempt in (overrides, naming):
-        with suppress(InputError, AttributeError):  # The latter where a section is no mapping.
-            config = compose(recipe, attempt, ConfigFolders.including(config_dir), resolve=False)
-            if "${" in str(config.get("register", {}).get("name")):
-                config = with_values(config, {})
-            default = str(config.get("search", {}).get("recipe", name)).removeprefix("train/")
-            return normalize_name(str(config.get("register", {}).get("name", default)))
-    return normalize_name(typed.get("register.name", name))
+@contextmanager
+def _resolvers(node: dict[str, Any], now: datetime) -> Iterator[None]:
+    """Replace the resolvers `hydra` and `now`. Hydra's own reads the calling program's HydraConfig."""
+    missing = []  # They are raised afterwards, since OmegaConf would wrap the error in its own words.
+
+    def look_up(key: str) -> Any:
+        if key.startswith("runtime.choices."):
+            return node["runtime"]["choices"].get(key.removeprefix("runtime.choices."))
+        if key not in HYDRA_KEYS:
+            missing.append(key)
+            return None
+        section, name = key.split(".")
+        return node[section][name]
+
+    with _hydra_lock:
+        OmegaConf.register_new_resolver("hydra", look_up, replace=True)
+        OmegaConf.register_new_resolver("now", lambda pattern: now.strftime(pattern), replace=True)
+        try:
+            yield
+        finally:
+            setup_globals()
+    if missing:
+        raise InputError(
+            f"${{hydra:{missing[0]}}} has no value, since trainshed starts no Hydra job and has no output "
+            f"folder. These have one: {', '.join(HYDRA_KEYS)}."
+        )
+
+
+def _one_line(message: str) -> str:
+    return " ".join(re.sub(r"\s*(object|reference)_type=\w+", "", message).split())

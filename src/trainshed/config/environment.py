@@ -1,7 +1,7 @@
 """Finds the settings that read `${oc.env:NAME}`, and decides which are recorded as they were typed.
 
-No variable's name tells whether it holds a secret. So a URL or free text is always recorded as typed, and
-only a number, a local path, or one of trainshed's own choices and names is recorded by its value.
+A variable's name does not tell whether it holds a secret. So a URL or free text is always recorded as typed.
+Only a number, a local path, or one of trainshed's own choices and names is recorded by its value.
 """
 
 import json
@@ -19,24 +19,28 @@ from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
 from trainshed.config.overrides import PATH_KEYS
-from trainshed.credentials import AXES, HIDDEN, SHORTEST_SECRET, remember_setting, remember_text
+from trainshed.credentials import HIDDEN, MIN_SECRET_LENGTH, SEARCH_SPACE, remember_setting, remember_text
 from trainshed.data.locations import normalize, with_home
 
-FREE_TEXT = ("data.", "model.")  # The other sections hold numbers, choices and names.
-NAMES = re.compile(r"data\.(problem|sha256|signal|class_titles\..*)|model\.(_target_|_schema_|pretrained)")
+FREE_TEXT_SECTIONS = ("data.", "model.")  # The other sections hold numbers, choices and names.
+NAME_KEYS = re.compile(
+    r"data\.(problem|sha256|signal|class_titles\..*)|model\.(_target_|_schema_|pretrained)"
+)
 SCALAR = re.compile(r"[-+]?(\d{1,15}\.?\d*|\.\d+)(e[-+]?\d+)?|true|false|null", re.IGNORECASE)
 # A date, an IP address or a plain word, which other text may well hold too.
 COMMON = re.compile(r"[\d.:/-]{,21}|[a-z]{,10}")
 
-_read: ContextVar[dict[str, str]] = ContextVar("variables")
+_variables_read: ContextVar[dict[str, str]] = ContextVar("variables")
 
 
 @dataclass(frozen=True)
 class _Setting:
+    """A setting whose value comes from the environment."""
+
     key: str
     typed: str
     value: str
-    variables: dict[str, str]  # All that it read, through other settings too.
+    variables: dict[str, str]  # Every variable that it read, directly or through other settings.
 
     @property
     def has_url(self) -> bool:
@@ -44,14 +48,14 @@ class _Setting:
 
     @property
     def is_free_text(self) -> bool:
-        key = self.key.removeprefix(AXES)
-        if not key.startswith(FREE_TEXT) or NAMES.fullmatch(key):
+        key = self.key.removeprefix(SEARCH_SPACE)
+        if not key.startswith(FREE_TEXT_SECTIONS) or NAME_KEYS.fullmatch(key):
             return False
         return not self.is_local_path and not SCALAR.fullmatch(self.value)
 
     @property
     def is_local_path(self) -> bool:
-        """A token may begin with a slash, and a URL may lack its scheme, so the form alone does not tell."""
+        """Whether it is a path. The form is not enough: a token may begin with /, and a URL lack a scheme."""
         if self.key in PATH_KEYS and self.value.startswith(("/", "~", ".")):
             return True
         return os.path.lexists(with_home(self.value)) or all(map(_is_path, self.variables.values()))
@@ -70,30 +74,30 @@ def remember_as_typed(unresolved: dict[str, Any]) -> None:
             _remember(setting)
             for name, value in setting.variables.items():
                 if _is_distinctive(value) and value not in written:
-                    for spelling in _spellings(value):
-                        remember_text(spelling, f"${{oc.env:{name}}}")
+                    for encoded in _encodings(value):
+                        remember_text(encoded, f"${{oc.env:{name}}}")
 
 
 def _remember(setting: _Setting) -> None:
     values = {setting.value}
     with suppress(ValueError):
-        values.add(normalize(setting.value))  # As a source is held once it is checked.
+        values.add(normalize(setting.value))  # A source has this form once it is validated.
     for value in values:
         remember_setting(setting.key, value, setting.typed)
         if setting.has_url or _is_distinctive(setting.value):
-            for spelling in _spellings(value):
-                remember_text(spelling, setting.typed)
-                remember_text(spelling.partition("#sha256=")[0], setting.typed.partition("#sha256=")[0])
+            for encoded in _encodings(value):
+                remember_text(encoded, setting.typed)
+                remember_text(encoded.partition("#sha256=")[0], setting.typed.partition("#sha256=")[0])
         if setting.has_url:
             with suppress(ValueError):  # An HTTP client's error quotes the path apart from the host.
                 path = urlsplit(value).path
-                if path.startswith("/") and len(path) >= SHORTEST_SECRET and path not in setting.typed:
+                if path.startswith("/") and len(path) >= MIN_SECRET_LENGTH and path not in setting.typed:
                     remember_text(path, f"/{HIDDEN}")
 
 
 def _is_distinctive(value: str) -> bool:
-    """Whether it can be replaced in any text, without garbling a figure, a word or another path."""
-    if len(value) < SHORTEST_SECRET:
+    """Return whether the value can be replaced in any text without garbling a number, a word or a path."""
+    if len(value) < MIN_SECRET_LENGTH:
         return False
     return not (SCALAR.fullmatch(value) or COMMON.fullmatch(value) or _is_path(value))
 
@@ -102,7 +106,8 @@ def _is_path(value: str) -> bool:
     return value.startswith(("/", "~")) and os.path.lexists(with_home(value))
 
 
-def _spellings(text: str) -> set[str]:
+def _encodings(text: str) -> set[str]:
+    """Return the forms that the text may take in a URL, in JSON or in a traceback."""
     escaped = os.fsencode(text)
     return {
         text,
@@ -115,19 +120,20 @@ def _spellings(text: str) -> set[str]:
 
 
 def _settings_in(typed: Any, traced: Any, key: str) -> Iterator[_Setting]:
+    """Resolve each interpolation in turn, and yield the settings that read a variable."""
     for name, child, child_key in _children(typed, key):
         if isinstance(child, dict | list):
             yield from _settings_in(child, traced[name], child_key)
         elif isinstance(child, str) and "${" in child:
             variables: dict[str, str] = {}
-            token = _read.set(variables)
+            token = _variables_read.set(variables)
             try:
                 value = traced[name]
                 value = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-            except OmegaConfBaseException:  # The caller meets it too, with a message that may quote them.
+            except OmegaConfBaseException:  # The caller gets this error too, and it may quote the values.
                 value = list(variables.values())
             finally:
-                _read.reset(token)
+                _variables_read.reset(token)
             if variables:
                 yield from (_Setting(at, child, text, variables) for at, text in _texts_in(value, child_key))
 
@@ -140,7 +146,7 @@ def _texts_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
 
 
 def _children(node: Any, key: str) -> list[tuple[Any, Any, str]]:
-    """Return the index, the value and the dotted key of each. A list's items share its key."""
+    """Return the index, the value and the dotted key of each child. A list's items share its key."""
     if isinstance(node, dict):
         return [(name, child, f"{key}.{name}".lstrip(".")) for name, child in node.items()]
     return [(index, child, key) for index, child in enumerate(node)] if isinstance(node, list) else []
@@ -160,7 +166,7 @@ def _traced(node: Any) -> Any:
 
 def _tracing_env(name: str, *default: Any) -> str | None:
     if value := os.environ.get(name):
-        _read.get()[name] = value
+        _variables_read.get()[name] = value
     return oc.env(name, *default)
 
 

@@ -1,4 +1,4 @@
-"""The `finetune` flow's part of the config."""
+"""The `finetune` flow's config: its `parallel` and `hub` sections, and the import of an ipu_config.json."""
 
 import copy
 import json
@@ -21,7 +21,8 @@ from trainshed.tracking.hub import HubSettings
 from trainshed.workers.strategies import ParallelSettings
 from trainshed.workers.torchrun import launch
 
-SAME_AS = {
+# The keys of Graphcore's ipu_config.json that have an equivalent setting.
+EQUIVALENTS = {
     "layers_per_ipu": "parallel.layers_per_stage",
     "replication_factor": "parallel.replicas",
     "replicated_tensor_sharding": "parallel.shard_optimizer",
@@ -31,15 +32,74 @@ SAME_AS = {
 STAGES, ACCUMULATION = "ipus_per_replica", "gradient_accumulation_steps"
 
 
+@dataclass(frozen=True)
+class Finetuning:
+    """The sections that only a finetune recipe has."""
+
+    parallel: ParallelSettings
+    hub: HubSettings
+
+
+def finetune_settings(
+    composed: dict[str, Any], data: DataSettings, model: ModelSettings, train: TrainSettings
+) -> Finetuning:
+    """Validate the `parallel` and `hub` sections, and check that the rest can be fine-tuned."""
+    if "pretrained" not in model.options:
+        raise InputError(f"{model.target} has no model.pretrained to fine-tune. Use model=encoder.")
+    if data.test_share == 1 and train.epochs:
+        raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
+    parallel = _under_torchrun(_parallel(composed))
+    check_batch_splits(train.batch_size, parallel.replicas, None if launch() else "parallel.replicas")
+    return Finetuning(parallel, validate(HubSettings, _section(composed, "hub"), "hub"))
+
+
+def with_ipu_plan(composed: dict[str, Any], typed: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Return the config with `parallel.ipu_config` applied, and any warnings.
+
+    The file wins over the recipe, and a typed override wins over both.
+    """
+    file = _parallel(composed).ipu_config
+    if file is None:
+        return composed, []
+    plan, overridden = IpuPlan(file), typed_keys(typed)
+    composed = copy.deepcopy(composed) | {"train": dict(composed.get("train") or {})}
+    for key, value in plan.settings.items():
+        section, _, name = key.rpartition(".")
+        if key not in overridden:
+            (composed[section] if section else composed)[name] = value
+    warnings = []
+    if plan.ignored:
+        warnings.append(
+            f"Ignored in {plan.name}, as they mean nothing off an IPU: {', '.join(plan.ignored)}."
+        )
+    try:
+        replicas = _parallel(composed).replicas
+    except InputError as error:
+        raise InputError(f"{plan.name} gives {error}") from None
+    batch_size = composed["train"].get("batch_size", FinetuneSettings().batch_size)
+    if plan.micro_batches and "train.micro_batch_size" not in overridden and isinstance(batch_size, int):
+        size = max(math.ceil(batch_size / (replicas * plan.micro_batches)), 1)
+        composed["train"]["micro_batch_size"] = size
+        if (on_ipus := size * replicas * plan.micro_batches) != batch_size:
+            warnings.append(
+                f"On IPUs, {plan.micro_batches} micro-batches of {size} on {replicas} replica(s) would make "
+                f"a batch of {on_ipus:,}. Here the batch stays train.batch_size={batch_size}, "
+                "in fewer micro-batches."
+            )
+    return composed, warnings
+
+
 class IpuPlan:
+    """A Graphcore ipu_config.json, translated into trainshed's settings."""
+
     def __init__(self, given: str) -> None:
         path = with_home(given)
         self.name = f"parallel.ipu_config={given}"
         self.keys = self._read(path / "ipu_config.json" if path.is_dir() else path)
-        self.ignored = sorted(self.keys.keys() - {*SAME_AS, STAGES, ACCUMULATION})
-        self.passes = self._count(ACCUMULATION)
+        self.ignored = sorted(self.keys.keys() - {*EQUIVALENTS, STAGES, ACCUMULATION})
+        self.micro_batches = self._count(ACCUMULATION)
         self.settings = {
-            ours: self._value(key) for key, ours in SAME_AS.items() if self._value(key) is not None
+            ours: self._value(key) for key, ours in EQUIVALENTS.items() if self._value(key) is not None
         }
         layers, stages = self._value("layers_per_ipu") or [-1], self._count(STAGES)
         if stages and layers == [-1]:
@@ -48,8 +108,8 @@ class IpuPlan:
             raise InputError(
                 f"{self.name} has {STAGES}={stages}, but its layers_per_ipu lists {len(layers)}."
             )
-        if not self.settings and not self.passes:
-            raise InputError(f"{self.name} holds no plan: it has none of {', '.join(SAME_AS)}.")
+        if not self.settings and not self.micro_batches:
+            raise InputError(f"{self.name} holds no plan: it has none of {', '.join(EQUIVALENTS)}.")
 
     def _read(self, path: Path) -> dict[str, Any]:
         try:
@@ -81,56 +141,8 @@ class IpuPlan:
         return value
 
 
-@dataclass(frozen=True)
-class Finetuning:
-    parallel: ParallelSettings
-    hub: HubSettings
-
-
-def with_ipu_plan(composed: dict[str, Any], typed: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The file wins over the recipe, and a typed override over both. Also returns warnings."""
-    file = _parallel(composed).ipu_config
-    if file is None:
-        return composed, []
-    plan, overridden = IpuPlan(file), typed_keys(typed)
-    composed = copy.deepcopy(composed) | {"train": dict(composed.get("train") or {})}
-    for key, value in plan.settings.items():
-        section, _, name = key.rpartition(".")
-        if key not in overridden:
-            (composed[section] if section else composed)[name] = value
-    warnings = [
-        f"Ignored in {plan.name}, as they mean nothing off an IPU: {', '.join(plan.ignored)}."
-    ] * bool(plan.ignored)
-    try:
-        replicas = _parallel(composed).replicas
-    except InputError as error:
-        raise InputError(f"{plan.name} gives {error}") from None
-    batch_size = composed["train"].get("batch_size", FinetuneSettings().batch_size)
-    if plan.passes and "train.micro_batch_size" not in overridden and isinstance(batch_size, int):
-        rows = composed["train"]["micro_batch_size"] = max(
-            math.ceil(batch_size / (replicas * plan.passes)), 1
-        )
-        if (theirs := rows * replicas * plan.passes) != batch_size:
-            warnings.append(
-                f"On IPUs, {plan.passes} passes of {rows} on {replicas} replica(s) would make a batch of "
-                f"{theirs:,}. Here the batch stays train.batch_size={batch_size}, in fewer passes."
-            )
-    return composed, warnings
-
-
-def finetuning(
-    composed: dict[str, Any], data: DataSettings, model: ModelSettings, train: TrainSettings
-) -> Finetuning:
-    if "pretrained" not in model.options:
-        raise InputError(f"{model.target} has no model.pretrained to fine-tune. Use model=encoder.")
-    if data.test_share == 1 and train.epochs:
-        raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
-    parallel = _under_torchrun(_parallel(composed))
-    check_batch_splits(train.batch_size, parallel.replicas, None if launch() else "parallel.replicas")
-    return Finetuning(parallel, validate(HubSettings, _section(composed, "hub"), "hub"))
-
-
 def _under_torchrun(parallel: ParallelSettings) -> ParallelSettings:
+    """Default the replicas to what torchrun has started, and refuse a number that does not match it."""
     launched = launch()
     if launched is None:
         return parallel

@@ -1,4 +1,4 @@
-"""The recipes and config groups on offer: a user's folder first, then the packaged one."""
+"""Finds recipes and config groups: in the user's folder first, then in the packaged one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,9 @@ FLOWS = ("train", "benchmark", "search", "finetune")
 
 @dataclass(frozen=True)
 class ConfigFolders:
-    own: Path | None
+    """The user's config folder, if there is one, on top of the packaged `conf/`."""
+
+    own: Path | None  # The user's `--config-dir`.
 
     @classmethod
     def including(cls, config_dir: str | Path | None) -> "ConfigFolders":
@@ -29,10 +31,11 @@ class ConfigFolders:
 
     @property
     def module_folders(self) -> list[Path]:
-        """Users keep their code in the config folder or beside it."""
+        """Where the user's modules are looked for: in the config folder and beside it."""
         return [self.own, self.own.parent] if self.own else []
 
     def options(self, group: str) -> dict[str, Path]:
+        """Return a group's YAML files by name. The user's file replaces a packaged one of the same name."""
         files = (
             file for folder in reversed(self.search_path) for file in (folder / group).glob("[!.]*.yaml")
         )
@@ -44,6 +47,7 @@ class ConfigFolders:
         }
 
     def check_recipe(self, recipe: str) -> None:
+        """Refuse a recipe that does not exist, and suggest the nearest one."""
         recipes = self.recipes()
         if recipe in recipes:
             return
@@ -51,17 +55,18 @@ class ConfigFolders:
             raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
         whole = (name for name in recipes if name.endswith(f"/{recipe}"))
         typed = recipe if "/" in recipe else next(whole, f"{FLOWS[0]}/{recipe}")
-        hint = suggest(typed, recipes, otherwise=self.where_own(f"recipe/{recipe}"))
+        hint = suggest(typed, recipes, otherwise=self.hint_for_own(f"recipe/{recipe}"))
         raise InputError(f"There is no recipe {recipe}. {hint}")
 
-    def where_own(self, name: str) -> str:
+    def hint_for_own(self, name: str) -> str:
+        """Return a sentence that says where the user's own file of this name would go."""
         if self.own:
             return f"Your own would be {self.own}/{name}.yaml."
         return f"Your own would be DIR/{name}.yaml, with --config-dir DIR."
 
 
 def describe_recipe(file: Path) -> str:
-    """Its first comment."""
+    """Return the recipe's description, which is its first comment."""
     lines = file.read_text("utf-8-sig", errors="replace").splitlines()
     comments = (line.lstrip("# ") for line in lines if line.startswith("#") and "@package" not in line)
     return next(comments, "")

@@ -1,4 +1,4 @@
-"""From a recipe's name and overrides to its typed config."""
+"""The package's entry points: load a recipe's typed config, and check it against this machine."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +20,7 @@ from trainshed.workers.torchrun import launch
 def load_config(
     recipe: str, overrides: Sequence[str] | None = None, config_dir: str | Path | None = None
 ) -> Config:
+    """Compose and validate a recipe with its overrides. Raises `InputError` for any mistake in them."""
     folders = ConfigFolders.including(config_dir)
     if isinstance(overrides, str):
         raise InputError(f"Overrides come as a list, such as [{overrides!r}].")
@@ -30,6 +31,7 @@ def load_config(
 
 
 def check_against_machine(config: Config) -> None:
+    """Refuse what cannot run here, such as missing paths or too few GPUs, before any work begins."""
     check_paths_exist(config.data)
     launched = launch()
     if config.finetune:

@@ -1,4 +1,4 @@
-"""Checks one section of the config, and words what is wrong with it."""
+"""Validates one section of the config, and turns pydantic's errors into one plain sentence."""
 
 import json
 from typing import Any, TypeVar
@@ -10,10 +10,11 @@ from trainshed.credentials import redact, redact_setting
 from trainshed.errors import InputError, list_some, suggest
 
 Section = TypeVar("Section", bound=BaseModel)
-WAYS_TO_SET = {"data.source": "Name your data: data.source=FOLDER, or a file, an archive or a URL."}
+HINTS_IF_MISSING = {"data.source": "Name your data: data.source=FOLDER, or a file, an archive or a URL."}
 
 
 def validate(schema: type[Section], given: Any, section: str) -> Section:
+    """Return the section as `schema`, or raise `InputError` for its most telling mistake."""
     if not isinstance(given, dict):
         raise InputError(_not_a_value(section, schema))
     try:
@@ -49,12 +50,11 @@ def _explain(detail: ErrorDetails, schema: type[BaseModel], section: str) -> str
     if detail["type"] == "model_type" or (detail["type"] == "value_error" and schema is nested):
         return _not_a_value(key, schema)
     if detail["type"] == "missing":
-        return f"{key} must be set. {WAYS_TO_SET.get(key, '')}".rstrip()
+        return f"{key} must be set. {HINTS_IF_MISSING.get(key, '')}".rstrip()
     complaint = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if key == section:
         return f"{complaint}."
     value = redact_setting(key, detail["input"])
-    shown = (
-        value if isinstance(value, str) and value and not value.isdigit() else json.dumps(value, default=str)
-    )
+    is_plain_text = isinstance(value, str) and value and not value.isdigit()
+    shown = value if is_plain_text else json.dumps(value, default=str)
     return f"{key}={shown}: {complaint[0].lower()}{complaint[1:]}."

@@ -1,4 +1,4 @@
-"""Each axis of the space against the score."""
+"""Plots the trials' scores against each hyperparameter, one panel for each."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from trainshed.search.report import values_of
 from trainshed.search.trials import Trial
 
 COLUMNS = 3
-MOST_NAMED = 12
-LOOKS: dict[str, dict[str, Any]] = {
+MAX_ANNOTATED_TRIALS = 12
+STYLES: dict[str, dict[str, Any]] = {
     "best": {"marker": "*", "s": 220, "color": "C1", "zorder": 3},
     "completed": {"marker": "o", "color": "C0"},
     "no better than the baseline": {"marker": "o", "color": "C3"},
@@ -26,12 +26,14 @@ def plot_space(trials: list[Trial], metric: str, path: Path) -> None:
     keys = list(trials[0].point) or ["trial"]
     columns, rows = min(len(keys), COLUMNS), math.ceil(len(keys) / COLUMNS)
     with saving_figure(path, 2.5 + 4 * columns, 0.6 + 3.6 * rows) as figure:
-        unscored = ". Those with none are marked at the foot." * any(not trial.metrics for trial in trials)
-        figure.suptitle(f"The {metric} of each trial{unscored}", size=10)
+        title = f"The {metric} of each trial"
+        if any(not trial.metrics for trial in trials):
+            title += ". Those with none are marked at the bottom."
+        figure.suptitle(title, size=10)
         first = None
         for index, key in enumerate(keys):
             axes = figure.add_subplot(rows, columns, index + 1, sharey=first)
-            _draw(axes, trials, _positions(axes, trials, key, index), metric)
+            _scatter(axes, trials, _positions(axes, trials, key, index), metric)
             axes.set(xlabel=key, ylabel="" if index % COLUMNS else metric)
             axes.grid(alpha=0.3)
             if first is None:
@@ -39,24 +41,25 @@ def plot_space(trials: list[Trial], metric: str, path: Path) -> None:
                 figure.legend(loc="outside right center", fontsize=8)
 
 
-def _draw(axes: Axes, trials: Sequence[Trial], positions: Sequence[float], metric: str) -> None:
-    for kind, look in LOOKS.items():
+def _scatter(axes: Axes, trials: Sequence[Trial], positions: Sequence[float], metric: str) -> None:
+    for kind, style in STYLES.items():
         chosen = [(x, trial) for x, trial in zip(positions, trials, strict=True) if _kind(trial) == kind]
         if not chosen:
             continue
-        across = [x for x, _ in chosen]
+        xs = [x for x, _ in chosen]
         if kind in ("pruned", "failed"):
-            axes.scatter(
-                across, [0.03] * len(chosen), transform=axes.get_xaxis_transform(), label=kind, **look
-            )
+            axes.scatter(xs, [0.03] * len(chosen), transform=axes.get_xaxis_transform(), label=kind, **style)
             continue
-        axes.scatter(across, [trial.metrics[metric] for _, trial in chosen], label=kind, **look)
-        for x, trial in chosen if len(trials) <= MOST_NAMED else ():
-            axes.annotate(str(trial.number), (x, trial.metrics[metric]), (8, -3), textcoords="offset points")
+        ys = [trial.metrics[metric] for _, trial in chosen]
+        axes.scatter(xs, ys, label=kind, **style)
+        if len(trials) <= MAX_ANNOTATED_TRIALS:
+            for x, y, (_, trial) in zip(xs, ys, chosen, strict=True):
+                axes.annotate(str(trial.number), (x, y), (8, -3), textcoords="offset points")
     axes.margins(0.15)
 
 
 def _positions(axes: Axes, trials: Sequence[Trial], key: str, index: int) -> Sequence[float]:
+    """Set up the x axis as a scale or as categories, and return each trial's position on it."""
     values = [trial.point.get(key, trial.number) for trial in trials]
     are_numbers = all(type(value) in (int, float) for value in values)
     if are_numbers and len(set(values)) > 4:
@@ -72,6 +75,6 @@ def _positions(axes: Axes, trials: Sequence[Trial], key: str, index: int) -> Seq
 def _kind(trial: Trial) -> str:
     if trial.status != "completed":
         return trial.status
-    return (
-        "best" if trial.rank == 1 else "completed" if trial.beats_baseline else "no better than the baseline"
-    )
+    if trial.rank == 1:
+        return "best"
+    return "completed" if trial.beats_baseline else "no better than the baseline"

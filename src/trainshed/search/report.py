@@ -1,4 +1,4 @@
-"""The leaderboard as a table, the same for the terminal and for Prefect."""
+"""Shows a search's trials: live in the terminal, and at the end as a leaderboard."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -14,15 +14,14 @@ from trainshed.formatting import markdown_code, markdown_table, printable
 from trainshed.search.space import SearchSettings
 from trainshed.search.trials import Trial, best_first
 
-ALSO_SHOWN = ("val_loss", "val_accuracy", "val_auc")
-
-LINES_AROUND = 6
+EXTRA_METRICS = ("val_loss", "val_accuracy", "val_auc")
+RESERVED_LINES = 6  # The terminal's lines that the live table's rows leave free.
 
 
 def leaderboard(trials: Sequence[Trial], metric: str) -> list[list[str]]:
-    """In the order given. The first row holds the headings."""
+    """Return a row of headings, and a row for each trial in the order given."""
     others = [
-        name for name in ALSO_SHOWN if name != metric and any(name in trial.metrics for trial in trials)
+        name for name in EXTRA_METRICS if name != metric and any(name in trial.metrics for trial in trials)
     ]
     metrics = [metric, *others]
     return [
@@ -34,21 +33,11 @@ def leaderboard(trials: Sequence[Trial], metric: str) -> list[list[str]]:
                 *values_of(trial),
                 *(f"{trial.metrics[name]:.4f}" if name in trial.metrics else "-" for name in metrics),
                 str(trial.epochs),
-                status_of(trial),
+                _status(trial),
             ]
             for trial in trials
         ),
     ]
-
-
-def values_of(trial: Trial) -> list[str]:
-    return [printable(override.partition("=")[2]) for override in trial.overrides]
-
-
-def status_of(trial: Trial) -> str:
-    if trial.beats_baseline is False:
-        return "fails baseline"
-    return "cached" if trial.cached and trial.status == "completed" else trial.status
 
 
 def as_markdown(trials: Sequence[Trial], metric: str, command: str) -> str:
@@ -61,7 +50,14 @@ def as_markdown(trials: Sequence[Trial], metric: str, command: str) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def values_of(trial: Trial) -> list[str]:
+    """Return the value of each hyperparameter of the trial, as it is shown."""
+    return [printable(override.partition("=")[2]) for override in trial.overrides]
+
+
 class Board:
+    """The table in the terminal that follows the trials while they run."""
+
     def __init__(self, settings: SearchSettings, keys: list[str], total: int) -> None:
         self.settings, self.keys, self.total = settings, keys, total
         self.trials: dict[int, Trial] = {}
@@ -71,7 +67,7 @@ class Board:
     def shown_on(self, console: Console) -> Iterator[None]:
         with Live(
             console=console,
-            get_renderable=lambda: self.table(console.height - LINES_AROUND),
+            get_renderable=lambda: self.table(console.height - RESERVED_LINES),
             transient=True,
             redirect_stdout=False,
             refresh_per_second=2,
@@ -79,7 +75,7 @@ class Board:
             yield
 
     def table(self, most_rows: int) -> Table:
-        """Those that are running, and then the best so far."""
+        """Return a table of the running trials, and then the best so far."""
         metric = self.settings.metric
         trials = best_first(list(self.trials.copy().values()), metric, self.settings.maximizes)
         running = [trial for trial in trials if trial.status == "running"]
@@ -93,12 +89,12 @@ class Board:
         )
         for heading in ("trial", "status", "epochs", "loss now", metric):
             table.add_column(Text(heading), no_wrap=True)
-        # Last, and the only one that gives way on a narrow terminal.
+        # The hyperparameters come last, in the only column that shrinks on a narrow terminal.
         table.add_column(Text(" ".join(key.rpartition(".")[2] for key in self.keys)), no_wrap=True, ratio=1)
         for trial in itertools.islice([*running, *ended], max(most_rows, 1)):
             cells = [
                 str(trial.number),
-                self._activity(trial) if trial in running else status_of(trial),
+                self._activity(trial) if trial in running else _status(trial),
                 str(trial.epochs),
                 f"{trial.curves['val_loss'][-1]:.4f}" if trial.epochs else "",
                 f"{trial.metrics[metric]:.4f}" if metric in trial.metrics else "",
@@ -109,8 +105,12 @@ class Board:
 
     def _activity(self, trial: Trial) -> str:
         progress = self.progress.get(trial.number)
-        return (
-            f"{progress.label} {progress.done / progress.total:.0%}"
-            if progress and progress.total
-            else "starting"
-        )
+        if progress and progress.total:
+            return f"{progress.label} {progress.done / progress.total:.0%}"
+        return "starting"
+
+
+def _status(trial: Trial) -> str:
+    if trial.beats_baseline is False:
+        return "fails baseline"
+    return "cached" if trial.cached and trial.status == "completed" else trial.status

@@ -1,4 +1,4 @@
-"""Optuna's part: random and TPE sampling, and pruning. Each question gets a study of its own, in memory."""
+"""Random and TPE sampling, and median pruning, with Optuna. Each call makes a new study in memory."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -12,20 +12,21 @@ from optuna.trial import TrialState, create_trial
 from trainshed.search.space import Axis, Choices, Interval, Point, Range, SearchSettings, Space
 from trainshed.search.trials import Trial
 
-RANDOM_BEFORE_TPE = 5
-TPE_ATTEMPTS = 5  # At a point that is new. On few choices TPE keeps returning to its best.
-DIGITS = 4  # Of a sampled number, so that it can be read and typed.
+TPE_STARTUP_TRIALS = 5
+MAX_TPE_ATTEMPTS = 5  # Then a new point is sampled at random: on few choices, TPE keeps returning its best.
+SIGNIFICANT_DIGITS = 4  # A sampled number is rounded, so that it can be read and typed.
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 def sample(space: Space, settings: SearchSettings, history: Sequence[Trial], taken: Sequence[Point]) -> Point:
+    """Return a point that is not `taken`. It depends only on the arguments, so a search can be repeated."""
     distributions = {key: _distribution(axis) for key, axis in space.items()}
     known = [
         create_trial(
-            params={key: _coordinate(axis, trial.point[key]) for key, axis in space.items()},
+            params={key: _to_optuna(axis, trial.point[key]) for key, axis in space.items()},
             distributions=distributions,
-            # TPE ranks a pruned trial below all that completed, and so learns to avoid failures too.
+            # TPE ranks a pruned trial below all that completed, and so uses_tpe to avoid failures too.
             state=TrialState.COMPLETE if trial.status == "completed" else TrialState.PRUNED,
             value=trial.metrics.get(settings.metric),
         )
@@ -33,24 +34,26 @@ def sample(space: Space, settings: SearchSettings, history: Sequence[Trial], tak
     ]
     for attempt in itertools.count():
         seed = int(np.random.default_rng([settings.seed, len(taken), attempt]).integers(2**31))
-        learns = settings.sampler == "tpe" and attempt < TPE_ATTEMPTS
+        uses_tpe = settings.sampler == "tpe" and attempt < MAX_TPE_ATTEMPTS
         study = optuna.create_study(
             direction="maximize" if settings.maximizes else "minimize",
-            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_BEFORE_TPE)
-            if learns
+            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=TPE_STARTUP_TRIALS)
+            if uses_tpe
             else optuna.samplers.RandomSampler(seed),
         )
-        study.add_trials(known if learns else [])
-        drawn = study.ask(distributions).params
-        # A narrow interval has only so many short numbers.
-        point = {key: _value(axis, drawn[key], DIGITS + attempt // 20) for key, axis in space.items()}
+        study.add_trials(known if uses_tpe else [])
+        sampled = study.ask(distributions).params
+        digits = SIGNIFICANT_DIGITS + attempt // 20  # A narrow interval has only so many short numbers.
+        point = {key: _from_optuna(axis, sampled[key], digits) for key, axis in space.items()}
         if point not in taken:
             break
     return point
 
 
 def median_pruner(settings: SearchSettings, history: Sequence[Trial]) -> Callable[[Trial], str | None]:
-    def judge(trial: Trial) -> str | None:
+    """Return a function that says why a trial should be pruned, or None while it keeps up with `history`."""
+
+    def should_prune(trial: Trial) -> str | None:
         # A metric such as the AUC is known only at the end.
         metric = settings.metric if settings.metric in trial.curves else "val_loss"
         study = optuna.create_study(
@@ -72,11 +75,11 @@ def median_pruner(settings: SearchSettings, history: Sequence[Trial]) -> Callabl
             f"{len(completed)} earlier trial(s) at that epoch"
         )
 
-    return judge
+    return should_prune
 
 
 def _distribution(axis: Axis) -> BaseDistribution:
-    """Optuna takes no lists as choices, so it is given their positions."""
+    """Return the axis for Optuna. It takes no lists as choices, so it is given their indices."""
     match axis:
         case Choices():
             return CategoricalDistribution(range(axis.count))
@@ -87,13 +90,13 @@ def _distribution(axis: Axis) -> BaseDistribution:
     return FloatDistribution(axis.low, axis.high, log=axis.is_log)
 
 
-def _value(axis: Axis, drawn: Any, digits: int) -> Any:
+def _from_optuna(axis: Axis, sampled: Any, digits: int) -> Any:
     if not isinstance(axis, Interval):
-        return axis.value(drawn)
-    return drawn if axis.is_whole else min(max(float(f"{drawn:.{digits}g}"), axis.low), axis.high)
+        return axis.value(sampled)
+    return sampled if axis.is_whole else min(max(float(f"{sampled:.{digits}g}"), axis.low), axis.high)
 
 
-def _coordinate(axis: Axis, value: Any) -> Any:
+def _to_optuna(axis: Axis, value: Any) -> Any:
     match axis:
         case Choices():
             return axis.values.index(value)

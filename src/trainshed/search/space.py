@@ -1,4 +1,4 @@
-"""The axes of a search. None is ever built in full, so a huge one costs nothing until it is refused."""
+"""The search space and the `search` section. No axis is built in full, so a huge one is cheap to refuse."""
 
 import itertools
 import math
@@ -13,12 +13,14 @@ from trainshed.settings import Settings
 
 Point = dict[str, Any]  # A value for each axis, by the setting's key.
 
-# What Ray Tune and Optuna call them.
+# Ray Tune's and Optuna's names for our settings.
 OTHER_NAMES = {"num_samples": "trials", "n_trials": "trials", "mode": "direction", "n_jobs": "parallel"}
 
 
 @dataclass(frozen=True)
 class Choices:
+    """An axis of listed values."""
+
     values: Sequence[Any]
 
     @property
@@ -34,7 +36,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Range:
-    """Up to `stop`, but without it."""
+    """An axis of evenly spaced numbers, which excludes `stop`."""
 
     start: Decimal
     stop: Decimal
@@ -55,7 +57,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Interval:
-    """With both ends."""
+    """An axis of any number from `low` to `high`, both included."""
 
     low: float
     high: float
@@ -70,7 +72,7 @@ class Interval:
         return int(self.low) + index
 
     def probes(self) -> Sequence[Any]:
-        # With a fraction, which a setting of whole numbers refuses.
+        # The third is not a whole number, so an integer setting refuses it.
         return self.low, self.high, *([] if self.is_whole else [self.low + (self.high - self.low) / math.e])
 
 
@@ -78,19 +80,20 @@ Axis = Choices | Range | Interval
 Space = dict[str, Axis]
 
 
-def size_of(space: Space) -> float:
+def count_points(space: Space) -> float:
+    """Return the number of points, which is infinite with a continuous axis."""
     counts = [axis.count for axis in space.values()]
     return math.inf if math.inf in counts else math.prod(counts)
 
 
 def grid(space: Space) -> Iterator[Point]:
-    """The last axis changes fastest."""
+    """Yield every point. The last axis changes fastest."""
     for indices in itertools.product(*(range(int(axis.count)) for axis in space.values())):
         yield {key: axis.value(index) for (key, axis), index in zip(space.items(), indices, strict=True)}
 
 
 def probes(space: Space) -> Iterator[Point]:
-    """Each choice and each end once, beside the other axes' first values."""
+    """Yield points to validate: each choice and each end once, beside the other axes' first values."""
     first = {key: axis.probes()[0] for key, axis in space.items()}
     yield first
     for key, axis in space.items():
@@ -98,6 +101,8 @@ def probes(space: Space) -> Iterator[Point]:
 
 
 class SearchSettings(Settings):
+    """The `search` section."""
+
     recipe: str
     space: dict[str, Any] = {}
     sampler: Literal["grid", "random", "tpe"] = "grid"
@@ -116,14 +121,14 @@ class SearchSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _not_another_tools_name(cls, given: dict[str, Any]) -> dict[str, Any]:
-        for name in given.keys() & OTHER_NAMES.keys():
+    def _refuse_other_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if name := min(given.keys() & OTHER_NAMES.keys(), default=None):
             raise ValueError(f"search.{name} is called search.{OTHER_NAMES[name]} here")
         return given
 
     @field_validator("sampler", "direction", mode="before")
     @classmethod
-    def _any_usual_spelling(cls, given: Any) -> Any:
+    def _accept_usual_spellings(cls, given: Any) -> Any:
         word = given.lower() if isinstance(given, str) else given
         for stem in ("min", "max"):
             if word in (stem, f"{stem}imise"):

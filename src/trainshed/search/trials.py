@@ -1,4 +1,4 @@
-"""A trial, and what became of it."""
+"""The record of a trial, and how trials are ranked."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,7 +13,7 @@ Status = Literal["running", "completed", "pruned", "failed", "planned"]
 
 
 class Trial(BaseModel):
-    """One of the summary's `trials`."""
+    """One training run of a search, at one point of the space. It is an item of the summary's `trials`."""
 
     number: int  # From 1, in the order in which they were proposed.
     point: dict[str, Any]
@@ -42,18 +42,20 @@ class Trial(BaseModel):
         self.curves = {name: [*self.curves.get(name, ()), metrics[name]] for name in names}
 
     def outcome(self) -> dict[str, Any]:
-        """All that does not differ between a run and its repeat from the cache."""
+        """Return the fields that are the same in a run and in its repeat from the cache."""
         return self.model_dump(exclude={"cached", "seconds", "mlflow_run_id"})
 
 
 class Leaderboard(Record):
+    """The result of `rank`."""
+
     metric: str
-    ranks: dict[int, int]  # By number, of the trials that completed.
-    command: str  # Trains the winner.
+    ranks: dict[int, int]  # The rank of each completed trial, by its number.
+    command: str  # The command that trains the best trial.
 
 
 def best_first(trials: Sequence[Trial], metric: str, maximizes: bool) -> list[Trial]:
-    """Those that did not complete come last. A tie goes to the lower loss, and then to the earlier trial."""
+    """Sort by score, with unfinished trials last. A tie goes to the lower loss, then the earlier trial."""
 
     def order(trial: Trial) -> tuple[float, ...]:
         if trial.status != "completed":
@@ -65,16 +67,17 @@ def best_first(trials: Sequence[Trial], metric: str, maximizes: bool) -> list[Tr
 
 
 def ranking_warnings(trials: Sequence[Trial], metric: str) -> Iterator[str]:
+    """Yield warnings about trials that failed, missed the baseline, gave the same model, or tied."""
     completed = [trial for trial in trials if trial.status == "completed"]
     if failed := [trial for trial in trials if trial.status == "failed"]:
         yield f"{_named(failed)} failed. The first one's cause: {failed[0].reason}"
     if poor := [trial for trial in completed if not trial.beats_baseline]:
         yield f"{_named(poor)} did not beat the baseline on the validation data."
-    for twins in _sharing(completed, lambda trial: trial.model_digest):
-        idle = [key for key, value in twins[0].point.items() if any(t.point[key] != value for t in twins)]
-        yield f"{_named(twins)} gave the very same model, so {' and '.join(idle)} changed nothing there."
+    for same in _groups_with_same(completed, lambda trial: trial.model_digest):
+        keys = [key for key, value in same[0].point.items() if any(each.point[key] != value for each in same)]
+        yield f"{_named(same)} gave the very same model, so {' and '.join(keys)} changed nothing there."
     distinct = list({trial.model_digest: trial for trial in reversed(completed)}.values())[::-1]
-    for tied in _sharing(distinct, lambda trial: trial.metrics[metric]):
+    for tied in _groups_with_same(distinct, lambda trial: trial.metrics[metric]):
         cause = (
             "The validation examples are too few to tell them apart."
             if tied[0].beats_baseline
@@ -83,7 +86,7 @@ def ranking_warnings(trials: Sequence[Trial], metric: str) -> Iterator[str]:
         yield f"{_named(tied)} have the very same {metric}, {tied[0].metrics[metric]:.6g}. {cause}"
 
 
-def _sharing(trials: Sequence[Trial], what: Callable[[Trial], Hashable]) -> list[list[Trial]]:
+def _groups_with_same(trials: Sequence[Trial], what: Callable[[Trial], Hashable]) -> list[list[Trial]]:
     groups = defaultdict(list)
     for trial in trials:
         groups[what(trial)].append(trial)
@@ -91,4 +94,5 @@ def _sharing(trials: Sequence[Trial], what: Callable[[Trial], Hashable]) -> list
 
 
 def _named(trials: Sequence[Trial]) -> str:
-    return f"Trial{'s' * (len(trials) > 1)} {list_some((str(trial.number) for trial in trials), 10)}"
+    numbers = list_some((str(trial.number) for trial in trials), 10)
+    return f"Trials {numbers}" if len(trials) > 1 else f"Trial {numbers}"
