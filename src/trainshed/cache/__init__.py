@@ -1,1 +1,1 @@
-"""The cache under TRAINSHED_HOME: how results are keyed, stored, locked and freed."""
+"""The cache under TRAINSHED_HOME: keys (start at keys.py), stored results, locks and garbage collection."""

@@ -1,4 +1,4 @@
-"""Where a running `trainshed up` can be reached."""
+"""Publishes the addresses of a running `trainshed up`, so that other commands use its servers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ MLFLOW_PORT = 5000
 class Addresses:
     prefect_api: str
     mlflow: str
-    places: dict[str, str]  # What each of its own servers holds, which runs also reach in other ways.
+    places: dict[str, str]  # The store behind each of its own servers, since runs also open those directly.
 
 
 def loopback_url(port: int) -> str:
@@ -28,6 +28,7 @@ def loopback_url(port: int) -> str:
 
 
 def running_services() -> Addresses | None:
+    """Return the addresses of this home's `trainshed up`, or None if it is not running."""
     published = read_json(home() / "up.json")
     if not published:
         return None
@@ -39,14 +40,15 @@ def running_services() -> Addresses | None:
         return Addresses(published["prefect_api"], published["mlflow"], published.get("places", {}))
 
 
-def place_behind(address: str) -> str | None:
+def store_served_at(address: str) -> str | None:
+    """Return the name of the store that `trainshed up` serves at this address, if any."""
     services = running_services()
     return services.places.get(address) if services else None
 
 
 @contextmanager
 def sole_owner() -> Iterator[None]:
-    """Held by `trainshed up` for as long as it runs."""
+    """Hold the lock that allows one `trainshed up` for each home."""
     check_home_is_writable()
     held = lock("up")
     try:

@@ -1,4 +1,8 @@
-"""What a user's code turned out to read, kept beside its result like a build system's dependency file."""
+"""Records the files and libraries that a user's code reads, which a cache key cannot know beforehand.
+
+The list is stored beside the result, like a build system's dependency file, and checked before each reuse. An
+audit hook sees what Python opens, and a trace function sees the paths that are passed to libraries.
+"""
 
 import functools
 import itertools
@@ -24,99 +28,36 @@ from trainshed.cache.keys import find_module, library_versions
 FORMAT = 1
 ABSENT = "absent"
 
-# From "KIND SUBJECT" to a digest. The kinds are file, folder, listing (a folder's names alone) and library.
+# Maps "KIND SUBJECT" to a digest. The kinds are file, folder, listing (a folder's names alone) and library.
 # A file's digest is followed by its stamp, so that an unchanged one is not read again.
 Dependencies = dict[str, str]
 
-# Keys know libraries by their versions, and trainshed by its source.
+# Cache keys already cover these: libraries by their versions, and trainshed by its source.
 LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parents[1]}/")
 INSTALLED = re.compile(r"/(?:site|dist)-packages/?([^/.]*)")
 SYSTEM_FOLDERS = ("/proc/", "/sys/")
-CALLERS = (
-    "trainshed.tasks.",
-    "trainshed.runtime.",
-    "__main__",
-)  # Of a user's code. What lies beyond them is no part of it.
-EVENTS = {"open", "sqlite3.connect", "os.listdir", "os.scandir", "tempfile.mkdtemp"}
+# These call a user's code, so the frames above them are no part of it.
+CALLERS = ("trainshed.tasks.", "trainshed.runtime.", "__main__")
+AUDIT_EVENTS = {"open", "sqlite3.connect", "os.listdir", "os.scandir", "tempfile.mkdtemp"}
 EXISTENCE_CHECKS = ("exists", "isfile", "is_file")
 MAX_ITEMS = 32  # A longer list or dict is searched once, and only if it begins with a path.
 
-_packages: set[str] = set()
+_packages: set[str] = set()  # The packages that count as a user's code.
 _searched: set[tuple[int, int, str]] = set()
+_recordings: list["Recording"] = []
 _thread = threading.local()
 
 
-def state_of(kind: str, subject: str, known: str = "") -> str:
-    path = Path(subject)
-    try:
-        if kind == "library":
-            return digest_of(library_versions(subject))
-        if kind == "listing":
-            return digest_of(sorted(each.name for each in path.iterdir() if each.name != "__pycache__"))
-        if kind == "folder":
-            files = sorted(file for file in path.rglob("*") if file.is_file())
-            return digest_of([(str(file.relative_to(path)), _stamp(file)) for file in files])
-        if not path.is_file():  # A pipe cannot be read twice.
-            return ABSENT
-        stamp = _stamp(path)
-        return known if known.endswith(f" {stamp}") else f"{file_digest(path)} {stamp}"
-    except OSError:
-        return ABSENT
-
-
-def content_digest(dependencies: Dependencies) -> str:
-    """Digest what was read, wherever it lies."""
-    return digest_of(sorted(map(_digest_in, dependencies.values())))
-
-
-def write_dependencies(file: Path, dependencies: Dependencies, code_folders: Sequence[Path]) -> None:
-    if dependencies:
-        write_json(file, {"format": FORMAT, "bases": _bases(code_folders), "dependencies": dependencies})
-
-
-def read_dependencies(file: Path) -> Dependencies:
-    return dict(read_json(file).get("dependencies", {}))
-
-
-def changed_dependencies(file: Path, code_folders: Sequence[Path]) -> list[str]:
-    """Return the paths and libraries in `file` that are no longer as they were."""
-    stored = read_json(file)
-    moves = list(zip(stored.get("bases", []), _bases(code_folders), strict=False))
-    changed = []
-    for name, state in stored.get("dependencies", {}).items():
-        kind, _, subject = name.partition(" ")
-        places = [subject] if kind == "library" else _places(Path(subject), moves)
-        changed += [each for each in places if _digest_in(state_of(kind, each, state)) != _digest_in(state)]
-    return changed
-
-
-def _places(path: Path, moves: list[tuple[str, str]]) -> list[str]:
-    """Where the code would find it today. From a copy of the project, that may be the copy's own file."""
-    moved = [Path(new, path.relative_to(old)) for old, new in moves if path.is_relative_to(old)]
-    return [str(each) for each in dict.fromkeys([path, *moved]) if os.path.lexists(each)] or [str(path)]
-
-
-def _bases(code_folders: Sequence[Path]) -> list[str]:
-    return list(map(str, [Path.cwd(), *code_folders]))
-
-
-def _digest_in(state: str) -> str:
-    return state.partition(" ")[0]
-
-
-def _stamp(file: Path) -> str:
-    status = file.stat()
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
 class Recording:
+    """The files that were read and written inside one `recording` block."""
+
     def __init__(self) -> None:
         self.read: Dependencies = {}  # Each as it was on first use.
         self.written: set[str] = set()
         self.read_first: set[str] = set()  # Opened for reading before any write, as a state file is.
 
     def dependencies(self) -> Dependencies:
-        """Return the inputs, which leaves out a log or a temporary file."""
+        """Return what was read, except the code's own outputs, such as a log or a temporary file."""
         return {
             name: state
             for name, state in self.read.copy().items()
@@ -128,7 +69,19 @@ class Recording:
         return not self.written.isdisjoint(map(str, [path, *path.parents]))
 
 
-_recordings: list[Recording] = []
+@contextmanager
+def recording() -> Iterator[Recording]:
+    """Record what a user's code reads inside the block."""
+    _recordings.append(started := Recording())
+    try:
+        yield started
+    finally:
+        _recordings.remove(started)
+
+
+def recorded() -> Dependencies:
+    """Return what this process's recordings hold so far."""
+    return {name: state for each in _recordings for name, state in each.dependencies().items()}
 
 
 def audit(module: str) -> None:
@@ -148,24 +101,10 @@ def audited(reference: str) -> Callable[..., Any]:
 
 
 @contextmanager
-def recording() -> Iterator[Recording]:
-    _recordings.append(started := Recording())
-    try:
-        yield started
-    finally:
-        _recordings.remove(started)
-
-
-def recorded() -> Dependencies:
-    """Return what this process's recordings hold so far."""
-    return {name: state for each in _recordings for name, state in each.dependencies().items()}
-
-
-@contextmanager
 def tracing_paths() -> Iterator[None]:
     """Also record the paths that pass into and out of a user's functions. This slows every call."""
     debugger = sys.gettrace()
-    sys.settrace(debugger or (_on_call if _packages else None))
+    sys.settrace(debugger or (_on_traced_call if _packages else None))
     try:
         yield
     finally:
@@ -173,14 +112,80 @@ def tracing_paths() -> Iterator[None]:
         _searched.clear()
 
 
+def write_dependencies(file: Path, dependencies: Dependencies, code_folders: Sequence[Path]) -> None:
+    if dependencies:
+        write_json(file, {"format": FORMAT, "bases": _bases(code_folders), "dependencies": dependencies})
+
+
+def read_dependencies(file: Path) -> Dependencies:
+    return dict(read_json(file).get("dependencies", {}))
+
+
+def changed_dependencies(file: Path, code_folders: Sequence[Path]) -> list[str]:
+    """Return the paths and libraries in `file` that are no longer as they were."""
+    stored = read_json(file)
+    moves = list(zip(stored.get("bases", []), _bases(code_folders), strict=False))
+    changed = []
+    for name, state in stored.get("dependencies", {}).items():
+        kind, _, subject = name.partition(" ")
+        current = [subject] if kind == "library" else _current_paths(Path(subject), moves)
+        changed += [
+            each for each in current if _without_stamp(state_of(kind, each, state)) != _without_stamp(state)
+        ]
+    return changed
+
+
+def content_digest(dependencies: Dependencies) -> str:
+    """Digest the content of the dependencies, whatever their paths."""
+    return digest_of(sorted(map(_without_stamp, dependencies.values())))
+
+
+def state_of(kind: str, subject: str, known: str = "") -> str:
+    """Return a dependency's digest as of now. `known` is its last state, which may spare reading a file."""
+    path = Path(subject)
+    try:
+        if kind == "library":
+            return digest_of(library_versions(subject))
+        if kind == "listing":
+            return digest_of(sorted(each.name for each in path.iterdir() if each.name != "__pycache__"))
+        if kind == "folder":
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            return digest_of([(str(file.relative_to(path)), _stamp(file)) for file in files])
+        if not path.is_file():  # A pipe cannot be read twice.
+            return ABSENT
+        stamp = _stamp(path)
+        return known if known.endswith(f" {stamp}") else f"{file_digest(path)} {stamp}"
+    except OSError:
+        return ABSENT
+
+
+def _current_paths(path: Path, moves: list[tuple[str, str]]) -> list[str]:
+    """Return where the code would find `path` today. A copy of the project may have its own file."""
+    moved = [Path(new, path.relative_to(old)) for old, new in moves if path.is_relative_to(old)]
+    return [str(each) for each in dict.fromkeys([path, *moved]) if os.path.lexists(each)] or [str(path)]
+
+
+def _bases(code_folders: Sequence[Path]) -> list[str]:
+    return list(map(str, [Path.cwd(), *code_folders]))
+
+
+def _without_stamp(state: str) -> str:
+    return state.partition(" ")[0]
+
+
+def _stamp(file: Path) -> str:
+    status = file.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
 def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in EVENTS or not _recordings or isinstance(arguments[0], int) or _is_recording():
+    if event not in AUDIT_EVENTS or not _recordings or isinstance(arguments[0], int) or _is_recording():
         return
     path, caller = os.fsdecode(arguments[0] or os.curdir), sys._getframe().f_back
     if event == "tempfile.mkdtemp" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)):
         for each in _recordings.copy():
             each.written.add(str(Path(path).absolute()))
-    elif caller is None or not _runs_for_a_user(caller):
+    elif caller is None or not _is_called_by_user_code(caller):
         return
     elif not event.startswith("os."):
         with suppress(ValueError):  # A module with valid bytecode is imported with its source unread.
@@ -190,9 +195,9 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         _record("listing", path)
 
 
-def _on_call(frame: FrameType, *_: object) -> None:
-    is_users = _is_users(frame)
-    if not (is_users or (frame.f_back and _is_users(frame.f_back))) or _is_recording():
+def _on_traced_call(frame: FrameType, *_: object) -> None:
+    is_user_code = _is_user_code(frame)
+    if not (is_user_code or (frame.f_back and _is_user_code(frame.f_back))) or _is_recording():
         return
     code = frame.f_code
     arguments = {} if code.co_name == "<module>" else frame.f_locals
@@ -201,10 +206,10 @@ def _on_call(frame: FrameType, *_: object) -> None:
         if package and (spec := find_module(package)) and INSTALLED.search(spec.origin or ""):
             _record("library", package)
     values = [each for name, each in arguments.items() if name != "name"]
-    for path in itertools.chain(*map(_texts_in, [*values, *(code.co_consts if is_users else ())])):
+    for path in itertools.chain(*map(_texts_in, [*values, *(code.co_consts if is_user_code else ())])):
         if os.path.isdir(path):  # noqa: PTH112 - unlike Path's, it takes any text
             # The standard library only looks at a folder, or is audited.
-            if INSTALLED.search(code.co_filename) and not is_users and path.strip("./"):
+            if INSTALLED.search(code.co_filename) and not is_user_code and path.strip("./"):
                 _record("folder", path)
         elif os.path.isfile(path) or code.co_name in EXISTENCE_CHECKS:  # noqa: PTH113
             _record("file", path)
@@ -218,9 +223,9 @@ def _texts_in(value: Any, depth: int = 1) -> Iterator[str]:
     elif depth and kind in (dict, list, tuple):
         if len(value) > MAX_ITEMS:
             first = next(_texts_in(next(iter(value.values() if kind is dict else value)), depth - 1), "")
-            if (mark := (id(value), len(value), first)) in _searched or not os.path.exists(first):  # noqa: PTH110
+            if (identity := (id(value), len(value), first)) in _searched or not os.path.exists(first):  # noqa: PTH110
                 return
-            _searched.add(mark)
+            _searched.add(identity)
         # A layer's name may be that of a folder by chance.
         for each in [each for key, each in value.items() if key != "name"] if kind is dict else value:
             yield from _texts_in(each, depth - 1)
@@ -246,7 +251,7 @@ def _record(kind: str, subject: str, is_opened: bool = False) -> None:
 
 
 def _is_recording() -> bool:
-    """Recording a file opens it too."""
+    """Return whether this thread is inside `_record`, whose own reads must not count."""
     return bool(getattr(_thread, "is_recording", False))
 
 
@@ -256,16 +261,16 @@ def _is_keyed_or_volatile(path: str) -> bool:
     return path.startswith((*LIBRARY_FOLDERS, *SYSTEM_FOLDERS, f"{cache_folder()}{os.sep}"))
 
 
-def _runs_for_a_user(frame: FrameType) -> bool:
+def _is_called_by_user_code(frame: FrameType) -> bool:
     for each, _ in traceback.walk_stack(frame):
         if _module_of(each).startswith(CALLERS):
             return False
-        if _is_users(each):
+        if _is_user_code(each):
             return True
     return False
 
 
-def _is_users(frame: FrameType) -> bool:
+def _is_user_code(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     is_library = file.startswith(("<", *LIBRARY_FOLDERS)) or INSTALLED.search(file)
     return not is_library or _module_of(frame).partition(".")[0] in _packages

@@ -15,7 +15,7 @@ from trainshed.events import Progress, emit
 # Timestamps are as coarse as two seconds on some file systems, so a younger file may change unseen.
 SETTLING_NS = 2_000_000_000
 
-Stamped = tuple[str, str]  # What stat() said of a file, and the digest that it had then.
+Stamped = tuple[str, str]  # A file's stamp (its size and times), and the digest that it had then.
 
 
 def bytes_digest(content: bytes) -> str:
@@ -23,6 +23,7 @@ def bytes_digest(content: bytes) -> str:
 
 
 def digest_of(value: Any) -> str:
+    """Digest a value that JSON can hold."""
     return bytes_digest(json.dumps(value, sort_keys=True).encode())
 
 
@@ -32,10 +33,11 @@ def file_digest(path: Path) -> str:
 
 
 def stamp_files(root: Path, names: Sequence[str], known: Mapping[str, Sequence[str]]) -> dict[str, Stamped]:
+    """Return each file's stamp and digest. A file whose stamp is the one in `known` is not read."""
     stamped = {}
     for done, name in enumerate(names, 1):
         status = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118 - making a Path takes longer
-        # The change time gives away an edit that kept the size and put the modification time back.
+        # The change time reveals an edit that kept the size and put the modification time back.
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
         known_stamp, digest = known.get(name, ("", ""))
         if stamp != known_stamp:
@@ -46,12 +48,12 @@ def stamp_files(root: Path, names: Sequence[str], known: Mapping[str, Sequence[s
 
 
 def remembered_digests(root: Path, names: Sequence[str]) -> dict[str, str]:
-    """The digests of a user's files, remembered from run to run."""
-    memory = cache_folder() / "digests" / "v1" / f"{digest_of(str(root))}.json"
-    known = {name: tuple(stamped) for name, stamped in read_json(memory).items()}
-    settled_before = time.time_ns() - SETTLING_NS
+    """Return the digests of a user's files. They are cached from run to run."""
+    cache_file = cache_folder() / "digests" / "v1" / f"{digest_of(str(root))}.json"
+    known = {name: tuple(stamped) for name, stamped in read_json(cache_file).items()}
+    cutoff = time.time_ns() - SETTLING_NS
     stamped = stamp_files(root, names, known)
-    settled = {name: pair for name, pair in stamped.items() if int(pair[0].split(":")[2]) < settled_before}
-    if not settled.items() <= known.items():
-        write_json(memory, known | settled)
+    stable = {name: pair for name, pair in stamped.items() if int(pair[0].split(":")[2]) < cutoff}
+    if not stable.items() <= known.items():
+        write_json(cache_file, known | stable)
     return {name: digest for name, (_, digest) in stamped.items()}

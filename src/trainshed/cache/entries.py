@@ -1,4 +1,4 @@
-"""One task's stored result: a folder that is written aside, renamed into place, and checked before use."""
+"""A cache entry: one task's result, in a folder that is staged, renamed into place and checked before use."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -14,21 +14,23 @@ from trainshed.cache.keys import Parts
 FORMAT = 1
 MANIFEST = "entry.json"
 
-_digested: dict[Path, dict[str, Stamped]] = {}  # By the folder of each task that is at work.
+_digested: dict[Path, dict[str, Stamped]] = {}  # What `finished_digest` found, by staging folder.
 
 
 class Entry:
+    """The location of one task's result for one key, whether or not it is stored yet."""
+
     def __init__(self, task: str, parts: Parts, code_folders: Sequence[Path] = ()) -> None:
         self.task = task
         self.parts = parts
         self.code_folders = code_folders
         self.name = f"{task}/{digest_of([FORMAT, task, parts])[:32]}"
         self.folder = cache_folder() / self.name
-        # Unfinished work that the next attempt at the same key may take up.
+        # The next attempt at the same key resumes from these.
         self.checkpoints = self.folder.with_suffix(".checkpoints")
 
     def read(self) -> dict[str, Any] | None:
-        """What `commit` was given, unless any of the entry is missing or damaged."""
+        """Return the content that was committed, or None if any of the entry is missing or damaged."""
         manifest = read_json(self.folder / MANIFEST)
         if manifest.pop("checksum", None) != digest_of(manifest):
             return None
@@ -40,7 +42,7 @@ class Entry:
             return None
         if any(found[name][1] != digest for name, (_, digest) in files.items()):
             return None
-        # A copied home, or a hard link made or removed, changes the stamps. Else every run would hash again.
+        # A copied home, or a hard link made or removed, changes the stamps. Store them, so as to hash once.
         if any(found[name][0] != stamp for name, (stamp, _) in files.items()):
             with suppress(OSError):
                 _write_manifest(self.folder, manifest | {"files": found})
@@ -48,18 +50,19 @@ class Entry:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """An empty folder to work in. The caller holds the entry's lock."""
-        aside = self.folder.with_suffix(".partial")
-        shutil.rmtree(aside, ignore_errors=True)  # Left by a killed run.
-        aside.mkdir(parents=True)
-        _digested[aside] = {}
+        """Yield an empty folder to work in. The caller holds the entry's lock."""
+        staged = self.folder.with_suffix(".partial")
+        shutil.rmtree(staged, ignore_errors=True)  # Left by a killed run.
+        staged.mkdir(parents=True)
+        _digested[staged] = {}
         try:
-            yield aside
+            yield staged
         finally:
-            del _digested[aside]
-            shutil.rmtree(aside, ignore_errors=True)
+            del _digested[staged]
+            shutil.rmtree(staged, ignore_errors=True)
 
     def commit(self, staged: Path, content: dict[str, Any]) -> None:
+        """Move a staged folder into place, with `content` and the digests of its files."""
         names = [path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()]
         manifest = {
             "format": FORMAT,
@@ -76,17 +79,17 @@ class Entry:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
 
 
-def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_json(folder / MANIFEST, manifest | {"checksum": digest_of(manifest)})
-
-
 def finished_digest(file: Path) -> str:
-    """Of a large file that a task has put into its folder. The commit then need not read it again."""
+    """Digest a large file that a task has finished writing, so that the commit need not read it again."""
     stamped = stamp_files(file.parent, [file.name], {})
     _digested.get(file.parent, {}).update(stamped)
     return stamped[file.name][1]
 
 
 def file_digests(folder: Path) -> dict[str, str]:
-    """Of the files that were committed to an entry's folder."""
+    """Return the digests of the files that were committed to an entry's folder."""
     return {name: digest for name, (_, digest) in read_json(folder / MANIFEST)["files"].items()}
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    write_json(folder / MANIFEST, manifest | {"checksum": digest_of(manifest)})

@@ -1,4 +1,4 @@
-"""Frees the cache. Registered models are in MLflow's store, which this never opens."""
+"""Garbage collection of the cache. Registered models are in MLflow's store, which this never opens."""
 
 import os
 import re
@@ -13,63 +13,69 @@ from pathlib import Path
 from trainshed.cache.home import cache_folder
 from trainshed.cache.locks import live_leases
 
-OURS = re.compile(r"([0-9a-f]{32,64}|worker-\d+)(\.checkpoints|\.partial)?")
+ENTRY_NAME = re.compile(r"([0-9a-f]{32,64}|worker-\d+)(\.checkpoints|\.partial)?")
 COMPILED = "compiled"  # PyTorch's own cache, which any live run may be using.
 TRASH = "trash"
 
 
 @dataclass(frozen=True)
 class Stored:
-    name: str  # Under the cache.
+    """One folder of the cache."""
+
+    name: str  # Its path under the cache.
     size: int
     last_used: float
 
     @property
-    def is_debris(self) -> bool:
-        """Once nobody claims it: its run was killed."""
+    def is_partial(self) -> bool:
+        """Whether it is a staging folder. With no lease on it, a killed run left it behind."""
         return self.name.endswith(".partial")
 
-    def is_among(self, claims: set[str]) -> bool:
-        return bool(claims) if self.name == COMPILED else self.name.partition(".")[0] in claims
+    def is_leased(self, leases: set[str]) -> bool:
+        return bool(leases) if self.name == COMPILED else self.name.partition(".")[0] in leases
 
 
 @dataclass(frozen=True)
 class Collection:
     removed: list[Stored]
     kept: list[Stored]
-    in_use: list[Stored]  # Among the kept.
+    in_use: list[Stored]  # Those of `kept` that a live run has leased.
 
 
 def collect(older_than: timedelta | None, max_size: int | None, dry_run: bool) -> Collection:
-    stored = _survey()
-    with live_leases() as claims:
-        free = [each for each in stored if not each.is_among(claims)]
+    """Remove what is too old, and then the least recently used until the cache fits. Leased folders stay."""
+    stored = _list_items()
+    with live_leases() as leases:
+        free = [each for each in stored if not each.is_leased(leases)]
         removed = _choose(free, sum(each.size for each in stored), older_than, max_size)
-        for each in () if dry_run else removed:
-            _throw_away(each)
+        if not dry_run:
+            for each in removed:
+                _move_to_trash(each)
     if not dry_run:  # Outside the lock, so that no run waits for a long deletion.
         for folder in (cache_folder() / TRASH).glob("*"):
             shutil.rmtree(folder, ignore_errors=True)
     gone = set(removed)
     kept = [each for each in stored if each not in gone]
-    return Collection(removed, kept, [each for each in kept if each.is_among(claims)])
+    return Collection(removed, kept, [each for each in kept if each.is_leased(leases)])
 
 
 def _choose(
     free: list[Stored], size: int, older_than: timedelta | None, max_size: int | None
 ) -> list[Stored]:
     chosen, now = [], time.time()
-    for each in sorted(free, key=lambda each: (not each.is_debris, each.last_used)):
+    for each in sorted(free, key=lambda each: (not each.is_partial, each.last_used)):
         is_old = older_than is not None and now - each.last_used >= older_than.total_seconds()
-        if each.is_debris or is_old or (max_size is not None and size > max_size):
+        if each.is_partial or is_old or (max_size is not None and size > max_size):
             chosen.append(each)
             size -= each.size
     return chosen
 
 
-def _survey() -> list[Stored]:
+def _list_items() -> list[Stored]:
     cache = cache_folder()
-    entries = [each for each in cache.glob("*/*") if OURS.fullmatch(each.name) and each.parent.name != TRASH]
+    entries = [
+        each for each in cache.glob("*/*") if ENTRY_NAME.fullmatch(each.name) and each.parent.name != TRASH
+    ]
     found = []
     for folder in [*entries, cache / COMPILED]:
         with suppress(FileNotFoundError):  # A run has renamed it since.
@@ -78,7 +84,7 @@ def _survey() -> list[Stored]:
                 found.append((Stored(folder.relative_to(cache).as_posix(), size, last_used), linked))
     # A file with several names counts for the folder that was used last, since only its removal frees it.
     stored, counted = [], set[int]()
-    for each, linked in sorted(found, key=lambda pair: (pair[0].is_debris, -pair[0].last_used)):
+    for each, linked in sorted(found, key=lambda pair: (pair[0].is_partial, -pair[0].last_used)):
         stored.append(replace(each, size=each.size + sum(linked[inode] for inode in linked.keys() - counted)))
         counted |= linked.keys()
     return stored
@@ -99,8 +105,8 @@ def _measure(folder: Path) -> tuple[int, float, dict[int, int]]:
     return size, last_used, linked
 
 
-def _throw_away(stored: Stored) -> None:
-    """In one step, so that no run finds half of it."""
+def _move_to_trash(stored: Stored) -> None:
+    """Rename the folder in one step, so that no run finds half of it."""
     trash = cache_folder() / TRASH
     trash.mkdir(exist_ok=True)
     with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Where all state lives. It holds a user's data, models and Secret blocks, so only its owner may read it."""
+"""The home, where all state lives. It holds data, models and Secret blocks, so only its owner may read it."""
 
 import os
 import re
@@ -17,16 +17,16 @@ DATABASES = ("mlflow.db", "prefect/prefect.db")
 GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full")
-NEXT_TO_NOTHING = 2**16
+MIN_FREE_BYTES = 2**16
 
 
 def home() -> Path:
     """Return the home, which is created or made private first. Every path into it begins here."""
     chosen = os.environ.get("TRAINSHED_HOME")
     folder = Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("trainshed")
-    if not _private_folder(folder):
+    if not _ensure_private_folder(folder):
         for name in FOLDERS:
-            _private_folder(folder / name)
+            _ensure_private_folder(folder / name)
     for name in DATABASES:
         _make_private(folder / name)
     return folder
@@ -41,7 +41,7 @@ def check_home_is_writable() -> None:
 
 
 def cache_folder(of_home: Path | None = None) -> Path:
-    """Everything in here can be deleted: it is rebuilt when it is next needed."""
+    """Return the cache's folder. Anything in it can be deleted, and is rebuilt when it is next needed."""
     return (of_home or home()) / "cache"
 
 
@@ -51,7 +51,28 @@ def log_file(name: str) -> Path:
     return folder / f"{name}.log"
 
 
-def _private_folder(folder: Path) -> bool:
+@contextmanager
+def explaining_a_full_disk(folder: Path) -> Iterator[None]:
+    """Turn an error that a full disk caused into an `Outage` that says so.
+
+    Use it inside any block that removes half-written files, since that frees space again.
+    """
+    try:
+        yield
+    except (Outage, Pruned):
+        raise
+    except Exception as error:
+        size, _, free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists()))
+        is_full = size and free < MIN_FREE_BYTES  # Some network file systems give no figures at all.
+        if not FULL.search(str(error)) and (not is_full or isinstance(error, InputError)):
+            raise
+        raise Outage(
+            f"A disk is full, and {free / 1e6:,.0f} MB are free under {home()}. Make room there, or else "
+            "under TMPDIR, and repeat the command. `trainshed gc --older-than 7d` frees old results."
+        ) from error
+
+
+def _ensure_private_folder(folder: Path) -> bool:
     with suppress(OSError):  # A dry run can do without it.
         folder.mkdir(stat.S_IRWXU, parents=True)
     return os.path.isdir(folder) and _make_private(folder)  # noqa: PTH112 - pathlib's raises without access
@@ -71,24 +92,6 @@ def _make_private(path: Path) -> bool:
 
 
 def _has_other_uses(path: Path, status: os.stat_result) -> bool:
-    """Whether it is a folder such as /tmp or the user's own, which other programs must still get into."""
+    """Return whether it is a folder such as /tmp or the user's own, which other programs need."""
     own = Path(os.path.expanduser("~"))  # noqa: PTH111 - pathlib's raises for a user with no name
     return bool(status.st_mode & stat.S_ISVTX) or own.resolve().is_relative_to(path.resolve())
-
-
-@contextmanager
-def explaining_a_full_disk(folder: Path) -> Iterator[None]:
-    """Use it inside any block that removes half-written files, since that frees space again."""
-    try:
-        yield
-    except (Outage, Pruned):
-        raise
-    except Exception as error:
-        size, _, free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists()))
-        is_full = size and free < NEXT_TO_NOTHING  # Some network file systems give no figures at all.
-        if not FULL.search(str(error)) and (not is_full or isinstance(error, InputError)):
-            raise
-        raise Outage(
-            f"A disk is full, and {free / 1e6:,.0f} MB are free under {home()}. Make room there, or else "
-            "under TMPDIR, and repeat the command. `trainshed gc --older-than 7d` frees old results."
-        ) from error

@@ -1,4 +1,14 @@
-"""Cache keys that can say how they differ from the last one."""
+"""The cache key: everything that a task's result depends on.
+
+Each file in tasks/ builds a `Key` of settings, inputs and code, which flattens into named parts:
+
+    setting train.lr                    0.001
+    input the training data             the digest of its content
+    code trainshed.engines.keras.step   the digest of its source, and so for each module that it imports
+    library keras                       its version
+
+The digest of the parts names the cache entry, and their names let a miss say what has changed.
+"""
 
 import ast
 import functools
@@ -19,7 +29,7 @@ from trainshed.cache.digests import bytes_digest
 from trainshed.errors import InputError, list_some
 from trainshed.formatting import flatten
 
-# These carry no numbers, so a change to one should not cost a night of training.
+# Left out of every key. They affect no result, so a change to one should not cost a night of training.
 PLUMBING = {
     *("filelock", "platformdirs", "psutil", "pydantic", "xxhash"),
     *("trainshed", "trainshed.cores", "trainshed.errors", "trainshed.events"),
@@ -27,33 +37,77 @@ PLUMBING = {
     *("trainshed.cache.dependencies", "trainshed.cache.keys"),
     *("trainshed.engines.torch.progress", "trainshed.workers.network"),
 }
-_one_at_a_time = threading.Lock()  # Python 3.11's parser fails when two threads are in it.
+ONLY_A_DOCSTRING = re.compile(rb'"""[^"]*"""\n')
 
+_parser_lock = threading.Lock()  # Python 3.11's parser fails when two threads use it.
 _distributions = functools.cache(importlib.metadata.packages_distributions)
 
 Parts = dict[str, str]
 
 
-def fingerprint(modules: Iterable[str], folders: Sequence[Path] = ()) -> dict[str, str]:
-    """Digests of `modules` and of all the source that they import, and versions of the libraries.
+@dataclass(frozen=True)
+class Key:
+    """Everything that a task's result depends on."""
 
-    `folders` are searched before `sys.path`.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)  # Content digests, by a name that users know.
+    code: Iterable[str] = ()  # The names of modules. What they import counts too.
+    code_folders: Sequence[Path] = ()  # Where a user's modules lie.
+
+    def parts(self) -> Parts:
+        """Flatten the key into a value for each "KIND NAME"."""
+        return {
+            **{f"setting {name}": json.dumps(value) for name, value in flatten(self.settings).items()},
+            **{f"input {name}": digest for name, digest in self.inputs.items()},
+            **fingerprint(self.code, self.code_folders),
+        }
+
+
+def explain_change(before: Parts, now: Parts) -> str:
+    """Say how two keys differ, as in "train.lr changed from 0.001 to 0.01"."""
+    changed = [part for part in before | now if before.get(part) != now.get(part)]
+    # Parts that came or went follow from another: a new model brings its own settings and code.
+    changed = [part for part in changed if part in before and part in now] or changed
+    return list_some(_describe_change(part, before.get(part), now.get(part)) for part in changed)
+
+
+def fingerprint(modules: Iterable[str], folders: Sequence[Path] = ()) -> Parts:
+    """Return the digests of `modules` and of all the source that they import, and their libraries' versions.
+
+    Imports are parsed, not run. `folders` are searched before `sys.path`.
     """
-    with _one_at_a_time:
+    with _parser_lock:
         return _fingerprint(list(modules), folders)
 
 
-def _fingerprint(waiting: list[str], folders: Sequence[Path]) -> dict[str, str]:
+def find_module(name: str, folders: Sequence[Path] = ()) -> ModuleSpec | None:
+    """Find a module as `importlib.util.find_spec` does, but without importing its parents."""
+    package, *rest = name.split(".")
+    spec = PathFinder.find_spec(package, [*map(str, folders), *sys.path])
+    if (spec is None or spec.origin is None) and package != "__main__":
+        spec = importlib.util.find_spec(package) or spec  # Editable installs have finders of their own.
+    return _find_submodule(spec, rest)
+
+
+def library_versions(package: str) -> dict[str, str]:
+    """Return the versions of the distributions behind an import name, such as pillow for PIL."""
+    try:
+        return {package: importlib.metadata.version(package)}
+    except importlib.metadata.PackageNotFoundError:
+        return {name: importlib.metadata.version(name) for name in _distributions().get(package, [])}
+
+
+def _fingerprint(pending: list[str], folders: Sequence[Path]) -> Parts:
     importlib.invalidate_caches()
-    # An installed package is read as source when a root lies in it, and else known by its version.
-    read_as_source = {"trainshed", *(name.partition(".")[0] for name in waiting)}
+    # An installed package counts by its version, unless one of the given modules lies in it.
+    read_as_source = {"trainshed", *(name.partition(".")[0] for name in pending)}
     seen = set(PLUMBING)
-    # Most names share a few packages, and each look reads the disk.
+    # Most names share a few packages, and each lookup reads the disk.
     top_of = functools.cache(lambda package: find_module(package, folders))
     versions_of = functools.cache(library_versions)
     parts = {"library python": ".".join(map(str, sys.version_info[:2]))}
-    while waiting:
-        name = waiting.pop()
+    while pending:
+        name = pending.pop()
         package = name.partition(".")[0]
         if name in seen or (package in PLUMBING | sys.stdlib_module_names and package not in read_as_source):
             continue
@@ -64,43 +118,26 @@ def _fingerprint(waiting: list[str], folders: Sequence[Path]) -> dict[str, str]:
         if package not in read_as_source and _is_installed(top):
             parts |= {f"library {library}": version for library, version in versions_of(package).items()}
             continue
-        spec = _inside(top, name.split(".")[1:])
+        spec = _find_submodule(top, name.split(".")[1:])
         if "." in name:
-            waiting.append(name.rpartition(".")[0])
+            pending.append(name.rpartition(".")[0])
         if spec and spec.origin and spec.has_location:
             source = Path(spec.origin).read_bytes()
-            if package == "trainshed" and re.fullmatch(rb'"""[^"]*"""\n', source):  # A package's docstring.
+            if package == "trainshed" and ONLY_A_DOCSTRING.fullmatch(source):
                 continue
             parts[f"code {name}"] = bytes_digest(source)
             if spec.origin.endswith(".py"):
                 parent = name if spec.submodule_search_locations is not None else name.rpartition(".")[0]
-                waiting.extend(_imports_of(source, spec.origin, parent))
+                pending.extend(_imports_of(source, spec.origin, parent))
     return parts
 
 
-def find_module(name: str, folders: Sequence[Path] = ()) -> ModuleSpec | None:
-    """Like `importlib.util.find_spec`, which would import the module's parents."""
-    package, *rest = name.split(".")
-    spec = PathFinder.find_spec(package, [*map(str, folders), *sys.path])
-    if (spec is None or spec.origin is None) and package != "__main__":
-        spec = importlib.util.find_spec(package) or spec  # Editable installs have finders of their own.
-    return _inside(spec, rest)
-
-
-def _inside(spec: ModuleSpec | None, parts: Sequence[str]) -> ModuleSpec | None:
+def _find_submodule(spec: ModuleSpec | None, parts: Sequence[str]) -> ModuleSpec | None:
     for part in parts:
         if spec is None or spec.submodule_search_locations is None:
             return None
         spec = PathFinder.find_spec(part, list(spec.submodule_search_locations))
     return spec
-
-
-def library_versions(package: str) -> dict[str, str]:
-    """The distributions behind an import name, such as pillow for PIL."""
-    try:
-        return {package: importlib.metadata.version(package)}
-    except importlib.metadata.PackageNotFoundError:
-        return {name: importlib.metadata.version(name) for name in _distributions().get(package, [])}
 
 
 def _is_installed(spec: ModuleSpec) -> bool:
@@ -111,12 +148,12 @@ def _is_installed(spec: ModuleSpec) -> bool:
 @functools.lru_cache(4096)
 def _imports_of(source: bytes, path: str, parent: str) -> tuple[str, ...]:
     try:
-        return tuple(_imports(ast.parse(source, path), parent))
+        return tuple(_imported_names(ast.parse(source, path), parent))
     except SyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
 
 
-def _imports(tree: ast.Module, parent: str) -> Iterator[str]:
+def _imported_names(tree: ast.Module, parent: str) -> Iterator[str]:
     for node in _statements(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -142,31 +179,7 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
             yield from _statements(child)
 
 
-@dataclass(frozen=True)
-class Key:
-    """Everything that a task's result depends on."""
-
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    inputs: Mapping[str, str] = field(default_factory=dict)  # Content digests, by a name that users know.
-    code: Iterable[str] = ()  # Modules. What they import is followed.
-    code_folders: Sequence[Path] = ()
-
-    def parts(self) -> Parts:
-        return {
-            **{f"setting {name}": json.dumps(value) for name, value in flatten(self.settings).items()},
-            **{f"input {name}": digest for name, digest in self.inputs.items()},
-            **fingerprint(self.code, self.code_folders),
-        }
-
-
-def explain_change(before: Parts, now: Parts) -> str:
-    changed = [part for part in before | now if before.get(part) != now.get(part)]
-    # Parts that came or went follow from another: a new model brings its own settings and code.
-    changed = [part for part in changed if part in before and part in now] or changed
-    return list_some(_describe(part, before.get(part), now.get(part)) for part in changed)
-
-
-def _describe(part: str, before: str | None, now: str | None) -> str:
+def _describe_change(part: str, before: str | None, now: str | None) -> str:
     kind, _, name = part.partition(" ")
     if kind == "input":
         return f"{name} changed"

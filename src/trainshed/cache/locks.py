@@ -1,4 +1,4 @@
-"""Locks between the processes that share a home. The system frees one when its holder dies."""
+"""Locks, leases and run markers for the processes that share a home. Each lapses when its holder dies."""
 
 import itertools
 import os
@@ -38,11 +38,14 @@ def waiting_for(name: str, explanation: str) -> Iterator[None]:
 
 @contextmanager
 def leasing() -> Iterator[Callable[[str], None]]:
-    """Yields a function that takes a name such as "train/DIGEST". Call it before looking at the folder."""
+    """Yield a function that leases a cache folder, such as "train/DIGEST", so that `gc` leaves it alone.
+
+    Take the lease before looking at the folder. It lasts until the block ends.
+    """
     listing = home() / "locks" / "claims" / f"{uuid.uuid4().hex}.names"
     alive = FileLock(listing.with_suffix(".lock"), thread_local=False)
 
-    def claim(name: str) -> None:
+    def lease(name: str) -> None:
         with lock("claims"), listing.open("a") as names:
             print(name, file=names)
         with suppress(FileNotFoundError):
@@ -51,62 +54,57 @@ def leasing() -> Iterator[Callable[[str], None]]:
     with lock("claims"):
         alive.acquire()
     try:
-        yield claim
+        yield lease
     finally:
         with lock("claims"):
             alive.release()
-            _forget(alive.lock_file)
+            _remove_with_lock(listing)
 
 
 @contextmanager
 def live_leases() -> Iterator[set[str]]:
-    """Nothing further can be claimed until the block ends."""
+    """Yield the names that live processes have leased. No lease can be taken until the block ends."""
     with lock("claims"):
         names: set[str] = set()
         for listing in (home() / "locks" / "claims").glob("*.names"):
             try:
                 with FileLock(listing.with_suffix(".lock"), timeout=0):
                     pass
-                _forget(listing)  # Its process was killed.
+                _remove_with_lock(listing)  # Its process was killed.
             except Timeout:
                 names.update(listing.read_text().splitlines())
         yield names
 
 
-def _forget(file: str | Path) -> None:
-    for suffix in (".names", ".lock"):
-        Path(file).with_suffix(suffix).unlink(missing_ok=True)
-
-
 @contextmanager
-def run_marker(place: str, name: str | None = None, stays_on_error: bool = True) -> Iterator[str]:
-    """Yields a name to put on the work. After an error the mark stays, since tidying may have failed too."""
-    mark = _folder(place) / f"{name or uuid.uuid4().hex}.mark"
-    with _lock_of(mark), ExitStack() as on_error:
-        mark.touch()
+def run_marker(store: str, name: str | None = None, stays_on_error: bool = True) -> Iterator[str]:
+    """Mark work in Prefect or MLflow as unfinished, and yield a name to tag that work with.
+
+    If the process dies, a later run finds the name in `abandoned_markers` and cleans up. The marker also
+    stays after an error, since cleaning up may have failed too.
+    """
+    marker = _marker_folder(store) / f"{name or uuid.uuid4().hex}.mark"
+    with FileLock(marker.with_suffix(".lock")), ExitStack() as on_error:
+        marker.touch()
         if not stays_on_error:
-            on_error.callback(_remove, mark)
-        yield mark.stem
-        _remove(mark)
+            on_error.callback(_remove_with_lock, marker)
+        yield marker.stem
+        _remove_with_lock(marker)
 
 
-def abandoned_markers(place: str) -> Iterator[str]:
-    """Names that no live process holds. Each mark is removed once the caller asks for the next."""
-    for mark in list(_folder(place).glob("*.mark")):
-        with suppress(Timeout), _lock_of(mark).acquire(timeout=0):
-            if mark.exists():
-                yield mark.stem
-            _remove(mark)
+def abandoned_markers(store: str) -> Iterator[str]:
+    """Yield the names of markers that no live process holds. Each is removed when the caller moves on."""
+    for marker in list(_marker_folder(store).glob("*.mark")):
+        with suppress(Timeout), FileLock(marker.with_suffix(".lock")).acquire(timeout=0):
+            if marker.exists():
+                yield marker.stem
+            _remove_with_lock(marker)
 
 
-def _folder(place: str) -> Path:
-    return home() / "unfinished" / "v1" / digest_of(place)[:16]
+def _marker_folder(store: str) -> Path:
+    return home() / "unfinished" / "v1" / digest_of(store)[:16]
 
 
-def _lock_of(mark: Path) -> BaseFileLock:
-    return FileLock(mark.with_suffix(".lock"))
-
-
-def _remove(mark: Path) -> None:
-    for file in (mark, mark.with_suffix(".lock")):
-        file.unlink(missing_ok=True)
+def _remove_with_lock(file: Path) -> None:
+    file.unlink(missing_ok=True)
+    file.with_suffix(".lock").unlink(missing_ok=True)
