@@ -1,4 +1,4 @@
-"""Compares today's data with the champion's, and says which changes look like damage."""
+"""Holds for damaged data: compares today's manifest with the champion's, and finds what looks like damage."""
 
 import re
 import statistics
@@ -11,17 +11,20 @@ from trainshed.errors import list_some
 from trainshed.gate.records import Changed
 from trainshed.gate.settings import HoldSettings
 
-MIN_EXAMPLES = 5  # A fraction of fewer than these says nothing.
+MIN_EXAMPLES = 5  # A fraction of fewer than these is noise.
 MAX_CLASSES_NAMED = 5
 
 
 class Changes:
-    """An example is known by its content, so one that was renamed or moved to another split is unchanged."""
+    """The examples that were added, removed or relabelled between two manifests.
+
+    An example is known by its content, so one that was renamed or moved to another split is unchanged.
+    """
 
     def __init__(self, before: Manifest, today: Manifest) -> None:
         self.before, self.today = before, today
         self.old_targets, self.targets = _targets(before), _targets(today)
-        # A version of 0.1.0 recorded its classes, and the digests of what it was trained or chosen on.
+        # A version of 0.1.0 recorded only its classes, and the digests of what it was trained or chosen on.
         self.is_complete = all(row.target is not None for row in before.rows)
         comparable = today.rows if self.is_complete else today.used_in("train", "val")
         self.added = [row for row in _distinct(comparable) if row.digest not in self.old_targets]
@@ -60,6 +63,7 @@ class Changes:
         return before == today
 
     def reasons_to_hold(self, settings: HoldSettings) -> list[str]:
+        """Describe each change that looks like an accident."""
         known, classes = self.before.classes, self.today.classes
         if known and set(known).isdisjoint(classes):
             return [
@@ -67,11 +71,11 @@ class Changes:
                 f"and today's are {list_some(classes) or 'none'}"
             ]
         return [
-            *first_few(self._lost_classes(settings.max_removed)),
-            *first_few(self._replaced_classes(settings.max_removed)),
+            *limit_reasons(self._lost_classes(settings.max_removed)),
+            *limit_reasons(self._replaced_classes(settings.max_removed)),
             *self._lost_data(settings.max_removed),
-            *first_few(self._relabelled_classes(settings.max_relabelled)),
-            *first_few(self._misspelt_classes()),
+            *limit_reasons(self._relabelled_classes(settings.max_relabelled)),
+            *limit_reasons(self._misspelt_classes()),
         ]
 
     def _is_unchanged(self, row: Row) -> bool:
@@ -93,29 +97,33 @@ class Changes:
             for what in before:
                 had, has = before[what][name], today[what][name]
                 if what == "test examples":  # So few fall to a class that chance alone may halve them.
-                    is_telling = had >= MIN_EXAMPLES and not has
+                    is_meaningful = had >= MIN_EXAMPLES and not has
                 else:
-                    is_telling = had >= MIN_EXAMPLES or not has
-                if is_telling and has < (1 - max_removed) * had:
-                    yield f"class {name} had {had:,} {what}, and has {_some(has)}"
+                    is_meaningful = had >= MIN_EXAMPLES or not has
+                if is_meaningful and has < (1 - max_removed) * had:
+                    yield f"class {name} had {had:,} {what}, and has {_count_or_none(has)}"
                     break
 
     def _replaced_classes(self, max_removed: float) -> Iterator[str]:
         """Find classes that keep their size with other files. A rolling window takes from all alike."""
         had, kept, has = map(_class_sizes, (_distinct(self.before.rows), self.shared, self.today.rows))
-        least = 1 - max_removed
+        min_kept = 1 - max_removed
         for name in self.before.classes:
             expected = had[name] * (kept.total() - kept[name]) / max(had.total() - had[name], 1)
             if (
                 expected >= 2 * MIN_EXAMPLES
-                and kept[name] < least**2 * expected
-                and has[name] >= least * had[name]
+                and kept[name] < min_kept**2 * expected
+                and has[name] >= min_kept * had[name]
             ):
                 gone = had[name] - kept[name]
                 yield f"{gone:,} of class {name}'s {had[name]:,} examples were replaced by others"
 
     def _lost_classes_by_digest(self, max_removed: float) -> Iterator[str]:
-        """A removed example's class is unknown, so a class counts as cut if it is also unusually small."""
+        """Find classes that were cut since a version of 0.1.0.
+
+        A removed example's class is unknown there, so a class counts as cut only if it is also unusually
+        small.
+        """
         sizes = _class_sizes(self.today.used_in("train", "val"))
         usual = statistics.median(sizes.values() or [0])
         for name in self.before.classes:
@@ -132,7 +140,7 @@ class Changes:
             if had >= MIN_EXAMPLES and has < (1 - max_removed) * had:
                 copies = sum(row.split in splits for row in self.today.rows if row.copy_of)
                 more = f", besides {copies:,} with a copy in the training data" if copies else ""
-                yield f"the data had {had:,} {what} examples, and has {_some(has)}{more}"
+                yield f"the data had {had:,} {what} examples, and has {_count_or_none(has)}{more}"
 
     def _relabelled_classes(self, max_relabelled: float) -> Iterator[str]:
         def is_many(changed: int, shared: int) -> bool:
@@ -159,8 +167,8 @@ class Changes:
                 yield f"the new class {name!r} looks like another spelling of {meant!r}"
 
 
-def first_few(reasons: Iterable[str]) -> list[str]:
-    """Cut a list that has one reason for each class."""
+def limit_reasons(reasons: Iterable[str]) -> list[str]:
+    """Shorten a list that has one reason for each class."""
     listed = list(reasons)
     if len(listed) <= MAX_CLASSES_NAMED + 1:
         return listed
@@ -186,5 +194,5 @@ def _class_sizes(rows: Iterable[Row]) -> Counter[str | None]:
     return Counter(row.target for row in rows)
 
 
-def _some(count: int) -> str:
+def _count_or_none(count: int) -> str:
     return f"{count:,}" if count else "none"

@@ -15,6 +15,8 @@ ALREADY_REGISTERED = "already registered, so no alias was moved"
 
 
 class Comparison(BaseModel):
+    """A challenger's score against the champion's, on the test examples that neither has seen."""
+
     format: int = 1
     champion_version: int
     metric: str
@@ -25,7 +27,7 @@ class Comparison(BaseModel):
     confidence: float
     examples: int
     groups: int
-    seen_by_champion: int  # These and the next were dropped.
+    seen_by_champion: int  # Examples that either model has seen are dropped.
     seen_by_challenger: int
     unknown_classes: dict[str, int]
 
@@ -37,32 +39,30 @@ class NoComparison:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The alias that a version gets, and why."""
+
     alias: Literal["champion", "challenger"] | None
     text: str
     comparison: Comparison | None = None
     held: tuple[str, ...] = ()
 
 
-def _now() -> datetime:
-    return datetime.now(UTC)
-
-
 class Health(BaseModel):
     """A version's score on one test set."""
 
     format: int = 1
-    time: datetime = Field(default_factory=_now)
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     data: str  # The digest of the test set.
     metric: str
     score: float | None = None  # None where it could not be scored.
     examples: int = 0
-    reference: float | None = None  # Its score when it was judged.
+    reference: float | None = None  # Its score when it got its verdict.
     reference_examples: int = 0
     degraded: bool = False
-    unknown_examples: int = 0  # Of classes that it does not know. They are not in the score.
+    unknown_examples: int = 0  # Examples of classes that it does not know are not in the score.
     unknown_classes: str = ""  # The first few, for a message.
 
-    def fall(self, sign: int) -> float:
+    def relative_drop(self, sign: int) -> float:
         """Return how much worse the score is than the reference, as a fraction of the reference."""
         if self.score is None or self.reference is None:
             return 0
@@ -79,13 +79,13 @@ class Health(BaseModel):
 
 
 class Decision(BaseModel):
-    """What a verdict was reached on. It stands until the champion or the data is another."""
+    """What a verdict was based on. It stands until the champion or the data changes."""
 
     format: int = 1
     champion: int | None
     data: str
     manifest_digest: str = ""
-    run_id: str | None = None  # Of the run that has the manifest with its names.
+    run_id: str | None = None  # The run that holds the manifest with the examples' names.
     held: list[str] = []
     thresholds: dict[str, float] = {}
     health: Health
@@ -96,11 +96,13 @@ class Champion:
     """A name's champion, as a run finds it."""
 
     version: int = 0  # 0 where there is none.
-    created: str = ""  # Tells it from that number under a name that was deleted.
+    created: str = ""  # A name that was deleted and registered again repeats its numbers.
     manifest_digest: str = ""
 
 
 class Changed(BaseModel):
+    """Counts of the examples that differ from the champion's data."""
+
     added: int = 0
     removed: int = 0
     relabelled: int = 0
@@ -110,14 +112,18 @@ class Changed(BaseModel):
 
 
 class Validation(Changed, Record):
+    """The result of the `validate` task."""
+
     by_class: dict[str, Changed] = {}
 
 
 class Registration(Record):
+    """The result of the `register` task."""
+
     name: str
     version: int
     model_id: str | None
-    is_new: bool  # Whether this run judged it.
+    is_new: bool  # Whether this run gave it its verdict.
     promoted: bool
     verdict: str
     comparison: Comparison | None
@@ -125,6 +131,7 @@ class Registration(Record):
 
 
 def explain(comparison: Comparison | None) -> list[str]:
+    """Return the comparison's figures and method as sentences."""
     if comparison is None:
         return []
     low, high = comparison.interval
@@ -132,13 +139,14 @@ def explain(comparison: Comparison | None) -> list[str]:
         f"{comparison.metric} {comparison.challenger_score:.4f} against version "
         f"{comparison.champion_version}'s {comparison.champion_score:.4f}: a gain of {comparison.gain:+.4f}, "
         f"{_interval_name(comparison)} {low:+.4f} to {high:+.4f}.",
-        *_method(comparison),
+        *_describe_method(comparison),
     ]
 
 
 def as_markdown(
     name: str, version: int, verdict: str, comparison: Comparison | None, held: Sequence[str] = ()
 ) -> str:
+    """Describe a verdict for MLflow's and Prefect's UI."""
     parts = [f"**{markdown_text(name)}, version {version}:** {markdown_text(verdict)}."]
     if held:
         parts += [
@@ -157,7 +165,7 @@ def as_markdown(
             ["gain", f"{comparison.gain:+.4f}"],
             [_interval_name(comparison), f"{low:+.4f} to {high:+.4f}"],
         ]
-        parts += [markdown_table(rows), markdown_text(" ".join(_method(comparison)))]
+        parts += [markdown_table(rows), markdown_text(" ".join(_describe_method(comparison)))]
     return "\n\n".join(parts)
 
 
@@ -165,10 +173,9 @@ def _interval_name(comparison: Comparison) -> str:
     return f"{100 * comparison.confidence:g}% interval"
 
 
-def _method(comparison: Comparison) -> list[str]:
-    groups = f", resampled in {comparison.groups:,} related groups" * (
-        comparison.groups < comparison.examples
-    )
+def _describe_method(comparison: Comparison) -> list[str]:
+    is_grouped = comparison.groups < comparison.examples
+    groups = f", resampled in {comparison.groups:,} related groups" if is_grouped else ""
     sentences = [
         f"Both were scored on the same {comparison.examples:,} test examples{groups}, "
         "each with its own preprocessing."

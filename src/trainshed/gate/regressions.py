@@ -1,4 +1,4 @@
-"""Finds where a challenger is surely worse than the champion, whatever its overall score."""
+"""Holds for regressions: finds where a challenger is significantly worse, whatever its overall score."""
 
 import math
 from collections import Counter
@@ -9,41 +9,26 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.gate.data_changes import MIN_EXAMPLES, Changes, first_few
+from trainshed.gate.data_changes import MIN_EXAMPLES, Changes, limit_reasons
 from trainshed.gate.records import Health
 from trainshed.gate.settings import MAX_CONFIDENCE, GateSettings
 from trainshed.problems.interface import Counts, EvaluationSet, ExampleScores
 from trainshed.problems.registered import Rows
 
-FEWEST_RESAMPLES = 2000
-FEWEST_IN_A_TAIL = 20
+MIN_RESAMPLES = 2000
+MIN_RESAMPLES_PER_TAIL = 20
 
 # A new class may fairly cost the old ones something, up to this many times the usual margin.
 NEW_CLASS_ALLOWANCE = 2
 # The champion won on the old test examples, partly by luck, and meets a challenger on them every night.
 OLD_EXAMPLES_CORRECTION = 10
 # A champion that gets no more than this of a class right has learnt something else under that name.
-MAX_RIGHT_IF_MISLABELLED = 0.2
+MAX_RECALL_IF_MISLABELLED = 0.2
 # It is another task if hardly any examples are shared, and the champion's score falls by this fraction.
-MAX_SHARED_WITH_ANOTHER_TASK, MIN_FALL_ON_ANOTHER_TASK = 0.05, 0.25
+MAX_SHARED_WITH_ANOTHER_TASK, MIN_DROP_ON_ANOTHER_TASK = 0.05, 0.25
 
 Mask = NDArray[np.bool_]
 Values = NDArray[np.float64]
-
-
-def interval_of(
-    gain: Callable[[Counts], float], groups: Sequence[str], confidence: float
-) -> tuple[float, float]:
-    """Two-sided, by percentiles. The seed is fixed, so the same two models always get the same verdict."""
-    names, group_of = np.unique(groups, return_inverse=True)
-    tail = (1 - confidence) / 2
-    random = np.random.default_rng(0)
-    gains = []
-    for _ in range(max(FEWEST_RESAMPLES, math.ceil(FEWEST_IN_A_TAIL / tail))):
-        drawn = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
-        gains.append(gain(drawn[group_of]))
-    low, high = np.nanquantile(gains, [tail, 1 - tail])
-    return float(low), float(high)
 
 
 @dataclass(frozen=True)
@@ -63,51 +48,52 @@ class ChampionFacts:
 
 
 class Regressions:
-    """The champion's marks and the challenger's, on the rows of an exam that neither has seen."""
+    """Compares the two models' per-example scores, on the test examples that neither has seen."""
 
     def __init__(
         self,
         evaluation_set: EvaluationSet,
         rows: Rows,
-        theirs: ExampleScores,
-        ours: ExampleScores,
+        champion: ExampleScores,
+        challenger: ExampleScores,
         facts: ChampionFacts,
         settings: GateSettings,
     ) -> None:
         self.facts, self.settings = facts, settings
-        self.classes = np.array(
-            [evaluation_set.classes[row] if evaluation_set.classes else "" for row in rows], object
-        )
+        classes = evaluation_set.classes
+        self.classes = np.array([classes[row] if classes else "" for row in rows], object)
         self.groups = np.array([evaluation_set.groups[row] for row in rows])
-        self.weights = np.ones(len(rows)) if ours.weights is None else ours.weights
+        self.weights = np.ones(len(rows)) if challenger.weights is None else challenger.weights
         self.is_known = np.array([not facts.classes or name in facts.classes for name in self.classes])
-        self.is_old = (
-            np.array([evaluation_set.digests[row] in facts.old_test for row in rows]) & self.is_known
-        )
-        # Choosing among more classes is harder, so it is compared on the champion's own choice.
-        self.theirs, self.unrestricted = theirs, ours
-        self.ours = ours.among(facts.classes) if ours.among and facts.classes else ours
+        is_in_old_test = np.array([evaluation_set.digests[row] in facts.old_test for row in rows])
+        self.is_old = self.is_known & is_in_old_test
+        self.champion = champion
+        self.challenger = self.unrestricted = challenger
+        # Choosing among more classes is harder, so the challenger is restricted to the champion's.
+        if challenger.among and facts.classes:
+            self.challenger = challenger.among(facts.classes)
         self.allowance = 1 if self.is_known.all() else NEW_CLASS_ALLOWANCE
         self.alpha = (1 - settings.confidence) / 2
-        # If the champion has degraded there is reason to doubt the new labels, and no correction.
+        # If the champion has degraded, the new labels are suspect, and the correction is dropped.
         self.is_degraded = bool(facts.health and facts.health.degraded)
         self.old_alpha = self.alpha / (1 if self.is_degraded else OLD_EXAMPLES_CORRECTION)
 
     def reasons_to_hold(self, shared_fraction: float) -> list[str]:
-        """`shared_fraction` is how much of the champion's training data the challenger has too."""
+        """Run every check. The challenger has `shared_fraction` of the champion's training data."""
         return [
             *self._another_task(shared_fraction),
-            *first_few(self._mislabelled_classes()),
-            *first_few(self._worse_classes()),
-            *first_few(self._duplicate_classes()),
+            *limit_reasons(self._mislabelled_classes()),
+            *limit_reasons(self._worse_classes()),
+            *limit_reasons(self._duplicate_classes()),
             *self._worse_loss(),
             *self._worse_on_old_examples(),
         ]
 
     def _another_task(self, shared_fraction: float) -> Iterator[str]:
+        """Catch unrelated data under the same class names: few shared examples, and a champion that fails."""
         health = self.facts.health
         is_unrelated = shared_fraction < MAX_SHARED_WITH_ANOTHER_TASK
-        if health and is_unrelated and health.fall(self.settings.sign) > MIN_FALL_ON_ANOTHER_TASK:
+        if health and is_unrelated and health.relative_drop(self.settings.sign) > MIN_DROP_ON_ANOTHER_TASK:
             yield (
                 f"it is another task: it has {shared_fraction:.0%} of the champion's training examples, "
                 f"and {health.describe()}"
@@ -115,12 +101,14 @@ class Regressions:
 
     def _mislabelled_classes(self) -> Iterator[str]:
         """Catch swapped labels that the manifests cannot show, as when every file was written anew."""
-        health, correct = self.facts.health, self.theirs.correct
-        if correct is None or not health or health.fall(self.settings.sign) <= self.settings.max_score_drop:
+        health, correct = self.facts.health, self.champion.correct
+        if correct is None or not health:
+            return
+        if health.relative_drop(self.settings.sign) <= self.settings.max_score_drop:
             return
         for name in self.facts.unverified_classes:
             of_class = correct[self.classes == name]
-            if len(of_class) >= MIN_EXAMPLES - 1 and of_class.mean() <= MAX_RIGHT_IF_MISLABELLED:
+            if len(of_class) >= MIN_EXAMPLES - 1 and of_class.mean() <= MAX_RECALL_IF_MISLABELLED:
                 yield (
                     f"class {name} seems to hold something else now: the champion gets "
                     f"{int(of_class.sum()):,} of its {len(of_class):,} test examples right"
@@ -137,22 +125,22 @@ class Regressions:
 
     def _suspect_class(self) -> str | None:
         """Return the class that a misfiled batch would come from: what a degraded champion takes it for."""
-        if not self.is_degraded or self.theirs.predicted is None:
+        if not self.is_degraded or self.champion.predicted is None:
             return None
-        is_new_mistake = self.is_known & ~self.is_old & (self.theirs.predicted != self.classes)
-        return _commonest(self.theirs.predicted[is_new_mistake])
+        is_new_mistake = self.is_known & ~self.is_old & (self.champion.predicted != self.classes)
+        return _most_common(self.champion.predicted[is_new_mistake])
 
     def _duplicate_classes(self) -> Iterator[str]:
         """Find new classes that are an old one under a second name."""
-        said = self.unrestricted.predicted
-        if said is None or self.theirs.predicted is None:
+        predicted = self.unrestricted.predicted
+        if predicted is None or self.champion.predicted is None:
             return
         for name in dict.fromkeys(self.classes[~self.is_known]):
-            old = _commonest(self.theirs.predicted[self.classes == name])
+            old = _most_common(self.champion.predicted[self.classes == name])
             of_new, of_old = self.classes == name, self.classes == old
-            confused = int(np.sum(of_new & (said == old)) + np.sum(of_old & (said == name)))
+            confused = int(np.sum(of_new & (predicted == old)) + np.sum(of_old & (predicted == name)))
             both = int(np.sum(of_new | of_old))
-            is_learnt = (said == name).any()  # Else it costs the old class nothing.
+            is_learnt = (predicted == name).any()  # Else it costs the old class nothing.
             allowed = NEW_CLASS_ALLOWANCE * self.settings.max_class_drop * both
             if is_learnt and confused >= MIN_EXAMPLES and confused > allowed:
                 yield (
@@ -161,36 +149,38 @@ class Regressions:
                 )
 
     def _worse_class(self, name: str, alpha: float) -> str | None:
+        """Compare one class's recall, or its loss for a problem with no right and wrong answers."""
         of_class, margin = self.classes == name, self.settings.max_class_drop
         checks = [
-            (self.ours, of_class, "", margin),
-            (self.ours, of_class & self.is_old, "old ", margin),
+            (self.challenger, of_class, "", margin),
+            (self.challenger, of_class & self.is_old, "old ", margin),
             (self.unrestricted, of_class, "", NEW_CLASS_ALLOWANCE * margin),
         ]
-        for ours, mask, old, allowed in checks:
-            if ours.correct is not None and self.theirs.correct is not None:
-                what, before, now = "recall", self.theirs.correct, ours.correct
-                is_worse = self._surely_exceeds(before - now, mask, allowed, alpha)
-            elif ours.losses is not None and self.theirs.losses is not None:
-                what, before, now = "loss", self.theirs.losses, ours.losses
-                is_worse = self._surely_exceeds(now - before, mask, allowed * self._mean(before, mask), alpha)
+        for challenger, mask, old, allowed in checks:
+            if challenger.correct is not None and self.champion.correct is not None:
+                what, before, now = "recall", self.champion.correct, challenger.correct
+                is_worse = self._is_significant(before - now, mask, allowed, alpha)
+            elif challenger.losses is not None and self.champion.losses is not None:
+                what, before, now = "loss", self.champion.losses, challenger.losses
+                is_worse = self._is_significant(now - before, mask, allowed * self._mean(before, mask), alpha)
             else:
                 return None
             if is_worse:
-                return f"on class {name}, {self._against(what, now, before, mask, old)}"
+                return f"on class {name}, {self._describe_means(what, now, before, mask, old)}"
         return None
 
     def _worse_loss(self) -> Iterator[str]:
-        before, now = self.theirs.losses, self.ours.losses
+        before, now = self.champion.losses, self.challenger.losses
         if before is None or now is None:
             return
         margin = self.allowance * self.settings.max_loss_rise
         for mask, old, alpha in ((self.is_known, "", self.alpha), (self.is_old, "old ", self.old_alpha)):
-            if self._surely_exceeds(now - before, mask, margin, alpha):
-                yield self._against("loss", now, before, mask, old)
+            if self._is_significant(now - before, mask, margin, alpha):
+                yield self._describe_means("loss", now, before, mask, old)
                 return
 
     def _worse_on_old_examples(self) -> Iterator[str]:
+        """Compare the scores on the champion's own test examples, where their labels are unchanged."""
         old, metric, sign = np.flatnonzero(self.is_old), str(self.settings.metric), self.settings.sign
         if len(old) < MIN_EXAMPLES:
             return
@@ -198,7 +188,7 @@ class Regressions:
         def scores(of_old: Counts) -> tuple[float, float]:
             counts = np.zeros(len(self.is_old), np.int64)
             counts[old] = of_old
-            return self.theirs.score(metric, counts), self.ours.score(metric, counts)
+            return self.champion.score(metric, counts), self.challenger.score(metric, counts)
 
         def gain(counts: Counts) -> float:
             before, now = scores(counts)
@@ -206,37 +196,53 @@ class Regressions:
 
         before, now = scores(np.ones(len(old), np.int64))
         if sign * (before - now) > self.allowance * self.settings.max_score_drop * abs(before):
-            _, high = interval_of(
-                gain, self.groups[old].tolist(), min(1 - 2 * self.old_alpha, MAX_CONFIDENCE)
-            )
+            confidence = min(1 - 2 * self.old_alpha, MAX_CONFIDENCE)
+            _, high = interval_of(gain, self.groups[old].tolist(), confidence)
             if high < 0:
-                yield _compared(metric, now, before, f"{len(old):,} old")
+                yield _describe(metric, now, before, f"{len(old):,} old")
 
-    def _surely_exceeds(self, harm: Values, mask: Mask, margin: float, alpha: float) -> bool:
-        """Whether the mean harm is above `margin`, and above 0 by more than chance.
+    def _is_significant(self, harm: Values, mask: Mask, margin: float, alpha: float) -> bool:
+        """Return whether the mean harm is above `margin`, and above 0 by more than chance.
 
-        A paired sign-flip test over the groups, in its normal form. For right and wrong it is McNemar's.
+        This is a paired sign-flip test over the groups, by the normal approximation. For right and wrong
+        answers it is McNemar's test.
         """
         if not self._mean(harm, mask) > margin:
             return False
-        by_group = np.bincount(
-            np.unique(self.groups[mask], return_inverse=True)[1], (harm * self.weights)[mask]
-        )
+        _, group_of = np.unique(self.groups[mask], return_inverse=True)
+        by_group = np.bincount(group_of, (harm * self.weights)[mask])
         return bool(by_group.sum() > NormalDist().inv_cdf(1 - alpha) * math.sqrt(np.square(by_group).sum()))
 
     def _mean(self, values: Values, mask: Mask) -> float:
         weights = self.weights[mask]
         return float(np.average(values[mask], weights=weights)) if weights.any() else math.nan
 
-    def _against(self, what: str, now: Values, before: Values, mask: Mask, old: str) -> str:
-        return _compared(
-            what, self._mean(now, mask), self._mean(before, mask), f"{mask.sum():,} {old}".strip()
-        )
+    def _describe_means(self, what: str, now: Values, before: Values, mask: Mask, old: str) -> str:
+        examples = f"{mask.sum():,} {old}".strip()
+        return _describe(what, self._mean(now, mask), self._mean(before, mask), examples)
 
 
-def _commonest(names: Iterable[str]) -> str | None:
+def interval_of(
+    gain: Callable[[Counts], float], groups: Sequence[str], confidence: float
+) -> tuple[float, float]:
+    """Return a two-sided percentile bootstrap interval of `gain`, resampling whole groups.
+
+    The seed is fixed, so the same two models always get the same verdict.
+    """
+    names, group_of = np.unique(groups, return_inverse=True)
+    tail = (1 - confidence) / 2
+    random = np.random.default_rng(0)
+    gains = []
+    for _ in range(max(MIN_RESAMPLES, math.ceil(MIN_RESAMPLES_PER_TAIL / tail))):
+        counts = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
+        gains.append(gain(counts[group_of]))
+    low, high = np.nanquantile(gains, [tail, 1 - tail])
+    return float(low), float(high)
+
+
+def _most_common(names: Iterable[str]) -> str | None:
     return next((name for name, _ in Counter(names).most_common(1)), None)
 
 
-def _compared(what: str, now: float, before: float, examples: str) -> str:
+def _describe(what: str, now: float, before: float, examples: str) -> str:
     return f"its {what} is {now:.3f} against the champion's {before:.3f}, over {examples} test examples"

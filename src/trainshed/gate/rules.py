@@ -1,16 +1,24 @@
-"""From the scores to the verdict."""
+"""The gate's rules, from scores to a verdict.
+
+A version becomes the champion when all of these hold:
+
+1. It beats the trivial baseline, and reaches any `register.floor`.
+2. It wins under `register.policy`. `better` needs the whole interval of its gain above `register.min_gain`.
+   `not_worse` also accepts newer data with a score that is no lower. `manual` promotes nothing.
+3. It is not held for damaged data (data_changes.py) or for a regression (regressions.py).
+"""
 
 from trainshed.gate.records import Comparison, NoComparison, Verdict
 from trainshed.gate.settings import GateSettings
 from trainshed.records import Scores
 
-ROUNDING = 1e-6  # Of a score, where two predictors batch or order their arithmetic differently.
+TOLERANCE = 1e-6  # A fraction of a score. Two predictors may batch or order their arithmetic differently.
 
 
 def decide_first(scores: Scores, settings: GateSettings) -> Verdict:
-    """For a name that has no champion."""
-    if flaw := _flaw(scores, settings):
-        return Verdict(None, f"not promoted: {flaw}")
+    """Return the verdict on a version when there is no champion to compare it with."""
+    if missed := _missed_minimum(scores, settings):
+        return Verdict(None, f"not promoted: {missed}")
     if settings.policy == "manual":
         return Verdict("challenger", "challenger: register.policy=manual promotes nothing")
     return Verdict("champion", "champion: the first version that beats the baseline")
@@ -24,29 +32,21 @@ def decide_against(
     settings: GateSettings,
     is_repackaged: bool = False,
 ) -> Verdict:
-    """A repackaged version has the champion's weights, and another predictor."""
+    """Return the verdict on a challenger. A repackaged one has the champion's weights and a new predictor."""
     if isinstance(comparison, NoComparison):
         return Verdict(
             "challenger", f"challenger: version {champion} stays champion, since {comparison.reason}"
         )
-    if flaw := _flaw(scores, settings):
-        wins, reason = False, flaw
+    if missed := _missed_minimum(scores, settings):
+        wins, reason = False, missed
     elif settings.policy == "manual":
         wins, reason = False, "register.policy=manual promotes nothing"
-    elif is_repackaged:  # A mend seldom shows on the test examples.
-        wins = comparison.gain >= -ROUNDING * abs(comparison.champion_score)
-        reason = (
-            f"it has the same weights and a new predictor, and {'does not score' if wins else 'scores'} lower"
-        )
+    elif is_repackaged:
+        wins, reason = _wins_repackaged(comparison)
+    elif settings.policy == "not_worse":
+        wins, reason = _wins_not_worse(comparison, has_newer_data, settings)
     else:
-        wins, reason = _is_better(comparison, settings)
-        if settings.policy == "not_worse" and not wins:
-            wins = has_newer_data and comparison.gain >= 0
-            if has_newer_data:
-                reason = "it has newer data, and does not score lower" if wins else "it scores lower"
-                reason += f"; {too_few}" if (too_few := _too_few(comparison, settings)) else ""
-            else:
-                reason = f"its data is no newer, and {reason}"
+        wins, reason = _wins_better(comparison, settings)
     if wins:
         return Verdict("champion", f"champion in place of version {champion}: {reason}", comparison)
     return Verdict(
@@ -55,7 +55,7 @@ def decide_against(
 
 
 def with_holds(verdict: Verdict, reasons: list[str], champion: int | None) -> Verdict:
-    """A version that has a reason to be held is not promoted, however it scores."""
+    """Make the version a challenger if there is a reason to hold it, however well it scores."""
     if not reasons:
         return verdict
     text = f"{verdict.text}; it is also held, since {reasons[0]}"
@@ -65,7 +65,8 @@ def with_holds(verdict: Verdict, reasons: list[str], champion: int | None) -> Ve
     return Verdict("challenger", text, verdict.comparison, tuple(reasons))
 
 
-def _flaw(scores: Scores, settings: GateSettings) -> str | None:
+def _missed_minimum(scores: Scores, settings: GateSettings) -> str | None:
+    """Say why the model is unfit whatever the champion scores, or return None."""
     if not scores.beats_baseline:
         return "it does not beat the baseline"
     if settings.floor is not None:
@@ -75,8 +76,8 @@ def _flaw(scores: Scores, settings: GateSettings) -> str | None:
     return None
 
 
-def _is_better(comparison: Comparison, settings: GateSettings) -> tuple[bool, str]:
-    if too_few := _too_few(comparison, settings):
+def _wins_better(comparison: Comparison, settings: GateSettings) -> tuple[bool, str]:
+    if too_few := _too_few_examples(comparison, settings):
         return False, too_few
     low, high = comparison.interval
     if low > settings.min_gain:
@@ -86,7 +87,26 @@ def _is_better(comparison: Comparison, settings: GateSettings) -> tuple[bool, st
     return False, "it is worse" if high < 0 else "the two tie, within chance"
 
 
-def _too_few(comparison: Comparison, settings: GateSettings) -> str | None:
+def _wins_not_worse(comparison: Comparison, has_newer_data: bool, settings: GateSettings) -> tuple[bool, str]:
+    wins, reason = _wins_better(comparison, settings)
+    if wins:
+        return True, reason
+    if not has_newer_data:
+        return False, f"its data is no newer, and {reason}"
+    wins = comparison.gain >= 0
+    reason = "it has newer data, and does not score lower" if wins else "it scores lower"
+    too_few = _too_few_examples(comparison, settings)
+    return wins, f"{reason}; {too_few}" if too_few else reason
+
+
+def _wins_repackaged(comparison: Comparison) -> tuple[bool, str]:
+    """Accept a tie, since a fix to the predictor seldom shows on the test examples."""
+    if comparison.gain >= -TOLERANCE * abs(comparison.champion_score):
+        return True, "it has the same weights and a new predictor, and does not score lower"
+    return False, "it has the same weights and a new predictor, and scores lower"
+
+
+def _too_few_examples(comparison: Comparison, settings: GateSettings) -> str | None:
     if comparison.groups >= settings.min_examples:
         return None
     counted = "test examples" if comparison.groups == comparison.examples else "groups of test examples"
