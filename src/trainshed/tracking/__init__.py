@@ -1,1 +1,1 @@
-"""Runs and models in MLflow."""
+"""MLflow's runs and model registry, and the Hugging Face Hub."""

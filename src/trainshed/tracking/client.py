@@ -1,4 +1,4 @@
-"""Opens MLflow's store."""
+"""Opens MLflow's store, explains its errors, and repairs its artifact paths after the home has moved."""
 
 import functools
 import itertools
@@ -20,13 +20,13 @@ import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from trainshed.cache.addresses import place_behind
+from trainshed.cache.addresses import store_served_at
 from trainshed.cache.home import home
 from trainshed.cache.locks import lock
 from trainshed.credentials import redact, without_login
 from trainshed.errors import InputError, Outage
 from trainshed.tracking.location import database_url, home_tracking_uri, is_server, tracking_uri
-from trainshed.tracking.retries import Retrier, call_aside
+from trainshed.tracking.retries import Retrier, call_in_thread
 
 ADDRESS_COLUMNS = (
     ("experiments", "artifact_location"),
@@ -35,7 +35,7 @@ ADDRESS_COLUMNS = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
-BUSY_SECONDS = 60
+SQLITE_BUSY_SECONDS = 60
 
 DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 DATABASES = ("sqlite", *DATABASE_SERVERS)
@@ -49,42 +49,8 @@ LOG_LEVELS = {
 }
 
 
-def relocate_artifacts(database: Path, artifacts: Path) -> None:
-    """Rewrite each address under a former place of `artifacts`, in one transaction."""
-    with closing(sqlite3.connect(database, BUSY_SECONDS)) as connection:
-        formers = _former_addresses(connection, artifacts)
-        for former in formers:
-            _copy_strays(connection, former, artifacts)
-        with connection:
-            for former, (table, column) in itertools.product(formers, ADDRESS_COLUMNS):
-                connection.execute(
-                    f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE instr({column}, ?) = 1",
-                    (f"{artifacts.as_uri()}/", len(former) + 1, former),
-                )
-
-
-def _former_addresses(connection: sqlite3.Connection, artifacts: Path) -> set[str]:
-    """An experiment whose folder is not in this home was put elsewhere on purpose, and stays there."""
-    found = set()
-    for (address,) in connection.execute("SELECT artifact_location FROM experiments"):
-        home, separator, name = address.rpartition(f"/{artifacts.name}/")
-        if home.startswith("file://") and (artifacts / unquote(name)).is_dir():
-            found.add(home + separator)
-    return found - {f"{artifacts.as_uri()}/"}
-
-
-def _copy_strays(connection: sqlite3.Connection, former: str, artifacts: Path) -> None:
-    """Copy in the runs and models that were written to the former place after the home had left it."""
-    query = "SELECT artifact_uri FROM runs UNION SELECT artifact_location FROM logged_models"
-    for (address,) in connection.execute(query).fetchall():
-        if address.startswith(former):
-            there = Path(unquote(address.removeprefix("file://")))
-            here = artifacts / unquote(address.removeprefix(former))
-            if not here.exists() and os.access(there, os.R_OK):
-                shutil.copytree(there, here.with_suffix(".partial"), dirs_exist_ok=True).rename(here)
-
-
 def open_client(uri: str | None = None) -> MlflowClient:
+    """Return a client that retries through an outage. Creates the home's database on first use."""
     uri = uri or tracking_uri()
     for name, level in LOG_LEVELS.items():
         logging.getLogger(name).setLevel(level)
@@ -95,8 +61,8 @@ def open_client(uri: str | None = None) -> MlflowClient:
     try:
         with lock("mlflow"):  # Two processes that create one SQLite store at once crash.
             if uri == home_tracking_uri():
-                _create_aside(home() / "mlflow.db")
-            client = _RefusalsExplained(MlflowClient(uri))
+                _create_atomically(home() / "mlflow.db")
+            client = _ErrorTranslator(MlflowClient(uri))
             if uri.startswith("sqlite") and (home() / "mlflow.db").exists():  # However the user spells it.
                 relocate_artifacts(home() / "mlflow.db", home() / "artifacts")
         if is_server(uri):
@@ -107,42 +73,31 @@ def open_client(uri: str | None = None) -> MlflowClient:
     return cast(MlflowClient, Retrier(client, f"MLflow at {redact(uri)}"))
 
 
-def _create_aside(database: Path) -> None:
-    """MLflow's migrations are not atomic: a kill among them leaves a database that never opens."""
-    if os.path.lexists(database):
-        return
-    for left_by_a_kill in database.parent.glob(f".{database.name}.*"):
-        left_by_a_kill.unlink()
-    aside = database.with_name(f".{database.name}.{uuid.uuid4().hex}")  # MLflow remembers each name.
-    MlflowClient(database_url("sqlite", aside))
-    aside.rename(database)
-
-
 def place_of(client: MlflowClient) -> str:
-    """What its store is called among the home's marks."""
+    """Return the name of the client's store, under which its run markers are kept."""
     if client.tracking_uri == home_tracking_uri():
         return "MLflow of this home"
     address = without_login(client.tracking_uri)
-    return place_behind(address) or f"MLflow at {address}"
+    return store_served_at(address) or f"MLflow at {address}"
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
+    """Return the experiment's id, after creating or restoring it if need be."""
     with lock("mlflow"):
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             # A server places artifacts itself. A bare database would put them in ./mlruns.
-            place = (
-                (home() / "artifacts" / name).as_uri() if client.tracking_uri.startswith(DATABASES) else None
-            )
-            return client.create_experiment(
-                name, place, tags={"mlflow.experimentKind": "custom_model_development"}
-            )
+            is_database = client.tracking_uri.startswith(DATABASES)
+            location = (home() / "artifacts" / name).as_uri() if is_database else None
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            return client.create_experiment(name, location, tags=tags)
         if experiment.lifecycle_stage == "deleted":  # Its name stays taken.
             client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
 
 
 def all_pages(search: Callable[..., Any], condition: str | None = None) -> Iterator[Any]:
+    """Yield every result of one of MLflow's paged searches."""
     page = search(filter_string=condition)
     yield from page
     while page.token:
@@ -150,8 +105,54 @@ def all_pages(search: Callable[..., Any], condition: str | None = None) -> Itera
         yield from page
 
 
-class _RefusalsExplained:
-    """A server's 401 or 403, or a deletion, can meet any call, and is the user's to mend."""
+def relocate_artifacts(database: Path, artifacts: Path) -> None:
+    """Point the database at `artifacts` after the home was moved or copied, in one transaction."""
+    with closing(sqlite3.connect(database, SQLITE_BUSY_SECONDS)) as connection:
+        old_addresses = _old_addresses(connection, artifacts)
+        for old in old_addresses:
+            _copy_left_behind(connection, old, artifacts)
+        with connection:
+            for old, (table, column) in itertools.product(old_addresses, ADDRESS_COLUMNS):
+                connection.execute(
+                    f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE instr({column}, ?) = 1",
+                    (f"{artifacts.as_uri()}/", len(old) + 1, old),
+                )
+
+
+def _old_addresses(connection: sqlite3.Connection, artifacts: Path) -> set[str]:
+    """Return where `artifacts` used to be. An experiment with no folder in it lies elsewhere on purpose."""
+    found = set()
+    for (address,) in connection.execute("SELECT artifact_location FROM experiments"):
+        home, separator, name = address.rpartition(f"/{artifacts.name}/")
+        if home.startswith("file://") and (artifacts / unquote(name)).is_dir():
+            found.add(home + separator)
+    return found - {f"{artifacts.as_uri()}/"}
+
+
+def _copy_left_behind(connection: sqlite3.Connection, old: str, artifacts: Path) -> None:
+    """Copy in the runs and models that were written to the old place after the home had left it."""
+    query = "SELECT artifact_uri FROM runs UNION SELECT artifact_location FROM logged_models"
+    for (address,) in connection.execute(query).fetchall():
+        if address.startswith(old):
+            there = Path(unquote(address.removeprefix("file://")))
+            here = artifacts / unquote(address.removeprefix(old))
+            if not here.exists() and os.access(there, os.R_OK):
+                shutil.copytree(there, here.with_suffix(".partial"), dirs_exist_ok=True).rename(here)
+
+
+def _create_atomically(database: Path) -> None:
+    """Create the database under another name. MLflow's migrations are not atomic, so a kill would ruin it."""
+    if os.path.lexists(database):
+        return
+    for left_by_a_kill in database.parent.glob(f".{database.name}.*"):
+        left_by_a_kill.unlink()
+    temporary = database.with_name(f".{database.name}.{uuid.uuid4().hex}")  # MLflow remembers each name.
+    MlflowClient(database_url("sqlite", temporary))
+    temporary.rename(database)
+
+
+class _ErrorTranslator:
+    """Wraps a client to explain a 401, a 403 or a deleted run. Any call can meet them."""
 
     def __init__(self, client: MlflowClient) -> None:
         self._client = client
@@ -184,13 +185,13 @@ class _RefusalsExplained:
 
 
 def _check_reachable(uri: str) -> None:
-    """MLflow's own client would retry for minutes."""
-    greeting = call_aside(functools.partial(_answers, uri))
-    if not wait([greeting], SECONDS_TO_ANSWER).done or not greeting.result():
+    """Fail within seconds if the store does not answer. MLflow's own client would retry for minutes."""
+    probe = call_in_thread(functools.partial(_responds, uri))
+    if not wait([probe], SECONDS_TO_ANSWER).done or not probe.result():
         raise InputError(f"MLflow does not answer at {redact(uri)}. Start it, or unset MLFLOW_TRACKING_URI.")
 
 
-def _answers(uri: str) -> bool:
+def _responds(uri: str) -> bool:
     try:
         if is_server(uri):
             health = requests.get(f"{uri.rstrip('/')}/health", timeout=SECONDS_TO_ANSWER)

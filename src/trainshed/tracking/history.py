@@ -1,4 +1,4 @@
-"""What has happened to one model name: its runs, its champions' scores, and the version that is held."""
+"""The history of one model name, for `trainshed status` and a run's plot: its runs, scores and holds."""
 
 import functools
 import itertools
@@ -33,7 +33,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "held": {"marker": "s", "color": "tab:orange", "s": 45},
     "failed": {"marker": "x", "color": "black", "s": 45},
 }
-Marks = list[tuple[datetime, str]]  # With a label each.
+Markers = list[tuple[datetime, str]]  # Moments on the plot's lower strip, each with a label.
 
 
 class PastRun(Outcome):
@@ -61,7 +61,7 @@ class History:
         self.champion = self.versions.get(registry.champion() or 0) if self.versions else None
 
     def runs(self, limit: int, condition: str = "") -> list[PastRun]:
-        """Return the latest first, from every recipe."""
+        """Return the name's runs from every recipe, the latest first."""
         named = f"params.`register.name` = '{self.name}'"
         found = _flow_runs(self._client, " and ".join(filter(None, [named, condition])))
         return [self._read(run) for run in itertools.islice(found, limit)]
@@ -94,7 +94,7 @@ class History:
         return [] if any(moment > decision.health.time for moment in choices) else decision.held
 
     def waiting_version(self) -> int | None:
-        """Return the held version that the last run arrived at. After a mend, that is another version."""
+        """Return the last run's version, if it is held. Once the data is fixed, a run arrives at another."""
         arrived = [run.version for run in self.runs(1, "tags.model != ''")]
         number = arrived[0] if arrived else max(self.versions, default=None)
         return number if number and self.reasons_held(number) else None
@@ -115,7 +115,7 @@ class History:
         )
 
     def _infer_outcome(self, run: Any) -> Outcome:
-        """For a run that has recorded none: it is still running, was killed, or is from 0.1.0."""
+        """Infer the outcome of a run that has none: it is still running, was killed, or is from 0.1.0."""
         tags = run.data.tags
         ran = [key.removeprefix("task.") for key in tags if key.startswith("task.") and tags[key] == "ran"]
         number = int(tags["model"].rpartition("/")[2]) if "model" in tags else None
@@ -135,6 +135,30 @@ def names_of_unfinished_runs(client: MlflowClient) -> set[str]:
     return {run.data.params["register.name"] for run in runs}
 
 
+def history_plot(history: History) -> Path | None:
+    """Plot the champion's scores, and return the file. It is cached, since Matplotlib is slow to import."""
+    if not (scores := history.champion_scores()):
+        return None
+    scores = [each for each in scores if each.metric == scores[-1].metric]
+    markers = {
+        "held": [
+            (each.decision.health.time, f"v{each.number}")
+            for each in history.versions.values()
+            if each.decision and each.held
+        ],
+        "failed": [(run.started, "") for run in history.runs(MAX_FAILURES, "attributes.status = 'FAILED'")],
+    }
+    key = digest_of([history.name, repr(scores), repr(markers), file_digest(Path(__file__))])
+    file = cache_folder() / "history" / key / "history.png"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        temporary = file.with_stem(uuid.uuid4().hex)
+        _plot(temporary, history.name, scores, markers)
+        temporary.replace(file)
+    os.utime(file.parent)  # `gc` removes what was used least recently.
+    return file
+
+
 def _flow_runs(client: MlflowClient, condition: str) -> Iterator[Any]:
     experiments = [each.experiment_id for each in all_pages(client.search_experiments)]
     search = functools.partial(client.search_runs, experiments, max_results=PAGE_SIZE)
@@ -142,7 +166,7 @@ def _flow_runs(client: MlflowClient, condition: str) -> Iterator[Any]:
 
 
 def _event(health: Health, own: Health | None) -> str:
-    # A score that a version was judged on has no reference. An older one is kept only if it won.
+    # The score behind a verdict has no reference. An older one is kept only if it won.
     if own and health.reference is None and health.time <= own.time:
         return "promoted"
     return "degraded" if health.degraded else "scored"
@@ -153,31 +177,7 @@ def _promoted_by_hand_at(version: Version) -> datetime:
     return datetime.fromisoformat(str(version.promoted_by_hand)).replace(microsecond=999_999)
 
 
-def history_plot(history: History) -> Path | None:
-    """Return a file in the cache. A night that changes nothing in it does not wait for Matplotlib."""
-    if not (scores := history.champion_scores()):
-        return None
-    scores = [each for each in scores if each.metric == scores[-1].metric]
-    marks = {
-        "held": [
-            (each.decision.health.time, f"v{each.number}")
-            for each in history.versions.values()
-            if each.decision and each.held
-        ],
-        "failed": [(run.started, "") for run in history.runs(MAX_FAILURES, "attributes.status = 'FAILED'")],
-    }
-    key = digest_of([history.name, repr(scores), repr(marks), file_digest(Path(__file__))])
-    file = cache_folder() / "history" / key / "history.png"
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        aside = file.with_stem(uuid.uuid4().hex)
-        _draw(aside, history.name, scores, marks)
-        aside.replace(file)
-    os.utime(file.parent)  # `gc` removes what was used least recently.
-    return file
-
-
-def _draw(path: Path, name: str, scores: list[ChampionScore], marks: dict[str, Marks]) -> None:
+def _plot(path: Path, name: str, scores: list[ChampionScore], markers: dict[str, Markers]) -> None:
     # On import, Matplotlib makes its folders. Like a worker's, they belong in the cache.
     os.environ.setdefault("MPLCONFIGDIR", str(cache_folder() / "matplotlib"))
     from matplotlib.dates import ConciseDateFormatter
@@ -192,8 +192,8 @@ def _draw(path: Path, name: str, scores: list[ChampionScore], marks: dict[str, M
         axes.set(
             title=f"The champion of {name}" if can_draw(name) else "The champion", ylabel=scores[-1].metric
         )
-        # A score stands until the next one, and the last until the last mark.
-        end = max([scores[-1].time, *(moment for moments in marks.values() for moment, _ in moments)])
+        # A score stands until the next one, and the last until the last marker.
+        end = max([scores[-1].time, *(moment for moments in markers.values() for moment, _ in moments)])
         times, values = [local(each.time) for each in scores], [each.score for each in scores]
         axes.step([*times, local(end)], [*values, values[-1]], ".-", where="post", markevery=slice(-1))
         for event, style in STYLES.items():
@@ -202,11 +202,11 @@ def _draw(path: Path, name: str, scores: list[ChampionScore], marks: dict[str, M
                 axes.scatter(*zip(*points, strict=True), label=event, zorder=3, **style)
                 for each, point in list(zip(chosen, points, strict=True))[-MAX_LABELS:]:
                     axes.annotate(f"v{each.version}", point, (6, 6), textcoords="offset points", size=8)
-        for row, (event, moments) in enumerate(marks.items()):
+        for row, (event, moments) in enumerate(markers.items()):
             strip.scatter([local(moment) for moment, _ in moments], [row] * len(moments), **STYLES[event])
             for moment, label in moments[-MAX_LABELS:]:
                 strip.annotate(label, (local(moment), row), (6, -3), textcoords="offset points", size=8)
-        strip.set(yticks=range(len(marks)), yticklabels=list(marks), ylim=(len(marks) - 0.4, -0.6))
+        strip.set(yticks=range(len(markers)), yticklabels=list(markers), ylim=(len(markers) - 0.4, -0.6))
         strip.xaxis.set_major_formatter(ConciseDateFormatter(strip.xaxis.get_major_locator()))
         axes.margins(0.05, 0.15)
         axes.grid(alpha=0.3)

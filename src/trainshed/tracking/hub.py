@@ -16,7 +16,7 @@ from trainshed.settings import Settings
 
 
 class HubSettings(Settings):
-    """The token is no setting, since settings are logged."""
+    """The `hub` settings. The token is not among them, since settings are logged."""
 
     repo: str | None = None
     private: bool = True
@@ -36,7 +36,7 @@ def endpoint() -> str:
 
 
 def check_token(hub: HubSettings) -> None:
-    """Before the training, and not after a night of it."""
+    """Refuse a run that has no token before it trains, and not after a night of training."""
     if hub.repo:
         from huggingface_hub import get_token
 
@@ -47,9 +47,10 @@ def check_token(hub: HubSettings) -> None:
 
 
 def push(hub: HubSettings, branch: str, files: Mapping[str, Path | bytes], message: str) -> Publication:
+    """Commit the files to a branch of the repository, creating either if need be."""
     from huggingface_hub import CommitOperationAdd
 
-    with _calling(hub) as api:
+    with _hub_api(hub) as api:
         api.create_repo(hub.repo, private=hub.private, exist_ok=True)
         if branch != "main":
             api.create_branch(hub.repo, branch=branch, exist_ok=True)
@@ -60,12 +61,13 @@ def push(hub: HubSettings, branch: str, files: Mapping[str, Path | bytes], messa
 
 
 def is_there(hub: HubSettings, pushed: Publication) -> bool:
-    with _calling(hub) as api:
+    """Return whether the Hub still has the commit."""
+    with _hub_api(hub) as api:
         return bool(api.revision_exists(pushed.repo, pushed.commit))
 
 
 @contextmanager
-def _calling(hub: HubSettings) -> Iterator[Any]:
+def _hub_api(hub: HubSettings) -> Iterator[Any]:
     from huggingface_hub import HfApi, get_token
 
     try:

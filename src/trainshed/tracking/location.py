@@ -33,6 +33,7 @@ def is_server(uri: str) -> bool:
 
 
 def live_ui() -> str | None:
+    """Return the address of MLflow's UI, if one is running."""
     if is_server(tracking_uri()):
         return without_login(tracking_uri())
     services = running_services()
@@ -48,5 +49,5 @@ def model_path(name: str, version: int) -> str:
 
 
 def run_url(experiment_id: str, run_id: str) -> str:
-    """Where the UI is, or else where `trainshed up` will put it."""
+    """Return the run's page in the UI, or else where `trainshed up` will serve it."""
     return f"{live_ui() or loopback_url(MLFLOW_PORT)}/{run_path(experiment_id, run_id)}"

@@ -1,6 +1,6 @@
 """Stores a version's manifest, and reads it back.
 
-The model's folder holds it without names, since a model is handed on. The run that judged it has them.
+The model's copy has no example names, since a model is handed on. The run that gave the verdict has them.
 """
 
 import tempfile
@@ -30,7 +30,7 @@ def store_manifest(registry: "Registry", version: int, dataset: Dataset, run_id:
         registry.files(version).log_artifact(str(nameless))
 
 
-def manifest_of(registry: "Registry", version: int) -> Manifest | None:
+def load_manifest(registry: "Registry", version: int) -> Manifest | None:
     """Return the version's manifest, without names. None if it records nothing of its data."""
     files = registry.files(version)
     with tempfile.TemporaryDirectory() as scratch:
@@ -45,7 +45,7 @@ def manifest_of(registry: "Registry", version: int) -> Manifest | None:
     return Manifest(rows, model.get("classes", []))
 
 
-def with_names(manifest: Manifest, registry: "Registry", version: Version) -> Manifest:
+def with_example_names(manifest: Manifest, registry: "Registry", version: Version) -> Manifest:
     """Add the examples' names, unless the run that has them is gone."""
     from mlflow.exceptions import MlflowException
 

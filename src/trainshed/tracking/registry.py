@@ -1,4 +1,4 @@
-"""The versions and the aliases of one registered model."""
+"""MLflow's model registry: the versions and aliases of a model, and the lock under which aliases move."""
 
 import json
 import random
@@ -42,45 +42,22 @@ from trainshed.tracking.versions import (
 )
 
 PREFIX = "trainshed.turn."
-# A turn takes a few calls, so one of another home that is seen for this long has lost its process.
+# The lock is held for a few calls, so another home's tag that stays this long has lost its process.
 ABANDONED_SECONDS = 60
 
-DESCRIPTION = "MLmodel"
-GONE = "are gone from MLflow. The command that trained it puts them back."
-
-
-@contextmanager
-def registry_lock(client: MlflowClient, name: str) -> Iterator[None]:
-    """MLflow has no compare-and-set. Each sets a tag and then looks: of two at once, one sees the other."""
-    place = f"{name} in {place_of(client)}"
-    first_seen: dict[str, float] = {}
-    while True:
-        for killed in abandoned_markers(place):
-            client.delete_registered_model_tag(name, PREFIX + killed)
-        with run_marker(place) as mark:
-            ours = PREFIX + mark
-            client.set_registered_model_tag(name, ours, "moving an alias")
-            try:
-                others = {tag for tag in client.get_registered_model(name).tags if tag.startswith(PREFIX)}
-                if not (others := others - {ours}):
-                    yield
-                    return
-            finally:
-                client.delete_registered_model_tag(name, ours)
-        for tag in others:
-            if time.monotonic() - first_seen.setdefault(tag, time.monotonic()) > ABANDONED_SECONDS:
-                client.delete_registered_model_tag(name, tag)
-        time.sleep(random.uniform(0.05, 1))
-        check_cancelled()
+MLMODEL = "MLmodel"
+FILES_ARE_GONE = "are gone from MLflow. The command that trained it puts them back."
 
 
 @dataclass(frozen=True)
 class Registry:
+    """One registered model."""
+
     client: MlflowClient
     name: str  # `register.name` allows no quotes.
 
     def versions(self) -> list[Version]:
-        """The oldest first."""
+        """Return all versions, the oldest first."""
         found = all_pages(self.client.search_model_versions, f"name = '{self.name}'")
         return sorted(map(Version.of, found), key=lambda version: version.number)
 
@@ -88,6 +65,7 @@ class Registry:
         return Version.of(self.client.get_model_version(self.name, str(number)))
 
     def find(self, digest: str) -> list[Version]:
+        """Return the versions of the model with this digest."""
         return [version for version in self.versions() if version.tags.get(DIGEST_TAG) == digest]
 
     def aliases(self) -> dict[str, int]:
@@ -103,10 +81,11 @@ class Registry:
         return cast(ArtifactRepository, Retrier(store, "MLflow's artifact store"))
 
     def has_files(self, version: int) -> bool:
-        """`mlflow gc` removes those of a deleted model, and leaves its version in the registry."""
-        return any(file.path == DESCRIPTION for file in self.files(version).list_artifacts())
+        """Return whether its files exist. `mlflow gc` removes a deleted model's, and leaves its version."""
+        return any(file.path == MLMODEL for file in self.files(version).list_artifacts())
 
     def fetch(self, version: int, scratch: Path) -> RegisteredModel:
+        """Download the version into `scratch`."""
         uri = self.client.get_model_version_download_uri(self.name, str(version))
         try:
             folder = download_artifacts(
@@ -114,17 +93,16 @@ class Registry:
             )
             return RegisteredModel(Path(folder).rename(scratch / str(version)))
         except (MlflowException, FileNotFoundError) as error:
-            cause = f"cannot be fetched: {error}" if self.has_files(version) else GONE
+            cause = f"cannot be fetched: {error}" if self.has_files(version) else FILES_ARE_GONE
             raise RunError(redact(f"The files of {self.name}/{version} {cause}")) from None
 
-    def inputs(self, version: int) -> list[dict[str, Any]]:
-        """Those of its signature, for which its weights are not fetched."""
+    def input_schema(self, version: int) -> list[dict[str, Any]]:
+        """Return the model's input columns. Downloads only the MLmodel file."""
         if not self.has_files(version):
-            raise RunError(f"The files of {self.name}/{version} {GONE}")
+            raise RunError(f"The files of {self.name}/{version} {FILES_ARE_GONE}")
         with tempfile.TemporaryDirectory() as scratch:
-            return RegisteredModel(
-                Path(self.files(version).download_artifacts(DESCRIPTION, scratch)).parent
-            ).inputs
+            file = Path(self.files(version).download_artifacts(MLMODEL, scratch))
+            return RegisteredModel(file.parent).inputs
 
     def report(self, version: Version, name: str) -> dict[str, Any]:
         """Read a JSON artifact of the version's run. One that is gone reads as empty."""
@@ -132,45 +110,46 @@ class Registry:
             return read_json(Path(self.client.download_artifacts(version.run_id or "", name, scratch)))
         return {}
 
-    def alone_in_this_home(self) -> AbstractContextManager[None]:
+    def local_lock(self) -> AbstractContextManager[None]:
+        """Return the lock that lets one run of this home at a time register this name."""
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")
 
-    def settle(self, judged: Version, verdict: Verdict, decision: Decision) -> bool:
-        """Carry out a verdict, unless its champion was replaced or another run has judged it since."""
-        version = judged.number
+    def settle(self, seen: Version, verdict: Verdict, decision: Decision) -> bool:
+        """Store a verdict and move the alias. Return False if the champion or the verdict has changed."""
+        version = seen.number
         with registry_lock(self.client, self.name):
-            if (self.champion(), self.version(version).decision) != (decision.champion, judged.decision):
+            if (self.champion(), self.version(version).decision) != (decision.champion, seen.decision):
                 return False
-            if judged.won and judged.decision:  # Its earlier promotion stays in the champion's history.
-                self.record_health(version, judged.decision.health)
+            if seen.won and seen.decision:  # Its earlier promotion stays in the champion's history.
+                self.record_health(version, seen.decision.health)
             # The verdict goes first and comes back last, so the next run finishes what a kill cuts short.
-            if judged.verdict:
+            if seen.verdict:
                 self.client.delete_model_version_tag(self.name, str(version), VERDICT_TAG)
             if verdict.alias:
                 self._set_alias(verdict.alias, version)
             description = as_markdown(self.name, version, verdict.text, verdict.comparison, verdict.held)
             self.client.update_model_version(self.name, str(version), description)
-            self._tag(
-                version, COMPARISON_TAG, json.dumps(verdict.comparison and verdict.comparison.model_dump())
-            )
+            comparison = verdict.comparison and verdict.comparison.model_dump()
+            self._tag(version, COMPARISON_TAG, json.dumps(comparison))
             self._tag(version, DECISION_TAG, decision.model_dump_json())
             self._tag(version, VERDICT_TAG, verdict.text)
         return True
 
     def record_health(self, version: int, health: Health) -> None:
+        """Append a score to the version's history."""
         texts, line = self.version(version).health_tags, f"{health.model_dump_json()}\n"
         if not texts or len(texts[-1] + line) > MAX_TAG_LENGTH:
             texts.append("")
         self._tag(version, f"{HEALTH_TAG}{len(texts):04}", texts[-1] + line)
 
     def promote(self, version: int) -> int | None:
-        """Returns the champion before it."""
+        """Make the version champion by hand, and return the champion before it."""
         with registry_lock(self.client, self.name):
             previous = self.champion()
             if previous != version:
                 self._set_alias("champion", version)
                 self._tag(version, BY_HAND_TAG, datetime.now(UTC).isoformat(timespec="seconds"))
-                for overruled in filter(None, (version, previous)):  # Else a later run would judge it.
+                for overruled in filter(None, (version, previous)):  # Or a later run would decide on it.
                     if not self.version(overruled).verdict:
                         self._tag(
                             overruled, VERDICT_TAG, f"not judged: version {version} was promoted by hand"
@@ -184,6 +163,35 @@ class Registry:
 
     def _tag(self, version: int, key: str, value: str) -> None:
         self.client.set_model_version_tag(self.name, str(version), as_stored(key), value)
+
+
+@contextmanager
+def registry_lock(client: MlflowClient, name: str) -> Iterator[None]:
+    """Lock a model's aliases against other runs, on any machine.
+
+    MLflow has no compare-and-set. Each run sets a tag and then looks for others, so of two runs at once at
+    least one sees the other and backs off.
+    """
+    store = f"{name} in {place_of(client)}"
+    first_seen: dict[str, float] = {}
+    while True:
+        for killed in abandoned_markers(store):
+            client.delete_registered_model_tag(name, PREFIX + killed)
+        with run_marker(store) as marker:
+            ours = PREFIX + marker
+            client.set_registered_model_tag(name, ours, "moving an alias")
+            try:
+                others = {tag for tag in client.get_registered_model(name).tags if tag.startswith(PREFIX)}
+                if not (others := others - {ours}):
+                    yield
+                    return
+            finally:
+                client.delete_registered_model_tag(name, ours)
+        for tag in others:
+            if time.monotonic() - first_seen.setdefault(tag, time.monotonic()) > ABANDONED_SECONDS:
+                client.delete_registered_model_tag(name, tag)
+        time.sleep(random.uniform(0.05, 1))
+        check_cancelled()
 
 
 def all_registries() -> list[Registry]:
@@ -207,7 +215,7 @@ def find_registry(name: str) -> Registry:
 
 
 def find_version(registry: Registry, wanted: str) -> int:
-    """By its number, or by an alias."""
+    """Return the number of the version that a user named by its number or an alias."""
     wanted = re.sub(r"^v(?=\d+$)", "", wanted)  # MLflow allows no such alias.
     aliases, versions = registry.aliases(), [version.number for version in reversed(registry.versions())]
     version = int(wanted) if wanted.isdecimal() else aliases.get(wanted, 0)
@@ -220,7 +228,7 @@ def find_version(registry: Registry, wanted: str) -> int:
 
 
 def find_registered(typed: str) -> tuple[Registry, int]:
-    """NAME is its champion. NAME/VERSION and NAME@ALIAS are as in MLflow."""
+    """Resolve NAME, which means its champion, or NAME/VERSION or NAME@ALIAS as in MLflow."""
     parts = re.fullmatch(r"(?:models:/)?([^/@]+)(?:/(\d+)|@([\w-]+))?", typed)
     if parts is None or not fits_in_a_uri(parts[1]):
         raise InputError(f"{typed} does not name a model. Write NAME, NAME/VERSION or NAME@ALIAS.")

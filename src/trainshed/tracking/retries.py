@@ -1,7 +1,7 @@
-"""Carries MLflow's calls through an outage, and keeps Ctrl-C and SIGTERM out of them.
+"""Retries MLflow's calls through an outage, and keeps Ctrl-C and SIGTERM out of them.
 
 A signal that lands inside a write leaves SQLite locked, and the run could then not be marked as killed.
-Python raises them in the main thread only, so each call is made in another.
+Python raises signals in the main thread only, so each call is made in another.
 """
 
 import contextvars
@@ -25,9 +25,9 @@ from trainshed.events import Note, check_cancelled, emit
 
 WAIT_VARIABLE = "TRAINSHED_MLFLOW_WAIT_SECONDS"
 SECONDS_BETWEEN_TRIES = 2
-SECONDS_IN_A_HURRY = 4
-SECONDS_IN_SILENCE = 20
-NO_ANSWER = (
+FAIL_FAST_SECONDS = 4
+SECONDS_BEFORE_A_NOTE = 20
+CONNECTION_ERRORS = (
     requests.ConnectionError,
     requests.Timeout,
     requests.exceptions.ChunkedEncodingError,
@@ -36,34 +36,34 @@ NO_ANSWER = (
 
 
 class Retrier:
-    """Stands for a client, whose store users know as `name`."""
+    """Wraps a client, and retries each of its calls. Messages call its store `name`."""
 
     def __init__(self, client: object, name: str) -> None:
         self._client, self._name = client, name
         self._seconds = _seconds_to_wait()
-        self._is_hurried = self._has_given_up = False
+        self._fails_fast = self._has_given_up = False
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._client, name)
         return functools.partial(self._call, member) if callable(member) else member
 
-    def hurry(self) -> None:
-        """For a run on its way out: after one slow call, all others fail at once."""
-        self._is_hurried = True
+    def fail_fast(self) -> None:
+        """Stop retrying, for a run that is shutting down. After one slow call, all others fail at once."""
+        self._fails_fast = True
 
     def _call(self, method: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         started = time.monotonic()
         for failures in itertools.count():
             if self._has_given_up:
                 break
-            outcome = call_aside(functools.partial(method, *arguments, **options))
-            if not self._wait_for(outcome, SECONDS_IN_SILENCE) and not self._is_hurried:
+            future = call_in_thread(functools.partial(method, *arguments, **options))
+            if not self._wait_for(future, SECONDS_BEFORE_A_NOTE) and not self._fails_fast:
                 emit(Note(f"waiting for {self._name}"))  # A frozen server, or a long upload.
-                self._wait_for(outcome, math.inf)
-            if outcome.done() and not _is_outage(outcome.exception()):
-                return outcome.result()
-            self._has_given_up = self._is_hurried
-            if self._is_hurried or time.monotonic() - started > self._seconds:
+                self._wait_for(future, math.inf)
+            if future.done() and not _is_outage(future.exception()):
+                return future.result()
+            self._has_given_up = self._fails_fast
+            if self._fails_fast or time.monotonic() - started > self._seconds:
                 break
             if not failures:
                 emit(Note(f"{self._name} does not answer; trying again for up to {self._seconds:g} s"))
@@ -73,35 +73,58 @@ class Retrier:
             "Finished tasks are in the cache, and the same command logs and registers them once it is back."
         )
 
-    def _wait_for(self, outcome: Future[Any], seconds: float) -> bool:
+    def _wait_for(self, future: Future[Any], seconds: float) -> bool:
         started = time.monotonic()
-        while not wait([outcome], timeout=0.2).done:
-            if time.monotonic() - started > (SECONDS_IN_A_HURRY if self._is_hurried else seconds):
+        while not wait([future], timeout=0.2).done:
+            if time.monotonic() - started > (FAIL_FAST_SECONDS if self._fails_fast else seconds):
                 return False
-            if not self._is_hurried:
+            if not self._fails_fast:
                 check_cancelled()
         return True
 
 
-def call_aside(function: Callable[[], Any]) -> Future[Any]:
-    outcome: Future[Any] = Future()
+class MetricQueue:
+    """Sends metrics in the background. MLflow's own asynchronous logging silently drops what fails."""
+
+    def __init__(self, client: MlflowClient, run_id: str) -> None:
+        self._client, self._run_id = client, run_id
+        self._pending: list[Metric] = []
+        self._sending = threading.Lock()
+        self._is_scheduled = False
+
+    def add(self, metrics: list[Metric]) -> None:
+        self._pending += metrics
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            call_in_thread(self.send)  # What fails there stays here, for the next `send`.
+
+    def send(self) -> None:
+        with self._sending:
+            self._is_scheduled = False
+            if batch := self._pending.copy():
+                self._client.log_batch(self._run_id, metrics=batch, synchronous=True)
+                del self._pending[: len(batch)]
+
+
+def call_in_thread(function: Callable[[], Any]) -> Future[Any]:
+    future: Future[Any] = Future()
 
     def call() -> None:
         try:
-            outcome.set_result(function())
+            future.set_result(function())
         except BaseException as error:
-            outcome.set_exception(error)
+            future.set_exception(error)
 
     # A daemon, so that a long upload does not hold up the exit.
     threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
-    return outcome
+    return future
 
 
 def _is_outage(error: BaseException | None) -> bool:
     if isinstance(error, MlflowException) and error.error_code == "TEMPORARILY_UNAVAILABLE":
         # SQLite says so of a full disk and of a read-only file too.
         return "sqlite3" not in str(error) or "locked" in str(error)
-    return error is not None and (isinstance(error, NO_ANSWER) or _is_outage(error.__context__))
+    return error is not None and (isinstance(error, CONNECTION_ERRORS) or _is_outage(error.__context__))
 
 
 def _seconds_to_wait() -> int:
@@ -109,26 +132,3 @@ def _seconds_to_wait() -> int:
     if not given.isdecimal():
         raise InputError(f"{WAIT_VARIABLE}={given} should be a whole number of seconds.")
     return int(given)
-
-
-class Outbox:
-    """MLflow's own asynchronous logging drops what it cannot send, and says nothing."""
-
-    def __init__(self, client: MlflowClient, run_id: str) -> None:
-        self._client, self._run_id = client, run_id
-        self._waiting: list[Metric] = []
-        self._sending = threading.Lock()
-        self._is_called_for = False
-
-    def add(self, metrics: list[Metric]) -> None:
-        self._waiting += metrics
-        if not self._is_called_for:
-            self._is_called_for = True
-            call_aside(self.send)  # What fails there stays here, for the next `send`.
-
-    def send(self) -> None:
-        with self._sending:
-            self._is_called_for = False
-            if batch := self._waiting.copy():
-                self._client.log_batch(self._run_id, metrics=batch, synchronous=True)
-                del self._waiting[: len(batch)]

@@ -1,4 +1,4 @@
-"""On a new worker: loads a registered model as a service would, and sends it its own input example."""
+"""The smoke test: a new worker loads a model as a service would, and sends it its own input example."""
 
 import os
 import sys
@@ -18,10 +18,10 @@ def try_model(folder: Path, problem: str) -> None:
         model = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
         if (example := model.input_example) is None:
             return
-        answers = pd.DataFrame(model.predict(example))
-    if len(answers) != len(example):
-        raise ValueError(f"it gave {len(answers)} row(s) for {len(example)}")
-    if not np.isfinite(answers.select_dtypes("number").to_numpy(float)).all():
+        predictions = pd.DataFrame(model.predict(example))
+    if len(predictions) != len(example):
+        raise ValueError(f"it gave {len(predictions)} row(s) for {len(example)}")
+    if not np.isfinite(predictions.select_dtypes("number").to_numpy(float)).all():
         raise ValueError("its answer holds NaN or infinity")
 
 

@@ -18,7 +18,10 @@ GPU_QUERY = ["nvidia-smi", "--query-gpu=index,utilization.gpu,memory.used", "--f
 
 @contextmanager
 def sampling_system_metrics(log: Callable[[list[Metrics]], None]) -> Iterator[None]:
-    """MLflow's own monitor sees only the whole machine, and logs nothing for a short run."""
+    """Log samples while the block runs.
+
+    MLflow's own monitor sees only the whole machine, and logs nothing for a short run.
+    """
     sampler, stopped = _Sampler(log), threading.Event()
 
     def watch() -> None:
@@ -39,7 +42,7 @@ class _Sampler:
         self._time, (self._cpu_seconds, _) = time.monotonic(), _process_usage()
 
     def sample(self, gpus: dict[str, float]) -> None:
-        with suppress(Exception):  # No run fails for these.
+        with suppress(Exception):  # A failed sample must not fail the run.
             now, (cpu_seconds, memory) = time.monotonic(), _process_usage()
             busy = (cpu_seconds - self._cpu_seconds) / (now - self._time) / count_cores()
             values = {

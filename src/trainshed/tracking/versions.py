@@ -11,7 +11,7 @@ from trainshed.records import Dataset
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from mlflow.entities.model_registry import ModelVersion
 
-# Most pages of MLflow's UI hide the tags that begin with this. Version 0.1.0 wrote none so.
+# Most pages of MLflow's UI hide the tags that begin with this. Version 0.1.0 did not use it.
 HIDDEN = "mlflow."
 # One JSON object of the tags that never change, since MLflow's table of versions gives each tag a line.
 IDENTITY_TAG = "trainshed.identity"
@@ -32,12 +32,14 @@ MAX_DATASET_DIGEST_LENGTH = 32  # MLflow takes no whole SHA-256 for a run's inpu
 
 
 def as_stored(tag: str) -> str:
-    """Hide our bookkeeping from MLflow's UI. The scores and the verdict stay in sight."""
+    """Return a tag's stored key, which hides it from MLflow's UI unless it is a score or the verdict."""
     return HIDDEN + tag if tag.startswith("trainshed.") and tag != VERDICT_TAG else tag
 
 
 @dataclass(frozen=True)
 class Version:
+    """A registered version, read from its tags."""
+
     number: int
     created: datetime
     run_id: str | None
@@ -73,11 +75,12 @@ class Version:
 
     @property
     def decision(self) -> Decision | None:
+        """What its last verdict was based on, or None if it has no verdict."""
         if not self.verdict:
             return None
         if DECISION_TAG in self.tags:
             return Decision.model_validate_json(self.tags[DECISION_TAG])
-        # It was judged by 0.1.0, as it was registered.
+        # Version 0.1.0 stored no decision, and gave its verdict on registering.
         return Decision(
             champion=self.comparison.champion_version if self.comparison else None,
             data=self.data_digest or "",
@@ -94,7 +97,7 @@ class Version:
 
     @property
     def score_history(self) -> list[Health]:
-        """Its score when it was judged, and on each test set that it met as champion, oldest first."""
+        """Its score at its verdict, and on each test set that it met as champion, oldest first."""
         lines = "".join(self.health_tags).split("\n")  # A class's name may hold other line separators.
         later = [Health.model_validate_json(line) for line in lines if line]
         own = [self.decision.health] if self.decision else []
@@ -109,7 +112,7 @@ class Version:
         return last is not None and (last.data, last.metric) == (dataset.test_identity, metric)
 
     def reference_score(self, metric: str) -> tuple[float | None, int]:
-        """Return its score when it was judged, and the number of test examples, or 0 if that is unknown."""
+        """Return its score at its verdict, and the number of test examples, or 0 if that is unknown."""
         if self.decision and (own := self.decision.health).metric == metric:
             return own.score, own.examples
         return (float(self.tags[metric]) if metric in self.tags else None), 0
