@@ -8,7 +8,7 @@ from trainshed.flows.finetune import finetune_flow
 from trainshed.flows.search import search_flow
 from trainshed.flows.train import train_flow
 
-# Under the names that their recipes begin with.
+# A recipe's name begins with its flow's, as in train/mnist.
 FLOWS: dict[str, Callable[[Any], None]] = {
     "train": train_flow,
     "benchmark": benchmark_flow,

@@ -1,3 +1,5 @@
+"""The benchmark flow: measure training speed on each layout of devices, and report how it scales."""
+
 from trainshed.benchmark.points import list_points
 from trainshed.config.schema import Config
 from trainshed.runtime.resolution import resolve_pretrained
@@ -11,15 +13,18 @@ from trainshed.tasks.report import report
 
 
 def benchmark_flow(config: Config) -> None:
-    """Time training on one device and on more, and say what the others buy."""
+    """Time training on one device and on more, and report the speedup."""
     assert config.benchmark
     points = list_points(config.strategy, config.benchmark)
-    start = resolve_pretrained(config.model)
+    model_settings = resolve_pretrained(config.model)
     dataset = prepare(download(config.data), config.data)
-    most = context(points[0].strategy, None, config.train.precision)
-    rows = training_rows(dataset, most, start)
+    # The first point has the most devices, and the others use some of them.
+    devices = context(points[0].strategy, None, config.train.precision)
+    rows = training_rows(dataset, devices, model_settings)
     timings = []
     for point in points:
         with child_run(ChildRun(point.name)):
-            timings.append(measure(rows, most, point, start, config.train, config.benchmark, config.seed))
+            timings.append(
+                measure(rows, devices, point, model_settings, config.train, config.benchmark, config.seed)
+            )
     report(points, timings)

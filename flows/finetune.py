@@ -1,3 +1,5 @@
+"""The finetune flow: like train, but from a pretrained PyTorch model, and with a push to the Hub."""
+
 from trainshed.config.schema import Config
 from trainshed.engines.planning import fitted_to
 from trainshed.runtime.resolution import current_champion, resolve_checkpoint, resolve_evaluators
@@ -14,13 +16,16 @@ from trainshed.tasks.validate import validate
 def finetune_flow(config: Config) -> None:
     """Fine-tune a pretrained model, score it, and register it."""
     assert config.finetune
-    start, evaluators = resolve_checkpoint(config.model), resolve_evaluators(config.evaluate, config.data)
-    parallel = fitted_to(config.finetune.parallel, start.pretrained)
+    model_settings, evaluators = (
+        resolve_checkpoint(config.model),
+        resolve_evaluators(config.evaluate, config.data),
+    )
+    parallel = fitted_to(config.finetune.parallel, model_settings.pretrained)
     source = download(config.data)
-    dataset = prepare(source, config.data, start.pretrained)
+    dataset = prepare(source, config.data, model_settings.pretrained)
     validate(dataset, current_champion(config.register.name), config.register)
     devices = context(parallel, config.train.batch_size, config.train.precision)
-    model = train(dataset, devices, start, config.train, config.seed)
+    model = train(dataset, devices, model_settings, config.train, config.seed)
     scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
     registration = register(model, scores, dataset, source, devices, config.data, config.register)
     if config.finetune.hub.repo:

@@ -1,3 +1,5 @@
+"""The search flow: a hyperparameter search, whose best trial is evaluated and registered."""
+
 from trainshed.config.search import SearchConfig
 from trainshed.flows.trials import Trials
 from trainshed.runtime.resolution import current_champion, resolve_evaluators
@@ -10,7 +12,7 @@ from trainshed.tasks.validate import validate
 
 
 def search_flow(config: SearchConfig) -> None:
-    """Train a model at each point of a space, and score and register the best on validation data."""
+    """Search for hyperparameters, and score and register the trial that is best on validation data."""
     evaluators = resolve_evaluators(config.evaluate, config.data)
     source = download(config.data)
     trials = Trials(config.search, source)

@@ -1,3 +1,5 @@
+"""The train flow: download, prepare, validate, context, train, evaluate, register."""
+
 from trainshed.config.schema import Config
 from trainshed.runtime.resolution import current_champion, resolve_evaluators, resolve_pretrained
 from trainshed.tasks.context import context
@@ -12,11 +14,16 @@ from trainshed.tasks.validate import validate
 
 def train_flow(config: Config) -> None:
     """Train a model, score it, and register it."""
-    start, evaluators = resolve_pretrained(config.model), resolve_evaluators(config.evaluate, config.data)
+    model_settings, evaluators = (
+        resolve_pretrained(config.model),
+        resolve_evaluators(config.evaluate, config.data),
+    )
     source = download(config.data)
     dataset = prepare(source, config.data)
     validate(dataset, current_champion(config.register.name), config.register)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
-    model = train(training_rows(dataset, devices, start), devices, start, config.train, config.seed)
+    model = train(
+        training_rows(dataset, devices, model_settings), devices, model_settings, config.train, config.seed
+    )
     scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
     register(model, scores, dataset, source, devices, config.data, config.register)

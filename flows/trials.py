@@ -1,4 +1,4 @@
-"""Calls the `train` task for each trial of a search, in a child run of its own."""
+"""Runs the trials of a hyperparameter search: the `train` task for each, in a child run of its own."""
 
 import functools
 import shlex
@@ -40,23 +40,176 @@ from trainshed.workers.process import Worker
 
 @dataclass(frozen=True)
 class Slot:
+    """The workers and devices on which one trial at a time runs."""
+
     workers: Workers | None  # None in a dry run.
     devices: Devices
 
 
-Slots = tuple[list[Slot], Callable[[], int]]  # And how many of them can run just now.
+Slots = tuple[list[Slot], Callable[[], int]]  # The function says how many of them can run just now.
+
+
+class Trials:
+    """The trials of one search, which share their prepared data and their embeddings."""
+
+    def __init__(self, search: Search, source: Source) -> None:
+        self.search, self.source = search, source
+        self.settings = search.settings
+        self.session = current_session()
+        self.board = Board(self.settings, list(search.space), count_trials(search.space, self.settings))
+        self.trials: list[Trial] = []
+        self._trained: dict[int, tuple[Model, Dataset]] = {}
+        self._errors: list[Exception] = []
+        self._datasets: dict[str, Dataset] = {}
+        self._prepare_lock = threading.Lock()
+        self._resolved: dict[str, ModelSettings] = {}
+        self._features: dict[tuple[str, ...], Dataset] = {}
+        self._embed_lock = threading.Lock()
+        for config in search.checked:  # A wrong checkpoint is refused before any trial.
+            self._resolve_pretrained(config.model)
+        self._dataset(search.checked[0].data)
+
+    def train_all(self, devices: Devices) -> None:
+        """Train the trials side by side. Raise only if all of them fail."""
+        workers, display = self.session.workers, self.session.display
+        self._rows(self.search.checked[0], devices)  # On all cores, before they are divided among the slots.
+        with ExitStack() as stack:
+            stack.enter_context(self.session.reporting_as("search"))
+            if workers:
+                slots, capacity = stack.enter_context(open_slots(self.search, devices, workers))
+                slot_count = len(slots)
+            else:  # A dry run goes through the trials in order.
+                slots, capacity, slot_count = (
+                    [Slot(None, devices)],
+                    lambda: 1,
+                    count_slots(self.search, devices),
+                )
+            if display and display.is_terminal:
+                stack.enter_context(self.board.shown_on(display.console))
+            self.trials = run_side_by_side(
+                Proposer(self.search.space, self.settings, slot_count), slots, self._run, capacity
+            )
+        self.session.summary.trials = self.trials
+        if all(trial.status == "failed" for trial in self.trials):
+            kind = InputError if all(isinstance(error, InputError) for error in self._errors) else RunError
+            first = self.trials[0]
+            raise kind(f"All {len(self.trials)} trial(s) failed. {' '.join(first.overrides)}: {first.reason}")
+
+    def standings(self) -> Any:
+        """Return the input of `rank`, or an `Unknown` in a dry run that has trials left to train."""
+        if self._has_planned_trials:
+            return Unknown(train.name)
+        best = self._best()
+        own = self.search.config_dir
+        words = ["trainshed", "run", self.search.train_recipe, *self.search.for_train_recipe(best.point)]
+        command = redact(shlex.join([*words, *(["--config-dir", str(own)] if own else [])]))
+        config = self.search.config_at(best.point).redacted()
+        return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
+
+    def winner(self) -> tuple[Any, Any]:
+        """Return the best trial's model and data set, or two `Unknown`s likewise."""
+        return (Unknown(train.name),) * 2 if self._has_planned_trials else self._trained[self._best().number]
+
+    @property
+    def _has_planned_trials(self) -> bool:
+        return any(trial.status == "planned" for trial in self.trials)
+
+    def _best(self) -> Trial:
+        return best_first(self.trials, self.settings.metric, self.settings.maximizes)[0]
+
+    def _dataset(self, data: DataSettings) -> Dataset:
+        """Prepare the data once, or once for each value of an axis such as data.features."""
+        with self._prepare_lock:
+            if (name := data.model_dump_json()) not in self._datasets:
+                dataset = prepare(self.source, data)
+                if isinstance(dataset, Dataset) and not dataset.sizes["val"]:
+                    raise InputError(
+                        "A search ranks its trials on validation examples, and there are none. "
+                        "Add examples, or raise data.val_share."
+                    )
+                self._datasets[name] = dataset
+            return self._datasets[name]
+
+    def _resolve_pretrained(self, model: ModelSettings) -> ModelSettings:
+        """Resolve each checkpoint once, so that all trials get one commit even if the Hub's moves on."""
+        if (name := model.named_checkpoint) is None:
+            return model
+        if name not in self._resolved:
+            self._resolved[name] = resolve_pretrained(model)
+        return model.model_copy(update={"pretrained": self._resolved[name].pretrained})
+
+    def _rows(self, config: Config, devices: Devices) -> Dataset:
+        """Return what a trial trains on. Data is embedded once for each backbone, also under --refresh."""
+        dataset, model = self._dataset(config.data), self._resolve_pretrained(config.model)
+        if not model.is_frozen:
+            return dataset
+        with self._embed_lock:
+            name = config.data.model_dump_json(), model.target, str(model.pretrained)
+            if name not in self._features:
+                self._features[name] = embed(dataset, devices, model)
+            return self._features[name]
+
+    def _run(self, slot: Slot, number: int, point: Point, should_prune: Pruner | None) -> Trial:
+        trial = Trial(number=number, point=point, overrides=self.search.overrides_at(point))
+        self.board.trials[number] = trial
+        started = time.monotonic()
+        try:
+            self._train(trial, self.search.config_at(point), slot, should_prune)
+        except Pruned as reason:
+            trial.status, trial.reason = "pruned", str(reason)
+        except Outage:  # Not the trial's fault, so it must not lose for it.
+            raise
+        except (InputError, RunError) as error:
+            trial.status, trial.reason = "failed", redact(" ".join(str(error).split()))
+            self._errors.append(error)
+            if slot.workers:
+                slot.workers.close()  # The next trial inherits nothing from a failure.
+        trial.seconds = round(time.monotonic() - started, 2)
+        if trial.reason:
+            what = "was pruned" if trial.status == "pruned" else "failed"
+            emit(Note(f"{trial.name} {what}: {trial.reason}"))
+        return trial
+
+    def _train(self, trial: Trial, config: Config, slot: Slot, should_prune: Pruner | None) -> None:
+        def watch(event: Event) -> None:
+            if isinstance(event, Progress):
+                self.board.progress[trial.number] = event
+            elif isinstance(event, Metrics) and event.step:
+                trial.add_epoch(event.values)
+                if should_prune and event.step < config.train.epochs and (reason := should_prune(trial)):
+                    raise Pruned(reason)
+
+        dataset = self._dataset(config.data)
+        child = ChildRun(trial.name, " ".join(trial.overrides), config.redacted(), slot.workers, watch)
+        with child_run(child) as trial.mlflow_run_id:
+            rows = self._rows(config, slot.devices)
+            arguments = rows, slot.devices, self._resolve_pretrained(config.model), config.train, config.seed
+            if isinstance(slot.devices, Devices) and isinstance(rows, Dataset):
+                check_batch_splits(config.train.batch_size, slot.devices.replicas)
+                if should_prune and not self.session.refresh:
+                    _prune_from_checkpoint(trial, train.entry(*arguments), watch)
+            model = train(*arguments)
+        if isinstance(model, Unknown):
+            trial.status = "planned"
+            return
+        assert model.validation
+        trial.cached = all(task.cached for task in self.session.summary.tasks if task.part == trial.name)
+        trial.metrics, trial.beats_baseline = model.validation.metrics, model.validation.beats_baseline
+        trial.curves, trial.model_digest = model.curves, model.digest
+        self._trained[trial.number] = model, dataset
+        trial.status = "completed"
 
 
 @contextmanager
 def open_slots(search: Search, devices: Devices, own: Workers) -> Iterator[Slots]:
-    """No process starts until a trial needs it."""
+    """Yield the slots, on this machine or on Dask. No process starts until a trial needs it."""
     with ExitStack() as stack:
-        on = _on_dask if search.settings.dask else _on_this_machine
-        yield on(search, devices, own, stack)
+        open_all = _dask_slots if search.settings.dask else _local_slots
+        yield open_all(search, devices, own, stack)
 
 
 def count_slots(search: Search, devices: Devices | Unknown) -> int:
-    """For a dry run, which asks no cluster."""
+    """Return how many trials would run at once. It is for a dry run, so it asks no cluster."""
     if search.settings.dask or isinstance(devices, Unknown):
         return search.settings.parallel or 1
     return len(divide_machine(search.settings, search.checked[0].strategy, devices, _cores()))
@@ -66,7 +219,7 @@ def _cores() -> list[int]:
     return visible_cores()[: count_cores()]
 
 
-def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Slots:
+def _local_slots(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Slots:
     shares = divide_machine(search.settings, search.checked[0].strategy, devices, _cores())
     # Under a quota the cores are other containers' too, and all of them would crowd onto the first few.
     is_pinned = _cores() == visible_cores()
@@ -74,12 +227,11 @@ def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: Exit
     for number, share in enumerate(shares, 1):
         allowance = ResourceLimits(len(share.cpus), share.cpus if is_pinned else ())
         spawn = functools.partial(Worker, allowance=allowance)
-        # The run's own workers are the first lane, so that they are still warm for `evaluate`.
-        workers = (
-            own.respawning(spawn)
-            if number == 1
-            else stack.enter_context(closing(own.slot(f"slot{number}", spawn)))
-        )
+        # The run's own workers are the first slot, so that they are still warm for `evaluate`.
+        if number == 1:
+            workers = own.respawning(spawn)
+        else:
+            workers = stack.enter_context(closing(own.slot(f"slot{number}", spawn)))
         # Prefect draws an edge from `context` only for the very record that it returned.
         same = share.gpus == devices.gpus
         slots.append(Slot(workers, devices if same else devices.model_copy(update={"gpus": share.gpus})))
@@ -88,8 +240,8 @@ def _on_this_machine(search: Search, devices: Devices, own: Workers, stack: Exit
     return slots, lambda: len(slots)
 
 
-def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Slots:
-    from trainshed.workers.dask_cluster import dask_cluster  # An extra.
+def _dask_slots(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Slots:
+    from trainshed.workers.dask_cluster import dask_cluster  # Dask is an optional dependency.
 
     settings, first = search.settings, search.checked[0]
     modules = [Step(first.data.problem, "fit").module, *{config.model.module for config in search.checked}]
@@ -109,156 +261,11 @@ def _on_dask(search: Search, devices: Devices, own: Workers, stack: ExitStack) -
     return [Slot(workers, devices) for workers in pools], cluster.room
 
 
-class Trials:
-    def __init__(self, search: Search, source: Source) -> None:
-        self.search, self.source = search, source
-        self.settings = search.settings
-        self.session = current_session()
-        self.board = Board(self.settings, list(search.space), count_trials(search.space, self.settings))
-        self.trials: list[Trial] = []
-        self._trained: dict[int, tuple[Model, Dataset]] = {}
-        self._errors: list[Exception] = []
-        self._datasets: dict[str, Dataset] = {}
-        self._preparing = threading.Lock()
-        self._starts: dict[str, ModelSettings] = {}
-        self._features: dict[tuple[str, ...], Dataset] = {}
-        self._embedding = threading.Lock()
-        for config in search.checked:  # A wrong checkpoint is refused before any trial.
-            self._start(config.model)
-        self._dataset(search.checked[0].data)
-
-    def train_all(self, devices: Devices) -> None:
-        workers, display = self.session.workers, self.session.display
-        self._rows(self.search.checked[0], devices)  # On all cores, before they are shared out.
-        with ExitStack() as stack:
-            stack.enter_context(self.session.reporting_as("search"))
-            if workers:
-                slots, room = stack.enter_context(open_slots(self.search, devices, workers))
-                width = len(slots)
-            else:  # A dry run goes through the trials in order.
-                slots, room, width = [Slot(None, devices)], lambda: 1, count_slots(self.search, devices)
-            if display and display.is_terminal:
-                stack.enter_context(self.board.shown_on(display.console))
-            self.trials = run_side_by_side(
-                Proposer(self.search.space, self.settings, width), slots, self._run, room
-            )
-        self.session.summary.trials = self.trials
-        if all(trial.status == "failed" for trial in self.trials):
-            kind = InputError if all(isinstance(error, InputError) for error in self._errors) else RunError
-            first = self.trials[0]
-            raise kind(f"All {len(self.trials)} trial(s) failed. {' '.join(first.overrides)}: {first.reason}")
-
-    def standings(self) -> Any:
-        if self._is_unsettled:
-            return Unknown(train.name)
-        best = self._best()
-        own = self.search.config_dir
-        words = ["trainshed", "run", self.search.train_recipe, *self.search.for_train_recipe(best.point)]
-        command = redact(shlex.join([*words, *(["--config-dir", str(own)] if own else [])]))
-        config = self.search.config_at(best.point).redacted()
-        return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
-
-    def winner(self) -> tuple[Any, Any]:
-        return (Unknown(train.name),) * 2 if self._is_unsettled else self._trained[self._best().number]
-
-    @property
-    def _is_unsettled(self) -> bool:
-        return any(trial.status == "planned" for trial in self.trials)
-
-    def _best(self) -> Trial:
-        return best_first(self.trials, self.settings.metric, self.settings.maximizes)[0]
-
-    def _dataset(self, data: DataSettings) -> Dataset:
-        """Prepared once, or once for each value of an axis such as data.features."""
-        with self._preparing:
-            if (name := data.model_dump_json()) not in self._datasets:
-                dataset = prepare(self.source, data)
-                if isinstance(dataset, Dataset) and not dataset.sizes["val"]:
-                    raise InputError(
-                        "A search ranks its trials on validation examples, and there are none. "
-                        "Add examples, or raise data.val_share."
-                    )
-                self._datasets[name] = dataset
-            return self._datasets[name]
-
-    def _start(self, model: ModelSettings) -> ModelSettings:
-        """All trials get one commit, even if the Hub's moves on meanwhile."""
-        if (name := model.named_checkpoint) is None:
-            return model
-        if name not in self._starts:
-            self._starts[name] = resolve_pretrained(model)
-        return model.model_copy(update={"pretrained": self._starts[name].pretrained})
-
-    def _rows(self, config: Config, devices: Devices) -> Dataset:
-        """Embedded once for each backbone, also under --refresh."""
-        dataset, start = self._dataset(config.data), self._start(config.model)
-        if not start.is_frozen:
-            return dataset
-        with self._embedding:
-            name = config.data.model_dump_json(), start.target, str(start.pretrained)
-            if name not in self._features:
-                self._features[name] = embed(dataset, devices, start)
-            return self._features[name]
-
-    def _run(self, slot: Slot, number: int, point: Point, judge: Pruner | None) -> Trial:
-        trial = Trial(number=number, point=point, overrides=self.search.overrides_at(point))
-        self.board.trials[number] = trial
-        started = time.monotonic()
-        try:
-            self._train(trial, self.search.config_at(point), slot, judge)
-        except Pruned as reason:
-            trial.status, trial.reason = "pruned", str(reason)
-        except Outage:  # Not the trial's fault, so it must not lose for it.
-            raise
-        except (InputError, RunError) as error:
-            trial.status, trial.reason = "failed", redact(" ".join(str(error).split()))
-            self._errors.append(error)
-            if slot.workers:
-                slot.workers.close()  # The next trial inherits nothing from a failure.
-        trial.seconds = round(time.monotonic() - started, 2)
-        if trial.reason:
-            emit(
-                Note(f"{trial.name} {'was pruned' if trial.status == 'pruned' else 'failed'}: {trial.reason}")
-            )
-        return trial
-
-    def _train(self, trial: Trial, config: Config, slot: Slot, judge: Pruner | None) -> None:
-        def watch(event: Event) -> None:
-            if isinstance(event, Progress):
-                self.board.progress[trial.number] = event
-            elif isinstance(event, Metrics) and event.step:
-                trial.add_epoch(event.values)
-                if judge and event.step < config.train.epochs and (reason := judge(trial)):
-                    raise Pruned(reason)
-
-        dataset = self._dataset(config.data)
-        part = ChildRun(trial.name, " ".join(trial.overrides), config.redacted(), slot.workers, watch)
-        with child_run(part) as trial.mlflow_run_id:
-            rows = self._rows(config, slot.devices)
-            job = rows, slot.devices, self._start(config.model), config.train, config.seed
-            if isinstance(slot.devices, Devices) and isinstance(rows, Dataset):
-                check_batch_splits(config.train.batch_size, slot.devices.replicas)
-                if judge and not self.session.refresh:
-                    _judge_checkpoint(trial, train.entry(*job), watch)
-            model = train(*job)
-        if isinstance(model, Unknown):
-            trial.status = "planned"
-            return
-        assert model.validation
-        trial.cached = all(task.cached for task in self.session.summary.tasks if task.part == trial.name)
-        trial.metrics, trial.beats_baseline = model.validation.metrics, model.validation.beats_baseline
-        trial.curves, trial.model_digest = model.curves, model.digest
-        self._trained[trial.number] = model, dataset
-        trial.status = "completed"
-
-
-def _judge_checkpoint(trial: Trial, entry: Entry, watch: Listener) -> None:
-    """A trial that was pruned before is pruned again by its stored curve, with no worker."""
+def _prune_from_checkpoint(trial: Trial, entry: Entry, watch: Listener) -> None:
+    """Replay a checkpoint's curve, so that a trial that was pruned before is pruned again with no worker."""
     checkpoint = None if has_outdated_checkpoints(entry) else load_checkpoint(entry.checkpoints)
-    epochs = [
-        Metrics(values, epoch)
-        for epoch, values in enumerate(checkpoint.position.history if checkpoint else (), 1)
-    ]
+    history = checkpoint.position.history if checkpoint else ()
+    epochs = [Metrics(values, epoch) for epoch, values in enumerate(history, 1)]
     try:
         for epoch in epochs:
             watch(epoch)

@@ -1,3 +1,5 @@
+"""The `context` task: checks the strategy against the machines, and chooses the devices."""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,8 +26,10 @@ Parallelism = StrategySettings | ParallelSettings
 
 @dataclass(frozen=True)
 class Engine:
-    section: str
-    diagnostics: str  # The module that surveys a machine and proves its devices.
+    """What `context` needs to know of a framework, without importing it."""
+
+    section: str  # The config's section that holds its strategy.
+    diagnostics: str  # The module that surveys a machine and tests its devices.
     plan: Callable[..., Devices]
     warn_about_devices: Callable[..., None]
     wants_gpus: Callable[..., bool]
@@ -65,22 +69,20 @@ def _key(strategy: Parallelism, batch_size: int | None, precision: str) -> Key:
             engine.section: strategy.model_dump(exclude={"ipu_config"}),
             "train": {"batch_size": batch_size, "precision": precision},
         },
-        inputs={
-            "the hardware in sight": digest_of([visible_hardware(), cuda_installation(), bool(launch())])
-        },
+        inputs={"the visible hardware": digest_of([visible_hardware(), cuda_installation(), bool(launch())])},
         code=[engine.plan.__module__, engine.diagnostics],
     )
 
 
 def _is_outdated(run: "TrackedRun | None", stored: Devices, **_: object) -> str | None:
-    """A host that is away changes nothing: a run with all else cached does not need it."""
+    """Say why the devices may have changed. A host that is down is no reason, as a cached run needs none."""
     if launch():
         return "torchrun may have brought other hosts"
     speeds = [speed_of(host) for host in stored.hosts[1:]] if run else []
     for host, speed, machine in zip(stored.hosts[1:], speeds, stored.machines[1:], strict=False):
         if speed not in (None, machine.speed):
             return f"the hardware of {host} changed"
-    # No key could cover every way to mend a machine, so only the framework can tell.
+    # No key could cover every way to fix a machine, so only the framework can tell.
     if any(machine.gpu_warning for machine in stored.machines) and None not in speeds:
         if not run:
             warn_of_unusable_gpus(stored.machines)
@@ -94,7 +96,7 @@ def _log(run: "TrackedRun", devices: Devices, **_: object) -> None:
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
 def context(job: Job, strategy: Parallelism, batch_size: int | None, precision: str) -> Devices:
-    """Hold the strategy against the machines, and prove that the devices compute and exchange values."""
+    """Check the strategy against the machines, and test that the devices compute and exchange values."""
     engine = ENGINES[type(strategy)]
     machines = job.workers.unset(strategy).call_each(
         f"{engine.diagnostics}:survey", with_gpus=engine.wants_gpus(strategy)

@@ -1,3 +1,5 @@
+"""The `download` task: fetches the data's sources."""
+
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.data.settings import DataSettings
@@ -15,7 +17,7 @@ from trainshed.errors import InputError
 from trainshed.records import Source
 from trainshed.runtime.task import Job, cached_task
 
-CHANGED = "changed-meanwhile"
+CHANGED_MARKER = "changed-meanwhile"
 
 
 def _key(data: DataSettings) -> Key:
@@ -32,7 +34,7 @@ def _key(data: DataSettings) -> Key:
 
 
 def _is_outdated(_: object, source: Source, data: DataSettings) -> str | None:
-    if (source.folder / CHANGED).exists():
+    if (source.folder / CHANGED_MARKER).exists():
         return "the source changed while it was last read"
     if (source.folder / PROVISIONAL).exists():
         return "a bucket was unavailable when it was last read"
@@ -54,7 +56,7 @@ def download(job: Job, data: DataSettings) -> Source:
             source = fetch(data, job.out)
         except DownloadFailed as error:
             raise InputError(f"{error} {_offline_advice(data)}".rstrip()) from None
-        # A photo that arrives now need not fail the run. But this is then not what the key stands for.
+        # A photo that arrives now need not fail the run. But the result then does not match its key.
         if download.entry(data).folder != job.out.with_suffix(""):
-            (job.out / CHANGED).touch()
+            (job.out / CHANGED_MARKER).touch()
     return source

@@ -1,3 +1,5 @@
+"""The `embed` task: computes a frozen backbone's features, once for each example."""
+
 from trainshed.cache.keys import Key
 from trainshed.problems.interface import Step
 from trainshed.records import Dataset, Devices
@@ -35,5 +37,5 @@ def embed(job: Job, dataset: Dataset, devices: Devices, model: ModelSettings) ->
 
 
 def training_rows(dataset: Dataset, devices: Devices, model: ModelSettings) -> Dataset:
-    """What the model learns from: the examples, or what a frozen backbone makes of them."""
+    """Return what the model trains on: the examples, or a frozen backbone's features of them."""
     return embed(dataset, devices, model) if model.is_frozen else dataset

@@ -1,3 +1,5 @@
+"""The `evaluate` task: scores a trained model on the test split."""
+
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING

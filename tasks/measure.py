@@ -1,3 +1,5 @@
+"""The `measure` task: times training at one point of a benchmark."""
+
 from typing import TYPE_CHECKING
 
 from trainshed.benchmark.figures import of_all_workers, own_metrics
@@ -12,27 +14,27 @@ from trainshed.records import Dataset, Devices, Timing
 from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import fetch_pretrained
+from trainshed.workers.calls import Reference
 from trainshed.workers.hardware import speed_digest
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
-from trainshed.workers.calls import Reference
 
 TIMER = "trainshed.benchmark.timing"
 
 
 def _key(
     dataset: Dataset,
-    most: Devices,
+    all_devices: Devices,
     point: Point,
     model: ModelSettings,
     train: TrainSettings,
     benchmark: BenchmarkSettings,
     seed: int,
 ) -> Key:
-    work = plan_workload(point, most, train, benchmark)
-    read = work.train.for_cache_key()
-    del read["epochs"], read["patience"]
+    work = plan_workload(point, all_devices, train, benchmark)
+    train_settings = work.train.for_cache_key()
+    del train_settings["epochs"], train_settings["patience"]
     # Two GPUs of one kind may sit on different links, so here their numbers count.
     devices = work.devices.model_dump(exclude={"entry", "machines", "timeout_seconds", "batch_per_replica"})
     hardware = [speed_digest(), *(machine.speed for machine in work.devices.machines[1:])]
@@ -40,7 +42,7 @@ def _key(
         settings={
             "seed": seed,
             "model": model.to_config(),
-            "train": read,
+            "train": train_settings,
             "devices": devices,
             "benchmark": {
                 name: getattr(work, name) for name in ("steps", "warmup_steps", "repeats", "held_out")
@@ -62,7 +64,7 @@ def _log(run: "TrackedRun", timing: Timing, point: Point, **_: object) -> None:
 def measure(
     job: Job,
     dataset: Dataset,
-    most: Devices,
+    all_devices: Devices,
     point: Point,
     model: ModelSettings,
     train: TrainSettings,
@@ -70,7 +72,7 @@ def measure(
     seed: int,
 ) -> Timing:
     """Time training steps on one layout of devices, in processes that have trained nothing before."""
-    work = plan_workload(point, most, train, benchmark)
+    work = plan_workload(point, all_devices, train, benchmark)
     objective = Reference(Step(dataset.problem, "objective").function)
     emit(Note(f"{work.steps:,} timed steps of {work.train.batch_size:,} examples"))
     if model.pretrained:

@@ -1,3 +1,5 @@
+"""The `prepare` task: splits and decodes the data, and writes its manifest."""
+
 from typing import TYPE_CHECKING, cast
 
 from trainshed.cache.digests import digest_of

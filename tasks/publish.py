@@ -1,3 +1,5 @@
+"""The `publish` task: pushes a registered model to the Hugging Face Hub."""
+
 from typing import TYPE_CHECKING
 
 from trainshed.cache.digests import digest_of
@@ -26,7 +28,7 @@ def _key(model: Model, scores: Scores, dataset: Dataset, registration: Registrat
 
 
 def _branch(run: "TrackedRun", registration: Registration) -> str:
-    """What others load by the repository's name is the champion, and never a worse model."""
+    """Return main only for the champion, so that the repository's name never loads a worse model."""
     is_champion = run.registry(registration.name).champion() == registration.version
     return "main" if is_champion else f"version-{registration.version}"
 

@@ -1,3 +1,5 @@
+"""The `rank` task: orders a search's trials, and writes the leaderboard."""
+
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +18,13 @@ if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
 PLOT = "trainshed.search.plot"
-LONGEST_COMMAND = 2000  # MLflow cuts a description at 8,000 characters, and the model's link comes later.
+MAX_COMMAND_LENGTH = 2000  # MLflow cuts a description at 8,000 characters, and the model's link follows.
 
 
 @dataclass(frozen=True)
 class Standings:
+    """A search's finished trials, and how to repeat the best."""
+
     trials: list[Trial]
     metric: str
     maximizes: bool
@@ -30,8 +34,8 @@ class Standings:
     def ranked(self) -> list[Trial]:
         ordered = enumerate(best_first(self.trials, self.metric, self.maximizes), 1)
         return [
-            Trial(**trial.outcome() | {"rank": place if trial.status == "completed" else None})
-            for place, trial in ordered
+            Trial(**trial.outcome() | {"rank": position if trial.status == "completed" else None})
+            for position, trial in ordered
         ]
 
 
@@ -59,13 +63,13 @@ def _log(run: "TrackedRun", board: Leaderboard, standings: Standings) -> None:
                 child.log_metrics([Metrics({"rank": trial.rank})])
     best = run.children[ranked[0].name]
     command = markdown_code(board.command)
-    how = command if len(command) <= LONGEST_COMMAND else "Its command is the artifact rank/best.txt."
+    how = command if len(command) <= MAX_COMMAND_LENGTH else "Its command is the artifact rank/best.txt."
     run.describe(f"[{ranked[0].name}]({best.path})\n\n{how}", heading="Best")
 
 
 @cached_task(_key, log=_log)
 def rank(job: Job, standings: Standings) -> Leaderboard:
-    """Order the trials by their validation scores, draw the space, and say which scores are doubtful."""
+    """Order the trials by their validation scores, plot the space, and warn of scores that are unreliable."""
     ranked, metric, folder = standings.ranked(), standings.metric, job.out / REPORT
     for text in ranking_warnings(standings.trials, metric):
         warn(text)

@@ -1,3 +1,5 @@
+"""The `register` task: adds a model to the registry, and runs the promotion gate."""
+
 import json
 import shlex
 import tempfile
@@ -35,18 +37,7 @@ if TYPE_CHECKING:
     from trainshed.tracking.registry import Registry
     from trainshed.tracking.run import TrackedRun
 
-LONGEST_SOURCE = 2000  # So that it fits into a tag with the rest of a version's identity.
-
-
-def served_digest(model: Model, scores: Scores) -> str:
-    """The same weights answer otherwise under other settings."""
-    return digest_of([model.digest, scores.serving]) if scores.serving else model.digest
-
-
-def _job_digest(model: Model, scores: Scores) -> str:
-    """Equal for two trainings that differ by chance alone."""
-    read = read_dependencies(model.folder / DEPENDENCIES)
-    return digest_of([model.entry, scores.serving, content_digest(read)])
+MAX_SOURCE_LENGTH = 2000  # So that it fits into a tag with the rest of a version's identity.
 
 
 def _key(
@@ -63,7 +54,7 @@ def _key(
     return Key(
         settings={"register": {"name": settings.name}},
         inputs={
-            "the model": served_digest(model, scores),
+            "the model": _served_digest(model, scores),
             "the predictor": digest_of(
                 [predictor_digest(predictor_files(packaging.loader)), packaging.inputs, packaging.outputs]
             ),
@@ -84,20 +75,19 @@ def _is_outdated(
     if run is None:
         return None
     registry = run.registry(settings.name)
-    alike = {(each.number, each.model_id): each for each in registry.find(served_digest(model, scores))}
-    if not (live := alike.get((stored.version, stored.model_id))):
+    same_weights = {
+        (each.number, each.model_id): each for each in registry.find(_served_digest(model, scores))
+    }
+    if not (live := same_weights.get((stored.version, stored.model_id))):
         return "the registry has lost this model"
     if not registry.has_files(live.number):
         return "the registry has lost this model's files"
     if needs_verdict(registry, live, dataset, settings):
-        return (
-            "its verdict is for another champion, other data or other thresholds"
-            if live.verdict
-            else "its version has no verdict"
-        )
-    if (champion := registry.champion()) and not registry.version(champion).is_scored_on(
-        dataset, str(settings.metric)
-    ):
+        if not live.verdict:
+            return "its version has no verdict"
+        return "its verdict is for another champion, other data or other thresholds"
+    champion = registry.champion()
+    if champion and not registry.version(champion).is_scored_on(dataset, str(settings.metric)):
         return "the champion was last scored on other test examples"
     return None
 
@@ -139,28 +129,28 @@ def register(
     # A dry run does not wait for MLflow's import.
     from trainshed.tracking.packaging import add_version, has_predictor, restore_files
 
-    registry, digest = job.run.registry(settings.name), served_digest(model, scores)
-    with registry.alone_in_this_home(), tempfile.TemporaryDirectory(dir=job.out) as scratch:
-        packaging, alike = _packaging(model), registry.find(digest)
-        for each in alike:
+    registry, digest = job.run.registry(settings.name), _served_digest(model, scores)
+    with registry.local_lock(), tempfile.TemporaryDirectory(dir=job.out) as scratch:
+        packaging, same_weights = _packaging(model), registry.find(digest)
+        for each in same_weights:
             if not registry.has_files(each.number):
                 restore_files(registry, each, packaging, scores, Path(tempfile.mkdtemp(dir=scratch)))
                 store_manifest(registry, each.number, dataset, job.run.id)
-        version = next((each for each in alike if has_predictor(registry, each, packaging)), None)
+        version = next((each for each in same_weights if has_predictor(registry, each, packaging)), None)
         if version is None:
-            named = _as_logged(data)
-            _check_same_source(registry, named)
+            source_name = _describe_source(data)
+            _warn_of_new_source(registry, source_name)
             tags = {
                 DIGEST_TAG: digest,
                 JOB_TAG: _job_digest(model, scores),
                 METRIC_TAG: str(settings.metric),
                 DATA_TAG: dataset.digest[:MAX_DATASET_DIGEST_LENGTH],
-                SOURCE_TAG: named,
+                SOURCE_TAG: source_name,
                 SOURCE_DIGEST_TAG: source.digest,
             }
             version = add_version(job.run, settings.name, packaging, scores, tags, Path(scratch))
         gate = Gate(job, registry, scores, dataset, source, devices, data, settings, Path(scratch))
-        verdict = gate.judge(version.number)
+        verdict = gate.decide(version.number)
     version = registry.version(version.number)
     return Registration(
         name=settings.name,
@@ -174,22 +164,32 @@ def register(
     )
 
 
+def _served_digest(model: Model, scores: Scores) -> str:
+    """Digest the weights and the serving settings, since both affect the predictions."""
+    return digest_of([model.digest, scores.serving]) if scores.serving else model.digest
+
+
+def _job_digest(model: Model, scores: Scores) -> str:
+    """Digest the training's inputs, which are equal for two trainings that differ by chance alone."""
+    read = read_dependencies(model.folder / DEPENDENCIES)
+    return digest_of([model.entry, scores.serving, content_digest(read)])
+
+
 def _packaging(model: Model) -> Packaging:
     packaging: Packaging = Step(model.problem, "package").load()(model)
     return replace(packaging, metadata={"problem": model.problem, **packaging.metadata})
 
 
-def _as_logged(data: DataSettings) -> str:
+def _describe_source(data: DataSettings) -> str:
     source = data.source
-    return (redact(source) if isinstance(source, str) else json.dumps(list(map(redact, source))))[
-        :LONGEST_SOURCE
-    ]
+    text = redact(source) if isinstance(source, str) else json.dumps(list(map(redact, source)))
+    return text[:MAX_SOURCE_LENGTH]
 
 
-def _check_same_source(registry: "Registry", source: str) -> None:
-    for latest in registry.versions()[-1:]:
-        if latest.source and redact(latest.source) != source:
-            warn(
-                f"{registry.name} was trained from {latest.source}, and is now trained from {source}. "
-                "If that is another task, give it a register.name of its own."
-            )
+def _warn_of_new_source(registry: "Registry", source: str) -> None:
+    versions = registry.versions()
+    if versions and (last := versions[-1].source) and redact(last) != source:
+        warn(
+            f"{registry.name} was trained from {last}, and is now trained from {source}. "
+            "If that is another task, give it a register.name of its own."
+        )

@@ -1,3 +1,5 @@
+"""The `report` task: compares a benchmark's points, and writes the report."""
+
 from typing import TYPE_CHECKING
 
 from trainshed.benchmark.figures import Scaling, compare, verdict_on
@@ -33,7 +35,7 @@ def _log(run: "TrackedRun", comparison: Scaling, **_: object) -> None:
 
 @cached_task(_key, log=_log)
 def report(job: Job, points: list[Point], timings: list[Timing]) -> Scaling:
-    """Compare each point with one device, draw the plot, and say what holds more devices back."""
+    """Compare each point with one device, plot the scaling, and say what limits it."""
     figures = compare(points, timings)
     verdict = verdict_on(figures)
     folder = job.out / REPORT

@@ -1,3 +1,5 @@
+"""The `train` task: fits a model. Its key decides when a model is trained again."""
+
 from trainshed.cache.keys import Key
 from trainshed.engines.settings import TrainSettings
 from trainshed.problems.interface import Step
@@ -26,7 +28,7 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: Tra
 def train(
     job: Job, dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
 ) -> Model:
-    """Fit the model on the workers, going on from a checkpoint if an equal run left one."""
+    """Fit the model on the workers, resuming from a checkpoint if a run with the same key left one."""
     if model.pretrained:
         fetch_pretrained(model.pretrained)
     trained: Model = job.workers.on(devices).call(

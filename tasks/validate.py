@@ -1,3 +1,5 @@
+"""The `validate` task: compares today's data with the champion's."""
+
 from dataclasses import asdict
 from typing import Any
 
@@ -12,7 +14,7 @@ from trainshed.gate.records import Champion, Validation
 from trainshed.gate.settings import RegisterSettings
 from trainshed.records import REPORT, Dataset
 from trainshed.runtime.task import Job, cached_task
-from trainshed.tracking.manifests import manifest_of, with_names
+from trainshed.tracking.manifests import load_manifest, with_example_names
 
 MAX_NAMES = 10_000  # Of each kind of change. MLflow's UI opens no larger table.
 
@@ -35,9 +37,9 @@ def _key(dataset: Dataset, champion: Champion, settings: RegisterSettings) -> Ke
 def validate(job: Job, dataset: Dataset, champion: Champion, settings: RegisterSettings) -> Validation:
     """Compare today's examples with the champion's: which were added, removed or relabelled."""
     registry = job.run.registry(settings.name)
-    if not _is_comparable(dataset, champion) or not (before := manifest_of(registry, champion.version)):
+    if not _is_comparable(dataset, champion) or not (before := load_manifest(registry, champion.version)):
         return Validation()
-    before = with_names(before, registry, registry.version(champion.version))
+    before = with_example_names(before, registry, registry.version(champion.version))
     changes = Changes(before, Manifest.read(dataset.folder / MANIFEST))
     total, by_class = changes.total(), changes.by_class()
     emit(Note(f"against the data of version {champion.version}, the champion: {total.describe()}"))
@@ -47,12 +49,12 @@ def validate(job: Job, dataset: Dataset, champion: Champion, settings: RegisterS
     if by_class:
         rows = [{"class": name, **changed.model_dump()} for name, changed in by_class.items()]
         write_table(job.out / REPORT, "changes_by_class", rows)
-    if named := _named(changes):
+    if named := _changed_examples(changes):
         write_table(job.out / REPORT, "changes", named)
     return Validation(**total.model_dump(), by_class=by_class)
 
 
-def _named(changes: Changes) -> list[dict[str, Any]]:
+def _changed_examples(changes: Changes) -> list[dict[str, Any]]:
     names = {row.digest: row.name for each in (changes.before, changes.today) for row in each.rows}
     kinds = {"relabelled": changes.relabelled, "removed": changes.removed, "added": changes.added}
     table = []

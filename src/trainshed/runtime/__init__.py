@@ -1,1 +1,1 @@
-"""What makes a function a cached task, and a flow a tracked run: sessions, dry runs, Prefect and display."""
+"""What makes a function a cached task (task.py) and a flow a tracked run (flow.py, session.py)."""

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+"""Shows progress on standard error: a bar on a terminal, and plain lines elsewhere."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ SECONDS_BETWEEN_LINES = 15
 
 
 def shown(text: str) -> str:
-    """As a terminal or a log may have it. Further lines are indented, so none passes for a message."""
+    """Make text safe for a terminal or a log: no credentials and no control characters.
+
+    Further lines are indented, so that none passes for a message of its own.
+    """
     return "\n  ".join(map(printable, redact(text).split("\n")))
 
 
@@ -33,8 +36,8 @@ class Display:
     def is_terminal(self) -> bool:
         return self.console.is_terminal and not self.console.is_dumb_terminal
 
-    def beside_a_table(self) -> "Display":
-        """For one of several tasks that run at once. On a terminal a live table shows them all."""
+    def for_parallel_task(self) -> "Display":
+        """Return a display for one of several tasks, muted on a terminal, where a table shows them all."""
         return Display(self.console, muted=self.is_terminal)
 
     def line(self, text: str, style: str | None = None) -> None:
@@ -84,6 +87,7 @@ class Display:
 
 @contextmanager
 def showing_progress(with_bar: bool = True) -> Iterator[None]:
+    """Show the warnings and progress of a command that runs no flow."""
     display = Display()
 
     def show(event: Event) -> None:

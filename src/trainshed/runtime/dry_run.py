@@ -1,5 +1,6 @@
-"""The session of `--dry-run`: goes through a flow's steps, and runs none."""
+"""The session of `--dry-run`, which goes through a flow and notes which tasks would run, and why."""
 
+import functools
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,52 +19,52 @@ from trainshed.runtime.task import ChildRun, Task, Unknown, using
 MAX_PREVIEW_BYTES = 50_000_000
 
 
-class Plan:
+def plan(flow: Callable[[Config], None], config: Config, refresh: bool) -> Summary:
+    """Go through the flow without running a task, and return the summary of what would happen."""
+    session = DryRunSession(config, refresh)
+    with using(session), listening(session.on_event):
+        flow(config)
+    return session.summary
+
+
+class DryRunSession:
     workers = display = run = None
 
     def __init__(self, config: Config, refresh: bool) -> None:
         self.refresh, self.lineage = refresh, config.lineage
         self.summary = Summary(recipe=config.recipe, dry_run=True, warnings=list(config.warnings))
-        self.part = ChildRun("")
-        self.readings: list[str] = []
+        self.child_run = ChildRun("")
+        self.source_notes: list[str] = []
 
     @contextmanager
-    def child(self, part: ChildRun) -> Iterator[None]:
-        self.part = part
+    def child(self, child: ChildRun) -> Iterator[None]:
+        self.child_run = child
         try:
             yield
         finally:
-            self.part = ChildRun("")
+            self.child_run = ChildRun("")
 
     def reporting_as(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
 
     def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Any:
+        """Return the task's stored result, or an `Unknown` if the task would run."""
         values = [
             each for value in arguments.values() for each in (value if isinstance(value, list) else [value])
         ]
-        awaited = dict.fromkeys(value.task for value in values if isinstance(value, Unknown))
-        if awaited:
-            reason = f"unless the same comes out of {' and '.join(awaited)}"
+        upstream = dict.fromkeys(value.task for value in values if isinstance(value, Unknown))
+        summarize = functools.partial(TaskSummary, name=task.name, part=self.child_run.name)
+        if upstream:
+            reason = f"unless the same comes out of {' and '.join(upstream)}"
         else:
-            found = look_up(
-                task, task.entry(**arguments), arguments, self.lineage + self.part.identity, run=None
-            )
+            lineage = self.lineage + self.child_run.identity
+            found = look_up(task, task.entry(**arguments), arguments, lineage, run=None)
             if isinstance(found, Hit) and not self.refresh:
-                self.summary.tasks.append(
-                    TaskSummary(name=task.name, part=self.part.name, cached=True, reason="")
-                )
-                self.summary.note_readings(found.stored.readings)
+                self.summary.tasks.append(summarize(cached=True, reason=""))
+                self.summary.add_source_notes(found.stored.readings)
                 return found.record
             reason = "" if isinstance(found, Hit) else found.reason
-        self.summary.tasks.append(
-            TaskSummary(
-                name=task.name,
-                part=self.part.name,
-                cached=False,
-                reason="--refresh" if self.refresh else reason,
-            )
-        )
+        self.summary.tasks.append(summarize(cached=False, reason="--refresh" if self.refresh else reason))
         if task.name == "prepare" and not self.summary.source:
             self._preview(arguments["source"], arguments["data"])
         return Unknown(task.name)
@@ -82,17 +83,10 @@ class Plan:
         ):
             for files in opened.values():
                 pkgutil.resolve_name(data.layout_reader)(files, data)
-            self.summary.note_readings(self.readings)
+            self.summary.add_source_notes(self.source_notes)
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if isinstance(event, WarningEvent) and event.text not in self.summary.warnings:
             self.summary.warnings.append(event.text)
         elif isinstance(event, SourceNote):
-            self.readings.append(event.text)
-
-
-def plan(flow: Callable[[Config], None], config: Config, refresh: bool) -> Summary:
-    session = Plan(config, refresh)
-    with using(session), listening(session.hear):
-        flow(config)
-    return session.summary
+            self.source_notes.append(event.text)

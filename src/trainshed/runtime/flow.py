@@ -1,4 +1,4 @@
-"""Makes a Prefect flow of one of ours. Prefect stores parameters and errors, so neither holds a secret."""
+"""Wraps a function of flows/ as a Prefect flow, and redacts the parameters and errors that Prefect stores."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,67 +31,9 @@ from trainshed.runtime.summary import Summary
 from trainshed.runtime.task import using
 
 
-@contextmanager
-def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
-    """One MLflow run and one pool of workers for the tasks inside, which fill in the summary."""
-    # Here, so that serving the flows does not load MLflow.
-    from trainshed.runtime.session import RunSession
-    from trainshed.tracking.history import History
-    from trainshed.tracking.run import starting_run
-    from trainshed.tracking.system_metrics import sampling_system_metrics
-
-    context = cast(FlowRunContext, get_run_context())
-    flow_run = cast(FlowRun, context.flow_run)
-    project = with_home((context.parameters or {}).get("config_dir") or Path())
-    with (
-        explaining_a_full_disk(home()),
-        _waiting_for_prefect_once(),
-        marking_this_run(flow_run),
-        watching_for_cancel(flow_run),
-        leasing() as claim,
-        starting_run(config.recipe, config.lineage, project) as run,
-    ):
-        session = RunSession(config, refresh, claim, run)
-
-        def warn(event: Event) -> None:
-            """Report a warning from between the tasks, where a checkpoint's name is resolved."""
-            if (
-                isinstance(event, WarningEvent)
-                and (text := shown(event.text)) not in session.summary.warnings
-            ):
-                session.summary.warnings.append(text)
-                with session.reporting_as("config"):
-                    emit(event)
-
-        try:
-            session.begin(config)
-            check_against_machine(config)
-            with sampling_system_metrics(run.log_metrics), using(session), listening(warn):
-                yield session.summary
-            if model := session.summary.model:
-                history = session.history = History(run.registry(model.name))
-                model.champion = history.champion.number if history.champion else None
-                model.held = history.reasons_held(model.version)  # On a cached night too.
-                label_with_model(model.describe())
-        except BaseException as error:
-            session.close(error)
-            raise
-        session.close(None)
-
-
-@contextmanager
-def _waiting_for_prefect_once() -> Iterator[None]:
-    """A call tries for a minute. So would each of those with which Prefect then records the failure."""
-    try:
-        yield
-    except httpx.ConnectError:
-        get_current_settings().client.max_retries = 0
-        raise
-
-
 class RecipeFlow(Flow[..., Summary]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """What Prefect stores of a run that starts in this process. The function gets them as they are."""
+        """Redact what Prefect stores of a run started in this process. The function gets the originals."""
         stored = super().serialize_parameters(parameters)
         if overrides := stored.get("overrides"):
             is_list = isinstance(overrides, list)
@@ -102,6 +44,8 @@ class RecipeFlow(Flow[..., Summary]):
 
 
 def prefect_flow(name: str, function: Callable[[Any], None]) -> RecipeFlow:
+    """Return a Prefect flow that loads a recipe's config, and calls `function` with it in a tracked run."""
+
     def run(
         recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
     ) -> Summary:
@@ -129,3 +73,59 @@ def prefect_flow(name: str, function: Callable[[Any], None]) -> RecipeFlow:
         on_failure=[announce_failure],
         on_crashed=[announce_failure],
     )
+
+
+@contextmanager
+def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
+    """Open a session with an MLflow run and workers, and yield the summary that the tasks inside fill in."""
+    # Imported here, so that serving the flows does not load MLflow.
+    from trainshed.runtime.session import RunSession
+    from trainshed.tracking.history import History
+    from trainshed.tracking.run import starting_run
+    from trainshed.tracking.system_metrics import sampling_system_metrics
+
+    context = cast(FlowRunContext, get_run_context())
+    flow_run = cast(FlowRun, context.flow_run)
+    project = with_home((context.parameters or {}).get("config_dir") or Path())
+    with (
+        explaining_a_full_disk(home()),
+        _no_retries_after_connect_error(),
+        marking_this_run(flow_run),
+        watching_for_cancel(flow_run),
+        leasing() as lease,
+        starting_run(config.recipe, config.lineage, project) as run,
+    ):
+        session = RunSession(config, refresh, lease, run)
+        warnings = session.summary.warnings
+
+        def warn(event: Event) -> None:
+            """Report a warning from between the tasks, where a checkpoint's name is resolved."""
+            if isinstance(event, WarningEvent) and (text := shown(event.text)) not in warnings:
+                warnings.append(text)
+                with session.reporting_as("config"):
+                    emit(event)
+
+        try:
+            session.begin(config)
+            check_against_machine(config)
+            with sampling_system_metrics(run.log_metrics), using(session), listening(warn):
+                yield session.summary
+            if model := session.summary.model:
+                history = session.history = History(run.registry(model.name))
+                model.champion = history.champion.number if history.champion else None
+                model.held = history.reasons_held(model.version)  # On a cached night too.
+                label_with_model(model.describe())
+        except BaseException as error:
+            session.close(error)
+            raise
+        session.close(None)
+
+
+@contextmanager
+def _no_retries_after_connect_error() -> Iterator[None]:
+    """Stop retrying once Prefect is unreachable, or each call to record the failure would take a minute."""
+    try:
+        yield
+    except httpx.ConnectError:
+        get_current_settings().client.max_retries = 0
+        raise

@@ -1,4 +1,4 @@
-"""Runs a task through Prefect, whose own cache then agrees with the store."""
+"""Runs a task as a Prefect task, and keeps Prefect's cache in step with ours."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,9 +21,10 @@ RESULT_FILE = "prefect-result.json"
 
 @dataclass
 class EntryPolicy(CachePolicy):
-    """Prefect's own policies miss helpers' code, mix up tasks, or never hit across runs.
+    """Keys Prefect's cache by our entry's name.
 
-    The key is worked out beforehand, because Prefect only logs a policy that raises and runs on uncached.
+    Prefect's own policies miss helpers' code, mix up tasks, or never hit across runs. The key is worked out
+    beforehand, because Prefect only logs a policy that raises, and goes on uncached.
     """
 
     entry: str = ""
@@ -41,6 +42,8 @@ def run_in_prefect(
     work: Callable[[], Record],
     retries: int,
 ) -> Record:
+    """Return `stored`, or else the result of `work`, from a Prefect task that retries after a lost worker."""
+
     def function(*args: Any, **kwargs: Any) -> Any:
         try:
             return stored or work()

@@ -1,4 +1,4 @@
-"""Ends the Prefect runs whose process was killed. Prefect itself would show them as running for ever."""
+"""What a run does in Prefect besides its tasks: events, links, cancelling, and ending killed runs."""
 
 import re
 import threading
@@ -23,7 +23,7 @@ from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
 
-from trainshed.cache.addresses import place_behind
+from trainshed.cache.addresses import store_served_at
 from trainshed.cache.locks import abandoned_markers, run_marker
 from trainshed.credentials import redact, without_login
 from trainshed.events import interruptible
@@ -40,10 +40,8 @@ FAILED = "trainshed.run.failed"
 
 UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 OWN_SERVER = "Prefect of this home"
-TAG = "trainshed-"
-
-SECONDS_BETWEEN_LOOKS = 2
-
+MARKER_PREFIX = "trainshed-"
+CANCEL_POLL_SECONDS = 2
 MODEL_LABEL = "trainshed.model"
 
 
@@ -61,16 +59,8 @@ def announce_degradation(name: str, version: int, health: Health) -> None:
     )
 
 
-def _announce(event: str, name: str, version: int, **more: Any) -> None:
-    emit_event(
-        event,
-        {"prefect.resource.id": f"trainshed.model.{name}", "prefect.resource.name": name},
-        payload={"name": name, "version": version, **more},
-    )
-
-
 def announce_failure(flow: Flow[Any, Any] | StoredFlow, flow_run: FlowRun, state: State[Any]) -> None:
-    """A flow's hook, so that a config which never gets as far as a task counts too."""
+    """Emit the event for a failed run. It is a flow's hook, so a config that reaches no task counts too."""
     recipe = f"{flow.name}/{flow_run.parameters.get('recipe')}"
     emit_event(
         FAILED,
@@ -80,37 +70,43 @@ def announce_failure(flow: Flow[Any, Any] | StoredFlow, flow_run: FlowRun, state
 
 
 def place_of(api: object) -> str:
+    """Return the name of a Prefect server's store, under which its run markers are kept."""
     address = without_login(str(api))
-    return place_behind(address) or f"Prefect at {address}"
+    return store_served_at(address) or f"Prefect at {address}"
 
 
 @contextmanager
-def marking_new_runs(place: str) -> Iterator[None]:
-    """With a tag, since nothing else is on a run from the moment that Prefect makes it."""
+def marking_new_runs(store: str) -> Iterator[None]:
+    """Put a run marker on the flow runs that start inside the block.
+
+    The marker is a tag, since nothing else is on a run from the moment that Prefect creates it.
+    """
     with get_client(sync_client=True) as client:
-        end_killed_runs(client, place)
-    with run_marker(place, TAG + uuid.uuid4().hex[:12]) as mark, prefect.tags(mark):
+        end_killed_runs(client, store)
+    with run_marker(store, MARKER_PREFIX + uuid.uuid4().hex[:12]) as marker, prefect.tags(marker):
         yield
 
 
 @contextmanager
 def marking_this_run(run: FlowRun) -> Iterator[None]:
-    """For a deployment's run, which was made before its process."""
-    mark: AbstractContextManager[object] = nullcontext()
+    """Put a run marker on a deployment's run, which Prefect created before this process began."""
+    marker: AbstractContextManager[object] = nullcontext()
     if run.deployment_id:
         with get_client(sync_client=True) as client:
-            place = place_of(client.api_url)
-            end_killed_runs(client, place)
-            mark = run_marker(place, f"{run.id}_{run.run_count}", stays_on_error=False)
+            store = place_of(client.api_url)
+            end_killed_runs(client, store)
+            marker = run_marker(store, f"{run.id}_{run.run_count}", stays_on_error=False)
     # For each tag that a task inherits, Prefect asks its server about a concurrency limit.
-    with mark, TagsContext(current_tags={tag for tag in TagsContext.get().current_tags if not _is_mark(tag)}):
+    tags = {tag for tag in TagsContext.get().current_tags if not _is_marker(tag)}
+    with marker, TagsContext(current_tags=tags):
         yield
 
 
-def end_killed_runs(client: SyncPrefectClient, place: str) -> None:
-    for mark in abandoned_markers(place):
-        run_id, _, attempt = mark.partition("_")
-        wanted = {"tags": {"all_": [mark]}} if _is_mark(mark) else {"id": {"any_": [run_id]}}
+def end_killed_runs(client: SyncPrefectClient, store: str) -> None:
+    """End the runs whose process was killed. Prefect itself would show them as running for ever."""
+    for marker in abandoned_markers(store):
+        run_id, _, attempt = marker.partition("_")
+        wanted = {"tags": {"all_": [marker]}} if _is_marker(marker) else {"id": {"any_": [run_id]}}
         for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted)):
             if attempt in ("", str(run.run_count)):  # Else someone has retried it since.
                 end_killed_run(client, run)
@@ -128,25 +124,18 @@ def end_killed_run(client: SyncPrefectClient, run: FlowRun) -> None:
         announce_failure(client.read_flow(run.flow_id), run, crashed)
 
 
-def _is_mark(tag: str) -> bool:
-    return re.fullmatch(rf"{TAG}[0-9a-f]{{12}}", tag) is not None
-
-
 class CancelledInPrefect(Abort):
-    """Prefect's engine lets an Abort out, and leaves the run's state as it is."""
-
-
-class _Stop(BaseException):
-    """Unlike an Abort, it ends the task that it passes through."""
+    """The run was cancelled. Prefect's engine lets an Abort through, and leaves the run's state alone."""
 
 
 @contextmanager
 def watching_for_cancel(run: FlowRun) -> Iterator[None]:
-    cancelled, over = threading.Event(), threading.Event()
+    """Poll Prefect in a thread, and interrupt the block if someone cancels the run there."""
+    cancelled, finished = threading.Event(), threading.Event()
 
     def watch(client: SyncPrefectClient) -> None:
         with client:
-            while not cancelled.is_set() and not over.wait(SECONDS_BETWEEN_LOOKS):
+            while not cancelled.is_set() and not finished.wait(CANCEL_POLL_SECONDS):
                 with suppress(httpx.HTTPError, PrefectException):  # Training needs no Prefect server.
                     if client.read_flow_run(run.id).state_type in (StateType.CANCELLING, StateType.CANCELLED):
                         client.set_flow_run_state(run.id, Cancelled(), force=True)
@@ -165,10 +154,11 @@ def watching_for_cancel(run: FlowRun) -> Iterator[None]:
     except _Stop:
         raise CancelledInPrefect from None
     finally:
-        over.set()
+        finished.set()
 
 
 def link_runs(run: "TrackedRun") -> None:
+    """Link the MLflow run and the Prefect flow run to each other."""
     page = f"{without_login(str(get_current_settings().ui_url))}/runs/flow-run/{flow_run.id}"
     run.set_tags({"prefect.flow_run_id": str(flow_run.id), "prefect.flow_run_name": str(flow_run.name)})
     name = markdown_text(str(flow_run.name)).replace("]", r"\]")  # Whoever starts a run may name it.
@@ -180,3 +170,19 @@ def link_runs(run: "TrackedRun") -> None:
 def label_with_model(description: str) -> None:
     with get_client(sync_client=True) as client:
         client.update_flow_run_labels(flow_run.id, {MODEL_LABEL: description})
+
+
+def _announce(event: str, name: str, version: int, **more: Any) -> None:
+    emit_event(
+        event,
+        {"prefect.resource.id": f"trainshed.model.{name}", "prefect.resource.name": name},
+        payload={"name": name, "version": version, **more},
+    )
+
+
+def _is_marker(tag: str) -> bool:
+    return re.fullmatch(rf"{MARKER_PREFIX}[0-9a-f]{{12}}", tag) is not None
+
+
+class _Stop(BaseException):
+    """Interrupts a cancelled run. Unlike an Abort, it ends the task that it passes through."""

@@ -1,4 +1,7 @@
-"""`register`'s gate: scores the champion, compares a version with it, and moves the aliases."""
+"""Runs the gate for the `register` task: scores the champion, compares a version with it, and moves aliases.
+
+The rules themselves are in gate/.
+"""
 
 import functools
 from contextlib import closing
@@ -21,7 +24,7 @@ from trainshed.problems.interface import Step
 from trainshed.problems.registered import RegisteredModel
 from trainshed.records import Dataset, Devices, Scores, Source
 from trainshed.runtime.task import Job
-from trainshed.tracking.manifests import manifest_of, store_manifest
+from trainshed.tracking.manifests import load_manifest, store_manifest
 from trainshed.tracking.versions import (
     DIGEST_TAG,
     JOB_TAG,
@@ -35,76 +38,14 @@ from trainshed.workers.process import Worker
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from trainshed.tracking.registry import Registry
 
-# The parts of a key that an upgrade changes. Training data may be features, and is compared as the data set.
-UPGRADED = ("library ", "code trainshed.", "input the training data")
-
-
-def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, settings: HoldSettings) -> bool:
-    """A verdict belongs to a version, a champion and a day's data. A hold also belongs to its thresholds."""
-    last, champion = version.decision, registry.champion()
-    if last is None:
-        return True
-    is_current = (last.champion, last.data) == (champion, dataset.digest[:MAX_DATASET_DIGEST_LENGTH])
-    if champion == version.number or (
-        is_current and (not last.held or last.thresholds == settings.thresholds())
-    ):
-        return False
-    return not _is_overruled(version, champion, registry.versions())
-
-
-def _is_overruled(version: Version, champion: int | None, versions: list[Version]) -> bool:
-    assert version.decision
-    by_hand = [
-        (datetime.fromisoformat(each.promoted_by_hand), each.number)
-        for each in versions
-        if each.promoted_by_hand
-    ]
-    if by_hand:
-        moment, chosen = max(by_hand)
-        if chosen != version.number and version.created.replace(microsecond=0) <= moment:
-            return True  # Whoever promoted could have chosen this one.
-    by_gate = [(each.decision.health.time, each.number) for each in versions if each.decision and each.won]
-    moves = [*by_hand, *by_gate]
-    was_moved_in_mlflow = champion not in _latest(moves)
-    return was_moved_in_mlflow and (version.won or version.decision.champion != champion)
-
-
-def _latest(moves: list[tuple[datetime, int]]) -> set[int | None]:
-    """Return the versions of the last second's promotions, since one by hand is recorded no finer."""
-    last = max((moment.replace(microsecond=0) for moment, _ in moves), default=None)
-    return {number for moment, number in moves if last and moment >= last} or {None}
-
-
-def first_twin(registry: "Registry", version: Version) -> Version | None:
-    """Return the oldest earlier version of the same training, whose weights may differ by rounding."""
-    ours = _training_of(registry, version)
-    for other in registry.versions():
-        if other.number == version.number:
-            break
-        if any(other.tags.get(tag) == version.tags[tag] for tag in (DIGEST_TAG, JOB_TAG)):
-            return other
-        if ours and other.data_digest == version.data_digest and _training_of(registry, other) == ours:
-            return other
-    return None
-
-
-def _training_of(registry: "Registry", version: Version) -> dict[str, str] | None:
-    """Return all that the user gave it but the data. None for a search, whose child runs train."""
-    train, evaluate = (
-        registry.report(version, f"{task}/result.json").get("key", {}) for task in ("train", "evaluate")
-    )
-    if not train:
-        return None
-    read = registry.report(version, "train/dependencies.json").get("dependencies", {})
-    return {
-        **{part: value for part, value in train.items() if not part.startswith(UPGRADED)},
-        **{part: value for part, value in evaluate.items() if part.startswith("setting evaluate.")},
-        "files": content_digest(read),
-    }
+# Training data may be a backbone's features, so the data set is compared in its place.
+PARTS_THAT_UPGRADES_CHANGE = ("library ", "code trainshed.", "input the training data")
 
 
 @dataclass
 class Gate:
+    """One run's pass through the gate, with today's data and the new model's scores."""
+
     job: Job
     registry: "Registry"
     scores: Scores
@@ -117,8 +58,8 @@ class Gate:
     _fetched: dict[int, RegisteredModel] = field(default_factory=dict)
     _changes: dict[int, Changes | None] = field(default_factory=dict)
 
-    def judge(self, number: int) -> Verdict | None:
-        """Return None if the version's last verdict still stands."""
+    def decide(self, number: int) -> Verdict | None:
+        """Give the version a verdict and apply it. Return None if its last verdict still stands."""
         while True:
             champion, version = self.registry.champion(), self.registry.version(number)
             if champion:
@@ -142,7 +83,7 @@ class Gate:
             data=self.dataset.test_identity, metric=metric, reference=reference, reference_examples=examples
         )
         try:
-            if not self._obstacle(champion):
+            if not self._why_incomparable(champion):
                 health = self._on_worker("check_champion", champion, unscored=health)
         except (LostWorker, Outage):
             raise
@@ -155,31 +96,32 @@ class Gate:
             announce_degradation(self.registry.name, champion, health)
 
     def _verdict_on(self, version: int, champion: int | None) -> Verdict:
+        """Apply the rules, and smoke-test a version that is about to be promoted."""
         if champion == version:  # A run was killed between the alias and the verdict.
             return Verdict(None, "champion: it held the alias before it had a verdict")
-        trial = functools.cache(lambda: self._try_in_a_new_process(version))
+        smoke_test = functools.cache(lambda: self._smoke_test(version))
         try:
             verdict = (
-                self._against(version, champion) if champion else decide_first(self.scores, self.settings)
+                self._compare(version, champion) if champion else decide_first(self.scores, self.settings)
             )
         except RunError as error:
-            if isinstance(error, LostWorker | Outage) or not trial():
+            if isinstance(error, LostWorker | Outage) or not smoke_test():
                 raise type(error)(  # A dead worker is still retried.
                     f"{self.registry.name}/{version} is registered, but could not be compared with the "
                     f"champion, version {champion}, which stays. The next run tries again, and "
                     f"`trainshed promote` overrides.\n{error}"
                 ) from None
-            verdict = Verdict("champion", "")
-        return with_holds(verdict, trial(), champion) if verdict.alias == "champion" else verdict
+            verdict = Verdict("champion", "")  # The version itself is broken, so it is held below.
+        return with_holds(verdict, smoke_test(), champion) if verdict.alias == "champion" else verdict
 
-    def _against(self, version: int, champion: int) -> Verdict:
-        if overruled := self._overruled_twin(version, champion):
+    def _compare(self, version: int, champion: int) -> Verdict:
+        if overruled := self._overruled_duplicate(version, champion):
             reason = f"it was promoted by hand, and this one repeats the training of version {overruled}"
             return decide_against(champion, NoComparison(reason), False, self.scores, self.settings)
         emit(Note(f"comparing version {version} with the champion, version {champion}"))
         comparison: Comparison | NoComparison
-        if obstacle := self._obstacle(champion):
-            comparison, held, is_newer = NoComparison(obstacle), [], False
+        if incomparable := self._why_incomparable(champion):
+            comparison, held, is_newer = NoComparison(incomparable), [], False
         else:
             challenger = self._fetch(version).folder
             comparison, held = self._on_worker(
@@ -194,8 +136,8 @@ class Gate:
         verdict = decide_against(champion, comparison, is_newer, self.scores, self.settings, is_repackaged)
         return with_holds(verdict, held, champion)
 
-    def _obstacle(self, champion: int) -> str | None:
-        """Say why the champion cannot take today's exam at all."""
+    def _why_incomparable(self, champion: int) -> str | None:
+        """Say why the champion cannot be scored on today's test set at all, or return None."""
         theirs, ours = self._fetch(champion).problem, self.dataset.problem
         if theirs != ours:
             kind = f"is for {theirs}" if theirs else "was not made by trainshed"
@@ -217,8 +159,8 @@ class Gate:
             **arguments,
         )
 
-    def _try_in_a_new_process(self, version: int) -> list[str]:
-        """Return the reason to hold the version, if a service could not use it."""
+    def _smoke_test(self, version: int) -> list[str]:
+        """Load the version in a new process, and return a reason to hold it if that fails."""
         emit(Note(f"trying version {version} in a new process"))
         folder = self._fetch(version).folder
         with closing(self.job.workers.slot("trial", Worker)) as workers:
@@ -240,7 +182,7 @@ class Gate:
 
     def _changes_since(self, champion: int) -> Changes | None:
         if champion not in self._changes:
-            before = manifest_of(self.registry, champion) if self.dataset.manifest_digest else None
+            before = load_manifest(self.registry, champion) if self.dataset.manifest_digest else None
             today = self.dataset.folder / MANIFEST
             self._changes[champion] = Changes(before, Manifest.read(today)) if before else None
         return self._changes[champion]
@@ -251,18 +193,17 @@ class Gate:
         ours, theirs = (self._fetch(each).examples for each in (version, champion))
         if len(ours) < (1 - self.settings.max_removed / 2) * len(theirs):
             return False  # A model of so much less data is likely worse, by less than a test set can show.
-        # Other files with no new example in them are mended labels, or examples that were taken out.
+        # Other files with no new example in them are corrected labels, or examples that were taken out.
         files = self.registry.version(champion).tags.get(SOURCE_DIGEST_TAG, self.source.digest)
         return files != self.source.digest or not ours <= theirs
 
-    def _overruled_twin(self, version: int, champion: int) -> int | None:
+    def _overruled_duplicate(self, version: int, champion: int) -> int | None:
         """Return the earlier version whose training this one repeats, if a promotion by hand overruled it."""
-        if not self.registry.version(champion).promoted_by_hand or self._has_champions_weights(
-            version, champion
-        ):
+        is_by_hand = self.registry.version(champion).promoted_by_hand
+        if not is_by_hand or self._has_champions_weights(version, champion):
             return None
-        twin = first_twin(self.registry, self.registry.version(version))
-        return twin.number if twin and twin.number != champion else None
+        duplicate = _first_with_same_training(self.registry, self.registry.version(version))
+        return duplicate.number if duplicate and duplicate.number != champion else None
 
     def _has_champions_weights(self, version: int, champion: int) -> bool:
         ours, theirs = (self.registry.version(each).tags.get(DIGEST_TAG) for each in (version, champion))
@@ -286,6 +227,7 @@ class Gate:
         )
 
     def _report(self, version: int, verdict: Verdict, champion: int | None) -> None:
+        """Log the comparison, and emit the event for a hold or a promotion."""
         # A dry run loads no Prefect.
         from trainshed.runtime.prefect_runs import announce_hold, announce_promotion
 
@@ -300,3 +242,75 @@ class Gate:
         elif verdict.alias == "champion":
             text = " ".join([f"{verdict.text}.", *explain(comparison)])
             announce_promotion(self.registry.name, version, champion, text)
+
+
+def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, settings: HoldSettings) -> bool:
+    """Return whether the gate must decide on this version, for the first time or again.
+
+    A verdict stands for one champion and one data set, and a hold also for its thresholds. A version that a
+    person has passed over gets no new verdict.
+    """
+    last, champion = version.decision, registry.champion()
+    if last is None:
+        return True
+    is_current = (last.champion, last.data) == (champion, dataset.digest[:MAX_DATASET_DIGEST_LENGTH])
+    if champion == version.number or (
+        is_current and (not last.held or last.thresholds == settings.thresholds())
+    ):
+        return False
+    return not _is_overruled(version, champion, registry.versions())
+
+
+def _is_overruled(version: Version, champion: int | None, versions: list[Version]) -> bool:
+    """Return whether a person has chosen another champion, with `trainshed promote` or in MLflow's UI."""
+    assert version.decision
+    by_hand = [
+        (datetime.fromisoformat(each.promoted_by_hand), each.number)
+        for each in versions
+        if each.promoted_by_hand
+    ]
+    if by_hand:
+        moment, chosen = max(by_hand)
+        if chosen != version.number and version.created.replace(microsecond=0) <= moment:
+            return True  # Whoever promoted could have chosen this one.
+    by_gate = [(each.decision.health.time, each.number) for each in versions if each.decision and each.won]
+    moves = [*by_hand, *by_gate]
+    was_moved_in_mlflow = champion not in _last_promoted(moves)
+    return was_moved_in_mlflow and (version.won or version.decision.champion != champion)
+
+
+def _last_promoted(moves: list[tuple[datetime, int]]) -> set[int | None]:
+    """Return the versions of the last second's promotions, since one by hand is recorded no finer."""
+    last = max((moment.replace(microsecond=0) for moment, _ in moves), default=None)
+    return {number for moment, number in moves if last and moment >= last} or {None}
+
+
+def _first_with_same_training(registry: "Registry", version: Version) -> Version | None:
+    """Return the oldest earlier version of the same training, whose weights may differ by rounding."""
+    ours = _training_inputs(registry, version)
+    for other in registry.versions():
+        if other.number == version.number:
+            break
+        if any(other.tags.get(tag) == version.tags[tag] for tag in (DIGEST_TAG, JOB_TAG)):
+            return other
+        if ours and other.data_digest == version.data_digest and _training_inputs(registry, other) == ours:
+            return other
+    return None
+
+
+def _training_inputs(registry: "Registry", version: Version) -> dict[str, str] | None:
+    """Return the settings and files that the user gave it, but not the data. None for a search's winner.
+
+    A search's own run has no `train` task, since its child runs train.
+    """
+    train, evaluate = (
+        registry.report(version, f"{task}/result.json").get("key", {}) for task in ("train", "evaluate")
+    )
+    if not train:
+        return None
+    read = registry.report(version, "train/dependencies.json").get("dependencies", {})
+    return {
+        **{part: value for part, value in train.items() if not part.startswith(PARTS_THAT_UPGRADES_CHANGE)},
+        **{part: value for part, value in evaluate.items() if part.startswith("setting evaluate.")},
+        "files": content_digest(read),
+    }

@@ -1,6 +1,6 @@
-"""Settles what the names of checkpoints and registered models stand for, before tasks are keyed by them.
+"""Resolves the names of checkpoints and registered models to exact versions, before tasks are keyed by them.
 
-Not tasks: that may change at any time, so it is asked on every run.
+These are not cached tasks, because what a name stands for may change at any time.
 """
 
 from dataclasses import asdict
@@ -19,12 +19,14 @@ from trainshed.weights.pretrained import pin, pin_weights
 
 
 def resolve_checkpoint(model: ModelSettings) -> ModelSettings:
+    """Return a fine-tuning's settings, with `model.pretrained` resolved to exact files."""
     options = dict(model.options)
     pretrained = pin(str(options.pop("pretrained")))
     return model.model_copy(update={"options": options, "pretrained": pretrained})
 
 
 def resolve_pretrained(model: ModelSettings) -> ModelSettings:
+    """Return the settings with the checkpoint that training starts from, if any, resolved to exact files."""
     if (name := model.named_checkpoint) is None:
         return model
     pretrained = pin(name) if model.backbone else pin_weights(name)
@@ -34,7 +36,7 @@ def resolve_pretrained(model: ModelSettings) -> ModelSettings:
 
 
 def current_champion(name: str) -> Champion:
-    """A dry run does not wait for MLflow, and takes the champion that the last run found."""
+    """Return the name's champion. A dry run does not wait for MLflow, and takes what the last run found."""
     remembered = cache_folder() / "champions" / "v1" / f"{digest_of(name)}.json"
     if (run := current_session().run) is None:
         return Champion(**read_json(remembered))
@@ -48,21 +50,23 @@ def current_champion(name: str) -> Champion:
 
 
 def resolve_evaluators(settings: EvaluateSettings | None, data: DataSettings) -> dict[str, EvaluatorVersion]:
-    """By the setting that names each."""
+    """Return the registered models that `evaluate` uses, by the setting that names each."""
     if settings is None:
         return {}
     return {
-        key: _consulted(key, settings, data) for key in settings.registered_models if getattr(settings, key)
+        key: _resolve_evaluator(key, settings, data)
+        for key in settings.registered_models
+        if getattr(settings, key)
     }
 
 
-def _consulted(key: str, settings: EvaluateSettings, data: DataSettings) -> EvaluatorVersion:
+def _resolve_evaluator(key: str, settings: EvaluateSettings, data: DataSettings) -> EvaluatorVersion:
     from trainshed.tracking.registry import find_registered  # Few dry runs need wait for MLflow's import.
 
     typed = getattr(settings, key)
     try:
         registry, number = find_registered(typed)
-        settings.check(registry.inputs(number), data)
+        settings.check(registry.input_schema(number), data)
     except InputError as error:
         raise InputError(f"evaluate.{key}={typed}: {error}") from None
     return EvaluatorVersion(registry.name, number, registry.version(number).created.isoformat())

@@ -22,35 +22,40 @@ LOGGERS = ("prefect.engine", "prefect.flow_runs", "prefect.task_runs")
 
 
 def overrides_to_store(overrides: Sequence[str]) -> list[str]:
-    return [text if IN_A_BLOCK.fullmatch(text) else _put_away(text) for text in overrides]
+    """Return the overrides, with each one that holds a credential moved into a Secret block."""
+    return [text if IN_A_BLOCK.fullmatch(text) else _move_to_block(text) for text in overrides]
 
 
 def overrides_as_typed(given: Sequence[str]) -> list[str]:
-    """Call as a flow begins. A deployment's run is made by its user, with whatever they typed."""
+    """Return the overrides with their credentials, read back from the Secret blocks.
+
+    Call it as a flow begins. A user makes a deployment's run with whatever they typed, so this also redacts
+    that run's stored parameters.
+    """
     context = FlowRunContext.get()
     run = context and context.flow_run
     if run and run.deployment_id and (stored := overrides_to_store(given)) != list(given):
         with get_client(sync_client=True) as client:
             client.update_flow_run(run.id, parameters=run.parameters | {"overrides": stored})
-    return list(map(_fetch, given))
+    return list(map(_read_from_block, given))
 
 
 def hide_in_logs() -> None:
-    """Prefect logs its own address with the login, and the traceback of whatever fails."""
+    """Redact Prefect's logs, which hold its address with the login and the traceback of whatever fails."""
     for name in LOGGERS:
         logging.getLogger(name).addFilter(_redact_record)
 
 
-def _put_away(override: str) -> str:
-    shown = redact_override(override)
-    if shown == override:
+def _move_to_block(override: str) -> str:
+    redacted = redact_override(override)
+    if redacted == override:
         return override
     name = f"trainshed-{slow_digest(override)}"  # By content, so that a schedule's runs share one block.
     run_coro_as_sync(Secret(value=override).asave(name, overwrite=True))
-    return f"{shown} (in the Secret block {name})"
+    return f"{redacted} (in the Secret block {name})"
 
 
-def _fetch(override: str) -> str:
+def _read_from_block(override: str) -> str:
     if not (block := IN_A_BLOCK.fullmatch(override)):
         return override
     try:
@@ -62,6 +67,6 @@ def _fetch(override: str) -> str:
 
 def _redact_record(record: logging.LogRecord) -> bool:
     whole = logging.Formatter().format(record)
-    if (shown := redact(whole)) != whole:
-        record.msg, record.args, record.exc_info, record.exc_text = shown, None, None, None
+    if (redacted := redact(whole)) != whole:
+        record.msg, record.args, record.exc_info, record.exc_text = redacted, None, None, None
     return True

@@ -1,4 +1,4 @@
-"""The session of a real run: every task is cached, locked and logged here, and nowhere else."""
+"""The session of a real run. Every task is cached, locked and logged here, in `RunSession.call`."""
 
 import copy
 import functools
@@ -20,10 +20,10 @@ from trainshed.events import SourceNote, WarningEvent, listening
 from trainshed.gate.records import ALREADY_REGISTERED
 from trainshed.records import REPORT, Record
 from trainshed.runtime.display import Display, shown
-from trainshed.runtime.lookup import Hit, Miss, Stored, look_up, noting_dependencies, remember_key
+from trainshed.runtime.lookup import Hit, Miss, Stored, look_up, recording_dependencies, remember_key
 from trainshed.runtime.prefect_cache import run_in_prefect
 from trainshed.runtime.prefect_runs import link_runs
-from trainshed.runtime.reporting import Attempts, Reporter, explaining_memory
+from trainshed.runtime.reporting import AttemptTracker, Reporter, explaining_memory
 from trainshed.runtime.summary import Summary, TaskSummary
 from trainshed.runtime.task import ChildRun, Job, Task, using
 from trainshed.tracking.history import History, history_plot
@@ -31,7 +31,201 @@ from trainshed.tracking.run import DataChanges, Outcome, TrackedRun, outcome_of_
 from trainshed.workers.group import Workers
 
 
-def outcome_of(
+class RunSession:
+    """Runs the tasks of one flow run, with one MLflow run and one group of workers."""
+
+    def __init__(self, config: Config, refresh: bool, lease: Callable[[str], None], run: TrackedRun) -> None:
+        self.refresh, self.lease, self.run = refresh, lease, run
+        self.retries, self.lineage = config.train.retries, config.lineage
+        problem = problem_settings(config.data.problem)
+        self.example_size: str = getattr(problem, "EXAMPLE_SIZE", "")
+        self.child_run = ChildRun("")
+        self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING | config.model.tuning)
+        self.display = Display()
+        self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
+        self.model_name = None if config.benchmark else config.register.name
+        self.history: History | None = None  # The model's history, set once the last task has ended.
+        self.reasons: dict[str, str] = {}  # Why each task ran. Unlike the summary, it has one that failed.
+
+    def begin(self, config: Config) -> None:
+        """Log the config and its warnings, and link the runs in MLflow and Prefect to each other."""
+        self.run.log_config(config.redacted())
+        link_runs(self.run)
+        for text in config.warnings:
+            Reporter("config", self.display, self.run)(WarningEvent(text))
+        self.summary.warnings += config.warnings
+
+    @contextmanager
+    def child(self, child: ChildRun) -> Iterator[str]:
+        """Send the tasks inside the block to a copy of this session, which logs to a child run."""
+        session = copy.copy(self)
+        session.child_run, session.run = child, self.run.start_child(child.name, child.identity)
+        if child.workers:
+            session.workers, session.display = child.workers, self.display.for_parallel_task()
+        try:
+            if child.config:
+                session.run.log_config(child.config)
+            with using(session):
+                yield session.run.id
+        except BaseException as error:
+            with session._shutting_down(error):
+                session._end(error)
+            raise
+        session._end(None)
+
+    @contextmanager
+    def reporting_as(self, name: str) -> Iterator[None]:
+        with listening(Reporter(name, self.display, self.run)):
+            yield
+
+    def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Record:
+        """Return the task's stored result, or run the task and store its result. Log it either way.
+
+        The entry is locked meanwhile, so of two runs with the same key one works and the other waits for it.
+        """
+        started = time.monotonic()
+        label = f"{task.name} {self.child_run.name}".rstrip()
+        reporter = Reporter(label, self.display, self.run, self.child_run.watch)
+        with listening(reporter):
+            entry = task.entry(**arguments)
+            self.lease(entry.name)
+            with waiting_for(entry.name, "waiting for an equal run, whose result this one will use"):
+                found = self._look_up(task, entry, arguments)
+                if isinstance(found, Hit):
+                    stored, reason = found.record, ""
+                    reporter.say("cached")
+                else:
+                    stored, reason = None, found.reason
+                    reporter.say(f"running ({reason})")
+                    self.reasons.setdefault(task.name, reason)
+                attempts = AttemptTracker(reporter, self.retries)
+                # The lookup's warnings are about today, so they are not stored with the result.
+                earlier = len(reporter.warnings)
+                work = functools.partial(self._run_and_store, task, entry, arguments, attempts, earlier)
+                with listening(attempts), explaining_memory(task.name, self.example_size):
+                    record = run_in_prefect(task, label, entry, arguments, stored, work, self.retries)
+                self.display.clear()
+                self._log(task, entry, found, reporter)
+        remember_key(entry, self.lineage + self.child_run.identity)
+        if task.log:
+            task.log(self.run, record, **arguments)
+        done = TaskSummary(
+            name=task.name,
+            part=self.child_run.name,
+            cached=isinstance(found, Hit),
+            reason=reason,
+            seconds=round(time.monotonic() - started, 2),
+            mlflow_run_id=self.run.id,
+        )
+        self.summary.add(done, record, reporter.warnings)
+        self.summary.add_source_notes(reporter.readings)
+        return record
+
+    def close(self, error: BaseException | None) -> None:
+        """Stop the workers, record the outcome and end the MLflow run."""
+        self.display.clear()
+        self.workers.close()
+        with self._shutting_down(error):
+            self._log_worker_logs_and_warnings(error)
+        with self._shutting_down(error):
+            is_degraded = bool(self.history and self.history.is_degraded())
+            outcome = _outcome_of(self.summary, self.reasons, is_degraded, error)
+            self.run.set_tags(outcome.as_tags(self.lineage))
+        with self._shutting_down(error):
+            self._end(error)
+        if self.model_name and isinstance(error, Exception | None):
+            self._log_history_plot(self.model_name)
+
+    def _look_up(self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any]) -> Hit | Miss:
+        if self.refresh:
+            entry.discard_checkpoints()
+            return Miss("--refresh")
+        return look_up(task, entry, arguments, self.lineage + self.child_run.identity, self.run)
+
+    @hiding_credentials()
+    def _run_and_store(
+        self,
+        task: Task[Any, Any],
+        entry: Entry,
+        arguments: dict[str, Any],
+        attempts: AttemptTracker,
+        earlier: int,
+    ) -> Record:
+        reporter = attempts.reporter
+        with attempts.attempt(), entry.staging() as out, explaining_a_full_disk(out):
+            (out / REPORT).mkdir()
+            with recording_dependencies(entry, out, attempts):
+                job = Job(out, entry.checkpoints, self.workers, self.run)
+                result: Record = task.function(job, **arguments)
+            record = result.model_copy(update={"entry": entry.name})
+            stored = Stored(
+                record=record.model_dump(mode="json"),
+                metrics=reporter.metrics,
+                warnings=reporter.warnings[earlier:],
+                readings=list(dict.fromkeys(reporter.readings)),
+                run_id=self.run.id,
+                run_path=self.run.path,
+            )
+            report = json.dumps({"result": stored.record, "key": entry.parts}, indent=1)
+            (out / REPORT / "result.json").write_text(report)
+            entry.commit(out, stored.model_dump(mode="json"))
+        return record
+
+    def _log(self, task: Task[Any, Any], entry: Entry, found: Hit | Miss, reporter: Reporter) -> None:
+        """Log the task's report. For a cached task, also replay the metrics and warnings that it had."""
+        if isinstance(found, Hit):
+            self.run.log_metrics(found.stored.metrics)
+            for text in found.stored.readings:
+                reporter(SourceNote(text))
+            for text in found.stored.warnings:
+                reporter(WarningEvent(text))
+            self.run.set_tags({f"task.{task.name}": f"cached from {found.stored.run_id}"})
+            self.run.describe(
+                f"[{task.name}]({found.stored.run_path})", heading="Taken from the runs that did the work"
+            )
+        else:
+            self.run.set_tags({f"task.{task.name}": "ran"})
+        self.run.log_folder(entry.folder / REPORT, task.name)
+
+    def _log_history_plot(self, name: str) -> None:
+        """Log the plot after the run's end, so that it shows this run's failure and cannot cause one."""
+        self.run.fail_fast()
+        try:
+            if plot := history_plot(self.history or History(self.run.registry(name))):
+                self.run.log_file(plot)
+        except Exception as error:
+            get_run_logger().warning("The champion's history was not plotted: %s", shown(str(error)))
+
+    def _shutting_down(self, error: BaseException | None) -> AbstractContextManager[object]:
+        """Guard a step of the shutdown: a stop does not wait for MLflow, and nothing hides `error`."""
+        if isinstance(error, Outage) or not isinstance(error, Exception | None):
+            self.run.fail_fast()
+        return nullcontext() if isinstance(error, Pruned | None) else suppress(Exception)
+
+    def _log_worker_logs_and_warnings(self, error: BaseException | None) -> None:
+        for log in self.workers.logs:
+            text = redact(log.read_text(errors="replace"))
+            log.write_text(text)  # It may stay on disk, and a traceback in it may quote a secret.
+            self.run.log_text(text, log.name.replace(f"-{self.run.id}", ""))
+            # After a failure the log stays, since an error message points at it.
+            if error is None and all(trial.status != "failed" for trial in self.summary.trials):
+                log.unlink()
+        if self.summary.warnings:
+            self.run.log_text("\n".join(self.summary.warnings), "warnings.txt")
+            self.run.describe("see warnings.txt among the artifacts", heading="Warnings")
+
+    def _end(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
+            self.run.set_tags({"pruned" if isinstance(error, Pruned) else "error": shown(str(error))[:4000]})
+        if error is None:
+            self.run.end("FINISHED")
+        elif isinstance(error, Pruned) or not isinstance(error, Exception):
+            self.run.end("KILLED")
+        else:
+            self.run.end("FAILED")
+
+
+def _outcome_of(
     summary: Summary, reasons: dict[str, str], is_degraded: bool, error: BaseException | None
 ) -> Outcome:
     model = summary.model
@@ -53,176 +247,3 @@ def outcome_of(
         held=list(map(shown, model.held)) if model else [],
         degraded=is_degraded,
     )
-
-
-class RunSession:
-    def __init__(self, config: Config, refresh: bool, claim: Callable[[str], None], run: TrackedRun) -> None:
-        self.refresh, self.claim, self.run = refresh, claim, run
-        self.retries, self.lineage = config.train.retries, config.lineage
-        problem = problem_settings(config.data.problem)
-        self.example_size: str = getattr(problem, "EXAMPLE_SIZE", "")
-        self.part = ChildRun("")
-        self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING | config.model.tuning)
-        self.display = Display()
-        self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
-        self.model_name = None if config.benchmark else config.register.name
-        self.history: History | None = None  # The model's, once the last task has ended.
-        self.reasons: dict[str, str] = {}  # Unlike the summary, it has the task that failed.
-
-    def begin(self, config: Config) -> None:
-        self.run.log_config(config.redacted())
-        link_runs(self.run)
-        for text in config.warnings:
-            Reporter("config", self.display, self.run)(WarningEvent(text))
-        self.summary.warnings += config.warnings
-
-    @contextmanager
-    def child(self, part: ChildRun) -> Iterator[str]:
-        child = copy.copy(self)
-        child.part, child.run = part, self.run.start_child(part.name, part.identity)
-        if part.workers:
-            child.workers, child.display = part.workers, self.display.beside_a_table()
-        try:
-            if part.config:
-                child.run.log_config(part.config)
-            with using(child):
-                yield child.run.id
-        except BaseException as error:
-            with child._leaving(error):
-                child._end(error)
-            raise
-        child._end(None)
-
-    @contextmanager
-    def reporting_as(self, name: str) -> Iterator[None]:
-        with listening(Reporter(name, self.display, self.run)):
-            yield
-
-    def call(self, task: Task[Any, Any], arguments: dict[str, Any]) -> Record:
-        started = time.monotonic()
-        label = f"{task.name} {self.part.name}".rstrip()
-        reporter = Reporter(label, self.display, self.run, self.part.watch)
-        with listening(reporter):
-            entry = task.entry(**arguments)
-            self.claim(entry.name)
-            with waiting_for(entry.name, "waiting for an equal run, whose result this one will use"):
-                found = self._look_up(task, entry, arguments)
-                reporter.say("cached" if isinstance(found, Hit) else f"running ({found.reason})")
-                if isinstance(found, Miss):
-                    self.reasons.setdefault(task.name, found.reason)
-                stored = found.record if isinstance(found, Hit) else None
-                attempts = Attempts(reporter, self.retries)
-                # The look-up's warnings are about today, not about the result.
-                work = functools.partial(self._work, task, entry, arguments, attempts, len(reporter.warnings))
-                with listening(attempts), explaining_memory(task.name, self.example_size):
-                    record = run_in_prefect(task, label, entry, arguments, stored, work, self.retries)
-                self.display.clear()
-                self._log(task, entry, found, reporter)
-        remember_key(entry, self.lineage + self.part.identity)
-        if task.log:
-            task.log(self.run, record, **arguments)
-        done = TaskSummary(
-            name=task.name,
-            part=self.part.name,
-            cached=isinstance(found, Hit),
-            reason="" if isinstance(found, Hit) else found.reason,
-            seconds=round(time.monotonic() - started, 2),
-            mlflow_run_id=self.run.id,
-        )
-        self.summary.add(done, record, reporter.warnings)
-        self.summary.note_readings(reporter.readings)
-        return record
-
-    def _look_up(self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any]) -> Hit | Miss:
-        if self.refresh:
-            entry.discard_checkpoints()
-            return Miss("--refresh")
-        return look_up(task, entry, arguments, self.lineage + self.part.identity, self.run)
-
-    @hiding_credentials()
-    def _work(
-        self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any], attempts: Attempts, earlier: int
-    ) -> Record:
-        reporter = attempts.reporter
-        with attempts.one(), entry.staging() as out, explaining_a_full_disk(out):
-            (out / REPORT).mkdir()
-            with noting_dependencies(entry, out, attempts):
-                job = Job(out, entry.checkpoints, self.workers, self.run)
-                result: Record = task.function(job, **arguments)
-            record = result.model_copy(update={"entry": entry.name})
-            stored = Stored(
-                record=record.model_dump(mode="json"),
-                metrics=reporter.metrics,
-                warnings=reporter.warnings[earlier:],
-                readings=list(dict.fromkeys(reporter.readings)),
-                run_id=self.run.id,
-                run_path=self.run.path,
-            )
-            (out / REPORT / "result.json").write_text(
-                json.dumps({"result": stored.record, "key": entry.parts}, indent=1)
-            )
-            entry.commit(out, stored.model_dump(mode="json"))
-        return record
-
-    def _log(self, task: Task[Any, Any], entry: Entry, found: Hit | Miss, reporter: Reporter) -> None:
-        if isinstance(found, Hit):
-            self.run.log_metrics(found.stored.metrics)
-            for text in found.stored.readings:
-                reporter(SourceNote(text))
-            for text in found.stored.warnings:
-                reporter(WarningEvent(text))
-            self.run.set_tags({f"task.{task.name}": f"cached from {found.stored.run_id}"})
-            self.run.describe(
-                f"[{task.name}]({found.stored.run_path})", heading="Taken from the runs that did the work"
-            )
-        else:
-            self.run.set_tags({f"task.{task.name}": "ran"})
-        self.run.log_folder(entry.folder / REPORT, task.name)
-
-    def close(self, error: BaseException | None) -> None:
-        self.display.clear()
-        self.workers.close()
-        with self._leaving(error):
-            self._log_the_rest(error)
-        with self._leaving(error):
-            is_degraded = bool(self.history and self.history.is_degraded())
-            self.run.set_tags(
-                outcome_of(self.summary, self.reasons, is_degraded, error).as_tags(self.lineage)
-            )
-        with self._leaving(error):
-            self._end(error)
-        if self.model_name and isinstance(error, Exception | None):
-            self._log_history_plot(self.model_name)
-
-    def _log_history_plot(self, name: str) -> None:
-        """After the run's end, so that the plot shows this run's failure, and cannot cause one."""
-        self.run.hurry()
-        try:
-            if plot := history_plot(self.history or History(self.run.registry(name))):
-                self.run.log_file(plot)
-        except Exception as error:
-            get_run_logger().warning("The champion's history was not plotted: %s", shown(str(error)))
-
-    def _leaving(self, error: BaseException | None) -> AbstractContextManager[object]:
-        """A stop does not wait for MLflow, and no failure to record an error hides it."""
-        if isinstance(error, Outage) or not isinstance(error, Exception | None):
-            self.run.hurry()
-        return nullcontext() if isinstance(error, Pruned | None) else suppress(Exception)
-
-    def _log_the_rest(self, error: BaseException | None) -> None:
-        for log in self.workers.logs:
-            text = redact(log.read_text(errors="replace"))
-            log.write_text(text)  # After a failure it stays, and a traceback in it may quote a secret.
-            self.run.log_text(text, log.name.replace(f"-{self.run.id}", ""))
-            # Else an error message points at it.
-            if error is None and all(trial.status != "failed" for trial in self.summary.trials):
-                log.unlink()
-        if self.summary.warnings:
-            self.run.log_text("\n".join(self.summary.warnings), "warnings.txt")
-            self.run.describe("see warnings.txt among the artifacts", heading="Warnings")
-
-    def _end(self, error: BaseException | None) -> None:
-        is_failure = isinstance(error, Exception) and not isinstance(error, Pruned)
-        if isinstance(error, Exception):
-            self.run.set_tags({"error" if is_failure else "pruned": shown(str(error))[:4000]})
-        self.run.end("FINISHED" if error is None else "FAILED" if is_failure else "KILLED")

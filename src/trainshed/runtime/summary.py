@@ -11,7 +11,7 @@ from trainshed.search.trials import Leaderboard, Trial
 
 class TaskSummary(BaseModel):
     name: str
-    part: str = ""  # Tells apart the tasks that a flow calls many times: a benchmark's point, or a trial.
+    part: str = ""  # The name of its child run, if any: a benchmark's point, or a trial.
     cached: bool
     reason: str  # Why it ran or would run. Empty when there is nothing to say.
     seconds: float = 0
@@ -24,7 +24,7 @@ class ModelSummary(BaseModel):
     version: int
     promoted: bool  # Whether this run moved the champion alias.
     verdict: str
-    gate: Comparison | None = None  # Where this run compared the version with a champion.
+    gate: Comparison | None = None  # Set if this run compared the version with a champion.
     champion: int | None = None  # The version that has the alias as the run ends.
     held: list[str] = []  # Why it waits for `trainshed promote`.
 
@@ -33,7 +33,7 @@ class ModelSummary(BaseModel):
 
 
 class DataSummary(Changed):
-    """The counts are against the champion's data."""
+    """The size of each split, and what has changed against the champion's data."""
 
     sizes: dict[Split, int]
     copies: int = 0  # Validation and test examples that count in no score.
@@ -69,10 +69,11 @@ class Summary(BaseModel):
     def _without_credentials(self, trials: list[Trial]) -> list[Trial]:
         return [trial.model_copy(update={"point": redact_setting("", trial.point)}) for trial in trials]
 
-    def note_readings(self, readings: list[str]) -> None:
+    def add_source_notes(self, readings: list[str]) -> None:
         self.source = self.source or ". ".join(dict.fromkeys(readings)) or None
 
     def add(self, task: TaskSummary, record: Record, warnings: list[str]) -> None:
+        """Add a finished task, and copy what the summary shows of its result."""
         self.tasks.append(task)
         self.warnings += [text for text in warnings if text not in self.warnings]  # Trials repeat them.
         match record:
