@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from real_data import RealData
 from trainshed.config.loading import load_config
-from trainshed.deployments.servers import QUIET
+from trainshed.deployments.servers import QUIET_ENVIRONMENT
 from trainshed.tracking.location import database_url
 from watching import Watched, watched
 
@@ -159,7 +159,7 @@ class Bench:
         return watched(self.home, BASELINES / script, *arguments)
 
     def _history(self, run: Watched, metric: str) -> list[Any]:
-        os.environ.update(QUIET)
+        os.environ.update(QUIET_ENVIRONMENT)
         from mlflow import MlflowClient  # Only now, with its telemetry off.
 
         client = MlflowClient(database_url("sqlite", self.home / "mlflow.db"))

@@ -14,17 +14,17 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from baselines.span_loop import Window, best_answer
-from trainshed.problems.qa.evaluate import TOKENS_AT_ONCE
+from trainshed.problems.qa.evaluate import CHUNK_TOKENS
 from trainshed.serving.qa import Floats, best_spans
-from trainshed.serving.windows import Cutter, Windows
+from trainshed.serving.windows import Windower, Windows
 
 LONGEST = 30
-QUESTIONS_AT_ONCE = TOKENS_AT_ONCE // 180  # About as many as `evaluate` takes.
+QUESTIONS_AT_ONCE = CHUNK_TOKENS // 180  # About as many as `evaluate` takes.
 
 
 def made_up_logits(windows: Windows, random: np.random.Generator) -> Floats:
     logits = random.standard_normal((2, len(windows.ids)), np.float32)
-    starts = windows.begins + windows.lengths - random.integers(6, 26, len(windows.lengths))
+    starts = windows.first_tokens + windows.lengths - random.integers(6, 26, len(windows.lengths))
     logits[0, starts] += 10
     logits[1, starts + random.integers(0, 5, len(starts))] += 10
     return logits
@@ -33,8 +33,10 @@ def made_up_logits(windows: Windows, random: np.random.Generator) -> Floats:
 def as_lists(windows: Windows, logits: Floats) -> Iterator[list[Window]]:
     """Each question's windows, as the loop takes them."""
     offsets = [pair if pair[1] > pair[0] else None for pair in windows.offsets.tolist()]
-    tokens = [slice(begin, begin + size) for begin, size in zip(windows.begins, windows.lengths, strict=True)]
-    for first, count in zip(windows.firsts, windows.counts, strict=True):
+    tokens = [
+        slice(begin, begin + size) for begin, size in zip(windows.first_tokens, windows.lengths, strict=True)
+    ]
+    for first, count in zip(windows.first_windows, windows.counts, strict=True):
         yield [(logits[0, each], logits[1, each], offsets[each]) for each in tokens[first : first + count]]
 
 
@@ -43,11 +45,11 @@ def main(file: str, model: str, side: str) -> None:
         each for article in json.loads(Path(file).read_bytes())["data"] for each in article["paragraphs"]
     ]
     pairs = [(asked["question"], each["context"]) for each in paragraphs for asked in each["qas"]]
-    cutter = Cutter(AutoTokenizer.from_pretrained(model).backend_tokenizer, window=384, stride=128)
+    windower = Windower(AutoTokenizer.from_pretrained(model).backend_tokenizer, window=384, stride=128)
     random, seconds, answers = np.random.default_rng(0), 0.0, []
     for first in range(0, len(pairs), QUESTIONS_AT_ONCE):
         questions, contexts = map(list, zip(*pairs[first : first + QUESTIONS_AT_ONCE], strict=True))
-        windows = cutter.cut(questions, contexts)
+        windows = windower.cut(questions, contexts)
         logits = made_up_logits(windows, random)
         listed = list(as_lists(windows, logits)) if side == "loop" else []
         started = time.perf_counter()

@@ -27,7 +27,7 @@ import requests
 from PIL import Image
 
 from trainshed.cache.addresses import LOOPBACK, loopback_url
-from trainshed.deployments.servers import QUIET, answers, bind, wait_until
+from trainshed.deployments.servers import QUIET_ENVIRONMENT, bind, is_healthy, wait_until
 from trainshed.workers.process import Child
 
 DEPLOYMENTS = Path(__file__).parents[1] / "deployments"
@@ -102,7 +102,7 @@ class Team:
             PREFECT_SERVER_API_AUTH_STRING=f"team:{PASSWORDS['prefect']}",
             PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE="prefect.server.concurrency.lease_storage.filesystem",
         )
-        wait_until("Prefect's server", server, lambda: answers(self.ports["prefect"], "/api/health"))
+        wait_until("Prefect's server", server, lambda: is_healthy(self.ports["prefect"], "/api/health"))
         return server
 
     def start_mlflow(self) -> None:
@@ -115,7 +115,7 @@ class Team:
             MLFLOW_FLASK_SERVER_SECRET_KEY=secrets.token_hex(16),
             MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
         )
-        wait_until("MLflow's server", server, lambda: answers(self.ports["mlflow"], "/health"))
+        wait_until("MLflow's server", server, lambda: is_healthy(self.ports["mlflow"], "/health"))
         for user in ("trainer", "reader"):
             self.as_admin(f"create_user('{user}', os.environ['NEW'])", NEW=PASSWORDS[user])
 
@@ -138,7 +138,7 @@ class Team:
         environment = os.environ | self._home(user) | self.login(user) | changed
         done = subprocess.run(
             [Path(sys.executable).with_name(words[0]), *words[1:]],
-            env={name: value for name, value in environment.items() if value or name in QUIET},
+            env={name: value for name, value in environment.items() if value or name in QUIET_ENVIRONMENT},
             cwd=cwd,
             capture_output=True,
             text=True,
@@ -304,7 +304,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
         del os.environ[name]
-    os.environ.update(QUIET, NO_PROXY=LOOPBACK)
+    os.environ.update(QUIET_ENVIRONMENT, NO_PROXY=LOOPBACK)
     root = Path(tempfile.mkdtemp(prefix="trainshed-team-"))
     print(f"Logs are in {root}, which is kept if a step fails.", flush=True)
     os.chdir(root)

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from trainshed.deployments.servers import QUIET
+from trainshed.deployments.servers import QUIET_ENVIRONMENT
 
 WORKER = "trainshed.workers.serve"
 
@@ -44,7 +44,9 @@ def watched(home: Path, *arguments: object, sample_seconds: float = 0.25) -> Wat
         name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW", "PREFECT"))
     }
     home.mkdir(parents=True, exist_ok=True)
-    environment = inherited | QUIET | {"TRAINSHED_HOME": str(home), "PREFECT_HOME": str(home / "prefect")}
+    environment = (
+        inherited | QUIET_ENVIRONMENT | {"TRAINSHED_HOME": str(home), "PREFECT_HOME": str(home / "prefect")}
+    )
     seen, has_ended = Watched(), threading.Event()
 
     def sample(process: psutil.Process) -> None:

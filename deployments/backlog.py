@@ -23,7 +23,13 @@ from prefect.states import AwaitingConcurrencySlot, Cancelled
 
 from trainshed.cache.home import home
 from trainshed.deployments.queries import runs_of, stored_deployments
-from trainshed.runtime.prefect_runs import OWN_SERVER, UNFINISHED, end_killed_run, end_killed_runs, place_of
+from trainshed.runtime.prefect_runs import (
+    HOME_PREFECT_STORE,
+    UNFINISHED,
+    end_killed_run,
+    end_killed_runs,
+    prefect_store_name,
+)
 
 WATCH_SECONDS = 10
 HEAD_START = timedelta(minutes=1)  # Longer than a waiting run takes to ask for the slot again.
@@ -99,7 +105,7 @@ def label_with_home(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) 
         client.update_flow_run_labels(flow_run.id, {HOME_LABEL: _this_home()})
 
 
-def end_orphans(client: SyncPrefectClient, is_shared: bool) -> None:
+def end_orphaned_runs(client: SyncPrefectClient, is_shared: bool) -> None:
     """End the runs that a killed `up` left unfinished, and requeue those that never began.
 
     Call this before the runner starts: a home has one `up` at a time, so none of its runs can be alive.
@@ -112,7 +118,7 @@ def end_orphans(client: SyncPrefectClient, is_shared: bool) -> None:
                 mark_as_waiting(client, run)
             else:
                 end_killed_run(client, run)
-    end_killed_runs(client, place_of(client.api_url) if is_shared else OWN_SERVER)
+    end_killed_runs(client, prefect_store_name(client.api_url) if is_shared else HOME_PREFECT_STORE)
 
 
 def _due_runs(client: SyncPrefectClient, deployment_id: UUID) -> list[FlowRun]:

@@ -25,7 +25,12 @@ from trainshed.cache.home import explaining_a_full_disk, home
 from trainshed.credentials import redact
 from trainshed.deployments.servers import bind, prefect_server
 from trainshed.errors import InputError, Outage, RunError
-from trainshed.runtime.prefect_runs import OWN_SERVER, CancelledInPrefect, marking_new_runs, place_of
+from trainshed.runtime.prefect_runs import (
+    HOME_PREFECT_STORE,
+    CancelledInPrefect,
+    marking_new_runs,
+    prefect_store_name,
+)
 
 SECONDS_TO_ANSWER = 10
 CLOUD_WORKSPACE = re.compile(r"/accounts/[^/]+/workspaces/")  # Under any host: a private link has its own.
@@ -38,16 +43,16 @@ def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
         stack.enter_context(_console_silenced())
         if own := get_current_settings().api.url:
             check_api(own)
-            place = place_of(own)
+            place = prefect_store_name(own)
             stack.enter_context(temporary_settings())  # A run may change the settings, so it gets a copy.
         elif services := running_services():
-            api, place = services.prefect_api, place_of(services.prefect_api)
+            api, place = services.prefect_api, prefect_store_name(services.prefect_api)
             stack.enter_context(
                 temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: api.removesuffix("/api")})
             )
         else:
             api, _ = stack.enter_context(prefect_server(bind(0), "embedded", meanwhile))
-            place = OWN_SERVER
+            place = HOME_PREFECT_STORE
             # It shares its database with `trainshed up`, so that is where links to this run will work.
             stack.enter_context(
                 temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: loopback_url(PREFECT_PORT)})

@@ -11,7 +11,7 @@ from trainshed.config.folders import ConfigFolders, describe_recipe
 from trainshed.deployments import entrypoints
 from trainshed.deployments.connection import check_api
 from trainshed.deployments.schedules import active_schedules, apply_schedules
-from trainshed.deployments.servers import QUIET
+from trainshed.deployments.servers import QUIET_ENVIRONMENT
 from trainshed.errors import InputError, suggest
 from trainshed.formatting import markdown_text
 
@@ -51,7 +51,7 @@ def deploy_to_pool(pool: str, folders: ConfigFolders) -> list[tuple[str, ...]]:
         working_dir = {"working_dir": str(Path.cwd())} if folders.own else {}
         defined = deployments(folders)
         for deployment in defined.values():
-            deployment.job_variables = {"env": QUIET, **working_dir}
+            deployment.job_variables = {"env": QUIET_ENVIRONMENT, **working_dir}
             deployment.apply(work_pool_name=pool)
         apply_schedules(client, folders, defined)
         return active_schedules(client, defined)

@@ -11,7 +11,7 @@ from flask import Response, request
 from mlflow.server.constants import ARTIFACT_ROOT_ENV_VAR, BACKEND_STORE_URI_ENV_VAR
 
 from trainshed.deployments.same_origin import serve
-from trainshed.tracking.versions import HIDDEN, as_stored
+from trainshed.tracking.versions import HIDDEN_PREFIX, stored_key
 
 TABLE_OF_VERSIONS = "/ajax-api/2.0/mlflow/model-versions/search"  # Only the UI asks under /ajax-api.
 
@@ -26,7 +26,7 @@ def hide_internal_tags(response: Response) -> Response:
         for version in found.get("model_versions", []):
             tags = version.get("tags", [])
             version["tags"] = [
-                tag for tag in tags if not as_stored(tag["key"]).startswith(f"{HIDDEN}trainshed.")
+                tag for tag in tags if not stored_key(tag["key"]).startswith(f"{HIDDEN_PREFIX}trainshed.")
             ]
         response.set_data(json.dumps(found))
     return response

@@ -23,7 +23,7 @@ OUR_FLOWS = FlowFilter(name=FlowFilterName(any_=list(FLOWS)))
 Item = TypeVar("Item", FlowRun, DeploymentResponse)
 
 
-def client_of(api: str) -> SyncPrefectClient:
+def client_for(api: str) -> SyncPrefectClient:
     with temporary_settings({PREFECT_API_URL: api}):
         return get_client(sync_client=True)
 

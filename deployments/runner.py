@@ -7,7 +7,7 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.runner import Runner
 
 from trainshed.config.folders import ConfigFolders
-from trainshed.deployments.backlog import end_orphans
+from trainshed.deployments.backlog import end_orphaned_runs
 from trainshed.deployments.definitions import deployments
 from trainshed.deployments.queries import on_work_pools, stored_deployments
 from trainshed.deployments.schedules import apply_schedules
@@ -15,9 +15,9 @@ from trainshed.deployments.schedules import apply_schedules
 POLL_SECONDS = 2
 
 
-def ready_runner(client: SyncPrefectClient, folders: ConfigFolders, is_shared: bool) -> Runner:
+def prepare_runner(client: SyncPrefectClient, folders: ConfigFolders, is_shared: bool) -> Runner:
     """Return a runner for every recipe that is not on a work pool, with the schedules applied."""
-    end_orphans(client, is_shared)
+    end_orphaned_runs(client, is_shared)
     # Prefetching is off, since a run that was fetched early would hold the slot before it is due.
     runner = Runner(pause_on_shutdown=False, query_seconds=POLL_SECONDS, prefetch_seconds=0)
     stored, pooled = stored_deployments(client), on_work_pools(client)
@@ -32,5 +32,7 @@ def ready_runner(client: SyncPrefectClient, folders: ConfigFolders, is_shared: b
 if __name__ == "__main__":
     server, *config_dir = sys.argv[1:]
     with get_client(sync_client=True) as api:
-        ready = ready_runner(api, ConfigFolders.including(next(iter(config_dir), None)), server == "shared")
+        ready = prepare_runner(
+            api, ConfigFolders.from_config_dir(next(iter(config_dir), None)), server == "shared"
+        )
     asyncio.run(ready.start())

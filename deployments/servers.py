@@ -18,7 +18,7 @@ from trainshed.tracking.location import database_url
 from trainshed.workers.process import Child
 
 # These turn off the telemetry, downloads and progress bars of MLflow and Prefect.
-QUIET = {
+QUIET_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",  # They flood stderr when the gate fetches a champion.
@@ -36,7 +36,7 @@ def prefect_home() -> Path:
 
 def configure_environment() -> None:
     """Set our defaults for MLflow and Prefect. Call this before importing either."""
-    for name, value in QUIET.items():
+    for name, value in QUIET_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     # Prefect makes its folder on import. One that is already there may hold the user's profiles.
     if "PREFECT_HOME" not in os.environ and not (Path.home() / ".prefect").exists():
@@ -93,7 +93,7 @@ def prefect_server(
             )
             stack.callback(server.stop)
             meanwhile()
-            wait_until("Prefect's server", server, lambda: answers(port, "/api/health"))
+            wait_until("Prefect's server", server, lambda: is_healthy(port, "/api/health"))
         yield api, server
 
 
@@ -118,7 +118,7 @@ def wait_until(name: str, child: Child, is_ready: Callable[[], bool]) -> None:
         time.sleep(0.1)
 
 
-def answers(port: int, path: str) -> bool:
+def is_healthy(port: int, path: str) -> bool:
     """Return whether a server on this loopback port answers a GET of `path` with 200."""
     connection = http.client.HTTPConnection(LOOPBACK, port, timeout=1)  # Unlike requests, it knows no proxy.
     try:

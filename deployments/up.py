@@ -8,17 +8,30 @@ from datetime import UTC, datetime
 
 from prefect.settings import get_current_settings
 
-from trainshed.cache.addresses import MLFLOW_PORT, PREFECT_PORT, Addresses, loopback_url, publish, sole_owner
+from trainshed.cache.addresses import (
+    MLFLOW_PORT,
+    PREFECT_PORT,
+    Addresses,
+    loopback_url,
+    publish_addresses,
+    services_lock,
+)
 from trainshed.cache.home import log_file
 from trainshed.config.folders import ConfigFolders
 from trainshed.credentials import without_login
 from trainshed.deployments.connection import check_api
-from trainshed.deployments.queries import are_served, client_of, describe_run, on_work_pools, runs_ended_after
+from trainshed.deployments.queries import (
+    are_served,
+    client_for,
+    describe_run,
+    on_work_pools,
+    runs_ended_after,
+)
 from trainshed.deployments.schedules import active_schedules
-from trainshed.deployments.servers import answers, bind, prefect_server, start_mlflow, wait_until
+from trainshed.deployments.servers import bind, is_healthy, prefect_server, start_mlflow, wait_until
 from trainshed.errors import InputError, RunError
-from trainshed.runtime.prefect_runs import OWN_SERVER
-from trainshed.tracking.client import open_client, place_of
+from trainshed.runtime.prefect_runs import HOME_PREFECT_STORE
+from trainshed.tracking.client import mlflow_store_name, open_client
 from trainshed.tracking.location import home_tracking_uri, is_server, tracking_uri
 from trainshed.tracking.run import end_killed_runs
 from trainshed.workers.process import Child
@@ -40,7 +53,7 @@ class Services:
     def ended_runs(self) -> Iterator[str]:
         """Yield a line for each run as it ends. Raise `RunError` when one of the processes stops."""
         since = self.started
-        with client_of(self.prefect_api) as client:
+        with client_for(self.prefect_api) as client:
             while True:
                 time.sleep(2)
                 for name, child in self.children.items():
@@ -68,11 +81,11 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
         # This creates the database under our lock, which MLflow's server would not take.
         end_killed_runs(client := open_client(store))
         if not external_mlflow:
-            places[loopback_url(mlflow_port)] = place_of(client)
+            places[loopback_url(mlflow_port)] = mlflow_store_name(client)
             children["MLflow's server"] = start_mlflow(mlflow_listener, store)
             stack.callback(children["MLflow's server"].stop)
 
-    with sole_owner(), ExitStack() as stack:
+    with services_lock(), ExitStack() as stack:
         if not external_mlflow:
             if mlflow_port == prefect_port and not external_api:
                 raise InputError(f"Prefect and MLflow cannot both have port {mlflow_port}.")
@@ -86,7 +99,7 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
             api, children["Prefect's server"] = stack.enter_context(
                 prefect_server(listener, "full", begin_mlflow)
             )
-            ui, places[api] = loopback_url(prefect_port), OWN_SERVER
+            ui, places[api] = loopback_url(prefect_port), HOME_PREFECT_STORE
 
         mlflow = without_login(external_mlflow or loopback_url(mlflow_port))
         since = datetime.now(UTC)
@@ -99,12 +112,12 @@ def services(prefect_port: int | None, mlflow_port: int | None, folders: ConfigF
             environment={"PREFECT_API_URL": api, "PREFECT_UI_URL": ui, "MLFLOW_TRACKING_URI": store},
         )
         stack.callback(runner.stop)
-        publish(Addresses(without_login(api), mlflow, places))
+        publish_addresses(Addresses(without_login(api), mlflow, places))
         if not external_mlflow:
             wait_until(
-                "MLflow's server", children["MLflow's server"], lambda: answers(mlflow_port, "/health")
+                "MLflow's server", children["MLflow's server"], lambda: is_healthy(mlflow_port, "/health")
             )
-        with client_of(api) as client:
+        with client_for(api) as client:
             pooled = on_work_pools(client)
             recipes = [recipe for recipe in folders.recipes() if recipe not in pooled]
             wait_until("The deployments' runner", runner, lambda: are_served(client, recipes, since))

@@ -1,7 +1,7 @@
 """The finetune flow: like train, but from a pretrained PyTorch model, and with a push to the Hub."""
 
 from trainshed.config.schema import Config
-from trainshed.engines.planning import fitted_to
+from trainshed.engines.planning import resolve_stages
 from trainshed.runtime.resolution import current_champion, resolve_checkpoint, resolve_evaluators
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
@@ -20,7 +20,7 @@ def finetune_flow(config: Config) -> None:
         resolve_checkpoint(config.model),
         resolve_evaluators(config.evaluate, config.data),
     )
-    parallel = fitted_to(config.finetune.parallel, model_settings.pretrained)
+    parallel = resolve_stages(config.finetune.parallel, model_settings.pretrained)
     source = download(config.data)
     dataset = prepare(source, config.data, model_settings.pretrained)
     validate(dataset, current_champion(config.register.name), config.register)

@@ -24,8 +24,8 @@ from trainshed.records import Dataset, Devices, Model, Source
 from trainshed.runtime.lookup import has_outdated_checkpoints
 from trainshed.runtime.resolution import resolve_pretrained
 from trainshed.runtime.task import ChildRun, Unknown, child_run, current_session
-from trainshed.search.report import Board
-from trainshed.search.scheduler import Proposer, Pruner, count_trials, divide_machine, run_side_by_side
+from trainshed.search.report import TrialTable
+from trainshed.search.scheduler import Proposer, Pruner, allocate_slots, count_trials, run_trials
 from trainshed.search.space import Point
 from trainshed.search.trials import Trial, best_first
 from trainshed.settings import ModelSettings
@@ -56,7 +56,7 @@ class Trials:
         self.search, self.source = search, source
         self.settings = search.settings
         self.session = current_session()
-        self.board = Board(self.settings, list(search.space), count_trials(search.space, self.settings))
+        self.board = TrialTable(self.settings, list(search.space), count_trials(search.space, self.settings))
         self.trials: list[Trial] = []
         self._trained: dict[int, tuple[Model, Dataset]] = {}
         self._errors: list[Exception] = []
@@ -86,7 +86,7 @@ class Trials:
                 )
             if display and display.is_terminal:
                 stack.enter_context(self.board.shown_on(display.console))
-            self.trials = run_side_by_side(
+            self.trials = run_trials(
                 Proposer(self.search.space, self.settings, slot_count), slots, self._run, capacity
             )
         self.session.summary.trials = self.trials
@@ -101,7 +101,7 @@ class Trials:
             return Unknown(train.name)
         best = self._best()
         own = self.search.config_dir
-        words = ["trainshed", "run", self.search.train_recipe, *self.search.for_train_recipe(best.point)]
+        words = ["trainshed", "run", self.search.train_recipe, *self.search.train_overrides(best.point)]
         command = redact(shlex.join([*words, *(["--config-dir", str(own)] if own else [])]))
         config = self.search.config_at(best.point).redacted()
         return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
@@ -212,7 +212,7 @@ def count_slots(search: Search, devices: Devices | Unknown) -> int:
     """Return how many trials would run at once. It is for a dry run, so it asks no cluster."""
     if search.settings.dask or isinstance(devices, Unknown):
         return search.settings.parallel or 1
-    return len(divide_machine(search.settings, search.checked[0].strategy, devices, _cores()))
+    return len(allocate_slots(search.settings, search.checked[0].strategy, devices, _cores()))
 
 
 def _cores() -> list[int]:
@@ -220,16 +220,16 @@ def _cores() -> list[int]:
 
 
 def _local_slots(search: Search, devices: Devices, own: Workers, stack: ExitStack) -> Slots:
-    shares = divide_machine(search.settings, search.checked[0].strategy, devices, _cores())
+    shares = allocate_slots(search.settings, search.checked[0].strategy, devices, _cores())
     # Under a quota the cores are other containers' too, and all of them would crowd onto the first few.
     is_pinned = _cores() == visible_cores()
     slots = []
     for number, share in enumerate(shares, 1):
-        allowance = ResourceLimits(len(share.cpus), share.cpus if is_pinned else ())
-        spawn = functools.partial(Worker, allowance=allowance)
+        limits = ResourceLimits(len(share.cpus), share.cpus if is_pinned else ())
+        spawn = functools.partial(Worker, limits=limits)
         # The run's own workers are the first slot, so that they are still warm for `evaluate`.
         if number == 1:
-            workers = own.respawning(spawn)
+            workers = own.restart_with(spawn)
         else:
             workers = stack.enter_context(closing(own.slot(f"slot{number}", spawn)))
         # Prefect draws an edge from `context` only for the very record that it returned.
@@ -248,23 +248,25 @@ def _dask_slots(search: Search, devices: Devices, own: Workers, stack: ExitStack
     cluster = stack.enter_context(
         dask_cluster(str(settings.dask), modules, first.model.folders, first.strategy.timeout_seconds)
     )
-    cluster.share_out(settings.cpus_per_trial, settings.trials_per_gpu)
-    numbers = range(1, cluster.room() + 1)[: settings.parallel]
+    cluster.set_trial_size(settings.cpus_per_trial, settings.trials_per_gpu)
+    numbers = range(1, cluster.capacity() + 1)[: settings.parallel]
     pools = [stack.enter_context(closing(own.slot(f"slot{number}", cluster.spawn))) for number in numbers]
     if cluster.has_gpus or devices.gpus:  # Else they are this machine's kind of devices.
         machine = (
-            pools[0].unset().call(f"{KERAS.diagnostics}:survey", with_gpus=KERAS.wants_gpus(first.strategy))
+            pools[0]
+            .fresh()
+            .call(f"{KERAS.diagnostics}:describe_machine", with_gpus=KERAS.wants_gpus(first.strategy))
         )
         warn_of_unusable_gpus([machine])
         devices = plan_devices(first.strategy, [machine], None, first.train.precision)
     emit(Note(f"up to {len(pools)} at a time, on Dask"))
-    return [Slot(workers, devices) for workers in pools], cluster.room
+    return [Slot(workers, devices) for workers in pools], cluster.capacity
 
 
 def _prune_from_checkpoint(trial: Trial, entry: Entry, watch: Listener) -> None:
     """Replay a checkpoint's curve, so that a trial that was pruned before is pruned again with no worker."""
     checkpoint = None if has_outdated_checkpoints(entry) else load_checkpoint(entry.checkpoints)
-    history = checkpoint.position.history if checkpoint else ()
+    history = checkpoint.state.history if checkpoint else ()
     epochs = [Metrics(values, epoch) for epoch, values in enumerate(history, 1)]
     try:
         for epoch in epochs:

@@ -14,9 +14,9 @@ from trainshed.records import REPORT, Devices, Machine
 from trainshed.runtime.task import Job, cached_task
 from trainshed.workers.calls import LostWorker
 from trainshed.workers.hardware import cuda_installation, visible_hardware
-from trainshed.workers.remote import speed_of
+from trainshed.workers.remote import remote_speed_digest
 from trainshed.workers.strategies import ParallelSettings, StrategySettings
-from trainshed.workers.torchrun import launch
+from trainshed.workers.torchrun import current_launch
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
@@ -69,16 +69,20 @@ def _key(strategy: Parallelism, batch_size: int | None, precision: str) -> Key:
             engine.section: strategy.model_dump(exclude={"ipu_config"}),
             "train": {"batch_size": batch_size, "precision": precision},
         },
-        inputs={"the visible hardware": digest_of([visible_hardware(), cuda_installation(), bool(launch())])},
+        inputs={
+            "the visible hardware": digest_of(
+                [visible_hardware(), cuda_installation(), bool(current_launch())]
+            )
+        },
         code=[engine.plan.__module__, engine.diagnostics],
     )
 
 
 def _is_outdated(run: "TrackedRun | None", stored: Devices, **_: object) -> str | None:
     """Say why the devices may have changed. A host that is down is no reason, as a cached run needs none."""
-    if launch():
+    if current_launch():
         return "torchrun may have brought other hosts"
-    speeds = [speed_of(host) for host in stored.hosts[1:]] if run else []
+    speeds = [remote_speed_digest(host) for host in stored.hosts[1:]] if run else []
     for host, speed, machine in zip(stored.hosts[1:], speeds, stored.machines[1:], strict=False):
         if speed not in (None, machine.speed):
             return f"the hardware of {host} changed"
@@ -98,14 +102,14 @@ def _log(run: "TrackedRun", devices: Devices, **_: object) -> None:
 def context(job: Job, strategy: Parallelism, batch_size: int | None, precision: str) -> Devices:
     """Check the strategy against the machines, and test that the devices compute and exchange values."""
     engine = ENGINES[type(strategy)]
-    machines = job.workers.unset(strategy).call_each(
-        f"{engine.diagnostics}:survey", with_gpus=engine.wants_gpus(strategy)
+    machines = job.workers.fresh(strategy).call_each(
+        f"{engine.diagnostics}:describe_machine", with_gpus=engine.wants_gpus(strategy)
     )
     warn_of_unusable_gpus(machines)  # Before the plan, which may fail for lack of them.
     devices = engine.plan(strategy, machines, batch_size, precision)
     engine.warn_about_devices(strategy, devices)
     try:
-        by_worker = job.workers.on(devices).call_each(f"{engine.diagnostics}:prove_devices", devices=devices)
+        by_worker = job.workers.on(devices).call_each(f"{engine.diagnostics}:verify_devices", devices=devices)
     except RunError as error:
         if not devices.gpus or isinstance(error, LostWorker):
             raise

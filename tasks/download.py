@@ -8,7 +8,7 @@ from trainshed.data.sources.fetch import (
     PROVISIONAL,
     check_paths_exist,
     fetch,
-    identify,
+    location_digest,
     urls_are_unchanged,
 )
 from trainshed.data.sources.mirrors import remembering_listings
@@ -26,7 +26,7 @@ def _key(data: DataSettings) -> Key:
     has_digits = any(place.kind == "digits" for places in roles.values() for place in places)
     return Key(
         inputs={
-            f"the content of data.{role}": digest_of(list(map(identify, places)))
+            f"the content of data.{role}": digest_of(list(map(location_digest, places)))
             for role, places in roles.items()
         },
         code=[fetch.__module__, *([DIGITS_MODULE] if has_digits else [])],

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from trainshed.benchmark.figures import of_all_workers, own_metrics
+from trainshed.benchmark.figures import combine_timings, point_metrics
 from trainshed.benchmark.points import BenchmarkSettings, Point, plan_workload
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
@@ -50,7 +50,7 @@ def _key(
         },
         inputs={"the training data": dataset.fit_digest, "the hardware": digest_of(hardware)}
         | ({"model.pretrained": model.pretrained.digest} if model.pretrained else {}),
-        code=[TIMER, of_all_workers.__module__, Step(dataset.problem, "objective").module, model.module],
+        code=[TIMER, combine_timings.__module__, Step(dataset.problem, "objective").module, model.module],
         code_folders=model.folders,
     )
 
@@ -90,6 +90,6 @@ def measure(
             **vars(work),
         )
         group.close()  # A process's peak memory never comes down again.
-    timing = of_all_workers(timings)
-    emit(Metrics(own_metrics(timing)))
+    timing = combine_timings(timings)
+    emit(Metrics(point_metrics(timing)))
     return timing

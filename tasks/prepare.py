@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.data.manifest import MANIFEST, Manifest, rows_digest
-from trainshed.data.settings import LIMITS, LOCATION_KEYS, DataSettings, Role
+from trainshed.data.settings import LIMIT_KEYS, LOCATION_KEYS, DataSettings, Role
 from trainshed.data.sources.fetch import Files, check_unchanged, empty_folders, open_source
 from trainshed.errors import InputError, RunError
 from trainshed.problems.interface import Step
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def _key(source: Source, data: DataSettings, pretrained: Pretrained | None = None) -> Key:
     return Key(
-        settings={"data": data.model_dump(mode="json", exclude=LOCATION_KEYS | LIMITS)},
+        settings={"data": data.model_dump(mode="json", exclude=LOCATION_KEYS | LIMIT_KEYS)},
         inputs={
             "the source's files": source.digest,
             "the source's empty folders": digest_of(empty_folders(source)),

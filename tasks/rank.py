@@ -11,7 +11,7 @@ from trainshed.events import Metrics, emit, warn
 from trainshed.formatting import markdown_code, write_table
 from trainshed.records import REPORT
 from trainshed.runtime.task import Job, cached_task
-from trainshed.search.report import as_markdown, values_of
+from trainshed.search.report import hyperparameter_values, leaderboard_markdown
 from trainshed.search.trials import Leaderboard, Trial, best_first, ranking_warnings
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def _log(run: "TrackedRun", board: Leaderboard, standings: Standings) -> None:
     from prefect.artifacts import create_markdown_artifact
 
     ranked = standings.ranked()
-    create_markdown_artifact(as_markdown(ranked, board.metric, board.command), key="leaderboard")
+    create_markdown_artifact(leaderboard_markdown(ranked, board.metric, board.command), key="leaderboard")
     for trial in ranked:
         if child := run.children.get(trial.name):  # One that TPE chose badly has none.
             child.set_tags({"trial": str(trial.number), "trial.status": trial.status})
@@ -78,7 +78,7 @@ def rank(job: Job, standings: Standings) -> Leaderboard:
         {
             "rank": trial.rank,
             "trial": trial.number,
-            **dict(zip(trial.point, values_of(trial), strict=True)),
+            **dict(zip(trial.point, hyperparameter_values(trial), strict=True)),
             **{name: trial.metrics.get(name) for name in [metric, *ranked[0].metrics]},
             **trial.model_dump(include={"status", "beats_baseline", "reason"}),
         }

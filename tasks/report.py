@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from trainshed.benchmark.figures import Scaling, compare, verdict_on
+from trainshed.benchmark.figures import Scaling, compare, scaling_verdict
 from trainshed.benchmark.points import Point
 from trainshed.benchmark.report import as_markdown
 from trainshed.cache.digests import digest_of
@@ -20,7 +20,7 @@ PLOT = "trainshed.benchmark.plot"
 
 def _key(points: list[Point], timings: list[Timing]) -> Key:
     figures = [[point.name for point in points], [timing.model_dump() for timing in timings]]
-    return Key(inputs={"the timings": digest_of(figures)}, code=[PLOT, verdict_on.__module__])
+    return Key(inputs={"the timings": digest_of(figures)}, code=[PLOT, scaling_verdict.__module__])
 
 
 def _log(run: "TrackedRun", comparison: Scaling, **_: object) -> None:
@@ -37,7 +37,7 @@ def _log(run: "TrackedRun", comparison: Scaling, **_: object) -> None:
 def report(job: Job, points: list[Point], timings: list[Timing]) -> Scaling:
     """Compare each point with one device, plot the scaling, and say what limits it."""
     figures = compare(points, timings)
-    verdict = verdict_on(figures)
+    verdict = scaling_verdict(figures)
     folder = job.out / REPORT
     write_table(
         folder, "points", [point.model_dump(exclude={"cached", "mlflow_run_id"}) for point in figures]

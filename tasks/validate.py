@@ -45,7 +45,7 @@ def validate(job: Job, dataset: Dataset, champion: Champion, settings: RegisterS
     emit(Note(f"against the data of version {champion.version}, the champion: {total.describe()}"))
     emit(Metrics({f"{kind}_examples": count for kind, count in total.model_dump().items()}))
     if reasons := changes.reasons_to_hold(settings):
-        warn(f"Against the data of version {champion.version}, {list_some(reasons, between='; ')}.")
+        warn(f"Against the data of version {champion.version}, {list_some(reasons, separator='; ')}.")
     if by_class:
         rows = [{"class": name, **changed.model_dump()} for name, changed in by_class.items()]
         write_table(job.out / REPORT, "changes_by_class", rows)

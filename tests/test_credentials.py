@@ -101,7 +101,7 @@ def test_a_models_secret_option_is_hidden_and_still_tells_two_keys_apart(tmp_pat
     keys = [hash_secrets({"model": each.model.to_config()}) for each in search.checked]
     at = {"model.weights": point["weights"]}
     assert MARK not in json.dumps(
-        [config.redacted(), search.overrides_at(at), search.for_train_recipe(at), keys]
+        [config.redacted(), search.overrides_at(at), search.train_overrides(at), keys]
     )
     assert keys[0] != keys[1]
     assert config.model.options == point | {

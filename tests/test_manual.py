@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from support import REPOSITORY
-from trainshed.cli.main import MODULES, main
+from trainshed.cli.main import COMMAND_MODULES, main
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
 from trainshed.formatting import flatten
@@ -50,7 +50,7 @@ def test_the_readme_lists_every_page():
 def test_every_recipe_command_and_option_is_listed(capsys):
     page = (DOCS / "reference/commands.md").read_text()
     assert set(re.findall(r"^\| `(\w+/[\w-]+)`", page, re.MULTILINE)) == set(ConfigFolders(None).recipes())
-    for name in MODULES:
+    for name in COMMAND_MODULES:
         with pytest.raises(SystemExit):
             main([name, "--help"])
         usage = capsys.readouterr().out.partition("\n\n")[0]

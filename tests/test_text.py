@@ -14,13 +14,13 @@ from rich.console import Console
 from sqlalchemy import make_url
 
 from support import command
-from trainshed.cli.predict import Writer
+from trainshed.cli.predict import RowWriter
 from trainshed.cli.printing import print_rows
 from trainshed.formatting import markdown_table, markdown_text, printable
 from trainshed.plotting import tick_labels
 from trainshed.problems.classification.report import plot_confusion
 from trainshed.runtime.display import Display
-from trainshed.search.report import Board
+from trainshed.search.report import TrialTable
 from trainshed.search.space import SearchSettings
 from trainshed.search.trials import Trial
 from trainshed.tracking.location import home_tracking_uri
@@ -49,7 +49,7 @@ def test_markdown_renders_any_text_as_itself():
 @pytest.mark.parametrize(("format", "delimiter"), [("csv", ","), ("tsv", "\t")])
 def test_a_cell_comes_back_whole_and_is_never_a_formula(format, delimiter):
     texts = [*invented(300), "=1+1", "\t@SUM(A1)", "\uff1d1", "-2+3"]
-    written = Writer(format, ["input"], []).lines([{"input": text} for text in texts]).decode()
+    written = RowWriter(format, ["input"], []).lines([{"input": text} for text in texts]).decode()
     cells = [cell for cell, _ in csv.reader(io.StringIO(written, newline=""), delimiter=delimiter)]
     assert all(cell in (text, f"'{text}") for cell, text in zip(cells, texts, strict=True))
     assert {cell.strip()[:1] for cell in cells} & set("=+@\uff1d") == set()
@@ -58,7 +58,7 @@ def test_a_cell_comes_back_whole_and_is_never_a_formula(format, delimiter):
 
 def test_json_lines_are_exact_and_hold_nothing_unprintable():
     texts = [*invented(100), "caf\udce9"]
-    lines = Writer("jsonl", ["input"], []).lines([{"input": text} for text in texts]).decode().splitlines()
+    lines = RowWriter("jsonl", ["input"], []).lines([{"input": text} for text in texts]).decode().splitlines()
     assert [json.loads(line)["input"] for line in lines] == texts
     assert all(printable(line) == line for line in lines)
 
@@ -70,13 +70,15 @@ def test_a_terminal_obeys_nothing_in_a_line_a_table_a_cell_or_an_error(capsys):
     assert err == f"{SHOWN}\n  error: none\n"
     assert out == f"{SHOWN}  a\n写真{' ' * (len(SHOWN) - 4)}  b\n"
     assert (
-        Writer("csv", ["input"], [], to_a_terminal=True).lines([{"input": ESCAPE}]).startswith(SHOWN.encode())
+        RowWriter("csv", ["input"], [], to_terminal=True)
+        .lines([{"input": ESCAPE}])
+        .startswith(SHOWN.encode())
     )
     assert f"/{SHOWN} is not a folder" in command(capsys, "list", "--config-dir", ESCAPE).stderr
 
 
 def test_a_searchs_live_table_obeys_nothing():
-    board = Board(SearchSettings(recipe="digits"), ["model.name"], 1)
+    board = TrialTable(SearchSettings(recipe="digits"), ["model.name"], 1)
     board.trials[1] = Trial(number=1, point={"model.name": ESCAPE}, overrides=[f"model.name={ESCAPE}"])
     console = Console(file=io.StringIO(), width=120)
     console.print(board.table(5))

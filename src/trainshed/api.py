@@ -24,9 +24,9 @@ def run(
     # Imports are as late as possible, so that `--help` and a mistyped key do not wait seconds for them.
     from trainshed.credentials import hiding_credentials
     from trainshed.runtime.summary import Summary
-    from trainshed.workers.torchrun import follow, launch, leading
+    from trainshed.workers.torchrun import current_launch, follow, leading
 
-    launched = launch()
+    launched = current_launch()
     if launched and launched.rank:
         for line in follow(launched):
             print(f"rank {launched.rank}: {line}", file=sys.stderr)
@@ -55,10 +55,10 @@ def _run(
 
         return plan(FLOWS[flow], config, refresh).model_dump(mode="json")
 
-    from trainshed.data.locations import with_home
+    from trainshed.data.locations import expand_home
     from trainshed.deployments.connection import prefect_api
 
-    folder = str(with_home(config_dir).resolve()) if config_dir else None
+    folder = str(expand_home(config_dir).resolve()) if config_dir else None
     with prefect_api(meanwhile=_preload):
         from trainshed.runtime.flow import prefect_flow
 

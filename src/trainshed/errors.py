@@ -41,8 +41,8 @@ def suggest(wrong: str, valid: Iterable[str], prefix: str = "", otherwise: str =
     return f"{choices} {otherwise}".rstrip()
 
 
-def list_some(names: Iterable[str], limit: int = 3, between: str = ", ") -> str:
+def list_some(names: Iterable[str], limit: int = 3, separator: str = ", ") -> str:
     """Join the first few names, and say how many more there are."""
     listed = list(names)
     rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return between.join(listed[:limit]) + rest
+    return separator.join(listed[:limit]) + rest

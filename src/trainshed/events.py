@@ -85,7 +85,7 @@ def check_cancelled() -> None:
 
 
 @contextmanager
-def interruptible(raise_if_cancelled: Callable[[], None]) -> Iterator[None]:
+def cancellable(raise_if_cancelled: Callable[[], None]) -> Iterator[None]:
     """Make `check_cancelled` call `raise_if_cancelled` inside the block, after any outer check."""
     outer = _cancel_check.get()
 

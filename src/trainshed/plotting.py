@@ -32,7 +32,7 @@ def saving_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
 
 def shorten(name: str, width: int = 22) -> str:
     """Fit a name into a plot's label. A character that no font has is escaped, as boxes all look alike."""
-    text = "".join(each if can_draw(each) else ascii(each)[1:-1] for each in printable(name))
+    text = "".join(each if can_render(each) else ascii(each)[1:-1] for each in printable(name))
     tail = width // 3  # Long names tend to differ at their ends.
     return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
 
@@ -44,7 +44,7 @@ def tick_labels(names: list[str], width: int = 22) -> list[str]:
     return [f"{label} ({number})" if counts[label] > 1 else label for number, label in enumerate(labels, 1)]
 
 
-def can_draw(text: str) -> bool:
+def can_render(text: str) -> bool:
     """Return whether the installed fonts have every character. Matplotlib would draw boxes, and warn."""
     return all(ord(character) in _code_points() for character in text)
 

@@ -104,8 +104,8 @@ class Layout:
     """The devices and processes of a worker group. They cannot change once the framework has started."""
 
     gpus: tuple[int, ...]
-    parts: int  # The simulated devices of one process, or 0.
-    part_memory_mb: int
+    simulated_devices: int  # The simulated devices of one process, or 0.
+    simulated_memory_mb: int
     workers: int
     hosts: tuple[str, ...]
     collectives: str | None  # How workers communicate with each other.
@@ -139,10 +139,12 @@ class Devices(Record):
             return Layout(self.gpus, 0, 0, self.count, (), self.all_reduce)
         if self.strategy == "multi_worker":
             workers = len(self.hosts) or self.replicas
-            parts = int(self.simulated and bool(self.gpus) and not self.hosts)
-            return Layout(self.gpus, parts, self.simulated_memory_mb, workers, self.hosts, self.all_reduce)
-        parts = self.replicas if self.simulated else 0
-        return Layout(self.gpus, parts, self.simulated_memory_mb, 1, (), None)
+            simulated_devices = int(self.simulated and bool(self.gpus) and not self.hosts)
+            return Layout(
+                self.gpus, simulated_devices, self.simulated_memory_mb, workers, self.hosts, self.all_reduce
+            )
+        simulated_devices = self.replicas if self.simulated else 0
+        return Layout(self.gpus, simulated_devices, self.simulated_memory_mb, 1, (), None)
 
     def for_one_worker(self) -> "Devices":
         """Return the first worker's devices, for work that needs no others and should not fail with them."""

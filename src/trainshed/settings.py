@@ -46,7 +46,7 @@ class Restorable(Settings):
     def check(self, data: Any) -> None:
         """Refuse data settings that the model cannot be built for."""
 
-    def fitted(self) -> tuple[Self, list[str]]:
+    def matched_to_checkpoint(self) -> tuple[Self, list[str]]:
         """Return these settings with the values that the checkpoint's shapes dictate, and any warnings."""
         return self, []
 

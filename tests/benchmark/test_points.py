@@ -14,7 +14,7 @@ from trainshed.records import Gpu, Machine
 @pytest.fixture
 def workloads(monkeypatch):
     def settle(recipe, overrides="", gpus=0):
-        monkeypatch.setattr(points_module, "visible_gpus", lambda: gpus)
+        monkeypatch.setattr(points_module, "count_visible_gpus", lambda: gpus)
         config = load_config(f"benchmark/{recipe}", overrides.split())
         points = list_points(config.strategy, config.benchmark)
         machines = [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trainshed.benchmark.figures import compare, of_all_workers, verdict_on
+from trainshed.benchmark.figures import combine_timings, compare, scaling_verdict
 from trainshed.benchmark.points import Point
 from trainshed.benchmark.report import as_markdown
 from trainshed.records import Timing
@@ -64,7 +64,7 @@ def test_the_classic_four_gpu_run_comes_to_a_third_of_the_ideal():
 )
 def test_the_verdict_follows_from_the_figures(four, verdict):
     points = figures(timing(4, **four), timing())
-    said = verdict_on(points)
+    said = scaling_verdict(points)
     assert said.startswith(f"mirrored, fixed global batch: {verdict}. ")
     assert ("simulated" in said) == ("efficiency" not in said) == four.get("simulated", False)
     assert ("not GPU scaling" in as_markdown(points, said)) == four.get("simulated", False)
@@ -72,23 +72,25 @@ def test_the_verdict_follows_from_the_figures(four, verdict):
 
 def test_the_verdict_takes_each_strategy_on_the_most_real_devices_the_quickest_first():
     slow, quick = timing(2, 110, strategy="central_storage"), timing(2, 190)
-    first, second = verdict_on(figures(timing(4, 80, simulated=True), slow, quick, timing())).splitlines()
+    first, second = scaling_verdict(
+        figures(timing(4, 80, simulated=True), slow, quick, timing())
+    ).splitlines()
     assert "scaling well. On 2 GPUs it is 1.90 times as fast as one device (95% efficiency)" in first
     assert second.startswith("central_storage, fixed global batch: ")
 
 
 def test_the_optimizers_own_time_is_not_called_communication():
-    said = verdict_on(figures(timing(4, 130, update_share=0.7), timing(update_share=0.5)))
+    said = scaling_verdict(figures(timing(4, 130, update_share=0.7), timing(update_share=0.5)))
     assert "bound by the devices themselves" in said
     assert "5% of a step goes on keeping the devices in step" in said
 
 
 def test_one_device_alone_gives_no_verdict_on_scaling():
-    assert "no verdict on scaling" in verdict_on(figures(timing()))
-    assert "bound by input" in verdict_on(figures(timing(input_wait_share=0.6)))
+    assert "no verdict on scaling" in scaling_verdict(figures(timing()))
+    assert "bound by input" in scaling_verdict(figures(timing(input_wait_share=0.6)))
 
 
 @pytest.mark.parametrize(("kind", "memory"), [("CPU", 300), ("GPU", 200)])
 def test_a_jobs_wait_is_its_worst_workers(kind, memory):
-    job = of_all_workers([timing(kind=kind), timing(kind=kind, input_wait_share=0.5, peak_memory_mb=200)])
+    job = combine_timings([timing(kind=kind), timing(kind=kind, input_wait_share=0.5, peak_memory_mb=200)])
     assert (job.input_wait_share, job.peak_memory_mb) == (0.5, memory)

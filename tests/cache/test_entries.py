@@ -3,7 +3,7 @@ import os
 import pytest
 
 from trainshed.cache import digests
-from trainshed.cache.entries import Entry, file_digests, finished_digest
+from trainshed.cache.entries import Entry, digest_output, file_digests
 from trainshed.events import Progress
 
 
@@ -54,18 +54,18 @@ def test_a_failed_attempt_leaves_the_stored_entry_alone(entry):
 
 
 def test_a_file_is_read_once_until_it_changes_even_under_its_old_time_and_size(tmp_path, heard, monkeypatch):
-    monkeypatch.setattr(digests, "SETTLING_NS", 0)
+    monkeypatch.setattr(digests, "MIN_FILE_AGE_NS", 0)
     file = tmp_path / "photo"
     file.write_text("before")
-    first = digests.remembered_digests(tmp_path, ["photo"])
-    assert digests.remembered_digests(tmp_path, ["photo"]) == first
+    first = digests.cached_digests(tmp_path, ["photo"])
+    assert digests.cached_digests(tmp_path, ["photo"]) == first
     assert heard == [Progress("checking files", 1, 1)]
 
     old = file.stat()
     while file.stat().st_ctime_ns == old.st_ctime_ns:
         file.write_text("after!")
         os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))
-    assert digests.remembered_digests(tmp_path, ["photo"]) == {"photo": digests.bytes_digest(b"after!")}
+    assert digests.cached_digests(tmp_path, ["photo"]) == {"photo": digests.bytes_digest(b"after!")}
 
 
 def test_a_commit_reads_a_finished_file_again_only_if_it_has_changed(heard):
@@ -73,7 +73,7 @@ def test_a_commit_reads_a_finished_file_again_only_if_it_has_changed(heard):
     with entry.staging() as out:
         for name in ("kept", "grown"):
             (out / name).write_text("pixels")
-            assert finished_digest(out / name) == digests.bytes_digest(b"pixels")
+            assert digest_output(out / name) == digests.bytes_digest(b"pixels")
         (out / "grown").write_text("more pixels")
         heard.clear()
         entry.commit(out, {})

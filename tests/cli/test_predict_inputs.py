@@ -9,7 +9,7 @@ import pytest
 
 from made_jets import make_jets, write_jets
 from support import write_files, write_image
-from trainshed.cli.predict import Writer, stream
+from trainshed.cli.predict import RowWriter, predict_in_batches
 from trainshed.problems.images.predictor import predict as images_of
 from trainshed.problems.interface import Inputs, Item, Request
 from trainshed.problems.jets.predictor import predict as jets_of
@@ -20,7 +20,7 @@ METADATA = {"features": "jet", "pad_value": 0, "max_passage_chars": 5_000_000}
 
 def echoed(reader, path, **metadata):
     inputs = reader(Request(path, {}, METADATA | metadata, path.parent))
-    rows = [row for batch in stream(inputs, lambda given: given) for row in batch]
+    rows = [row for batch in predict_in_batches(inputs, lambda given: given) for row in batch]
     assert len(rows) == inputs.total
     return rows
 
@@ -28,7 +28,7 @@ def echoed(reader, path, **metadata):
 def test_a_batch_is_read_only_when_the_one_before_it_has_been_taken():
     read = []
     items = (Item({"input": number}, lambda n=number: read.append(n) or {}) for number in range(10))
-    batches = stream(Inputs(items, 10, 4, ("input",)), lambda given: given)
+    batches = predict_in_batches(Inputs(items, 10, 4, ("input",)), lambda given: given)
     assert (len(next(batches)), read) == (4, [0, 1, 2, 3])
     assert list(map(len, batches)) == [4, 2]
 
@@ -78,9 +78,9 @@ def test_a_faulty_question_keeps_its_place_and_its_id(tmp_path):
 def test_no_cell_becomes_a_formula_and_json_keeps_the_text_as_it_is():
     texts = ["=A1", "+x", "@x", "-2+3", " =1", "-1", "-0.5", 'a,"b"\nc', "é"]
     rows = [{"answer": text} for text in texts]
-    table = csv.reader(io.StringIO(Writer("csv", ["answer"], []).lines(rows).decode()))
+    table = csv.reader(io.StringIO(RowWriter("csv", ["answer"], []).lines(rows).decode()))
     assert [cell for cell, _ in table] == [*(f"'{text}" for text in texts[:5]), *texts[5:]]
-    assert list(map(json.loads, Writer("jsonl", ["answer"], []).lines(rows).splitlines())) == rows
+    assert list(map(json.loads, RowWriter("jsonl", ["answer"], []).lines(rows).splitlines())) == rows
 
 
 def test_images_are_found_as_training_finds_them_and_a_vast_file_is_not_read(tmp_path):

@@ -130,7 +130,7 @@ def test_a_promotion_stays_in_the_history_when_its_version_is_judged_again(proje
     before, version = status("colours")["scores"], registry.version(1)
     registry.client.delete_registered_model_alias("colours", "champion")
     later = Decision(champion=None, data="", health=Health(data="", metric="test_accuracy", score=0.1))
-    assert registry.settle(version, Verdict(None, "not promoted"), later)
+    assert registry.apply_verdict(version, Verdict(None, "not promoted"), later)
     assert status("colours")["scores"] == before != []
 
 

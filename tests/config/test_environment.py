@@ -13,7 +13,7 @@ from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
 from trainshed.credentials import hash_secrets, redact
 from trainshed.data.sources import urls
-from trainshed.data.sources.fetch import check_paths_exist, identify
+from trainshed.data.sources.fetch import check_paths_exist, location_digest
 from trainshed.tracking.versions import Version
 
 SECRET, TYPED = "Zq7xW3kPv9", "${oc.env:SHARE_KEY}"
@@ -81,7 +81,7 @@ def test_a_changed_value_changes_the_keys_that_do_not_hold_it(conf, monkeypatch,
         overrides = ["model=own", f"model.key={TYPED}", f"data.source=https://host/{TYPED}/a.zip"]
         config = load_config("train/digits", overrides, conf)
         keys += [json.dumps(hash_secrets({"model": config.model.to_config()}))]
-        keys += map(identify, config.data.locations()["source"])
+        keys += map(location_digest, config.data.locations()["source"])
     assert len(set(keys)) == 4 and secrets[0] not in "".join(keys)
 
 
@@ -165,7 +165,7 @@ search:
     write_files(conf, {"recipe/search/mine.yaml": recipe})
     config = load_config("search/mine", ["model=own", f"model.key={TYPED}"], conf)
     point = {"model.weights": f"https://host/{SECRET}/b"}
-    overrides = config.search.for_train_recipe(point)
+    overrides = config.search.train_overrides(point)
     assert SECRET not in json.dumps([config.redacted(), config.search.config_at(point).redacted(), overrides])
     again = load_config("train/digits", overrides, conf)
     assert again.model.options == config.search.config_at(point).model.options

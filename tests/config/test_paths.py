@@ -65,7 +65,7 @@ def test_a_search_sweeps_no_path_and_its_best_command_leads_back_to_it(tmp_path)
     typed = [f"data.source={folder}", "search.recipe=digits", "search.space=null", "seed=0,1"]
     search = load_config("search/own", typed, "conf").search
     assert list(search.space) == ["seed"]
-    words = shlex.split(shlex.join(search.for_train_recipe({"seed": 0})))
+    words = shlex.split(shlex.join(search.train_overrides({"seed": 0})))
     again = load_config("train/digits", words)
     assert (again.seed, again.data.source, again.data.test_source) == (0, str(folder), "/b ${seed}")
 

@@ -15,14 +15,14 @@ from trainshed.cache.locks import run_marker
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments import entrypoints
 from trainshed.deployments.backlog import (
-    end_orphans,
+    end_orphaned_runs,
     keep_one_for_each_schedule,
     label_with_home,
     let_manual_runs_go_first,
 )
 from trainshed.deployments.queries import runs_of, stored_deployments
-from trainshed.deployments.runner import ready_runner
-from trainshed.runtime.prefect_runs import end_killed_runs, place_of
+from trainshed.deployments.runner import prepare_runner
+from trainshed.runtime.prefect_runs import end_killed_runs, prefect_store_name
 
 HOURLY = "recipe: train/mine\ninterval: 1h\ntimezone: UTC\n"
 
@@ -41,7 +41,7 @@ class RegisteredModel:
 
     def start(self, **schedules):
         write_files(self.root, {f"schedule/{name}.yaml": text for name, text in schedules.items()})
-        ready_runner(self.client, OwnRecipesOnly(self.root), is_shared=False)
+        prepare_runner(self.client, OwnRecipesOnly(self.root), is_shared=False)
         self.id = self.client.read_deployment_by_name("train/mine").id
 
     def schedules(self):
@@ -138,10 +138,10 @@ def test_runs_never_overlap_and_one_that_died_with_up_frees_its_deployment(serve
     killed, second = served.by_hand(Pending(), Running()), served.by_hand(Pending())
     assert served.state_of(second).name == "AwaitingConcurrencySlot"
 
-    end_orphans(served.client, is_shared=True)  # For all that this home knows, it is another's.
+    end_orphaned_runs(served.client, is_shared=True)  # For all that this home knows, it is another's.
     assert served.state_of(killed).is_running()
     label_with_home(entrypoints.train, killed, Running())
-    end_orphans(served.client, is_shared=True)
+    end_orphaned_runs(served.client, is_shared=True)
     assert served.state_of(killed).is_crashed()
     assert served.client.set_flow_run_state(second.id, Pending()).state.is_pending()
 
@@ -152,7 +152,7 @@ def test_runs_never_overlap_and_one_that_died_with_up_frees_its_deployment(serve
 
 def test_a_pools_killed_run_is_ended_by_its_home_unless_it_has_been_retried_since(served):
     served.start()
-    run, place = served.by_hand(Pending(), Running()), place_of(served.client.api_url)
+    run, place = served.by_hand(Pending(), Running()), prefect_store_name(served.client.api_url)
     for attempt, state in ((0, "Running"), (1, "Crashed")):
         with suppress(KeyboardInterrupt), run_marker(place, f"{run.id}_{attempt}"):
             raise KeyboardInterrupt

@@ -19,7 +19,7 @@ HOURLY = HEAD + "interval: 1h\n"
 
 def folder_with(tmp_path, text, name="mine.yaml"):
     write_files(tmp_path, {f"schedule/{name}": text})
-    return ConfigFolders.including(tmp_path)
+    return ConfigFolders.from_config_dir(tmp_path)
 
 
 def read(tmp_path, text):

@@ -9,8 +9,8 @@ from support import REPOSITORY
 from trainshed.config.folders import ConfigFolders
 from trainshed.deployments.connection import check_api
 from trainshed.deployments.definitions import deploy_to_pool, deployments
-from trainshed.deployments.queries import client_of
-from trainshed.deployments.servers import QUIET
+from trainshed.deployments.queries import client_for
+from trainshed.deployments.servers import QUIET_ENVIRONMENT
 from trainshed.errors import InputError
 
 
@@ -23,13 +23,13 @@ def test_prefect_yaml_holds_the_deployments_that_up_serves():
         (each.entrypoint, each.name, each.parameters["recipe"], each.concurrency_limit)
         for each in deployments(ConfigFolders(None)).values()
     }
-    assert all(each["work_pool"]["job_variables"]["env"] == QUIET for each in listed)
+    assert all(each["work_pool"]["job_variables"]["env"] == QUIET_ENVIRONMENT for each in listed)
 
 
 def test_deploying_needs_a_server_and_a_process_pool(prefect_url):
     with pytest.raises(InputError, match="PREFECT_API_URL"):
         deploy_to_pool("night", ConfigFolders(None))
-    with client_of(prefect_url) as client:
+    with client_for(prefect_url) as client:
         client.create_work_pool(WorkPoolCreate(name="night", type="process"))
     with (
         temporary_settings({PREFECT_API_URL: prefect_url}),

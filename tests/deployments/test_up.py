@@ -21,7 +21,7 @@ from support import are_gone, eventually, finish, free_port, ran, start, summary
 from trainshed.config.folders import ConfigFolders
 from trainshed.data.prepared import index_file
 from trainshed.deployments.backlog import UNFINISHED
-from trainshed.deployments.queries import client_of, runs_of, stored_deployments
+from trainshed.deployments.queries import client_for, runs_of, stored_deployments
 from trainshed.records import SPLITS
 
 NEVER_BLUE = """\
@@ -57,7 +57,7 @@ def explaining(up, run_address):
 
 def start_run(up, *overrides):
     """Returns its address. A bare request would be refused during another write, as just after a cancel."""
-    with client_of(up.api) as client:
+    with client_for(up.api) as client:
         deployment = client.read_deployment_by_name("train/colours")
         run = client.create_flow_run_from_deployment(deployment.id, parameters={"overrides": overrides})
     return f"{up.api}/flow_runs/{run.id}"
@@ -65,7 +65,7 @@ def start_run(up, *overrides):
 
 def one_night(up, mlflow):
     """Moves the schedule's hour to now, in place of waiting for it. Returns its MLflow run's data."""
-    with client_of(up.api) as client:
+    with client_for(up.api) as client:
         deployment = client.read_deployment_by_name("train/colours")
 
         def has_fired():  # Not if the hour passed before the scheduler's next round.
@@ -112,7 +112,7 @@ def test_the_plain_prefect_command_trains_and_registers(up, monkeypatch):
     assert re.search(r"Schedules:\n  nightly.yaml  train/colours  every 100 d  next .*\n\n", up.banner)
     abandoned = up.abandoned.client.get_run(up.abandoned.id).info
     assert (abandoned.status, abandoned.run_name) == ("KILLED", "unended: killed")
-    with client_of(up.api) as client:
+    with client_for(up.api) as client:
         served = set(stored_deployments(client))
     assert served == {*ConfigFolders(None).recipes(), "train/colours"}
     assert {"train/digits", "train/images", "benchmark/towers", "search/images", "finetune/qa"} < served
@@ -248,7 +248,7 @@ def test_scheduled_retraining_ships_only_better_models_and_a_rollback_holds(up, 
 
 def test_a_run_that_is_asked_for_during_another_write_needs_the_retries_of_prefects_client(up):
     """Prefect reads and then writes in one transaction, and for that SQLite does not wait for its lock."""
-    with client_of(up.api) as client:
+    with client_for(up.api) as client:
         deployment = client.read_deployment_by_name("train/digits").id
     other = sqlite3.connect(up.home / "prefect/prefect.db", timeout=60, check_same_thread=False)
     answers = []

@@ -24,7 +24,7 @@ def test_whatever_byte_of_the_newest_is_damaged_a_whole_checkpoint_is_loaded(tmp
         for damaged in (whole[:place], whole[:place] + changed + whole[place + 1 :]):
             newest.write_bytes(damaged)
             loaded = load_checkpoint(tmp_path)
-            steps.append(loaded.position.step)
+            steps.append(loaded.state.step)
             np.testing.assert_equal(vars(loaded), vars(checkpoint_at(steps[-1])))
     assert steps.count(1) > 0.8 * len(steps)  # The others hit a time stamp or the like.
 

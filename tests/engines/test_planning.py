@@ -11,10 +11,10 @@ import trainshed
 from support import warnings, write_files
 from trainshed import InputError
 from trainshed.config.loading import load_config
-from trainshed.engines.batches import share_out
+from trainshed.engines.batches import split_batch
 from trainshed.engines.planning import plan_devices, warn_about_devices
 from trainshed.records import Gpu, Machine
-from trainshed.workers.hardware import visible_gpus
+from trainshed.workers.hardware import count_visible_gpus
 
 HOSTS = "strategy.hosts=[a,b]"
 
@@ -140,7 +140,7 @@ def test_gpus_are_counted_without_a_framework(tmp_path, monkeypatch, visible, co
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert visible_gpus() == count
+    assert count_visible_gpus() == count
 
 
 def test_every_row_counts_once_and_no_share_is_empty_or_too_large():
@@ -149,11 +149,11 @@ def test_every_row_counts_once_and_no_share_is_empty_or_too_large():
         rows, replicas = generator.randint(1, 70), generator.randint(1, 9)
         micro_batch_size = generator.choice([None, 1, 2, 3, 8])
         weights = Counter()
-        for part in share_out(np.arange(rows), replicas, micro_batch_size):
-            assert len(part.shares) == replicas
+        for part in split_batch(np.arange(rows), replicas, micro_batch_size):
+            assert len(part.shards) == replicas
             # Only copies, which fill empty shares, can make a share of two where one was asked for.
             limit = max(micro_batch_size or rows, min(part.copies, 2))
-            assert all(0 < len(share) <= limit for share in part.shares)
-            for row in np.concatenate(part.shares):
+            assert all(0 < len(share) <= limit for share in part.shards)
+            for row in np.concatenate(part.shards):
                 weights[row] += 1 / part.copies
         assert weights == pytest.approx(dict.fromkeys(range(rows), 1))

@@ -71,7 +71,7 @@ def test_a_version_is_judged_once_and_a_rollback_holds(project, home, capsys):
 
     # As on a GPU, where the same job gives other weights each time.
     project.mlflow.set_model_version_tag(
-        "colours", "3", versions.as_stored(versions.DIGEST_TAG), "other weights"
+        "colours", "3", versions.stored_key(versions.DIGEST_TAG), "other weights"
     )
     assert "repeats the training of version 3" in project.run("register.policy=not_worse")["model"]["verdict"]
     assert project.aliases() == {"champion": 1, "challenger": 4}
@@ -108,14 +108,14 @@ def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
         decision = Decision(champion=1, data="", health=Health(data="", metric="test_accuracy"))
         judged = registry.version(version)
         together.wait()
-        return registry.settle(judged, Verdict("champion", "better"), decision)
+        return registry.apply_verdict(judged, Verdict("champion", "better"), decision)
 
     with ThreadPoolExecutor(len(rivals)) as pool:
         settled = list(pool.map(beat_the_first, rivals))
     assert [version for version, won in zip(rivals, settled, strict=True) if won] == [registry.champion()]
 
     project.mlflow.set_registered_model_tag("colours", f"{registry.PREFIX}killed", "")
-    monkeypatch.setattr(registry, "ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(registry, "LOCK_EXPIRY_SECONDS", 0)
     registry.promote(1)
     assert (registry.champion(), project.mlflow.get_registered_model("colours").tags) == (1, {})
 

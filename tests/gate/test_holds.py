@@ -18,7 +18,7 @@ from trainshed.problems.interface import EvaluationSet, ExampleScores
 from trainshed.problems.registered import cached_outputs
 
 PETS = ["cat", "dog", "fox", "owl"]
-SETTINGS = GateSettings().among(images)
+SETTINGS = GateSettings().for_problem(images)
 
 
 def manifest(rows):
@@ -225,7 +225,7 @@ def test_equally_good_models_are_seldom_held_however_many_classes_there_are(clas
 
     def is_held():
         evaluation_set, rows = exam_of(labels, names), np.arange(len(labels))
-        theirs, ours = (evaluation_set.mark(model(), rows) for _ in range(2))
+        theirs, ours = (evaluation_set.score_model(model(), rows) for _ in range(2))
         return bool(
             Regressions(evaluation_set, rows, theirs, ours, ChampionFacts(names), SETTINGS).reasons_to_hold(1)
         )
@@ -265,7 +265,7 @@ def test_a_generator_is_held_by_its_loss_on_one_class():
         challenger,
         1,
         ChampionFacts(PETS),
-        GateSettings(metric="loss").among(images),
+        GateSettings(metric="loss").for_problem(images),
     )
     assert (comparison.gain > 0, reason.startswith("on class fox, its loss is")) == (True, True)
 

@@ -7,7 +7,7 @@ import pytest
 from trainshed import InputError
 from trainshed.config.loading import load_config
 from trainshed.gate.settings import file_stem, is_valid_name
-from trainshed.plotting import can_draw
+from trainshed.plotting import can_render
 from trainshed.tracking.client import open_client
 from trainshed.tracking.registry import all_registries, find_registered
 
@@ -47,4 +47,4 @@ def test_long_names_give_files_of_their_own(tmp_path):
 
 
 def test_a_plot_is_titled_only_with_a_name_that_its_fonts_have():
-    assert can_draw("café кошки") and not can_draw("pets \U00011013")  # Brahmi.
+    assert can_render("café кошки") and not can_render("pets \U00011013")  # Brahmi.

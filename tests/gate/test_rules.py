@@ -7,7 +7,7 @@ from trainshed.config.loading import load_config
 from trainshed.errors import InputError
 from trainshed.gate.comparison import compare
 from trainshed.gate.records import Comparison, NoComparison, as_markdown
-from trainshed.gate.regressions import ChampionFacts, interval_of
+from trainshed.gate.regressions import ChampionFacts, bootstrap_interval
 from trainshed.gate.rules import decide_against, decide_first
 from trainshed.gate.settings import GateSettings
 from trainshed.problems.interface import EvaluationSet, ExampleScores
@@ -26,7 +26,7 @@ PROBLEM = SimpleNamespace(
 
 
 def settings(**given):
-    return GateSettings(**given).among(PROBLEM)
+    return GateSettings(**given).for_problem(PROBLEM)
 
 
 def comparison(theirs, ours, groups=None, seen=((), ()), **given):
@@ -114,7 +114,7 @@ def test_a_burst_of_related_examples_is_one_piece_of_evidence():
 
 def test_the_interval_is_the_one_that_theory_gives_for_paired_differences():
     differences = np.random.default_rng(0).normal(0.1, 1, 1000)
-    found = interval_of(lambda counts: differences @ counts / 1000, list(map(str, range(1000))), 0.95)
+    found = bootstrap_interval(lambda counts: differences @ counts / 1000, list(map(str, range(1000))), 0.95)
     margin = 1.96 * differences.std() / 1000**0.5
     assert found == pytest.approx((differences.mean() - margin, differences.mean() + margin), abs=0.005)
 
@@ -171,4 +171,4 @@ def test_a_metric_with_no_direction_is_refused(metrics):
     with pytest.raises(
         InputError, match=r"own\.settings\.GATE_METRICS must say which way each metric is better"
     ):
-        GateSettings().among(SimpleNamespace(__name__="own.settings", GATE_METRICS=metrics))
+        GateSettings().for_problem(SimpleNamespace(__name__="own.settings", GATE_METRICS=metrics))

@@ -10,8 +10,8 @@ from keras import layers
 from on_worker import Interrupted
 from trainshed.engines.keras.loop import train_model
 from trainshed.events import Progress, listening
-from trainshed.problems.generation.train import objective, parameters_of
-from trainshed.problems.generation.unet import ClassEmbedding, GroupNorm, StepUp
+from trainshed.problems.generation.train import named_parameters, objective
+from trainshed.problems.generation.unet import ClassEmbedding, GroupNorm, Upsample
 
 
 def inputs_of(input_shape):
@@ -23,7 +23,7 @@ def small(input_shape, num_classes):
     images, _, labels = inputs = inputs_of(input_shape)
     of_class = ClassEmbedding(num_classes + 1, 4, "class_emb")(labels)[:, None, None]
     features = GroupNorm(2, "gn")(layers.Conv2D(4, 2, strides=2)(images) + of_class)
-    return keras.Model(inputs, StepUp(input_shape[-1], 2, "up")(features))
+    return keras.Model(inputs, Upsample(input_shape[-1], 2, "up")(features))
 
 
 def absolute(input_shape, num_classes):
@@ -66,7 +66,7 @@ def built(dataset, model, settings, inputs=None):
     matching = objective(dataset, model, settings, 0)
     network = matching.build()
     velocity = matching.velocity(network, *map(tf.constant, inputs or matching.probe)).numpy()
-    return {name: variable.numpy() for name, variable in parameters_of(network).items()}, velocity
+    return {name: variable.numpy() for name, variable in named_parameters(network).items()}, velocity
 
 
 def batches(dataset, model, settings, asked):

@@ -18,9 +18,9 @@ def answers(batches, pad_value=0):
         particles, counts = reader.strip(padded)
         features = reader.encode(particles, counts).astype(np.float32)
         mask = (padded != pad_value).any(axis=2)
-        spread = np.zeros((*mask.shape, 13))
-        spread[mask] = features
-        masked = _dense((_dense(spread, model.phi, 2) * mask[..., None]).sum(axis=1), model.f, 1)
+        std = np.zeros((*mask.shape, 13))
+        std[mask] = features
+        masked = _dense((_dense(std, model.phi, 2) * mask[..., None]).sum(axis=1), model.f, 1)
         found.append((model((features, counts)).numpy(), masked))
     return found
 
@@ -67,6 +67,6 @@ def train(dataset, devices, model, settings, checkpoints):
         "weights": trained.model.get_weights(),
         "curves": trained.curves,
         "mean": tagger.mean,
-        "spread": tagger.spread,
+        "spread": tagger.std,
         "weight by class": np.bincount(tagger.train.labels, tagger.train_weights[:, 1]),
     }

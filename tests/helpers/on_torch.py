@@ -19,8 +19,8 @@ from trainshed.engines.torch.optimizer import EPSILON, learning_rate
 from trainshed.engines.torch.step import Learner
 from trainshed.events import Progress, listening
 from trainshed.problems.qa.encoder import encoder
-from trainshed.problems.qa.train import Pointer
-from trainshed.serving.windows import Cutter
+from trainshed.problems.qa.train import SpanObjective
+from trainshed.serving.windows import Windower
 
 
 def make_encoder(folder, kind="bert", tokenizer=None, **options):
@@ -52,14 +52,14 @@ def train(dataset, devices, model, settings, checkpoints, stop_after=None):
             raise Interrupted
 
     with suppress(Interrupted), listening(stop) if stop_after else nullcontext():
-        if trained := train_model(Pointer(dataset, model), devices, settings, 0, checkpoints):
+        if trained := train_model(SpanObjective(dataset, model), devices, settings, 0, checkpoints):
             return vars(trained) | {"model": _weights(trained.model)}
     return None
 
 
 def train_plainly(dataset, model, settings):
     """transformers' own loss on one window at a time, which has no padding, and nothing distributed."""
-    pointer = Pointer(dataset, model)
+    pointer = SpanObjective(dataset, model)
     torch.manual_seed(0)
     network = pointer.build()
     groups = [
@@ -99,7 +99,7 @@ def train_plainly(dataset, model, settings):
 
 def watch_one_update(dataset, devices, model, settings):
     """What this process holds, and what it computes."""
-    pointer = Pointer(dataset, model)
+    pointer = SpanObjective(dataset, model)
     learner, shapes, types = Learner(pointer, devices, settings, 0, 1), [], set()
     name = next(name for name in learner.stage.weights if name.endswith("intermediate.dense.weight"))
     dense = next(
@@ -176,7 +176,7 @@ def cut_both_ways(name, questions, contexts, window, stride):
         stride=stride,
         return_overflowing_tokens=True,
     )
-    return Cutter(tokenizer.backend_tokenizer, window, stride).cut(questions, contexts), [
+    return Windower(tokenizer.backend_tokenizer, window, stride).cut(questions, contexts), [
         {
             "ids": each.ids,
             "types": each.type_ids,

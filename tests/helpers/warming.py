@@ -7,7 +7,7 @@ from contextlib import suppress
 
 # Modules whose functions run inside the training step.
 TRACED = {
-    "trainshed.engines.keras.losses": ["judge", "log_probabilities"],
+    "trainshed.engines.keras.losses": ["loss_and_accuracy", "log_probabilities"],
     "trainshed.engines.keras.step": [
         "for_each_replica",
         "_differentiate",

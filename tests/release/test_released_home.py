@@ -16,8 +16,8 @@ import trainshed
 from forking import forked_workers
 from kernels_run import log_kernels, slow_convolutions
 from support import command, serving
-from trainshed.cli.predict import ANSWER
-from trainshed.deployments.queries import client_of
+from trainshed.cli.predict import PREDICT_BATCH
+from trainshed.deployments.queries import client_for
 from trainshed.tracking.registry import find_registry
 from trainshed.tracking.versions import DIGEST_TAG
 from trainshed.workers.group import Workers
@@ -66,7 +66,7 @@ def test_its_models_take_a_lone_row_past_onednns_reference_kernel(released, tmp_
         (scratch := tmp_path / name).mkdir()
         folder = find_registry(name).fetch(1, scratch).folder
         with closing(Workers(scratch / "worker.log")) as workers:
-            [answer] = workers.any().call(ANSWER, folder=folder, rows=[row])
+            [answer] = workers.any().call(PREDICT_BATCH, folder=folder, rows=[row])
         assert "error" not in answer
         assert slow_convolutions((scratch / "worker.log").read_text()) == []
 
@@ -128,7 +128,7 @@ def test_status_shows_its_runs_and_its_champions(released, capsys):
 
 
 def test_up_keeps_its_schedules_and_shows_its_runs(released):
-    with released.up() as (api, mlflow), client_of(api) as client:
+    with released.up() as (api, mlflow), client_for(api) as client:
         schedules = client.read_deployment_by_name("train/colours").schedules
         kept = {"id", "slug", "active", "schedule", "parameters"}
         assert {str(each.id): each.model_dump(mode="json", include=kept) for each in schedules} == {

@@ -115,7 +115,7 @@ def test_a_setting_reruns_the_first_task_that_reads_it(project, override, first)
 
 def test_other_visible_gpus_rerun_context(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
-    assert reason(project.run(dry_run=True), "context") == "the hardware in sight changed"
+    assert reason(project.run(dry_run=True), "context") == "the visible hardware changed"
 
 
 def pretend_installed(library, folder, monkeypatch):

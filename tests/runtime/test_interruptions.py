@@ -181,7 +181,7 @@ def test_the_registrys_lock_does_not_outlive_its_holder(project, monkeypatch):
     write_files(project.root, {"holder.py": HOLDER})
     assert finish(forked_command(program="holder", cwd=project.root)).returncode == 0
     assert project.mlflow.get_registered_model("colours").tags
-    monkeypatch.setattr("trainshed.tracking.registry.ABANDONED_SECONDS", float("inf"))
+    monkeypatch.setattr("trainshed.tracking.registry.LOCK_EXPIRY_SECONDS", float("inf"))
     with registry_lock(project.mlflow, "colours"):
         assert len(project.mlflow.get_registered_model("colours").tags) == 1
 

@@ -14,7 +14,7 @@ from forking import forked_command
 from steering import EVERY_STEP, Steering, statuses, steps_of
 from support import eventually, finish, free_port, ran, summary_of
 from trainshed import InputError, RunError
-from trainshed.deployments.servers import answers
+from trainshed.deployments.servers import is_healthy
 from trainshed.tracking.client import open_client
 from trainshed.tracking.location import home_tracking_uri
 
@@ -30,7 +30,7 @@ class Server:
         command = ["--app", "mlflow.server:app", "run", "--port", self.port]
         store = {"_MLFLOW_SERVER_FILE_STORE": home_tracking_uri()}
         self.process = forked_command(*command, program="flask", cwd=self.folder, **store)
-        eventually(lambda: answers(self.port, "/health"))
+        eventually(lambda: is_healthy(self.port, "/health"))
 
     def stop(self):
         self.process.kill()

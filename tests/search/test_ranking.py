@@ -3,7 +3,7 @@ import io
 from rich.console import Console
 
 from trainshed.events import Progress
-from trainshed.search.report import Board, as_markdown
+from trainshed.search.report import TrialTable, leaderboard_markdown
 from trainshed.search.space import SearchSettings
 from trainshed.search.trials import Trial, best_first, ranking_warnings
 
@@ -48,13 +48,13 @@ def test_an_axis_that_changes_nothing_is_named():
 
 
 def test_values_stay_text_in_markdown_and_in_the_live_table_which_keeps_running_trials_in_sight():
-    assert r"| \[red]\|\*1 |" in as_markdown([trial(1)], "val_loss", "")
-    board = Board(SearchSettings(recipe=""), ["act"], total=9)
+    assert r"| \[red]\|\*1 |" in leaderboard_markdown([trial(1)], "val_loss", "")
+    board = TrialTable(SearchSettings(recipe=""), ["act"], total=9)
     board.trials = {1: trial(1, loss=0.7), 2: trial(2, loss=0.2), 3: trial(3, status="running", metrics={})}
     board.trials[2].overrides.append("size=1000000000")
     board.progress[3] = Progress("training", 1, 4)
     console = Console(file=io.StringIO(), width=56)
-    console.print(board.table(most_rows=2))
+    console.print(board.table(max_rows=2))
     assert [" ".join(line.split()) for line in console.file.getvalue().splitlines()] == [
         "2 of 9 trials have ended",
         "trial status epochs loss now val_loss act",

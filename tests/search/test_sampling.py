@@ -7,7 +7,7 @@ import time
 import pytest
 
 from trainshed.events import check_cancelled
-from trainshed.search.scheduler import Proposer, run_side_by_side
+from trainshed.search.scheduler import Proposer, run_trials
 from trainshed.search.space import Choices, Interval, SearchSettings
 from trainshed.search.trials import Trial
 
@@ -25,7 +25,7 @@ def run(slot, number, point, judge):
 
 def search(space=SPACE, slots=3, run=run, **settings):
     proposer = Proposer(space, SearchSettings(recipe="", **settings), slots)
-    return run_side_by_side(proposer, range(slots), run, room=lambda: slots)
+    return run_trials(proposer, range(slots), run, capacity=lambda: slots)
 
 
 @pytest.mark.parametrize("sampler", ["random", "tpe"])
@@ -84,7 +84,7 @@ def test_where_room_is_lost_the_warm_lane_takes_the_rest():
 
     proposer = Proposer(SPACE, SearchSettings(recipe="", sampler="random", trials=5), 2)
     rooms = iter([2, 2])
-    run_side_by_side(proposer, "ab", fail_first, room=lambda: next(rooms, 1))
+    run_trials(proposer, "ab", fail_first, capacity=lambda: next(rooms, 1))
     assert used == {1: "a", 2: "b", 3: "b", 4: "b", 5: "b"}
 
 

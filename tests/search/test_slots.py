@@ -3,7 +3,7 @@ import pytest
 from trainshed import InputError
 from trainshed.engines.planning import plan_devices
 from trainshed.records import Gpu, Machine
-from trainshed.search.scheduler import divide_machine
+from trainshed.search.scheduler import allocate_slots
 from trainshed.search.space import SearchSettings
 from trainshed.workers.strategies import StrategySettings
 
@@ -12,7 +12,7 @@ def shares(cores, gpus=0, devices=None, **settings):
     strategy = StrategySettings(devices=devices)
     machine = Machine(tuple(Gpu("GPU", 8, str(slot)) for slot in range(gpus)), "here", "")
     planned = plan_devices(strategy, [machine], None, "auto")
-    found = divide_machine(SearchSettings(recipe="", **settings), strategy, planned, list(range(cores)))
+    found = allocate_slots(SearchSettings(recipe="", **settings), strategy, planned, list(range(cores)))
     return [(share.cpus, share.gpus) for share in found]
 
 

@@ -6,7 +6,7 @@ from support import write_files
 from trainshed import InputError
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.loading import load_config
-from trainshed.config.overrides import read_axis, spell
+from trainshed.config.overrides import format_value, read_axis
 from trainshed.search.space import grid
 
 
@@ -96,14 +96,14 @@ search:
         "data.source=it's, a folder", "search.metric=val_accuracy", recipe="search/own", conf=tmp_path
     )
     for point in grid(found.space):
-        pasted = shlex.split(shlex.join(found.for_train_recipe(point)))
+        pasted = shlex.split(shlex.join(found.train_overrides(point)))
         assert load_config("train/digits", pasted, tmp_path) == found.config_at(point)
         assert found.config_at(point).train.weight_decay == point["train.lr"]
 
 
 @pytest.mark.parametrize("value", ["null", "1e3", "a b", "é,=", "it's\\", [1, [2.5e-7, None]], {"a": True}])
 def test_a_spelled_value_reads_back_the_same(value):
-    assert read_axis("key", f"choice({spell(value)})", ConfigFolders(None)).values == [value]
+    assert read_axis("key", f"choice({format_value(value)})", ConfigFolders(None)).values == [value]
 
 
 @pytest.mark.parametrize(

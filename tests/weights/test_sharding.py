@@ -4,7 +4,7 @@ import json
 import pytest
 
 from trainshed.errors import InputError
-from trainshed.weights.contents import Device, Mesh, describe_lacking
+from trainshed.weights.contents import Device, Mesh, describe_devices
 from trainshed.weights.opening import open_weights
 
 ON_A_GPU = json.dumps({"sharding_type": "SingleDeviceSharding", "device_str": "cuda:0"})
@@ -52,13 +52,13 @@ def test_a_damaged_manifest_says_what_is_wrong(tmp_path, content, cause):
 
 def test_devices_are_held_against_the_machine():
     names = ["cuda:0", "cuda:1", "gpu:2", "cuda(id=0)", "TFRT_CPU_0", "cpu:3", "rocm:0", "cuda:0"]
-    lacking, here, unknown = describe_lacking(list(map(Device, names)), gpus=1)
+    lacking, here, unknown = describe_devices(list(map(Device, names)), gpus=1)
     assert "lacks cuda:1, gpu:2, cpu:3, so" in lacking
     assert here == "This machine has cuda:0, cuda(id=0), TFRT_CPU_0."
     assert unknown == "Only JAX can tell whether this machine has rocm:0."
 
 
 def test_no_platform_is_made_up_for_a_mesh():
-    said = " ".join(describe_lacking([Mesh((2,), ("x",), ("x",), (2, 3))], gpus=4))
+    said = " ".join(describe_devices([Mesh((2,), ("x",), ("x",), (2, 3))], gpus=4))
     assert "2 device(s) (ids 2, 3), of a kind that is not recorded" in said
     assert "lacks" not in said

@@ -20,7 +20,7 @@ from trainshed.workers.calls import LostWorker
 from trainshed.workers.group import WorkerGroup
 from trainshed.workers.hardware import speed_digest
 from trainshed.workers.network import split_address
-from trainshed.workers.remote import KEY_VARIABLE, speed_of
+from trainshed.workers.remote import KEY_VARIABLE, remote_speed_digest
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def group(tmp_path):
 
     def make(*others, size=None, timeout=60):
         hosts = [f"127.0.0.1:{free_port()}", *others] if others else []
-        made.append(WorkerGroup(tmp_path / "worker.log", size or len(hosts), hosts, timeout, meet=True))
+        made.append(WorkerGroup(tmp_path / "worker.log", size or len(hosts), hosts, timeout, rendezvous=True))
         return made[-1]
 
     yield make
@@ -69,7 +69,7 @@ def test_a_frozen_worker_is_named_and_a_slow_one_is_waited_for(group):
 
 
 def test_a_lone_worker_that_freezes_is_given_up_too(tmp_path):
-    with closing(WorkerGroup(tmp_path / "worker.log", 1, (), timeout=0.3, meet=False)) as lone:
+    with closing(WorkerGroup(tmp_path / "worker.log", 1, (), timeout=0.3, rendezvous=False)) as lone:
         os.kill(lone.call("os:getpid"), signal.SIGSTOP)
         with pytest.raises(LostWorker, match="silent for 3 s"):
             lone.call("os:getpid")
@@ -127,7 +127,7 @@ def test_a_host_outlives_strangers_and_a_wrong_key(group, host, monkeypatch):
         patch.setenv(KEY_VARIABLE, "another secret, as long")
         with pytest.raises(InputError, match=f"{host.address} has another {KEY_VARIABLE}"):
             group(host.address)
-    assert speed_of(host.address) == speed_digest()
+    assert remote_speed_digest(host.address) == speed_digest()
     host.terminate()
     done = finish(host)
     assert (done.returncode, done.stderr) == (0, "Stopped.\n")

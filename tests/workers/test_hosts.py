@@ -10,12 +10,12 @@ from support import PROJECT_FILES, free_port, ran, task
 MORTAL = """
 import itertools, os, pathlib
 import tensorflow as tf
-from trainshed.workers.place import place
+from trainshed.workers.network import this_worker
 
 steps = itertools.count(1)
 
 def step():
-    if place.rank == 1 and next(steps) == 8 and pathlib.Path({marker!r}).exists():
+    if this_worker.rank == 1 and next(steps) == 8 and pathlib.Path({marker!r}).exists():
         pathlib.Path({marker!r}).unlink()
         os._exit(3)
 

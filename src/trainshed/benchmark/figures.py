@@ -51,7 +51,7 @@ class Scaling(Record):
     verdict: str
 
 
-def of_all_workers(timings: Sequence[Timing]) -> Timing:
+def combine_timings(timings: Sequence[Timing]) -> Timing:
     """Combine the workers' timings. They run in step, so only their input waits and memory differ."""
     peaks = [timing.peak_memory_mb for timing in timings]
     return timings[0].model_copy(
@@ -62,7 +62,7 @@ def of_all_workers(timings: Sequence[Timing]) -> Timing:
     )
 
 
-def own_metrics(timing: Timing) -> dict[str, float]:
+def point_metrics(timing: Timing) -> dict[str, float]:
     """Return the metrics of a point that need no comparison with another."""
     rate = statistics.median(timing.rates)
     measured = {"peak_memory_mb", "input_wait_share", "update_share", "tracing_seconds", "warmup_seconds"}
@@ -84,7 +84,7 @@ def compare(points: Sequence[Point], timings: Sequence[Timing]) -> list[Figures]
     return [
         Figures.model_validate(
             timing.model_dump()
-            | own_metrics(timing)
+            | point_metrics(timing)
             | {
                 "name": point.name,
                 "fixed_batch": kind,
@@ -103,7 +103,7 @@ def by_kind_of_batch(points: Sequence[Figures]) -> dict[BatchKind, list[Figures]
     return {kind: [point for point in points if point.fixed_batch == kind] for kind in kinds}
 
 
-def verdict_on(points: Sequence[Figures]) -> str:
+def scaling_verdict(points: Sequence[Figures]) -> str:
     """Return a line for each kind of batch and each strategy on the most devices, the fastest first."""
     lines = []
     for kind, series in by_kind_of_batch(points).items():

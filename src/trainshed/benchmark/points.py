@@ -10,7 +10,7 @@ from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError
 from trainshed.records import Devices
 from trainshed.settings import Settings
-from trainshed.workers.hardware import visible_gpus
+from trainshed.workers.hardware import count_visible_gpus
 from trainshed.workers.strategies import ALL_REDUCES, MAX_DEVICES, StrategyName, StrategySettings
 
 BatchKind = Literal["per_device", "global"]
@@ -126,7 +126,7 @@ def _device_counts(strategy: StrategySettings, benchmark: BenchmarkSettings, eve
     if strategy.hosts or strategy.devices:
         largest = strategy.count or 1
     else:
-        largest = gpus if (gpus := visible_gpus()) > 1 else SIMULATED_DEVICES
+        largest = gpus if (gpus := count_visible_gpus()) > 1 else SIMULATED_DEVICES
     ladder = {2, 3, 4, 8, 16, 32} if every_count else set()
     return sorted(count for count in ladder | {largest} if 1 < count <= largest)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trainshed.benchmark.figures import Figures, by_kind_of_batch
 from trainshed.benchmark.points import BATCH_NAMES
-from trainshed.formatting import duration, markdown_table
+from trainshed.formatting import format_duration, markdown_table
 
 Table = list[list[str]]
 
@@ -55,14 +55,14 @@ def _cells(point: Figures) -> dict[str, str]:
         "examples/s": " ± ".join(
             map(rate.format, (point.examples_per_second, point.examples_per_second_spread))
         ),
-        "10 epochs": duration(point.ten_epochs_seconds),
+        "10 epochs": format_duration(point.ten_epochs_seconds),
         "speed-up": f"{point.speedup:.2f}",
         "efficiency": f"{point.efficiency:.0%}",
         "memory": f"{point.peak_memory_mb / 1024:.1f} GiB",
         "input wait": f"{point.input_wait_share:.0%}",
         "update": f"{point.update_share:.0%}",
-        "tracing": duration(point.tracing_seconds),
-        "warm-up": duration(point.warmup_seconds),
+        "tracing": format_duration(point.tracing_seconds),
+        "warm-up": format_duration(point.warmup_seconds),
         **_score(point),
     }
 

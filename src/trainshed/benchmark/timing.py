@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from trainshed.cache.dependencies import audited
-from trainshed.engines.batches import in_batches, share_out
+from trainshed.cache.dependencies import import_audited
+from trainshed.engines.batches import in_batches, split_batch
 from trainshed.engines.keras.loop import Learner, explaining_memory
 from trainshed.engines.keras.objective import LoadedBatch, Objective
 from trainshed.engines.keras.step import learning_batch_norms
@@ -37,7 +37,7 @@ def time_steps(
     held_out: int,
 ) -> Timing:
     """Train for a few steps, and return this worker's timings. Every worker of a job calls this."""
-    objective: Objective = audited(make_objective)(dataset, model, train, seed)
+    objective: Objective = import_audited(make_objective)(dataset, model, train, seed)
     total = 1 + warmup_steps + steps
     with explaining_memory(devices, train):
         learner = Learner(objective, devices, train, seed, total)
@@ -54,7 +54,7 @@ def time_steps(
         laps = [watch.run(count) for count in counts]
         peak_memory = _peak_memory(learner, devices)
         scores, baseline = _score(learner, objective, held_out, train.batch_size)
-        micro_batches = share_out(np.arange(train.batch_size), devices.replicas, train.micro_batch_size)
+        micro_batches = split_batch(np.arange(train.batch_size), devices.replicas, train.micro_batch_size)
         update = _time_update(learner, len(micro_batches))
     gpu = devices.gpus and devices.machines[0].gpus[devices.gpus[0]].name
     return Timing(

@@ -47,7 +47,7 @@ def store_served_at(address: str) -> str | None:
 
 
 @contextmanager
-def sole_owner() -> Iterator[None]:
+def services_lock() -> Iterator[None]:
     """Hold the lock that allows one `trainshed up` for each home."""
     check_home_is_writable()
     held = lock("up")
@@ -65,5 +65,5 @@ def sole_owner() -> Iterator[None]:
         held.release()
 
 
-def publish(addresses: Addresses) -> None:
+def publish_addresses(addresses: Addresses) -> None:
     write_json(home() / "up.json", {"format": 1, **asdict(addresses)})

@@ -92,7 +92,7 @@ def audit(module: str) -> None:
         _packages.add(package)
 
 
-def audited(reference: str) -> Callable[..., Any]:
+def import_audited(reference: str) -> Callable[..., Any]:
     """Import `module:function`. If it is a user's, what it reads is recorded."""
     audit(module := reference.partition(":")[0])
     traced = tracing_paths() if module.partition(".")[0] in _packages else lambda function: function

@@ -13,7 +13,7 @@ from trainshed.cache.home import cache_folder
 from trainshed.events import Progress, emit
 
 # Timestamps are as coarse as two seconds on some file systems, so a younger file may change unseen.
-SETTLING_NS = 2_000_000_000
+MIN_FILE_AGE_NS = 2_000_000_000
 
 Stamped = tuple[str, str]  # A file's stamp (its size and times), and the digest that it had then.
 
@@ -47,11 +47,11 @@ def stamp_files(root: Path, names: Sequence[str], known: Mapping[str, Sequence[s
     return stamped
 
 
-def remembered_digests(root: Path, names: Sequence[str]) -> dict[str, str]:
+def cached_digests(root: Path, names: Sequence[str]) -> dict[str, str]:
     """Return the digests of a user's files. They are cached from run to run."""
     cache_file = cache_folder() / "digests" / "v1" / f"{digest_of(str(root))}.json"
     known = {name: tuple(stamped) for name, stamped in read_json(cache_file).items()}
-    cutoff = time.time_ns() - SETTLING_NS
+    cutoff = time.time_ns() - MIN_FILE_AGE_NS
     stamped = stamp_files(root, names, known)
     stable = {name: pair for name, pair in stamped.items() if int(pair[0].split(":")[2]) < cutoff}
     if not stable.items() <= known.items():

@@ -14,7 +14,7 @@ from trainshed.cache.keys import Parts
 FORMAT = 1
 MANIFEST = "entry.json"
 
-_digested: dict[Path, dict[str, Stamped]] = {}  # What `finished_digest` found, by staging folder.
+_digested: dict[Path, dict[str, Stamped]] = {}  # What `digest_output` found, by staging folder.
 
 
 class Entry:
@@ -79,7 +79,7 @@ class Entry:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
 
 
-def finished_digest(file: Path) -> str:
+def digest_output(file: Path) -> str:
     """Digest a large file that a task has finished writing, so that the commit need not read it again."""
     stamped = stamp_files(file.parent, [file.name], {})
     _digested.get(file.parent, {}).update(stamped)

@@ -19,7 +19,7 @@ TRASH = "trash"
 
 
 @dataclass(frozen=True)
-class Stored:
+class CacheItem:
     """One folder of the cache."""
 
     name: str  # Its path under the cache.
@@ -36,13 +36,13 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Collection:
-    removed: list[Stored]
-    kept: list[Stored]
-    in_use: list[Stored]  # Those of `kept` that a live run has leased.
+class GcResult:
+    removed: list[CacheItem]
+    kept: list[CacheItem]
+    in_use: list[CacheItem]  # Those of `kept` that a live run has leased.
 
 
-def collect(older_than: timedelta | None, max_size: int | None, dry_run: bool) -> Collection:
+def collect(older_than: timedelta | None, max_size: int | None, dry_run: bool) -> GcResult:
     """Remove what is too old, and then the least recently used until the cache fits. Leased folders stay."""
     stored = _list_items()
     with live_leases() as leases:
@@ -56,12 +56,12 @@ def collect(older_than: timedelta | None, max_size: int | None, dry_run: bool) -
             shutil.rmtree(folder, ignore_errors=True)
     gone = set(removed)
     kept = [each for each in stored if each not in gone]
-    return Collection(removed, kept, [each for each in kept if each.is_leased(leases)])
+    return GcResult(removed, kept, [each for each in kept if each.is_leased(leases)])
 
 
 def _choose(
-    free: list[Stored], size: int, older_than: timedelta | None, max_size: int | None
-) -> list[Stored]:
+    free: list[CacheItem], size: int, older_than: timedelta | None, max_size: int | None
+) -> list[CacheItem]:
     chosen, now = [], time.time()
     for each in sorted(free, key=lambda each: (not each.is_partial, each.last_used)):
         is_old = older_than is not None and now - each.last_used >= older_than.total_seconds()
@@ -71,7 +71,7 @@ def _choose(
     return chosen
 
 
-def _list_items() -> list[Stored]:
+def _list_items() -> list[CacheItem]:
     cache = cache_folder()
     entries = [
         each for each in cache.glob("*/*") if ENTRY_NAME.fullmatch(each.name) and each.parent.name != TRASH
@@ -81,7 +81,7 @@ def _list_items() -> list[Stored]:
         with suppress(FileNotFoundError):  # A run has renamed it since.
             if folder.is_dir() and not folder.is_symlink():
                 size, last_used, linked = _measure(folder)
-                found.append((Stored(folder.relative_to(cache).as_posix(), size, last_used), linked))
+                found.append((CacheItem(folder.relative_to(cache).as_posix(), size, last_used), linked))
     # A file with several names counts for the folder that was used last, since only its removal frees it.
     stored, counted = [], set[int]()
     for each, linked in sorted(found, key=lambda pair: (pair[0].is_partial, -pair[0].last_used)):
@@ -105,7 +105,7 @@ def _measure(folder: Path) -> tuple[int, float, dict[int, int]]:
     return size, last_used, linked
 
 
-def _move_to_trash(stored: Stored) -> None:
+def _move_to_trash(stored: CacheItem) -> None:
     """Rename the folder in one step, so that no run finds half of it."""
     trash = cache_folder() / TRASH
     trash.mkdir(exist_ok=True)

@@ -16,7 +16,7 @@ FOLDERS = ("artifacts", "audits", "cache", "drawn", "locks", "logs", "prefect", 
 DATABASES = ("mlflow.db", "prefect/prefect.db")
 GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
-FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full")
+DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full")
 MIN_FREE_BYTES = 2**16
 
 
@@ -64,7 +64,7 @@ def explaining_a_full_disk(folder: Path) -> Iterator[None]:
     except Exception as error:
         size, _, free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists()))
         is_full = size and free < MIN_FREE_BYTES  # Some network file systems give no figures at all.
-        if not FULL.search(str(error)) and (not is_full or isinstance(error, InputError)):
+        if not DISK_FULL.search(str(error)) and (not is_full or isinstance(error, InputError)):
             raise
         raise Outage(
             f"A disk is full, and {free / 1e6:,.0f} MB are free under {home()}. Make room there, or else "

@@ -25,9 +25,9 @@ from trainshed.formatting import printable
 from trainshed.gate.settings import file_stem
 from trainshed.problems.interface import Audit, Step
 from trainshed.records import Dataset
-from trainshed.runtime.display import showing_progress, shown
+from trainshed.runtime.display import sanitize, showing_progress
 from trainshed.tracking.versions import DIGEST_TAG, MAX_DATASET_DIGEST_LENGTH, Version
-from trainshed.workers.group import own_workers
+from trainshed.workers.group import temporary_workers
 from trainshed.workers.hardware import has_nvidia_driver
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def audit_command(options: Namespace) -> None:
         dataset, features = _find_data(registry, registry.version(number), lease)
         sheet.parent.mkdir(mode=0o700, exist_ok=True)
         sheet.unlink(missing_ok=True)
-        with own_workers("audit", ONEDNN | problem_settings(model.problem).TUNING) as workers:
+        with temporary_workers("audit", ONEDNN | problem_settings(model.problem).TUNING) as workers:
             if has_nvidia_driver():
                 select_gpu(workers, model)
             audit: Audit = workers.any().call(
@@ -77,7 +77,7 @@ def _print_audit(audit: Audit, name: str, sheet: Path, as_json: bool) -> None:
     count = f"{len(audit.findings):,}" if audit.findings else "None"
     lines = [f"{count} of the {audit.examples:,} labels checked for {name} look wrong.", *audit.notes]
     if sheet.exists():
-        lines.append(f"Contact sheet: {shown(str(sheet))}")
+        lines.append(f"Contact sheet: {sanitize(str(sheet))}")
     print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
 
 

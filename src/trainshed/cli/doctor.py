@@ -12,7 +12,7 @@ from trainshed.engines.cuda import INSTALL, install_cuda, overwritten_wheels
 from trainshed.errors import RunError
 from trainshed.formatting import printable
 from trainshed.tasks.context import ENGINES, Parallelism
-from trainshed.workers.group import own_workers
+from trainshed.workers.group import temporary_workers
 from trainshed.workers.hardware import describe_processor, visible_hardware
 from trainshed.workers.strategies import ParallelSettings, StrategySettings
 
@@ -68,10 +68,10 @@ def _describe_machine() -> list[tuple[str, str]]:
 def _try_framework(library: str, defaults: Parallelism) -> tuple[str, str]:
     """Compute on the device that a run would get. Return what the framework can use, and any problem."""
     engine = ENGINES[type(defaults)]
-    with own_workers(f"doctor-{library}", {}) as workers:
-        machine = workers.any().call(f"{engine.diagnostics}:survey")
+    with temporary_workers(f"doctor-{library}", {}) as workers:
+        machine = workers.any().call(f"{engine.diagnostics}:describe_machine")
         devices = engine.plan(defaults, [machine], None, "auto")
-        workers.on(devices).call(f"{engine.diagnostics}:prove_devices", devices=devices)
+        workers.on(devices).call(f"{engine.diagnostics}:verify_devices", devices=devices)
     gpus = Counter(gpu.name for gpu in machine.gpus)
     usable = ", ".join(f"{count} x {name}" for name, count in gpus.items()) or "the CPU only"
     return f"can use {usable}, and trains in {devices.precision}", machine.gpu_warning

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ByteSize, TypeAdapter, ValidationError
 from rich.filesize import decimal
 
-from trainshed.cache.gc import Collection, Stored, collect
+from trainshed.cache.gc import CacheItem, GcResult, collect
 from trainshed.cache.home import cache_folder
 from trainshed.cli.printing import print_rows
 from trainshed.errors import InputError
@@ -45,7 +45,7 @@ def _parse_size(typed: str) -> int:
     raise InputError(f"--max-size {typed} should be a number and a unit, such as 20GB or 500MB.")
 
 
-def _as_json(collection: Collection, dry_run: bool) -> dict[str, Any]:
+def _as_json(collection: GcResult, dry_run: bool) -> dict[str, Any]:
     return {
         "dry_run": dry_run,
         "removed": [
@@ -62,7 +62,7 @@ def _as_json(collection: Collection, dry_run: bool) -> dict[str, Any]:
     }
 
 
-def _print_collection(collection: Collection, dry_run: bool) -> None:
+def _print_collection(collection: GcResult, dry_run: bool) -> None:
     print_rows(
         [
             (each.name, decimal(each.size), f"last used {_last_use(each).astimezone():%Y-%m-%d %H:%M}")
@@ -75,9 +75,9 @@ def _print_collection(collection: Collection, dry_run: bool) -> None:
         print(f"Live runs are using {decimal(_total(collection.in_use))} of that.")
 
 
-def _total(stored: list[Stored]) -> int:
+def _total(stored: list[CacheItem]) -> int:
     return sum(each.size for each in stored)
 
 
-def _last_use(stored: Stored) -> datetime:
+def _last_use(stored: CacheItem) -> datetime:
     return datetime.fromtimestamp(stored.last_used, UTC)

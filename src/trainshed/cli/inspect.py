@@ -15,17 +15,17 @@ from typing import Any
 from rich.filesize import decimal
 
 from trainshed.cli.printing import print_rows
-from trainshed.data.locations import with_home
+from trainshed.data.locations import expand_home
 from trainshed.deployments.servers import configure_environment
 from trainshed.errors import InputError
 from trainshed.formatting import printable
 from trainshed.gate.settings import fits_in_a_uri
-from trainshed.runtime.display import showing_progress, shown
-from trainshed.weights.contents import Array, Keys, Mesh, Weights, describe_lacking
+from trainshed.runtime.display import sanitize, showing_progress
+from trainshed.weights.contents import Array, Keys, Mesh, Weights, describe_devices
 from trainshed.weights.opening import open_weights
 from trainshed.weights.safetensors_files import SUFFIX, export
-from trainshed.workers.group import own_workers
-from trainshed.workers.hardware import visible_gpus
+from trainshed.workers.group import temporary_workers
+from trainshed.workers.hardware import count_visible_gpus
 
 Leaf = tuple[Keys, list[str]]  # The keys that remain on the way down to a value, and its table cells.
 
@@ -38,7 +38,7 @@ def inspect_command(options: Namespace) -> None:
         title, weights = _open(options.checkpoint, Path(scratch))
         if options.export is not None:
             with showing_progress():
-                export(weights, with_home(options.export))
+                export(weights, expand_home(options.export))
         elif weights.has_data and not weights.files:  # Any bytes are valid values in safetensors.
             weights = _verify(weights)
     if options.json:
@@ -46,16 +46,16 @@ def inspect_command(options: Namespace) -> None:
     else:
         _print_weights(title, weights)
     placements = [array.placement for array in weights.arrays.values() if array.placement]
-    notes = [*(describe_lacking(placements, visible_gpus()) if placements else []), *weights.notes]
+    notes = [*(describe_devices(placements, count_visible_gpus()) if placements else []), *weights.notes]
     if options.export:
         notes.append(f"Wrote {len(weights.arrays):,} array(s) to {options.export}.")
     for note in notes:
-        print(shown(note.replace("\n", r"\n")), file=sys.stderr if options.json else sys.stdout)
+        print(sanitize(note.replace("\n", r"\n")), file=sys.stderr if options.json else sys.stdout)
 
 
 def _open(typed: str, scratch: Path) -> tuple[str, Weights]:
     """Return a title and the weights. A path takes precedence over a registered model of the same name."""
-    path = with_home(typed)
+    path = expand_home(typed)
     if "://" in typed or not typed:
         raise InputError("Give a path on this machine, or a registered model. Download a remote one first.")
     is_a_name = (parts := MODEL_REFERENCE.fullmatch(typed)) and fits_in_a_uri(parts[1])
@@ -80,7 +80,7 @@ def _open(typed: str, scratch: Path) -> tuple[str, Weights]:
 def _open_registered(folder: Path, scratch: Path) -> Weights:
     if graph := min(folder.rglob("saved_model.pb"), default=None):
         copy = scratch / f"graph{SUFFIX}"
-        with own_workers("inspect", {}) as workers:
+        with temporary_workers("inspect", {}) as workers:
             workers.any().call("trainshed.weights.graphs:copy_weights", graph=graph.parent, file=copy)
         return replace(open_weights(copy), format="registered Keras model")
     if file := min(folder.rglob(f"*{SUFFIX}"), default=None):

@@ -14,11 +14,11 @@ from typing import NoReturn
 from trainshed.credentials import hiding_credentials, redact
 from trainshed.errors import InputError, RunError
 from trainshed.formatting import printable
-from trainshed.workers.network import DEFAULT_PORT, spell_address
+from trainshed.workers.network import DEFAULT_PORT, normalize_address
 from trainshed.workers.startup import tune_gc
 
 # The module of trainshed.cli that holds each command's function, NAME_command.
-MODULES = {
+COMMAND_MODULES = {
     **dict.fromkeys(("run", "list", "config"), "run"),
     **dict.fromkeys(("up", "deploy", "worker"), "up"),
     **dict.fromkeys(("models", "promote"), "models"),
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with hiding_credentials():
             # The command is imported only now, so that `--help` waits for no import.
             function = f"{options.command.replace('-', '_')}_command"
-            resolve_name(f"trainshed.cli.{MODULES[options.command]}:{function}")(options)
+            resolve_name(f"trainshed.cli.{COMMAND_MODULES[options.command]}:{function}")(options)
         print(end="", flush=True)
     except (InputError, RunError, OSError) as error:
         if isinstance(error, BrokenPipeError) and _output_is_closed():  # As under `| head`.
@@ -178,7 +178,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _address(text: str) -> str:
     try:
-        return spell_address(text)
+        return normalize_address(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

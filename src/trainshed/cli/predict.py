@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from trainshed.cache.atomic import replacing
+from trainshed.cache.atomic import atomic_write
 from trainshed.cache.home import home
 from trainshed.config.schema import problem_settings
-from trainshed.data.locations import with_home
+from trainshed.data.locations import expand_home
 from trainshed.deployments.servers import configure_environment
 from trainshed.engines.settings import ONEDNN, FinetuneSettings
 from trainshed.errors import InputError
@@ -27,14 +27,14 @@ from trainshed.formatting import UNPRINTABLE, printable
 from trainshed.gate.settings import file_stem
 from trainshed.problems.interface import Inputs, Request, Step
 from trainshed.problems.registered import RegisteredModel
-from trainshed.runtime.display import showing_progress, shown
+from trainshed.runtime.display import sanitize, showing_progress
 from trainshed.tasks.context import KERAS, PYTORCH, warn_of_unusable_gpus
-from trainshed.workers.group import Workers, own_workers
+from trainshed.workers.group import Workers, temporary_workers
 from trainshed.workers.hardware import has_nvidia_driver
 
 Row = dict[str, Any]
 
-ANSWER = "trainshed.problems.registered:predict_batch"
+PREDICT_BATCH = "trainshed.problems.registered:predict_batch"
 QUESTION_OPTIONS = ("question", "context")
 SAMPLING_OPTIONS = ("seed", "count")
 
@@ -51,40 +51,44 @@ def predict_command(options: Namespace) -> None:
         model, default_folder = _fetch(options.model, scratch)
         if options.probabilities and "classes" not in model.metadata:
             raise InputError(f"{options.model} has no classes, so --probabilities does not apply.")
-        output = with_home(options.output) if options.output else None
-        image_output = Gallery.at(output or default_folder) if "draws" in model.metadata else None
+        output = expand_home(options.output) if options.output else None
+        image_output = ImageOutput.at(output or default_folder) if "draws" in model.metadata else None
         path, typed = _what_to_generate(options) if image_output else _what_to_read(options)
         output = image_output.listing if image_output else output
-        suffix = _check_output(output, with_home(options.input) if options.input else None) if output else ""
-        to_a_terminal = not output and sys.stdout.isatty()
-        stack.enter_context(showing_progress(with_bar=not to_a_terminal))  # A bar would cover the rows.
+        suffix = (
+            _check_output(output, expand_home(options.input) if options.input else None) if output else ""
+        )
+        to_terminal = not output and sys.stdout.isatty()
+        stack.enter_context(showing_progress(with_bar=not to_terminal))  # A bar would cover the rows.
         inputs = Step(str(model.problem), "predict").load()(Request(path, typed, model.metadata, scratch))
         if image_output:
             image_output.check(inputs.total)
-        writer = Writer(
+        writer = RowWriter(
             options.format or (suffix if suffix in DELIMITERS else "jsonl"),
             inputs.fields,
             model.metadata["classes"] if options.probabilities else [],
-            to_a_terminal,
+            to_terminal,
         )
-        file = stack.enter_context(replacing(output.resolve())) if output else sys.stdout.buffer
+        file = stack.enter_context(atomic_write(output.resolve())) if output else sys.stdout.buffer
         # With no gradients to compute, oneDNN speeds up any model.
         tuning = ONEDNN | problem_settings(model.problem).TUNING
-        workers = stack.enter_context(own_workers("predict", tuning))
+        workers = stack.enter_context(temporary_workers("predict", tuning))
         if has_nvidia_driver():
             select_gpu(workers, model)
-        batches = stream(inputs, lambda rows: workers.any().call(ANSWER, folder=model.folder, rows=rows))
+        batches = predict_in_batches(
+            inputs, lambda rows: workers.any().call(PREDICT_BATCH, folder=model.folder, rows=rows)
+        )
         _write(map(image_output.save, batches) if image_output else batches, inputs, writer, file)
     if output and sys.stderr.isatty():
-        print(f"Wrote {inputs.total:,} row(s) to {shown(str(output))}.", file=sys.stderr)
+        print(f"Wrote {inputs.total:,} row(s) to {sanitize(str(output))}.", file=sys.stderr)
 
 
-def stream(inputs: Inputs, predict: Callable[[list[Row]], list[Row]]) -> Iterator[list[Row]]:
+def predict_in_batches(inputs: Inputs, predict: Callable[[list[Row]], list[Row]]) -> Iterator[list[Row]]:
     """Yield the output rows a batch at a time. An input that cannot be read gets a row with an `error`."""
     items, done = iter(inputs.items), 0
     emit(Progress("predicting", done, inputs.total))
-    while batch := list(itertools.islice(items, inputs.at_once)):
-        rows, readable = [dict(item.naming) for item in batch], []
+    while batch := list(itertools.islice(items, inputs.batch_size)):
+        rows, readable = [dict(item.id_fields) for item in batch], []
         for row, item in zip(rows, batch, strict=True):
             try:
                 readable.append(item.read())
@@ -100,21 +104,21 @@ def stream(inputs: Inputs, predict: Callable[[list[Row]], list[Row]]) -> Iterato
 def select_gpu(workers: Workers, model: RegisteredModel) -> None:
     """Confine the worker to one usable GPU, or to none. A model's own code may be too old to do that."""
     engine = PYTORCH if issubclass(problem_settings(model.problem).Train, FinetuneSettings) else KERAS
-    warn_of_unusable_gpus(workers.any().call_each(f"{engine.diagnostics}:survey"))
+    warn_of_unusable_gpus(workers.any().call_each(f"{engine.diagnostics}:describe_machine"))
     if not workers.any().call(f"{engine.diagnostics}:select_first_gpu"):
         workers.close()  # Only a process that has not started CUDA can have its GPUs hidden.
         workers.any().environment = workers.any().environment | {"CUDA_VISIBLE_DEVICES": ""}
 
 
-class Writer:
+class RowWriter:
     """Encodes rows as JSON Lines, CSV or TSV. `classes` is empty unless their probabilities are wanted."""
 
     def __init__(
-        self, format: str, fields: Sequence[str], classes: Sequence[str], to_a_terminal: bool = False
+        self, format: str, fields: Sequence[str], classes: Sequence[str], to_terminal: bool = False
     ) -> None:
         self._delimiter = DELIMITERS.get(format)
         self._fields, self._classes = fields, classes
-        self._to_a_terminal = to_a_terminal
+        self._to_terminal = to_terminal
 
     def header(self) -> bytes:
         names = [*self._fields, *(f"probability_{name}" for name in self._classes), "error"]
@@ -126,10 +130,10 @@ class Writer:
         return _encoded("".join(f"{_as_json(self._as_object(row))}\n" for row in rows))
 
     def _as_object(self, row: Row) -> Row:
-        shown = {name: row[name] for name in (*self._fields, "error") if name in row}
+        sanitize = {name: row[name] for name in (*self._fields, "error") if name in row}
         if self._classes and "probabilities" in row:
-            shown["probabilities"] = dict(zip(self._classes, row["probabilities"], strict=True))
-        return shown
+            sanitize["probabilities"] = dict(zip(self._classes, row["probabilities"], strict=True))
+        return sanitize
 
     def _as_cells(self, row: Row) -> list[Any]:
         probabilities = row.get("probabilities", [None] * len(self._classes)) if self._classes else []
@@ -144,11 +148,11 @@ class Writer:
         if not isinstance(cell, str):
             return cell
         text = f"'{cell}" if FORMULA.match(cell) else cell
-        return printable(text) if self._to_a_terminal else text
+        return printable(text) if self._to_terminal else text
 
 
 @dataclass(frozen=True)
-class Gallery:
+class ImageOutput:
     """Where generated images are saved."""
 
     folder: Path
@@ -184,7 +188,7 @@ class Gallery:
             name = row.pop("file", None)
             if "image" in row:
                 path = self.folder / (self.only_file or name)
-                with replacing(path) as file:
+                with atomic_write(path) as file:
                     file.write(row["image"])
                 row["file"] = str(path)
         return rows
@@ -215,7 +219,7 @@ def _what_to_generate(options: Namespace) -> tuple[None, dict[str, str]]:
 def _what_to_read(options: Namespace) -> tuple[Path | None, dict[str, str]]:
     if misplaced := list(_given(options, SAMPLING_OPTIONS)):
         raise InputError(f"{options.model} generates no images, so --{misplaced[0]} does not apply.")
-    path, typed = with_home(options.input) if options.input else None, _given(options, QUESTION_OPTIONS)
+    path, typed = expand_home(options.input) if options.input else None, _given(options, QUESTION_OPTIONS)
     if bool(path) == bool(typed):
         raise InputError("Give either a file, a folder or a table, or --question and --context.")
     if path and not (path.is_file() or path.is_dir()):
@@ -243,7 +247,7 @@ def _check_output(output: Path, path: Path | None) -> str:
     return output.suffix.lower().removeprefix(".")
 
 
-def _write(batches: Iterator[list[Row]], inputs: Inputs, writer: Writer, file: BinaryIO) -> None:
+def _write(batches: Iterator[list[Row]], inputs: Inputs, writer: RowWriter, file: BinaryIO) -> None:
     """Write the batches as they come. Warn if some inputs failed, and raise if all did."""
     failed, first = 0, ""
     file.write(writer.header())

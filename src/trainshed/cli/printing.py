@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from rich.cells import cell_len, set_cell_size
 
 from trainshed.benchmark.report import notes, tables
-from trainshed.formatting import duration, printable
-from trainshed.gate.records import explain
+from trainshed.formatting import format_duration, printable
+from trainshed.gate.records import describe_comparison
 from trainshed.runtime.summary import BestTrial, Summary
 from trainshed.search.report import leaderboard
 from trainshed.search.trials import Trial
@@ -30,7 +30,9 @@ def print_summary(summary: Summary) -> None:
         print(f"Data:   {data.describe()}, against the champion's")
     if model := summary.model:
         print(f"Model:  {printable(model.describe())}")
-        print_wrapped(" " * 8, *explain(model.gate), *(f"Held: {reason}." for reason in model.held))
+        print_wrapped(
+            " " * 8, *describe_comparison(model.gate), *(f"Held: {reason}." for reason in model.held)
+        )
         if model.champion != model.version:
             served = f"The champion is version {model.champion}" if model.champion else "There is no champion"
             command = shlex.join(["trainshed", "promote", model.name, str(model.version)])
@@ -80,7 +82,8 @@ def _print_run(summary: Summary) -> None:
     print(f"\n{summary.recipe} ({summary.devices})")
     tasks = [task for task in summary.tasks if not task.part]
     print_rows(
-        [(task.name, "cached" if task.cached else "ran", duration(task.seconds)) for task in tasks], "  "
+        [(task.name, "cached" if task.cached else "ran", format_duration(task.seconds)) for task in tasks],
+        "  ",
     )
     print()
     if summary.best:

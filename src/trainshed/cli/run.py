@@ -10,7 +10,7 @@ from trainshed import api
 from trainshed.cli.printing import print_rows, print_summary
 from trainshed.config.folders import ConfigFolders, describe_recipe
 from trainshed.config.loading import load_config
-from trainshed.runtime.display import shown
+from trainshed.runtime.display import sanitize
 from trainshed.runtime.summary import Summary
 
 
@@ -31,7 +31,7 @@ def run_command(options: Namespace) -> None:
 
 
 def list_command(options: Namespace) -> None:
-    recipes = ConfigFolders.including(options.config_dir).recipes()
+    recipes = ConfigFolders.from_config_dir(options.config_dir).recipes()
     print_rows([(name, describe_recipe(file)) for name, file in recipes.items()])
 
 
@@ -39,4 +39,4 @@ def config_command(options: Namespace) -> None:
     config = load_config(options.recipe, options.overrides, options.config_dir)
     yaml.safe_dump(config.redacted(), sys.stdout, sort_keys=False, allow_unicode=True)
     for text in config.warnings:
-        print(shown(f"warning: {text}"), file=sys.stderr)
+        print(sanitize(f"warning: {text}"), file=sys.stderr)

@@ -11,7 +11,7 @@ from trainshed.cli.printing import print_rows
 from trainshed.config.folders import ConfigFolders
 from trainshed.credentials import without_login
 from trainshed.deployments.servers import configure_environment
-from trainshed.runtime.display import shown
+from trainshed.runtime.display import sanitize
 from trainshed.tracking.location import TRAINING_VIEW
 from trainshed.workers.host import serve_host
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def up_command(options: Namespace) -> None:
-    folders = ConfigFolders.including(options.config_dir)
+    folders = ConfigFolders.from_config_dir(options.config_dir)
     configure_environment()
     with _until_stopped():
         print("Starting Prefect, MLflow and the deployments...", file=sys.stderr)
@@ -30,11 +30,11 @@ def up_command(options: Namespace) -> None:
         with services(options.prefect_port, options.mlflow_port, folders) as running:
             _print_services(running, folders)
             for line in running.ended_runs():
-                print(shown(line), flush=True)
+                print(sanitize(line), flush=True)
 
 
 def deploy_command(options: Namespace) -> None:
-    folders = ConfigFolders.including(options.config_dir)
+    folders = ConfigFolders.from_config_dir(options.config_dir)
     configure_environment()
     _check_schedules(folders)
     from trainshed.deployments.definitions import deploy_to_pool
@@ -47,14 +47,14 @@ def deploy_command(options: Namespace) -> None:
 def worker_command(options: Namespace) -> None:
     with _until_stopped(), closing(serve_host(options.address)) as lines:
         for line in lines:
-            print(shown(line), flush=True)
+            print(sanitize(line), flush=True)
 
 
 def _check_schedules(folders: ConfigFolders) -> None:
     from trainshed.deployments.schedule_files import check_schedules
 
     for warning in check_schedules(folders):
-        print(f"warning: {shown(warning)}", file=sys.stderr)
+        print(f"warning: {sanitize(warning)}", file=sys.stderr)
 
 
 def _print_schedules(schedules: list[tuple[str, ...]], folders: ConfigFolders) -> None:

@@ -91,7 +91,7 @@ def model_name(recipe: str, overrides: list[str], config_dir: str | None) -> str
     naming = [f"{key}={typed[key]}" for key in ("register.name", "search.recipe") if key in typed]
     for attempt in (overrides, naming):
         with suppress(InputError, AttributeError):  # The latter comes from a section that is not a mapping.
-            config = compose(recipe, attempt, ConfigFolders.including(config_dir), resolve=False)
+            config = compose(recipe, attempt, ConfigFolders.from_config_dir(config_dir), resolve=False)
             if "${" in str(config.get("register", {}).get("name")):
                 config = resolve_with(config, {})
             default = str(config.get("search", {}).get("recipe", name)).removeprefix("train/")

@@ -20,7 +20,7 @@ from omegaconf.resolvers import oc
 
 from trainshed.config.overrides import PATH_KEYS
 from trainshed.credentials import HIDDEN, MIN_SECRET_LENGTH, SEARCH_SPACE, remember_setting, remember_text
-from trainshed.data.locations import normalize, with_home
+from trainshed.data.locations import expand_home, normalize
 
 FREE_TEXT_SECTIONS = ("data.", "model.")  # The other sections hold numbers, choices and names.
 NAME_KEYS = re.compile(
@@ -58,7 +58,7 @@ class _Setting:
         """Whether it is a path. The form is not enough: a token may begin with /, and a URL lack a scheme."""
         if self.key in PATH_KEYS and self.value.startswith(("/", "~", ".")):
             return True
-        return os.path.lexists(with_home(self.value)) or all(map(_is_path, self.variables.values()))
+        return os.path.lexists(expand_home(self.value)) or all(map(_is_path, self.variables.values()))
 
 
 def remember_as_typed(unresolved: dict[str, Any]) -> None:
@@ -103,7 +103,7 @@ def _is_distinctive(value: str) -> bool:
 
 
 def _is_path(value: str) -> bool:
-    return value.startswith(("/", "~")) and os.path.lexists(with_home(value))
+    return value.startswith(("/", "~")) and os.path.lexists(expand_home(value))
 
 
 def _encodings(text: str) -> set[str]:

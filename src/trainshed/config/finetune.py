@@ -11,7 +11,7 @@ from typing import Any
 from trainshed.config.overrides import typed_keys
 from trainshed.config.validation import validate
 from trainshed.data.formats.text import read_text
-from trainshed.data.locations import with_home
+from trainshed.data.locations import expand_home
 from trainshed.data.settings import DataSettings
 from trainshed.engines.planning import check_batch_splits
 from trainshed.engines.settings import FinetuneSettings, TrainSettings
@@ -19,7 +19,7 @@ from trainshed.errors import InputError
 from trainshed.settings import ModelSettings
 from trainshed.tracking.hub import HubSettings
 from trainshed.workers.strategies import ParallelSettings
-from trainshed.workers.torchrun import launch
+from trainshed.workers.torchrun import current_launch
 
 # The keys of Graphcore's ipu_config.json that have an equivalent setting.
 EQUIVALENTS = {
@@ -49,7 +49,7 @@ def finetune_settings(
     if data.test_share == 1 and train.epochs:
         raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
     parallel = _under_torchrun(_parallel(composed))
-    check_batch_splits(train.batch_size, parallel.replicas, None if launch() else "parallel.replicas")
+    check_batch_splits(train.batch_size, parallel.replicas, None if current_launch() else "parallel.replicas")
     return Finetuning(parallel, validate(HubSettings, _section(composed, "hub"), "hub"))
 
 
@@ -93,7 +93,7 @@ class IpuPlan:
     """A Graphcore ipu_config.json, translated into trainshed's settings."""
 
     def __init__(self, given: str) -> None:
-        path = with_home(given)
+        path = expand_home(given)
         self.name = f"parallel.ipu_config={given}"
         self.keys = self._read(path / "ipu_config.json" if path.is_dir() else path)
         self.ignored = sorted(self.keys.keys() - {*EQUIVALENTS, STAGES, ACCUMULATION})
@@ -143,7 +143,7 @@ class IpuPlan:
 
 def _under_torchrun(parallel: ParallelSettings) -> ParallelSettings:
     """Default the replicas to what torchrun has started, and refuse a number that does not match it."""
-    launched = launch()
+    launched = current_launch()
     if launched is None:
         return parallel
     if "replicas" not in parallel.model_fields_set:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed import conf
-from trainshed.data.locations import is_utf8, with_home
+from trainshed.data.locations import expand_home, is_utf8
 from trainshed.errors import InputError, suggest
 
 FLOWS = ("train", "benchmark", "search", "finetune")
@@ -17,8 +17,8 @@ class ConfigFolders:
     own: Path | None  # The user's `--config-dir`.
 
     @classmethod
-    def including(cls, config_dir: str | Path | None) -> "ConfigFolders":
-        own = with_home(config_dir).resolve() if config_dir else None
+    def from_config_dir(cls, config_dir: str | Path | None) -> "ConfigFolders":
+        own = expand_home(config_dir).resolve() if config_dir else None
         if own and not own.is_dir():  # Hydra would only warn.
             raise InputError(f"--config-dir {own} is not a folder.")
         if not is_utf8(str(own)):

@@ -15,7 +15,7 @@ from hydra.errors import HydraException
 
 from trainshed.config.folders import ConfigFolders
 from trainshed.credentials import redact, redact_setting
-from trainshed.data.locations import NOT_UTF8, is_utf8, with_home
+from trainshed.data.locations import NOT_UTF8, expand_home, is_utf8
 from trainshed.errors import InputError
 from trainshed.search.space import Axis, Choices, Interval, Range
 
@@ -113,13 +113,13 @@ def literal(text: str) -> str:
     return quoted(INTERPOLATION.sub(r"\1\1\\${", text))
 
 
-def spell(value: Any, quote: Callable[[str], str] = quoted) -> str:
+def format_value(value: Any, quote: Callable[[str], str] = quoted) -> str:
     """Write a value in Hydra's grammar, so that it is read back the same."""
     match value:
         case list():
-            return f"[{','.join(spell(each, quote) for each in value)}]"
+            return f"[{','.join(format_value(each, quote) for each in value)}]"
         case dict():
-            return f"{{{','.join(f'{name}:{spell(each, quote)}' for name, each in value.items())}}}"
+            return f"{{{','.join(f'{name}:{format_value(each, quote)}' for name, each in value.items())}}}"
         case str():
             is_word = re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z_/][\w./-]*", value, re.I | re.ASCII)
             return value if is_word else quote(value)
@@ -129,7 +129,7 @@ def spell(value: Any, quote: Callable[[str], str] = quoted) -> str:
 def _value_for_hydra(key: str, value: str, may_sweep: bool) -> tuple[str, bool]:
     """Return the value in Hydra's grammar, and whether it is a sweep."""
     # A path that exists is taken literally. A user's model may have paths among its options too.
-    if value != "null" and (key in PATH_KEYS or "/" in value) and os.path.lexists(with_home(value)):
+    if value != "null" and (key in PATH_KEYS or "/" in value) and os.path.lexists(expand_home(value)):
         return literal("./???" if value == "???" else value), False  # ??? is OmegaConf's missing value.
     is_text = key in TEXT_KEYS or key.startswith("data.columns.")
     if is_text:
@@ -176,7 +176,7 @@ def _read_sweep(key: str, parsed: types.Override, folders: ConfigFolders) -> Axi
 
 def _choices(values: list[Any]) -> Choices:
     """Return the values without duplicates, among which 1 and 1.0 count."""
-    distinct = {spell(float(each) if type(each) is int else each): each for each in values}
+    distinct = {format_value(float(each) if type(each) is int else each): each for each in values}
     return Choices(list(distinct.values()))
 
 

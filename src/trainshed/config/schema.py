@@ -100,7 +100,7 @@ def typed_config(
         model=model,
         strategy=validate(StrategySettings, given.strategy, "strategy"),
         train=validate(problem.Train, given.train, "train"),
-        register=validate(RegisterSettings, register, "register").among(problem),
+        register=validate(RegisterSettings, register, "register").for_problem(problem),
         evaluate=_evaluate_settings(problem, given.evaluate, recipe),
     )
     if config.model.backbone and not Step(config.data.problem, "embed").exists():
@@ -224,7 +224,7 @@ def _load_schema(name: str, folders: ConfigFolders) -> Any:
 
 
 def _apply_checkpoint_shapes(given: Restorable, typed: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    matched, warnings = given.fitted()
+    matched, warnings = given.matched_to_checkpoint()
     options = matched.model_dump()
     start = Restorable(**{name: options.pop(name) for name in Restorable.model_fields})
     overruled = [

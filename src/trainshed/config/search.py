@@ -13,7 +13,14 @@ from typing import Any
 
 from trainshed.config.composition import compose, is_group, resolve_with
 from trainshed.config.folders import ConfigFolders
-from trainshed.config.overrides import AXIS_FORMS, literal, read_axis, read_override, redact_override, spell
+from trainshed.config.overrides import (
+    AXIS_FORMS,
+    format_value,
+    literal,
+    read_axis,
+    read_override,
+    redact_override,
+)
 from trainshed.config.schema import Config, problem_settings, typed_config
 from trainshed.config.validation import validate
 from trainshed.data.settings import DataSettings
@@ -98,13 +105,15 @@ class Search:
         return list(map(redact_override, self._as_overrides(point)))
 
     def _as_overrides(self, point: Point) -> list[str]:
-        return [f"{'+' if key in self._added else ''}{key}={spell(value)}" for key, value in point.items()]
+        return [
+            f"{'+' if key in self._added else ''}{key}={format_value(value)}" for key, value in point.items()
+        ]
 
     def config_at(self, point: Point) -> Config:
         with _loading_lock, self._explaining_errors(point):
             return typed_config(self.train_recipe, self._composed_at(point), self._folders)
 
-    def for_train_recipe(self, point: Point) -> list[str]:
+    def train_overrides(self, point: Point) -> list[str]:
         """Return the overrides that make the train recipe train this point, the fixed ones included."""
         typed = [text for text in self._fixed if read_override(text).key.partition(".")[0] != "search"]
         typed += self._as_overrides(point)
@@ -117,7 +126,7 @@ class Search:
         for key, value in wanted.items():
             if key not in reached or reached[key] != value:
                 prefix = "+" if key not in reached and key.startswith("model.") else ""
-                typed.append(f"{prefix}{key}={spell(value, literal)}")
+                typed.append(f"{prefix}{key}={format_value(value, literal)}")
         return [*map(redact_override, typed), *(f"~{key}" for key in reached if key not in wanted)]
 
     def _composed_at(self, point: Point) -> dict[str, Any]:

@@ -151,7 +151,7 @@ def normalize(text: str) -> str:
             schemes = ", ".join(f"{scheme}://" for scheme in PROVIDERS)
             raise ValueError(f"{url[0]} is not supported; give {schemes}, an http(s) URL or a local path")
         text = unquote(urlsplit(text).path)
-    path = os.path.abspath(with_home(text))  # noqa: PTH100 - pathlib's keeps `..`
+    path = os.path.abspath(expand_home(text))  # noqa: PTH100 - pathlib's keeps `..`
     if not is_utf8(path):
         raise ValueError(NOT_UTF8)
     try:
@@ -166,7 +166,7 @@ def is_utf8(text: str) -> bool:
     return not SURROGATE.search(text)
 
 
-def with_home(typed: str | Path) -> Path:
+def expand_home(typed: str | Path) -> Path:
     """Expand a leading `~`."""
     return Path(os.path.expanduser(typed))  # noqa: PTH111 - pathlib's raises on `~name`, if that is no user
 

@@ -15,7 +15,7 @@ FORMAT = 2  # Of a model.json whose reader has a range.
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PixelSplit:
     """One split's decoded images, with their labels."""
 
     pixels: NDArray[np.uint8]
@@ -25,7 +25,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Embedded:
+class FeatureSplit:
     """One split's features from a frozen backbone, with their labels."""
 
     features: NDArray[np.float32]
@@ -47,24 +47,24 @@ def features_file(folder: Path, split: Split) -> Path:
     return folder / f"{split}.features"
 
 
-def mapped_rows(file: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
+def map_rows(file: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
     """Map a file of raw rows into memory, read-only."""
     # An empty file cannot be mapped.
     return np.asarray(np.memmap(file, dtype, "r", shape=shape)) if shape[0] else np.empty(shape, dtype)
 
 
-def open_split(dataset: Dataset, split: Split) -> Prepared:
+def open_split(dataset: Dataset, split: Split) -> PixelSplit:
     index = read_json(index_file(dataset.folder, split))
     shape = (dataset.sizes[split], *dataset.example_shape)
-    pixels = mapped_rows(pixels_file(dataset.folder, split), np.uint8, shape)
-    return Prepared(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])
+    pixels = map_rows(pixels_file(dataset.folder, split), np.uint8, shape)
+    return PixelSplit(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])
 
 
-def open_features(dataset: Dataset, split: Split) -> Embedded:
+def open_features(dataset: Dataset, split: Split) -> FeatureSplit:
     index = read_json(index_file(dataset.folder, split))
     shape = (dataset.sizes[split], *dataset.example_shape)
-    features = mapped_rows(features_file(dataset.folder, split), np.float32, shape)
-    return Embedded(features, np.array(index["labels"], np.int64), index["digests"])
+    features = map_rows(features_file(dataset.folder, split), np.float32, shape)
+    return FeatureSplit(features, np.array(index["labels"], np.int64), index["digests"])
 
 
 def reader_settings(dataset: Dataset) -> dict[str, Any]:

@@ -16,7 +16,7 @@ LocationText = Annotated[str, AfterValidator(normalize)]
 # Only `download` reads these. Later tasks see the files' content, and not where it came from.
 LOCATION_KEYS = {*get_args(Role), "sha256", "offline"}
 # These refuse data and never change it, so they are in no cache key.
-LIMITS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}
+LIMIT_KEYS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}
 
 
 class DataSettings(Settings):

@@ -35,7 +35,7 @@ class Splittable(Protocol):
 Example = TypeVar("Example", bound=Splittable)
 
 
-def report_reading(setting: str, found: str, splits: Iterable[Split | None], split_by: str) -> None:
+def report_source(setting: str, found: str, splits: Iterable[Split | None], split_by: str) -> None:
     """Say how a source was read. Its path is left out, since the same result serves a copy elsewhere."""
     counts = Counter(split or "train" for split in splits)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
@@ -67,7 +67,7 @@ def split_examples(
     source: Sequence[Example],
     test_source: Sequence[Example],
     data: DataSettings,
-    together: Callable[[Example], str] = lambda example: example.digest,
+    group_key: Callable[[Example], str] = lambda example: example.digest,
 ) -> dict[Split, list[Example]]:
     """Keep the splits that the source gives, and carve the missing ones out of its training examples.
 
@@ -85,7 +85,7 @@ def split_examples(
     test_share = 0 if given["test"] else data.test_share
     splits = {**given, "train": []}
     for example in given["train"]:
-        group = together(example) if data.group_by is None else _required_group(example, data.group_by)
+        group = group_key(example) if data.group_by is None else _required_group(example, data.group_by)
         position = _position("split", group)
         # They start from opposite ends, so that changing one fraction moves nothing in the other split.
         split: Split = "test" if position < test_share else "val" if position >= 1 - val_share else "train"
@@ -105,7 +105,7 @@ def drop_copies(
     out: Path,
     classes: list[str],
     target: Callable[[Example], str],
-    together: Callable[[Example], str] | None = None,
+    group_key: Callable[[Example], str] | None = None,
     near_copies: Mapping[str, str] = {},
 ) -> dict[Split, list[Example]]:
     """Write the manifest, and return the splits without the held-out examples that have a copy elsewhere.
@@ -119,7 +119,7 @@ def drop_copies(
             original = near_copies.get(example.digest, example.digest)
             home = first_split.setdefault(example.digest, first_split.get(original, split))
             group = data.group_by and _group_of(example.name, data.group_by)
-            group = group or (together(example) if together else original)
+            group = group or (group_key(example) if group_key else original)
             copy_of = original if home != split else ""
             rows[split].append(Row(example.digest, example.name, target(example), group, split, copy_of))
     manifest = Manifest([row for split in SPLITS for row in rows[split]], classes)

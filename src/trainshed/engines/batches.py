@@ -21,7 +21,7 @@ SHUFFLE_STREAM = 0  # Keeps the order independent of a problem's own random numb
 class MicroBatch:
     """The rows that all replicas together take in one forward and backward pass."""
 
-    shares: list[Rows]  # One for each replica. They are never padded: batch norm would count padding.
+    shards: list[Rows]  # One for each replica. They are never padded: batch norm would count padding.
     copies: int  # How often each row is repeated, so that no shard is too small.
 
 
@@ -29,7 +29,7 @@ def in_batches(order: Rows, size: int) -> list[Rows]:
     return [order[start : start + size] for start in range(0, len(order), size)]
 
 
-def share_out(
+def split_batch(
     rows: Rows, replicas: int, micro_batch_size: int | None, min_shard_size: int = 1
 ) -> list[MicroBatch]:
     """Split a global batch into micro-batches, and each of those into one shard for each replica."""

@@ -23,7 +23,7 @@ def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) ->
     ]
     sys.dont_write_bytecode = True  # Nothing is written into the user's folders.
     audit(settings.module)
-    with blaming(settings):
+    with reporting_model_errors(settings):
         module = resolve_name(f"{settings.module}:")
     name = settings.target.rpartition(".")[2]
     if not hasattr(module, name):
@@ -35,7 +35,7 @@ def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) ->
     except TypeError as error:
         expected = ", ".join([*arguments, *settings.options])
         raise InputError(f"{settings.target} should be a function of ({expected}): {error}.") from error
-    with blaming(settings):
+    with reporting_model_errors(settings):
         model = function(*arguments.values(), **settings.options)
     if not isinstance(model, kind):
         wanted = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
@@ -44,7 +44,7 @@ def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) ->
 
 
 @contextmanager
-def blaming(settings: ModelSettings) -> Iterator[None]:
+def reporting_model_errors(settings: ModelSettings) -> Iterator[None]:
     """Turn an exception in the model's code into one message that points at its line."""
     try:
         with tracing_paths():

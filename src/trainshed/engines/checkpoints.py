@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.cache.atomic import replacing
+from trainshed.cache.atomic import atomic_write
 from trainshed.events import Note, emit
 
 FORMAT = 1
@@ -58,7 +58,7 @@ class TrainingState:
 class Checkpoint:
     """What the Keras loop saves. The PyTorch loop writes its own contents through `new_checkpoint`."""
 
-    position: TrainingState
+    state: TrainingState
     variables: Arrays  # The model's, its random state included, and the optimizer's.
     best_weights: Arrays
 
@@ -68,9 +68,9 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     header = {
         "format": FORMAT,
         "variables": len(checkpoint.variables),
-        "position": asdict(checkpoint.position),
+        "position": asdict(checkpoint.state),
     }
-    with new_checkpoint(folder, checkpoint.position.step) as file:
+    with new_checkpoint(folder, checkpoint.state.step) as file:
         np.savez(file, *arrays, header=json.dumps(header), allow_pickle=False)
 
 
@@ -90,7 +90,7 @@ def new_checkpoint(folder: Path, step: int) -> Iterator[BinaryIO]:
     """Open the checkpoint of `step` for an atomic write, and afterwards delete the old ones."""
     for half_written in folder.glob(".*.partial"):  # A killed run leaves one, as large as a checkpoint.
         half_written.unlink(missing_ok=True)
-    with replacing(checkpoint_file(folder, step)) as file:
+    with atomic_write(checkpoint_file(folder, step)) as file:
         yield file
     for old in _newest_first(folder)[MAX_CHECKPOINTS:]:
         old.unlink()

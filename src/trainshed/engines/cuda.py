@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from trainshed.errors import InputError, RunError
-from trainshed.workers.hardware import count_chosen_gpus, visible_gpus, visible_hardware
+from trainshed.workers.hardware import count_chosen_gpus, count_visible_gpus, visible_hardware
 from trainshed.workers.startup import cuda_folder
 
 MIN_DRIVERS = {11: 450, 12: 525, 13: 580}  # By CUDA's major version.
@@ -73,7 +73,7 @@ def describe_unusable_gpus(framework: str, usable: int, cuda: int | None, cause:
 
     `cuda` is the major version that it was built for. `cause` is its own explanation, with the remedy.
     """
-    hardware, listed = visible_hardware(), visible_gpus()
+    hardware, listed = visible_hardware(), count_visible_gpus()
     if (error := hardware["driver error"]) and not usable and count_chosen_gpus() != 0:
         return (
             f"{framework} can use no GPU, because nvidia-smi fails: {error.rstrip('.')}. Restart the machine "

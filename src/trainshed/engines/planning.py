@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trainshed.errors import InputError
 from trainshed.events import warn
 from trainshed.records import PYTORCH, Devices, Machine, Pretrained
-from trainshed.workers.hardware import visible_gpus
+from trainshed.workers.hardware import count_visible_gpus
 from trainshed.workers.strategies import ALL_REDUCES, REST, ParallelSettings, StrategySettings
 
 MIN_BFLOAT16_GENERATION = 8  # A GPU's generation is its major compute capability.
@@ -49,11 +49,11 @@ def plan_devices(
     )
 
 
-def refuse_early(strategy: StrategySettings, batch_size: int | None) -> None:
+def check_strategy_early(strategy: StrategySettings, batch_size: int | None) -> None:
     """Check what can be checked without TensorFlow, so that no data is fetched for a job that cannot run."""
     if strategy.hosts:
         return
-    gpus = _choose_gpus(strategy, visible_gpus())
+    gpus = _choose_gpus(strategy, count_visible_gpus())
     replicas = strategy.count or len(gpus) or 1
     _choose_all_reduce(strategy, replicas, on_real_gpus=replicas <= len(gpus))
     if batch_size:
@@ -124,9 +124,9 @@ def plan_ranks(
     )
 
 
-def refuse_too_few_gpus(parallel: ParallelSettings, processes_here: int) -> None:
+def check_gpu_count_early(parallel: ParallelSettings, processes_here: int) -> None:
     """Check the GPU count without PyTorch, so that no data is fetched for a job that cannot run."""
-    if ranks_want_gpus(parallel) and (available := visible_gpus()):
+    if ranks_want_gpus(parallel) and (available := count_visible_gpus()):
         _check_enough_gpus(processes_here, available)
 
 
@@ -143,7 +143,7 @@ def warn_about_ranks(parallel: ParallelSettings, devices: Devices) -> None:
         warn("parallel.shard_optimizer does nothing with one replica.")
 
 
-def fitted_to(parallel: ParallelSettings, pretrained: Pretrained | None) -> ParallelSettings:
+def resolve_stages(parallel: ParallelSettings, pretrained: Pretrained | None) -> ParallelSettings:
     """Return `parallel` with a layer count for each stage. The counts add up to the model's layers."""
     counts = parallel.layers_per_stage
     if not counts or counts == [REST]:

@@ -15,7 +15,7 @@ from trainshed.data.sources.fetch import open_source
 from trainshed.errors import list_some
 from trainshed.events import listening
 from trainshed.gate.records import Comparison, Health, NoComparison
-from trainshed.gate.regressions import MIN_RESAMPLES, ChampionFacts, Regressions, interval_of
+from trainshed.gate.regressions import MIN_RESAMPLES, ChampionFacts, Regressions, bootstrap_interval
 from trainshed.gate.settings import GateSettings
 from trainshed.problems.interface import Counts, EvaluationSet, ExampleScores, Step
 from trainshed.problems.registered import RegisteredModel, Rows
@@ -43,10 +43,10 @@ def compare(
         reason = f"one of the two was trained or chosen on each of the {total:,} test examples"
         return NoComparison(reason), []
     try:
-        champion_scores = evaluation_set.mark(champion, rows)
+        champion_scores = evaluation_set.score_model(champion, rows)
     except ValueError as error:
         return NoComparison(f"it cannot read today's examples ({str(error).rstrip('.')})"), []
-    challenger_scores = evaluation_set.mark(challenger, rows)
+    challenger_scores = evaluation_set.score_model(challenger, rows)
     metric = str(settings.metric)
 
     def gain(counts: Counts) -> float:
@@ -62,7 +62,7 @@ def compare(
         champion_score=champion_scores.score(metric, ones),
         challenger_score=challenger_scores.score(metric, ones),
         gain=gain(ones),
-        interval=interval_of(gain, groups, settings.confidence),
+        interval=bootstrap_interval(gain, groups, settings.confidence),
         confidence=settings.confidence,
         examples=len(rows),
         groups=len(set(groups)),
@@ -103,7 +103,7 @@ def score_champion(
     if not len(rows):
         return unscored
     try:
-        scores = evaluation_set.mark(champion, rows)
+        scores = evaluation_set.score_model(champion, rows)
     except ValueError:  # The comparison says why.
         return unscored
     if math.isnan(score := scores.score(unscored.metric, np.ones(len(rows), np.int64))):
@@ -142,7 +142,9 @@ def _is_below_its_reference(
     """Test the drop against chance, taking the two test sets as independent and equally variable."""
     assert health.score is not None and health.reference is not None
     groups = [evaluation_set.groups[row] for row in rows]
-    low, high = interval_of(lambda counts: scores.score(health.metric, counts), groups, settings.confidence)
+    low, high = bootstrap_interval(
+        lambda counts: scores.score(health.metric, counts), groups, settings.confidence
+    )
     margin = (high - low) / 2 * math.sqrt(1 + len(rows) / (health.reference_examples or len(rows)))
     return len(set(groups)) > 1 and settings.sign * (health.reference - health.score) > margin
 

@@ -130,7 +130,7 @@ class Registration(Record):
     held: list[str]
 
 
-def explain(comparison: Comparison | None) -> list[str]:
+def describe_comparison(comparison: Comparison | None) -> list[str]:
     """Return the comparison's figures and method as sentences."""
     if comparison is None:
         return []

@@ -70,8 +70,8 @@ class Regressions:
         self.champion = champion
         self.challenger = self.unrestricted = challenger
         # Choosing among more classes is harder, so the challenger is restricted to the champion's.
-        if challenger.among and facts.classes:
-            self.challenger = challenger.among(facts.classes)
+        if challenger.restricted_to and facts.classes:
+            self.challenger = challenger.restricted_to(facts.classes)
         self.allowance = 1 if self.is_known.all() else NEW_CLASS_ALLOWANCE
         self.alpha = (1 - settings.confidence) / 2
         # If the champion has degraded, the new labels are suspect, and the correction is dropped.
@@ -197,7 +197,7 @@ class Regressions:
         before, now = scores(np.ones(len(old), np.int64))
         if sign * (before - now) > self.allowance * self.settings.max_score_drop * abs(before):
             confidence = min(1 - 2 * self.old_alpha, MAX_CONFIDENCE)
-            _, high = interval_of(gain, self.groups[old].tolist(), confidence)
+            _, high = bootstrap_interval(gain, self.groups[old].tolist(), confidence)
             if high < 0:
                 yield _describe(metric, now, before, f"{len(old):,} old")
 
@@ -222,7 +222,7 @@ class Regressions:
         return _describe(what, self._mean(now, mask), self._mean(before, mask), examples)
 
 
-def interval_of(
+def bootstrap_interval(
     gain: Callable[[Counts], float], groups: Sequence[str], confidence: float
 ) -> tuple[float, float]:
     """Return a two-sided percentile bootstrap interval of `gain`, resampling whole groups.

@@ -50,7 +50,7 @@ class GateSettings(HoldSettings):
         """1 if a higher score is better, and -1 if a lower one is."""
         return 1 if self._direction == "maximize" else -1
 
-    def among(self, problem: Any) -> Self:
+    def for_problem(self, problem: Any) -> Self:
         """Resolve `metric` against a problem's settings module. It may be typed with or without test_."""
         offered = declared_metrics(problem, "GATE_METRICS")
         bare = (self.metric or next(iter(offered))).lower().removeprefix("test_")

@@ -9,12 +9,12 @@ from typing import Any
 from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from trainshed.data.formats.archives import SUFFIXES as ARCHIVES
-from trainshed.data.formats.labels import COLUMNS, Table, file_in, path_in
+from trainshed.data.formats.labels import COLUMNS, Table, embedded_file, parse_path
 from trainshed.data.formats.limits import Limits
 from trainshed.data.formats.tables import Row, is_table, read_items
 from trainshed.data.formats.text import as_unicode
 from trainshed.data.locations import list_files
-from trainshed.data.sources.matching import columns_that_fit, near, path_column
+from trainshed.data.sources.matching import columns_naming_files, disk_matcher, path_column
 from trainshed.errors import InputError, list_some
 from trainshed.events import warn
 from trainshed.problems.interface import Request
@@ -80,7 +80,7 @@ def _files_in_table(file: Path, scratch: Path) -> list[InputFile]:
 
     def save(cell: Any, row: int, _: str) -> str:
         """Write an embedded file to disk, since all of them may not fit in memory."""
-        (copy := scratch / f"embedded-{len(saved)}.image").write_bytes(file_in(cell) or b"")
+        (copy := scratch / f"embedded-{len(saved)}.image").write_bytes(embedded_file(cell) or b"")
         saved[str(copy)] = f"{file}#{row}"
         return str(copy)
 
@@ -93,13 +93,13 @@ def _files_in_table(file: Path, scratch: Path) -> list[InputFile]:
     table = Table.of(map(as_cells, read_items(file, file.name, PATHS)), file.name, save)
     if not table.places:
         raise InputError(f"{file} has no rows.")
-    column = path_column(table, columns_that_fit(table, near(file.parent)), PATHS)
+    column = path_column(table, columns_naming_files(table, disk_matcher(file.parent)), PATHS)
     if not (column := column or PATHS.only("path", PATHS.fitting("path", table.cells), file.name)):
         raise InputError(faults[0]) if all(faults) else PATHS.missing("path", table.cells, file.name)
-    if "." in column and (file.parent / path_in(column)).is_file():
+    if "." in column and (file.parent / parse_path(column)).is_file():
         raise InputError(f"{file.name} has no header. Add a first line that says path.")
     return [
-        InputFile(saved.get(given, given), str(file.parent / path_in(given)))
+        InputFile(saved.get(given, given), str(file.parent / parse_path(given)))
         if given and "\0" not in given
         else InputFile(where, InputError(fault or f"{where} has no path."))
         for given, where, fault in zip(table.texts[column], table.places, faults, strict=True)

@@ -32,7 +32,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed import serving
-from trainshed.cache.dependencies import audited
+from trainshed.cache.dependencies import import_audited
 from trainshed.cache.keys import find_module
 from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.errors import InputError
@@ -79,7 +79,7 @@ class Step:
         return f"{self.module}:{self.name}"
 
     def load(self) -> Callable[..., Any]:
-        return audited(self.function)
+        return import_audited(self.function)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Item:
-    naming: dict[str, Any]  # The first fields of its output row, which identify it.
+    id_fields: dict[str, Any]  # The first fields of its output row, which identify it.
     read: Callable[[], dict[str, Any]]  # One row of the model's input. Raises InputError or OSError.
 
 
@@ -117,7 +117,7 @@ class Inputs:
 
     items: Iterable[Item]
     total: int
-    at_once: int
+    batch_size: int
     fields: tuple[str, ...]  # The fields of an output row with a prediction.
 
 
@@ -133,7 +133,7 @@ class ExampleScores:
     losses: NDArray[np.float64] | None = None
     weights: NDArray[np.float64] | None = None
     # Scores the model again as if it could predict only these classes.
-    among: Callable[[Sequence[str]], "ExampleScores"] | None = None
+    restricted_to: Callable[[Sequence[str]], "ExampleScores"] | None = None
 
 
 @dataclass(frozen=True)
@@ -143,15 +143,17 @@ class EvaluationSet:
     digests: list[str]  # As in a model's examples.json.
     groups: list[str]  # Related examples are right or wrong together, so they are resampled together.
     # Raises ValueError if the model cannot read these examples.
-    mark: Callable[[RegisteredModel, Rows], ExampleScores]
+    score_model: Callable[[RegisteredModel, Rows], ExampleScores]
     classes: list[str] = field(default_factory=list)  # Of each example, where the targets are classes.
 
     @classmethod
-    def of(cls, dataset: Dataset, mark: Callable[[RegisteredModel, Rows], ExampleScores]) -> "EvaluationSet":
+    def of(
+        cls, dataset: Dataset, score_model: Callable[[RegisteredModel, Rows], ExampleScores]
+    ) -> "EvaluationSet":
         """Build the set from the test rows of the manifest."""
         rows = Manifest.read(dataset.folder / MANIFEST).used_in("test")
         classes = [str(row.target) for row in rows] if dataset.classes else []
-        return cls([row.digest for row in rows], [row.group for row in rows], mark, classes)
+        return cls([row.digest for row in rows], [row.group for row in rows], score_model, classes)
 
 
 @dataclass(frozen=True)
@@ -191,10 +193,10 @@ def package_of(problem: str) -> str:
     return re.sub(r"^trainshed\.(?=\w+$)", "trainshed.problems.", problem)
 
 
-def unreadable_item(naming: dict[str, Any], error: Exception) -> Item:
+def unreadable_item(id_fields: dict[str, Any], error: Exception) -> Item:
     """Return an item that raises `error` when it is read, so that only its own row fails."""
 
     def read() -> dict[str, Any]:
         raise error
 
-    return Item(naming, read)
+    return Item(id_fields, read)

@@ -20,7 +20,7 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from trainshed.cache.atomic import read_json, replacing
+from trainshed.cache.atomic import atomic_write, read_json
 from trainshed.cache.digests import digest_of
 from trainshed.cache.home import cache_folder
 from trainshed.cache.keys import fingerprint
@@ -96,7 +96,7 @@ def cached_outputs(
     missing = np.array([row for row in rows if keys[row] not in known], np.int64)
     if len(missing):
         known |= zip((keys[row] for row in missing), predict(missing), strict=True)
-        with replacing(file) as written:
+        with atomic_write(file) as written:
             np.savez(written, keys=list(known), outputs=list(known.values()))
     return np.array([known[keys[row]] for row in rows])
 

@@ -9,12 +9,12 @@ from rich.console import Console
 
 from trainshed.credentials import redact
 from trainshed.events import Event, Progress, WarningEvent, listening
-from trainshed.formatting import duration, printable
+from trainshed.formatting import format_duration, printable
 
 SECONDS_BETWEEN_LINES = 15
 
 
-def shown(text: str) -> str:
+def sanitize(text: str) -> str:
     """Make text safe for a terminal or a log: no credentials and no control characters.
 
     Further lines are indented, so that none passes for a message of its own.
@@ -42,7 +42,7 @@ class Display:
 
     def line(self, text: str, style: str | None = None) -> None:
         if not self.muted:
-            self.console.print(shown(text), style=style)
+            self.console.print(sanitize(text), style=style)
 
     def progress(self, event: Progress) -> str | None:
         """Move the bar. Where there is none, return a line for the caller to log now and then."""
@@ -61,7 +61,7 @@ class Display:
         if not event.total or event.done <= self._first.done:
             return f"{event.label}: {event.done:,}"
         left = (event.total - event.done) * (now - self._began) / (event.done - self._first.done)
-        return f"{event.label}: {event.done / event.total:.0%}, about {duration(left)} left"
+        return f"{event.label}: {event.done / event.total:.0%}, about {format_duration(left)} left"
 
     def clear(self) -> None:
         if self._bar:
@@ -80,7 +80,7 @@ class Display:
                 redirect_stdout=False,
                 refresh_per_second=4,
             )
-            self._bar.add_task(shown(event.label), completed=event.done)
+            self._bar.add_task(sanitize(event.label), completed=event.done)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=event.done, total=event.total)
 

@@ -17,9 +17,9 @@ from trainshed.config.loading import check_against_machine, load_config
 from trainshed.config.overrides import redact_override
 from trainshed.config.schema import Config
 from trainshed.credentials import hiding_credentials
-from trainshed.data.locations import with_home
+from trainshed.data.locations import expand_home
 from trainshed.events import Event, WarningEvent, emit, listening
-from trainshed.runtime.display import shown
+from trainshed.runtime.display import sanitize
 from trainshed.runtime.prefect_runs import (
     announce_failure,
     label_with_model,
@@ -86,7 +86,7 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
 
     context = cast(FlowRunContext, get_run_context())
     flow_run = cast(FlowRun, context.flow_run)
-    project = with_home((context.parameters or {}).get("config_dir") or Path())
+    project = expand_home((context.parameters or {}).get("config_dir") or Path())
     with (
         explaining_a_full_disk(home()),
         _no_retries_after_connect_error(),
@@ -100,7 +100,7 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
 
         def warn(event: Event) -> None:
             """Report a warning from between the tasks, where a checkpoint's name is resolved."""
-            if isinstance(event, WarningEvent) and (text := shown(event.text)) not in warnings:
+            if isinstance(event, WarningEvent) and (text := sanitize(event.text)) not in warnings:
                 warnings.append(text)
                 with session.reporting_as("config"):
                     emit(event)

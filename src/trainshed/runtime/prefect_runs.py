@@ -26,7 +26,7 @@ from prefect.states import Cancelled, Crashed
 from trainshed.cache.addresses import store_served_at
 from trainshed.cache.locks import abandoned_markers, run_marker
 from trainshed.credentials import redact, without_login
-from trainshed.events import interruptible
+from trainshed.events import cancellable
 from trainshed.formatting import markdown_text
 from trainshed.gate.records import Health
 
@@ -39,7 +39,7 @@ DEGRADED = "trainshed.model.degraded"
 FAILED = "trainshed.run.failed"
 
 UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
-OWN_SERVER = "Prefect of this home"
+HOME_PREFECT_STORE = "Prefect of this home"
 MARKER_PREFIX = "trainshed-"
 CANCEL_POLL_SECONDS = 2
 MODEL_LABEL = "trainshed.model"
@@ -69,7 +69,7 @@ def announce_failure(flow: Flow[Any, Any] | StoredFlow, flow_run: FlowRun, state
     )
 
 
-def place_of(api: object) -> str:
+def prefect_store_name(api: object) -> str:
     """Return the name of a Prefect server's store, under which its run markers are kept."""
     address = without_login(str(api))
     return store_served_at(address) or f"Prefect at {address}"
@@ -93,7 +93,7 @@ def marking_this_run(run: FlowRun) -> Iterator[None]:
     marker: AbstractContextManager[object] = nullcontext()
     if run.deployment_id:
         with get_client(sync_client=True) as client:
-            store = place_of(client.api_url)
+            store = prefect_store_name(client.api_url)
             end_killed_runs(client, store)
             marker = run_marker(store, f"{run.id}_{run.run_count}", stays_on_error=False)
     # For each tag that a task inherits, Prefect asks its server about a concurrency limit.
@@ -149,7 +149,7 @@ def watching_for_cancel(run: FlowRun) -> Iterator[None]:
         own_client = get_client(sync_client=True, httpx_settings={})  # With no settings, it is the flow's.
         threading.Thread(target=watch, args=(own_client,), daemon=True).start()
     try:
-        with interruptible(raise_if_cancelled):
+        with cancellable(raise_if_cancelled):
             yield
     except _Stop:
         raise CancelledInPrefect from None

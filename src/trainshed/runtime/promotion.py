@@ -16,7 +16,7 @@ from trainshed.data.settings import DataSettings
 from trainshed.errors import Outage, RunError
 from trainshed.events import Metrics, Note, emit, warn
 from trainshed.gate.data_changes import Changes
-from trainshed.gate.records import Comparison, Decision, Health, NoComparison, Verdict, explain
+from trainshed.gate.records import Comparison, Decision, Health, NoComparison, Verdict, describe_comparison
 from trainshed.gate.regressions import ChampionFacts
 from trainshed.gate.rules import decide_against, decide_first, with_holds
 from trainshed.gate.settings import HoldSettings, RegisterSettings
@@ -68,7 +68,7 @@ class Gate:
                 return None
             verdict = self._verdict_on(number, champion)
             store_manifest(self.registry, number, self.dataset, self.job.run.id)
-            if self.registry.settle(version, verdict, self._decision(verdict, champion)):
+            if self.registry.apply_verdict(version, verdict, self._decision(verdict, champion)):
                 self._report(number, verdict, champion)
                 return verdict
             emit(Note("the champion was replaced in the meantime"))
@@ -240,7 +240,7 @@ class Gate:
         if verdict.held:
             announce_hold(self.registry.name, version, champion, list(verdict.held))
         elif verdict.alias == "champion":
-            text = " ".join([f"{verdict.text}.", *explain(comparison)])
+            text = " ".join([f"{verdict.text}.", *describe_comparison(comparison)])
             announce_promotion(self.registry.name, version, champion, text)
 
 

@@ -21,7 +21,7 @@ from trainshed.events import (
     emit,
 )
 from trainshed.formatting import printable
-from trainshed.runtime.display import Display, shown
+from trainshed.runtime.display import Display, sanitize
 from trainshed.tracking.run import TrackedRun
 from trainshed.workers.calls import LostWorker
 
@@ -72,7 +72,7 @@ class Reporter:
     def say(self, text: str) -> None:
         """Write a line to the terminal and to Prefect's log."""
         self.display.line(f"{self.task}: {text}")
-        get_run_logger().info("%s: %s", self.task, shown(text))
+        get_run_logger().info("%s: %s", self.task, sanitize(text))
 
 
 class AttemptTracker:

@@ -15,13 +15,13 @@ from trainshed.gate.records import Champion
 from trainshed.records import EvaluatorVersion
 from trainshed.runtime.task import current_session
 from trainshed.settings import ModelSettings
-from trainshed.weights.pretrained import pin, pin_weights
+from trainshed.weights.pretrained import pin_transformer, pin_weights
 
 
 def resolve_checkpoint(model: ModelSettings) -> ModelSettings:
     """Return a fine-tuning's settings, with `model.pretrained` resolved to exact files."""
     options = dict(model.options)
-    pretrained = pin(str(options.pop("pretrained")))
+    pretrained = pin_transformer(str(options.pop("pretrained")))
     return model.model_copy(update={"options": options, "pretrained": pretrained})
 
 
@@ -29,7 +29,7 @@ def resolve_pretrained(model: ModelSettings) -> ModelSettings:
     """Return the settings with the checkpoint that training starts from, if any, resolved to exact files."""
     if (name := model.named_checkpoint) is None:
         return model
-    pretrained = pin(name) if model.backbone else pin_weights(name)
+    pretrained = pin_transformer(name) if model.backbone else pin_weights(name)
     if model.backbone:
         model.backbone.check(pretrained)
     return model.model_copy(update={"pretrained": pretrained})

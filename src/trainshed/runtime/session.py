@@ -19,7 +19,7 @@ from trainshed.errors import Outage, Pruned
 from trainshed.events import SourceNote, WarningEvent, listening
 from trainshed.gate.records import ALREADY_REGISTERED
 from trainshed.records import REPORT, Record
-from trainshed.runtime.display import Display, shown
+from trainshed.runtime.display import Display, sanitize
 from trainshed.runtime.lookup import Hit, Miss, Stored, look_up, recording_dependencies, remember_key
 from trainshed.runtime.prefect_cache import run_in_prefect
 from trainshed.runtime.prefect_runs import link_runs
@@ -194,7 +194,7 @@ class RunSession:
             if plot := history_plot(self.history or History(self.run.registry(name))):
                 self.run.log_file(plot)
         except Exception as error:
-            get_run_logger().warning("The champion's history was not plotted: %s", shown(str(error)))
+            get_run_logger().warning("The champion's history was not plotted: %s", sanitize(str(error)))
 
     def _shutting_down(self, error: BaseException | None) -> AbstractContextManager[object]:
         """Guard a step of the shutdown: a stop does not wait for MLflow, and nothing hides `error`."""
@@ -216,7 +216,9 @@ class RunSession:
 
     def _end(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
-            self.run.set_tags({"pruned" if isinstance(error, Pruned) else "error": shown(str(error))[:4000]})
+            self.run.set_tags(
+                {"pruned" if isinstance(error, Pruned) else "error": sanitize(str(error))[:4000]}
+            )
         if error is None:
             self.run.end("FINISHED")
         elif isinstance(error, Pruned) or not isinstance(error, Exception):
@@ -242,8 +244,8 @@ def _outcome_of(
     return Outcome(
         outcome=outcome,
         version=model.version if model else None,
-        reasons={task: shown(reason) for task, reason in reasons.items()},
+        reasons={task: sanitize(reason) for task, reason in reasons.items()},
         data=DataChanges.model_validate(summary.data.model_dump()) if summary.data else None,
-        held=list(map(shown, model.held)) if model else [],
+        held=list(map(sanitize, model.held)) if model else [],
         degraded=is_degraded,
     )

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from trainshed.plotting import saving_figure, tick_labels
-from trainshed.search.report import values_of
+from trainshed.search.report import hyperparameter_values
 from trainshed.search.trials import Trial
 
 COLUMNS = 3
@@ -65,7 +65,7 @@ def _positions(axes: Axes, trials: Sequence[Trial], key: str, index: int) -> Seq
     if are_numbers and len(set(values)) > 4:
         axes.set_xscale("log" if min(values) > 0 and max(values) > 30 * min(values) else "linear")
         return values
-    texts = [values_of(trial)[index] if trial.point else "1" for trial in trials]
+    texts = [hyperparameter_values(trial)[index] if trial.point else "1" for trial in trials]
     names = sorted(set(texts), key=float) if are_numbers else list(dict.fromkeys(texts))
     labels = tick_labels(names, 30)
     axes.set_xticks(range(len(names)), labels, rotation=20 if len("".join(labels)) > 36 else 0)

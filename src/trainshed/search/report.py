@@ -30,7 +30,7 @@ def leaderboard(trials: Sequence[Trial], metric: str) -> list[list[str]]:
             [
                 str(trial.rank or "-"),
                 str(trial.number),
-                *values_of(trial),
+                *hyperparameter_values(trial),
                 *(f"{trial.metrics[name]:.4f}" if name in trial.metrics else "-" for name in metrics),
                 str(trial.epochs),
                 _status(trial),
@@ -40,7 +40,7 @@ def leaderboard(trials: Sequence[Trial], metric: str) -> list[list[str]]:
     ]
 
 
-def as_markdown(trials: Sequence[Trial], metric: str, command: str) -> str:
+def leaderboard_markdown(trials: Sequence[Trial], metric: str, command: str) -> str:
     blocks = [
         f"### Trials, by {metric}",
         markdown_table(leaderboard(trials, metric)),
@@ -50,12 +50,12 @@ def as_markdown(trials: Sequence[Trial], metric: str, command: str) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def values_of(trial: Trial) -> list[str]:
+def hyperparameter_values(trial: Trial) -> list[str]:
     """Return the value of each hyperparameter of the trial, as it is shown."""
     return [printable(override.partition("=")[2]) for override in trial.overrides]
 
 
-class Board:
+class TrialTable:
     """The table in the terminal that follows the trials while they run."""
 
     def __init__(self, settings: SearchSettings, keys: list[str], total: int) -> None:
@@ -74,7 +74,7 @@ class Board:
         ):
             yield
 
-    def table(self, most_rows: int) -> Table:
+    def table(self, max_rows: int) -> Table:
         """Return a table of the running trials, and then the best so far."""
         metric = self.settings.metric
         trials = best_first(list(self.trials.copy().values()), metric, self.settings.maximizes)
@@ -91,14 +91,14 @@ class Board:
             table.add_column(Text(heading), no_wrap=True)
         # The hyperparameters come last, in the only column that shrinks on a narrow terminal.
         table.add_column(Text(" ".join(key.rpartition(".")[2] for key in self.keys)), no_wrap=True, ratio=1)
-        for trial in itertools.islice([*running, *ended], max(most_rows, 1)):
+        for trial in itertools.islice([*running, *ended], max(max_rows, 1)):
             cells = [
                 str(trial.number),
                 self._activity(trial) if trial in running else _status(trial),
                 str(trial.epochs),
                 f"{trial.curves['val_loss'][-1]:.4f}" if trial.epochs else "",
                 f"{trial.metrics[metric]:.4f}" if metric in trial.metrics else "",
-                " ".join(values_of(trial)),
+                " ".join(hyperparameter_values(trial)),
             ]
             table.add_row(*(Text(printable(cell)) for cell in cells))
         return table

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from trainshed.errors import InputError
-from trainshed.events import interruptible
+from trainshed.events import cancellable
 from trainshed.records import Devices
 from trainshed.search.space import Point, SearchSettings, Space, count_points, grid
 from trainshed.search.trials import Trial
@@ -77,7 +77,7 @@ def count_trials(space: Space, settings: SearchSettings) -> int:
     return int(points if settings.sampler == "grid" else min(settings.trials, points))
 
 
-def divide_machine(
+def allocate_slots(
     settings: SearchSettings, strategy: StrategySettings, devices: Devices, cpus: list[int]
 ) -> list[Resources]:
     """Return each slot's resources.
@@ -105,11 +105,11 @@ def divide_machine(
     ][: settings.parallel]
 
 
-def run_side_by_side(
+def run_trials(
     proposer: Proposer,
     slots: Sequence[Slot],
     run: Callable[[Slot, int, Point, Pruner | None], Trial],
-    room: Callable[[], int],
+    capacity: Callable[[], int],
 ) -> list[Trial]:
     """Run all trials in the slots, and return them by number.
 
@@ -125,10 +125,10 @@ def run_side_by_side(
         if stopping.is_set():
             raise KeyboardInterrupt
 
-    with ThreadPoolExecutor(len(slots)) as threads, interruptible(raise_if_stopping):
+    with ThreadPoolExecutor(len(slots)) as threads, cancellable(raise_if_stopping):
         try:
             while len(finished) < proposer.total:
-                while free and len(running) < max(room(), 1) and (proposal := proposer.propose(finished)):
+                while free and len(running) < max(capacity(), 1) and (proposal := proposer.propose(finished)):
                     slot = free.pop()
                     trial_in_slot = functools.partial(run, slot, *proposal)
                     running[threads.submit(contextvars.copy_context().run, trial_in_slot)] = slot

@@ -13,7 +13,7 @@ CHECKPOINT = "checkpoint"  # An ordinary Hugging Face folder.
 
 class Batcher:
     def __init__(self, windows: Windows, model: Any) -> None:
-        self.windows, self.begins = windows, windows.begins
+        self.windows, self.first_tokens = windows, windows.first_tokens
         self.pad_id = getattr(model.config, "pad_token_id", None) or 0
         takes_types = "token_type_ids" in inspect.signature(model.forward).parameters
         self.gives_types = takes_types and getattr(model.config, "type_vocab_size", 2) > 1
@@ -22,7 +22,7 @@ class Batcher:
         """Return each batch position's index among all tokens, and a mask that is False for padding."""
         lengths = self.windows.lengths[rows, None]
         positions = np.arange(lengths.max())
-        return self.begins[rows, None] + np.minimum(positions, lengths - 1), positions < lengths
+        return self.first_tokens[rows, None] + np.minimum(positions, lengths - 1), positions < lengths
 
     def inputs(self, rows: Numbers) -> dict[str, torch.Tensor]:
         """Return the encoder's inputs for these windows, padded only to the longest of them."""

@@ -55,7 +55,7 @@ class TooLarge(UnreadableImage):
     """The image has more pixels than the limit."""
 
 
-class Unmatched(UnreadableImage):
+class PixelRangeMismatch(UnreadableImage):
     """The image is valid, but its values do not fit the range of the training images."""
 
 
@@ -101,7 +101,7 @@ class Reader:
         except UnidentifiedImageError:
             raise UnreadableImage(_why_unknown(content)) from None
         except OutOfRange as error:
-            raise Unmatched(str(error)) from None
+            raise PixelRangeMismatch(str(error)) from None
         except MemoryError:  # The machine's fault, for which a good image must not be left out.
             raise
         except Exception as error:  # Pillow's decoders raise many kinds on damaged bytes.
@@ -130,7 +130,7 @@ def serving_max_pixels() -> int:
     return int(given)
 
 
-def most_bytes(max_pixels: int) -> int:
+def max_file_bytes(max_pixels: int) -> int:
     """Return the size of the largest file worth reading. A lowered limit leaves room for further frames."""
     return MAX_BYTES_PER_PIXEL * max(max_pixels, MAX_PIXELS)
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from .graph import load_graph
 from .image_reader import (
     MAX_PIXELS_VARIABLE,
+    PixelRangeMismatch,
     Reader,
     TooLarge,
-    Unmatched,
     UnreadableImage,
     serving_max_pixels,
 )
@@ -61,8 +61,8 @@ class Predictor:
                 f"Row {row} holds an image of {error}, past the limit of {limit:,}. "
                 f"Scale it down, or set {MAX_PIXELS_VARIABLE} in the environment."
             ) from None
-        except Unmatched as error:
-            raise Unmatched(f"Row {row} holds an image unlike those of training: {error}") from None
+        except PixelRangeMismatch as error:
+            raise PixelRangeMismatch(f"Row {row} holds an image unlike those of training: {error}") from None
         except UnreadableImage as error:
             raise UnreadableImage(f"Row {row} holds no readable image: {error}") from None
 

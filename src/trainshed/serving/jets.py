@@ -30,7 +30,7 @@ class Predictor:
         rows: list[NDArray[np.float64]] = []
         for start in range(0, len(jets), BATCH_SIZE):
             try:
-                features, counts = self.reader.for_answering(jets[start : start + BATCH_SIZE])
+                features, counts = self.reader.preprocess(jets[start : start + BATCH_SIZE])
             except BadJet as error:
                 raise BadJet(start + error.row, error.cause) from None
             rows.extend(np.exp(self.log_probabilities(features, counts), dtype=np.float64))

@@ -52,7 +52,7 @@ class Reader:
             slot[: len(array)] = array
         return padded
 
-    def for_answering(self, jets: list[Any]) -> tuple[NDArray[np.float32], Counts]:
+    def preprocess(self, jets: list[Any]) -> tuple[NDArray[np.float32], Counts]:
         """Return the features of all real particles, jet after jet, and how many each jet has."""
         particles, counts = self.strip(self.pad(jets))
         if not counts.all():

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 MAX_PASSAGE_CHARS = 5_000_000  # War and Peace has about three million.
 MAX_CHARS_VARIABLE = "TRAINSHED_MAX_PASSAGE_CHARS"
-CHARACTERS_AT_ONCE = 2**18  # A tokenizer needs a hundred bytes or more for each.
+CHUNK_CHARS = 2**18  # A tokenizer needs a hundred bytes or more for each.
 QUESTION_OVERHEAD_CHARS = 64  # Even an empty question takes some memory.
 
 JOINER = "\u200d"  # Makes one emoji of two.
@@ -36,11 +36,11 @@ def length_fault(question: str, context: str, limit: int) -> str:
     return ""
 
 
-def at_once(questions: Iterable[str], contexts: Iterable[str]) -> Iterator[slice]:
+def chunk_questions(questions: Iterable[str], contexts: Iterable[str]) -> Iterator[slice]:
     """Chunk questions by size, not by count: each question about a book has all of the book's windows."""
     pairs = zip(questions, contexts, strict=True)
     sizes = (QUESTION_OVERHEAD_CHARS + len(question) + len(context) for question, context in pairs)
-    return chunk_by_size(sizes, CHARACTERS_AT_ONCE)
+    return chunk_by_size(sizes, CHUNK_CHARS)
 
 
 def chunk_by_size(sizes: Iterable[int], max_size: int) -> Iterator[slice]:

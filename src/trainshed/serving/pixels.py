@@ -49,7 +49,7 @@ class PixelRange:
 
     def to_8_bits(self, image: Image.Image) -> Image.Image:
         """Scale an image that is not loaded yet. Raise OutOfRange if it would lose its content."""
-        if not is_deep(image):
+        if not is_high_bit_depth(image):
             if not self.takes_8_bit:
                 raise OutOfRange(f"it has 8 bits, and the training images have more, with values from {self}")
             return image
@@ -94,7 +94,7 @@ class PixelRange:
         return scaled.clip(0, 255, out=scaled).astype(np.uint8)
 
 
-def is_deep(image: Image.Image) -> bool:
+def is_high_bit_depth(image: Image.Image) -> bool:
     """Return whether the file has more than 8 bits a channel. Once loaded, colour images no longer tell."""
     if image.mode.startswith(("I", "F")):
         return True
@@ -107,7 +107,7 @@ def is_deep(image: Image.Image) -> bool:
     return image.format == "PNG" and tiles[0].args.endswith(";16B")
 
 
-def measure(image: Image.Image) -> Extent:
+def measure_extent(image: Image.Image) -> Extent:
     return _extent(_values(image))
 
 

@@ -13,9 +13,9 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForQuestionAnswering
 
 from .batches import CHECKPOINT, Batcher
-from .passages import at_once, base_before, is_inside_a_character, length_fault, serving_max_chars
+from .passages import base_before, chunk_questions, is_inside_a_character, length_fault, serving_max_chars
 from .torch_gpus import find_gpus, turn_off_tf32
-from .windows import Cutter, Numbers, Windows
+from .windows import Numbers, Windower, Windows
 
 Floats = NDArray[np.float32]
 
@@ -30,7 +30,7 @@ class Spans:
     starts: Numbers  # In the passage's characters.
     ends: Numbers
     scores: Floats  # The probability of the start times that of the end, in the span's window.
-    doubts: Floats  # The logit of "no answer" minus the span's. Infinite where there is no span.
+    null_odds: Floats  # The logit of "no answer" minus the span's. Infinite where there is no span.
     no_answer_scores: Floats
 
     @classmethod
@@ -41,9 +41,9 @@ class Spans:
         """Return (text, score, start, end) for each. With no threshold, only empty passages get none."""
         answers = []
         for row, context in enumerate(contexts):
-            if np.isinf(self.doubts[row]):
+            if np.isinf(self.null_odds[row]):
                 answers.append(("", 0.0, 0, 0))
-            elif threshold is not None and self.doubts[row] > threshold:
+            elif threshold is not None and self.null_odds[row] > threshold:
                 answers.append(("", float(self.no_answer_scores[row]), 0, 0))
             else:
                 start, end = _whole_words(context, int(self.starts[row]), int(self.ends[row]))
@@ -61,7 +61,7 @@ class Predictor:
     ) -> None:
         description = json.loads((folder / "model.json").read_bytes())
         tokenizer = Tokenizer.from_file(str(folder / CHECKPOINT / "tokenizer.json"))
-        self.cutter = Cutter(tokenizer, description["window"], description["stride"])
+        self.windower = Windower(tokenizer, description["window"], description["stride"])
         self.max_passage_chars = serving_max_chars(description["max_passage_chars"])
         self.max_answer_tokens, self.no_answer_threshold = max_answer_tokens, no_answer_threshold
         self.device = torch.device(device or next(iter(find_gpus()[0]), "cpu"))
@@ -95,8 +95,8 @@ class Predictor:
             if not question.strip():  # An empty question has no answer, just like an empty passage.
                 contexts[row] = ""
         answers = []
-        for chunk in at_once(questions, contexts):
-            windows = self.cutter.cut(questions[chunk], contexts[chunk])
+        for chunk in chunk_questions(questions, contexts):
+            windows = self.windower.cut(questions[chunk], contexts[chunk])
             spans = best_spans(windows, self.logits(windows), self.max_answer_tokens)
             answers += spans.answers(contexts[chunk], self.no_answer_threshold)
         # pandas's own type for text cannot hold half of a surrogate pair.
@@ -105,36 +105,36 @@ class Predictor:
 
 def best_spans(windows: Windows, logits: Floats, max_tokens: int) -> Spans:
     """Find each question's best span of at most `max_tokens`, from what `Predictor.logits` returns."""
-    begins, firsts, lengths = windows.begins, windows.firsts, windows.lengths
+    first_tokens, first_windows, lengths = windows.first_tokens, windows.first_windows, windows.lengths
     max_tokens = min(max_tokens, int(lengths.max()))
     starts, ends = np.where(windows.in_passage, logits, -np.inf)
-    stops = begins + lengths
+    stops = first_tokens + lengths
 
-    totals = starts + _running_max(ends, begins, stops, max_tokens)
-    best = np.maximum.reduceat(totals, begins[firsts])
-    winners = np.flatnonzero(totals == np.repeat(best, np.add.reduceat(lengths, firsts)))
-    first = winners[np.searchsorted(winners, begins[firsts])]
-    window = np.searchsorted(begins, first, "right") - 1
+    totals = starts + _running_max(ends, first_tokens, stops, max_tokens)
+    best = np.maximum.reduceat(totals, first_tokens[first_windows])
+    winners = np.flatnonzero(totals == np.repeat(best, np.add.reduceat(lengths, first_windows)))
+    first = winners[np.searchsorted(winners, first_tokens[first_windows])]
+    window = np.searchsorted(first_tokens, first, "right") - 1
     reach = np.minimum(first[:, None] + np.arange(max_tokens), stops[window, None] - 1)
     last = first + ends[reach].argmax(axis=1)
 
-    starts[begins], ends[begins] = logits[:, begins]
-    no_answer = starts[begins] + ends[begins]
+    starts[first_tokens], ends[first_tokens] = logits[:, first_tokens]
+    no_answer = starts[first_tokens] + ends[first_tokens]
     log_totals = log_sum_exp(starts, windows) + log_sum_exp(ends, windows)
     return Spans(
         starts=windows.offsets[first, 0],
         ends=windows.offsets[last, 1],
         scores=np.exp(best - log_totals[window]),
         # Take the window that most expects an answer: the others may be right that the answer is not in them.
-        doubts=np.minimum.reduceat(no_answer, firsts) - best,
-        no_answer_scores=np.exp(np.minimum.reduceat(no_answer - log_totals, firsts)),
+        null_odds=np.minimum.reduceat(no_answer, first_windows) - best,
+        no_answer_scores=np.exp(np.minimum.reduceat(no_answer - log_totals, first_windows)),
     )
 
 
 def log_sum_exp(logits: Floats, windows: Windows) -> Floats:
     """Return the logarithm of each window's softmax denominator."""
-    peaks = np.maximum.reduceat(logits, windows.begins)
-    sums = np.add.reduceat(np.exp(logits - np.repeat(peaks, windows.lengths)), windows.begins)
+    peaks = np.maximum.reduceat(logits, windows.first_tokens)
+    sums = np.add.reduceat(np.exp(logits - np.repeat(peaks, windows.lengths)), windows.first_tokens)
     return np.asarray(peaks + np.log(sums))
 
 
@@ -143,13 +143,13 @@ def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> 
     return Predictor(Path(data_path), **(model_config or {}))
 
 
-def _running_max(values: Floats, begins: Numbers, stops: Numbers, width: int) -> Floats:
+def _running_max(values: Floats, first_tokens: Numbers, stops: Numbers, width: int) -> Floats:
     """Return the maximum over `width` tokens from each one on, within its window. Passes double the reach."""
     highest, seen = values.copy(), 1
     while seen < width:
         step = min(seen, width - seen)
         # A window's last tokens already see all the rest of it, and must not look into the next one.
-        lasts = np.maximum(stops[:, None] - 1 - np.arange(step), begins[:, None])
+        lasts = np.maximum(stops[:, None] - 1 - np.arange(step), first_tokens[:, None])
         kept = highest[lasts]
         np.maximum(highest[:-step], highest[step:], out=highest[:-step])
         highest[lasts] = kept

@@ -22,12 +22,12 @@ class Windows:
     counts: Numbers  # The number of windows of each question.
 
     @property
-    def begins(self) -> Numbers:
+    def first_tokens(self) -> Numbers:
         """The index of each window's first token."""
         return np.cumsum(self.lengths) - self.lengths
 
     @property
-    def firsts(self) -> Numbers:
+    def first_windows(self) -> Numbers:
         """The index of each question's first window."""
         return np.cumsum(self.counts) - self.counts
 
@@ -36,7 +36,7 @@ class Windows:
         return self.offsets[:, 1] > self.offsets[:, 0]
 
 
-class Cutter:
+class Windower:
     """Tokenises questions and passages into windows of `window` tokens that overlap by `stride`."""
 
     def __init__(self, tokenizer: Tokenizer, window: int, stride: int) -> None:

@@ -73,7 +73,7 @@ def open_client(uri: str | None = None) -> MlflowClient:
     return cast(MlflowClient, Retrier(client, f"MLflow at {redact(uri)}"))
 
 
-def place_of(client: MlflowClient) -> str:
+def mlflow_store_name(client: MlflowClient) -> str:
     """Return the name of the client's store, under which its run markers are kept."""
     if client.tracking_uri == home_tracking_uri():
         return "MLflow of this home"

@@ -182,7 +182,7 @@ def _plot(path: Path, name: str, scores: list[ChampionScore], markers: dict[str,
     os.environ.setdefault("MPLCONFIGDIR", str(cache_folder() / "matplotlib"))
     from matplotlib.dates import ConciseDateFormatter
 
-    from trainshed.plotting import can_draw, saving_figure
+    from trainshed.plotting import can_render, saving_figure
 
     def local(moment: datetime) -> Any:
         return moment.astimezone().replace(tzinfo=None)
@@ -190,7 +190,7 @@ def _plot(path: Path, name: str, scores: list[ChampionScore], markers: dict[str,
     with saving_figure(path, 9, 4) as figure:
         axes, strip = figure.subplots(2, sharex=True, height_ratios=[5, 1])
         axes.set(
-            title=f"The champion of {name}" if can_draw(name) else "The champion", ylabel=scores[-1].metric
+            title=f"The champion of {name}" if can_render(name) else "The champion", ylabel=scores[-1].metric
         )
         # A score stands until the next one, and the last until the last marker.
         end = max([scores[-1].time, *(moment for moments in markers.values() for moment, _ in moments)])

@@ -20,7 +20,7 @@ from trainshed.records import Scores
 from trainshed.tracking.predictors import predictor_digest, predictor_files
 from trainshed.tracking.registry import MLMODEL, Registry
 from trainshed.tracking.run import TrackedRun
-from trainshed.tracking.versions import IDENTITY_TAG, MODEL_ID_TAG, Version, as_stored
+from trainshed.tracking.versions import IDENTITY_TAG, MODEL_ID_TAG, Version, stored_key
 
 FORMAT = 1
 
@@ -41,7 +41,7 @@ def add_version(
             raise
     identity = {**tags, MODEL_ID_TAG: logged.model_id, "trainshed.format": str(FORMAT)}
     tags = {
-        as_stored(IDENTITY_TAG): json.dumps(identity, ensure_ascii=False),
+        stored_key(IDENTITY_TAG): json.dumps(identity, ensure_ascii=False),
         **{key: f"{value:.4f}" for key, value in scores.metrics.items()},
     }
     # The folder itself and not models:/ID, so that the version outlives a tidying of the experiment.

@@ -27,7 +27,7 @@ from trainshed.events import check_cancelled
 from trainshed.gate.records import Decision, Health, Verdict, as_markdown
 from trainshed.gate.settings import fits_in_a_uri, normalize_name
 from trainshed.problems.registered import RegisteredModel
-from trainshed.tracking.client import all_pages, open_client, place_of
+from trainshed.tracking.client import all_pages, mlflow_store_name, open_client
 from trainshed.tracking.retries import Retrier
 from trainshed.tracking.versions import (
     BY_HAND_TAG,
@@ -38,12 +38,12 @@ from trainshed.tracking.versions import (
     MAX_TAG_LENGTH,
     VERDICT_TAG,
     Version,
-    as_stored,
+    stored_key,
 )
 
-PREFIX = "trainshed.turn."
+LOCK_TAG_PREFIX = "trainshed.turn."
 # The lock is held for a few calls, so another home's tag that stays this long has lost its process.
-ABANDONED_SECONDS = 60
+LOCK_EXPIRY_SECONDS = 60
 
 MLMODEL = "MLmodel"
 FILES_ARE_GONE = "are gone from MLflow. The command that trained it puts them back."
@@ -114,7 +114,7 @@ class Registry:
         """Return the lock that lets one run of this home at a time register this name."""
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")
 
-    def settle(self, seen: Version, verdict: Verdict, decision: Decision) -> bool:
+    def apply_verdict(self, seen: Version, verdict: Verdict, decision: Decision) -> bool:
         """Store a verdict and move the alias. Return False if the champion or the verdict has changed."""
         version = seen.number
         with registry_lock(self.client, self.name):
@@ -162,7 +162,7 @@ class Registry:
             self.client.delete_registered_model_alias(self.name, "challenger")
 
     def _tag(self, version: int, key: str, value: str) -> None:
-        self.client.set_model_version_tag(self.name, str(version), as_stored(key), value)
+        self.client.set_model_version_tag(self.name, str(version), stored_key(key), value)
 
 
 @contextmanager
@@ -172,23 +172,25 @@ def registry_lock(client: MlflowClient, name: str) -> Iterator[None]:
     MLflow has no compare-and-set. Each run sets a tag and then looks for others, so of two runs at once at
     least one sees the other and backs off.
     """
-    store = f"{name} in {place_of(client)}"
+    store = f"{name} in {mlflow_store_name(client)}"
     first_seen: dict[str, float] = {}
     while True:
         for killed in abandoned_markers(store):
-            client.delete_registered_model_tag(name, PREFIX + killed)
+            client.delete_registered_model_tag(name, LOCK_TAG_PREFIX + killed)
         with run_marker(store) as marker:
-            ours = PREFIX + marker
+            ours = LOCK_TAG_PREFIX + marker
             client.set_registered_model_tag(name, ours, "moving an alias")
             try:
-                others = {tag for tag in client.get_registered_model(name).tags if tag.startswith(PREFIX)}
+                others = {
+                    tag for tag in client.get_registered_model(name).tags if tag.startswith(LOCK_TAG_PREFIX)
+                }
                 if not (others := others - {ours}):
                     yield
                     return
             finally:
                 client.delete_registered_model_tag(name, ours)
         for tag in others:
-            if time.monotonic() - first_seen.setdefault(tag, time.monotonic()) > ABANDONED_SECONDS:
+            if time.monotonic() - first_seen.setdefault(tag, time.monotonic()) > LOCK_EXPIRY_SECONDS:
                 client.delete_registered_model_tag(name, tag)
         time.sleep(random.uniform(0.05, 1))
         check_cancelled()

@@ -23,14 +23,14 @@ from trainshed.errors import InputError
 from trainshed.events import Metrics
 from trainshed.formatting import TABLE_SUFFIX, flatten
 from trainshed.gate.records import Changed
-from trainshed.tracking.client import all_pages, experiment_id, open_client, place_of
+from trainshed.tracking.client import all_pages, experiment_id, mlflow_store_name, open_client
 from trainshed.tracking.location import model_path, run_path, run_url
 from trainshed.tracking.registry import Registry
 from trainshed.tracking.retries import MetricQueue, Retrier
-from trainshed.tracking.versions import MAX_DATASET_DIGEST_LENGTH, MAX_TAG_LENGTH, as_stored
+from trainshed.tracking.versions import MAX_DATASET_DIGEST_LENGTH, MAX_TAG_LENGTH, stored_key
 
 OUTCOME_TAG = "outcome"
-RECORD_TAG = as_stored("trainshed.outcome")
+RECORD_TAG = stored_key("trainshed.outcome")
 NAME_TAG = "mlflow.runName"
 MARKER_TAG = "trainshed.mark"
 
@@ -144,7 +144,7 @@ def starting_run(recipe: str, subject: str, project: Path = Path()) -> Iterator[
     client = open_client()
     experiment_id(client, recipe)  # A deleted one comes back first, since its runs come with it.
     end_killed_runs(client)
-    with run_marker(place_of(client)) as marker:
+    with run_marker(mlflow_store_name(client)) as marker:
         tags, running = (
             provenance_tags(recipe, project) | {MARKER_TAG: marker},
             _name_tags(subject, "running"),
@@ -156,7 +156,7 @@ def starting_run(recipe: str, subject: str, project: Path = Path()) -> Iterator[
 
 def end_killed_runs(client: MlflowClient) -> None:
     """End the runs whose process was killed. MLflow itself would show them as running for ever."""
-    for marker in abandoned_markers(place_of(client)):
+    for marker in abandoned_markers(mlflow_store_name(client)):
         experiments = [each.experiment_id for each in all_pages(client.search_experiments)]
         running = f"attributes.status = 'RUNNING' and tags.`{MARKER_TAG}` = '{marker}'"
         for run in list(all_pages(functools.partial(client.search_runs, experiments), running)):

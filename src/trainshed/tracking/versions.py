@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from mlflow.entities.model_registry import ModelVersion
 
 # Most pages of MLflow's UI hide the tags that begin with this. Version 0.1.0 did not use it.
-HIDDEN = "mlflow."
+HIDDEN_PREFIX = "mlflow."
 # One JSON object of the tags that never change, since MLflow's table of versions gives each tag a line.
 IDENTITY_TAG = "trainshed.identity"
 DIGEST_TAG = "trainshed.model_digest"
@@ -31,9 +31,9 @@ MAX_TAG_LENGTH = 5000  # Newer servers take 8,000 characters, and cut the rest o
 MAX_DATASET_DIGEST_LENGTH = 32  # MLflow takes no whole SHA-256 for a run's input.
 
 
-def as_stored(tag: str) -> str:
+def stored_key(tag: str) -> str:
     """Return a tag's stored key, which hides it from MLflow's UI unless it is a score or the verdict."""
-    return HIDDEN + tag if tag.startswith("trainshed.") and tag != VERDICT_TAG else tag
+    return HIDDEN_PREFIX + tag if tag.startswith("trainshed.") and tag != VERDICT_TAG else tag
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Version:
     def of(cls, version: "ModelVersion") -> "Version":
         created = datetime.fromtimestamp(version.creation_timestamp / 1000, UTC)
         # In this order, a hidden tag wins over the one that 0.1.0 wrote.
-        stored = sorted(version.tags.items(), key=lambda tag: tag[0].startswith(HIDDEN))
-        tags = {key.removeprefix(HIDDEN): value for key, value in stored}
+        stored = sorted(version.tags.items(), key=lambda tag: tag[0].startswith(HIDDEN_PREFIX))
+        tags = {key.removeprefix(HIDDEN_PREFIX): value for key, value in stored}
         tags = json.loads(tags.pop(IDENTITY_TAG, "{}")) | tags
         # MLflow gives the number as text or as an integer, by call.
         return cls(int(version.version), created, version.run_id or None, tags)

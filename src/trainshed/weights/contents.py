@@ -131,7 +131,7 @@ def first_fault(error: ValidationError) -> str:
     return " at ".join(filter(None, [fault["msg"], ".".join(map(str, fault["loc"]))]))
 
 
-def describe_lacking(placements: list[Placement], gpus: int) -> list[str]:
+def describe_devices(placements: list[Placement], gpus: int) -> list[str]:
     """Say, in sentences, which of the devices that held the arrays this machine has or lacks."""
     devices = list(dict.fromkeys(each.name for each in placements if isinstance(each, Device)))
     meshes = dict.fromkeys(each for each in placements if isinstance(each, Mesh))

@@ -74,7 +74,7 @@ class Subtree:
     def read(self, name: str) -> NDArray[Any]:
         return self._weights.read(self._stored[name])
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Return warnings about the arrays that are not read."""
         warnings = []
         if self._surplus:

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from trainshed.cache.digests import digest_of, remembered_digests
-from trainshed.cache.home import FULL
+from trainshed.cache.digests import cached_digests, digest_of
+from trainshed.cache.home import DISK_FULL
 from trainshed.credentials import without_login
 from trainshed.data.formats.text import read_text
-from trainshed.data.locations import list_files, with_home
+from trainshed.data.locations import expand_home, list_files
 from trainshed.errors import InputError, RunError
 from trainshed.events import Note, emit, warn
 from trainshed.records import Pretrained
@@ -33,11 +33,11 @@ WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 LAYER_COUNTS = ("num_hidden_layers", "n_layers", "n_layer")
 
 
-def pin(name: str) -> Pretrained:
+def pin_transformer(name: str) -> Pretrained:
     """Resolve a transformers model to a digest or a commit. Only `config.json` is fetched from the Hub."""
-    folder, hub_id = Path(os.path.abspath(with_home(name))), None  # noqa: PTH100 - pathlib's keeps `..`
+    folder, hub_id = Path(os.path.abspath(expand_home(name))), None  # noqa: PTH100 - pathlib's keeps `..`
     if folder.is_dir():
-        digest = digest_of(remembered_digests(folder, _check_complete(name, folder)))
+        digest = digest_of(cached_digests(folder, _check_complete(name, folder)))
     elif folder.exists() or name.startswith(("/", ".", "~")) or name.partition("@")[0].count("/") > 1:
         raise InputError(
             f"model.pretrained={name} is not a folder, and not an id on the Hub, which is OWNER/NAME."
@@ -59,9 +59,9 @@ def pin_weights(name: str) -> Pretrained:
     """Resolve an Orbax or safetensors checkpoint to a digest. A manager's folder means its latest step."""
     from trainshed.weights.opening import open_weights  # Slow to import, and few runs need it.
 
-    path = open_weights(with_home(name)).path.resolve()
+    path = open_weights(expand_home(name)).path.resolve()
     folder, files = (path, list_files(path)) if path.is_dir() else (path.parent, [path.name])
-    digests = remembered_digests(folder, files)
+    digests = cached_digests(folder, files)
     digest = digest_of(digests) if path.is_dir() else digests[path.name]
     return Pretrained(name=name, digest=digest, layers=None, hub_id=None, folder=folder, files=files)
 
@@ -149,7 +149,7 @@ def _explaining_hub_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # From the library, or from any of the clients beneath it.
-        if FULL.search(str(error)):  # The task explains a full disk.
+        if DISK_FULL.search(str(error)):  # The task explains a full disk.
             raise
         raise _explain(name, error) from None
 

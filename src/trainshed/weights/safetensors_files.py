@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
-from trainshed.cache.atomic import replacing
+from trainshed.cache.atomic import atomic_write
 from trainshed.errors import InputError, list_some
 from trainshed.events import Progress, emit
 from trainshed.weights.contents import Array, Reader, Weights, damaged, read_as
@@ -89,7 +89,7 @@ def export(weights: Weights, output: Path) -> None:
     # The widest type first, so that every array is aligned for readers that map the file.
     names = sorted(weights.arrays, key=lambda name: -np.dtype(weights.arrays[name].dtype).itemsize)
     header = _encode_header(weights, names)
-    with replacing(target) as file:
+    with atomic_write(target) as file:
         file.write(len(header).to_bytes(8, "little") + header)
         for done, name in enumerate(names, 1):
             file.write(weights.read(name).ravel().view(np.uint8).data)

@@ -36,7 +36,7 @@ class DaskWorker:
         self,
         client: distributed.Client,
         host: str | None,
-        allowance: ResourceLimits,
+        limits: ResourceLimits,
         timeout: float,
         log: Path,
         name: str,
@@ -52,7 +52,7 @@ class DaskWorker:
             self._calls,
             self._answers,
             log,
-            allowance,
+            limits,
             workers=host,
             allow_other_workers=host is not None,
             pure=False,
@@ -113,19 +113,19 @@ class DaskCluster:
         self._placing = threading.Lock()
         self._threads_per_worker, self._max_per_host = 1, sys.maxsize
 
-    def share_out(self, cpus_per_trial: int | None, trials_per_gpu: int) -> None:
+    def set_trial_size(self, cpus_per_trial: int | None, trials_per_gpu: int) -> None:
         """Set how many threads each of our workers gets, and how many of them fit on one Dask worker."""
         min_threads = min(self.client.nthreads().values())
         self._max_per_host = trials_per_gpu if self.has_gpus else sys.maxsize
         self._threads_per_worker = cpus_per_trial or max(
             min_threads // (trials_per_gpu if self.has_gpus else 1), 1
         )
-        if not self.room():
+        if not self.capacity():
             raise InputError(
                 f"search.cpus_per_trial={cpus_per_trial} is more than any Dask worker's threads."
             )
 
-    def room(self) -> int:
+    def capacity(self) -> int:
         """Return how many of our workers fit just now. Dask's workers come and go."""
         return sum(self._capacity_by_host().values())
 
@@ -137,8 +137,8 @@ class DaskCluster:
                 each.host for each in self._workers if each.host
             )
             host = max(free, key=lambda host: free[host], default=None)
-            allowance = ResourceLimits(threads=self._threads_per_worker, home=home())
-            self._workers.append(DaskWorker(self.client, host, allowance, self.timeout, log, name))
+            limits = ResourceLimits(threads=self._threads_per_worker, home=home())
+            self._workers.append(DaskWorker(self.client, host, limits, self.timeout, log, name))
             return self._workers[-1]
 
     def _capacity_by_host(self) -> dict[str, int]:

@@ -9,7 +9,7 @@ import distributed
 
 from trainshed.cache.keys import fingerprint
 from trainshed.cores import ResourceLimits
-from trainshed.workers.hardware import visible_gpus
+from trainshed.workers.hardware import count_visible_gpus
 from trainshed.workers.process import WorkerProcess
 
 POLL_SECONDS = 0.05
@@ -20,11 +20,11 @@ def describe_dask_worker(
     marker: Path, modules: list[str], folders: list[Path]
 ) -> tuple[bool, dict[str, str], int]:
     """Return whether this Dask worker sees `marker`, the fingerprint of its code, and its GPU count."""
-    return marker.exists(), fingerprint(modules, folders), visible_gpus()
+    return marker.exists(), fingerprint(modules, folders), count_visible_gpus()
 
 
 def relay(
-    calls: distributed.Queue, answers: distributed.Queue, log: Path, allowance: ResourceLimits
+    calls: distributed.Queue, answers: distributed.Queue, log: Path, limits: ResourceLimits
 ) -> int | None:
     """Start a worker and relay its messages. Returns its exit status if it dies.
 
@@ -35,7 +35,7 @@ def relay(
     answers.put(host.address)
     ours, theirs = multiprocessing.Pipe()
     with theirs:
-        worker = WorkerProcess(theirs.fileno(), log, allowance)
+        worker = WorkerProcess(theirs.fileno(), log, limits)
     sent_at = time.monotonic()
     try:
         # The scheduler cancels the task when the flow lets go of it, and when the flow is killed.

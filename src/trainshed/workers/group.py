@@ -17,7 +17,7 @@ from trainshed.workers.process import Worker
 from trainshed.workers.remote import RemoteWorker, connect
 from trainshed.workers.shipping import ship
 from trainshed.workers.strategies import TIMEOUT_SECONDS, ParallelSettings, StrategySettings
-from trainshed.workers.torchrun import accept_followers, launch
+from trainshed.workers.torchrun import accept_followers, current_launch
 
 NETWORK = "trainshed.workers.network"
 # Nobody waits for a lone worker, and a library's long call can hold up its heartbeat.
@@ -30,7 +30,13 @@ class WorkerGroup:
     """One job's workers, which all run the same function. The first is the chief, and is always local."""
 
     def __init__(
-        self, log: Path, size: int, hosts: Sequence[str], timeout: float, meet: bool, spawn: Spawn = Worker
+        self,
+        log: Path,
+        size: int,
+        hosts: Sequence[str],
+        timeout: float,
+        rendezvous: bool,
+        spawn: Spawn = Worker,
     ) -> None:
         """Set the workers up. With `rendezvous`, each gets a port and learns the others' addresses."""
         self.hosts = list(hosts)
@@ -41,10 +47,10 @@ class WorkerGroup:
         self.workers: list[WorkerHandle] = [
             spawn(log, f"Worker 0 ({hosts[0] if hosts else 'the chief'})" if size > 1 else "The worker")
         ]
-        self.launched = launch()
+        self.launched = current_launch()
         if not hosts and not self.launched:
             self.workers += [spawn(log.with_stem(f"{log.stem}-{n}"), f"Worker {n}") for n in range(1, size)]
-        if meet:
+        if rendezvous:
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
                 self._rendezvous(timeout)
@@ -123,7 +129,7 @@ class Workers:
         """Return further workers, such as a parallel trial's, whose logs count among these."""
         return Workers(self.log.with_stem(f"{self.log.stem}-{name}"), self._tuning, spawn)
 
-    def respawning(self, spawn: Spawn) -> "Workers":
+    def restart_with(self, spawn: Spawn) -> "Workers":
         """Close the current group, and start later workers with `spawn`."""
         self.close()
         self._spawn = spawn
@@ -133,15 +139,17 @@ class Workers:
         """Return a group of one worker, for work that needs no particular devices."""
         if self._group and not self._group.closed and len(self._group.workers) == 1:
             return self._group
-        return self.unset()
+        return self.fresh()
 
-    def unset(self, strategy: StrategySettings | ParallelSettings | None = None) -> WorkerGroup:
+    def fresh(self, strategy: StrategySettings | ParallelSettings | None = None) -> WorkerGroup:
         """Return a group not yet tied to devices, with as many workers as `strategy` is known to need."""
         if isinstance(strategy, ParallelSettings):
-            return self._fresh(strategy.processes, (), strategy.timeout_seconds, meet=strategy.processes > 1)
+            return self._fresh(
+                strategy.processes, (), strategy.timeout_seconds, rendezvous=strategy.processes > 1
+            )
         if strategy is None or strategy.name != "multi_worker":
-            return self._fresh(1, (), TIMEOUT_SECONDS, meet=False)
-        return self._fresh(strategy.count or 1, strategy.hosts, strategy.timeout_seconds, meet=True)
+            return self._fresh(1, (), TIMEOUT_SECONDS, rendezvous=False)
+        return self._fresh(strategy.count or 1, strategy.hosts, strategy.timeout_seconds, rendezvous=True)
 
     def on(self, devices: Devices) -> WorkerGroup:
         """Return a group for `devices`. A process serves one layout, so another layout gets new workers."""
@@ -157,18 +165,18 @@ class Workers:
         if self._group:
             self._group.close()
 
-    def _fresh(self, size: int, hosts: Sequence[str], timeout: float, meet: bool) -> WorkerGroup:
-        shape = size, tuple(hosts), meet
+    def _fresh(self, size: int, hosts: Sequence[str], timeout: float, rendezvous: bool) -> WorkerGroup:
+        shape = size, tuple(hosts), rendezvous
         if self._group is None or self._group.closed or self._layout or self._shape != shape:
             self.close()
-            self._group = WorkerGroup(self.log, size, hosts, timeout, meet, self._spawn)
+            self._group = WorkerGroup(self.log, size, hosts, timeout, rendezvous, self._spawn)
             self._group.environment = self._tuning
             self._shape, self._layout = shape, None
         return self._group
 
 
 @contextmanager
-def own_workers(command: str, tuning: dict[str, str]) -> Iterator[Workers]:
+def temporary_workers(command: str, tuning: dict[str, str]) -> Iterator[Workers]:
     """Yield workers for one command. They print to a log, which is deleted unless a RunError is raised."""
     workers = Workers(log_file(f"{command}-{os.getpid()}"), tuning)
     try:

@@ -32,7 +32,7 @@ def has_nvidia_driver() -> bool:
     return shutil.which("nvidia-smi") is not None
 
 
-def visible_gpus() -> int:
+def count_visible_gpus() -> int:
     """Return how many of the driver's GPUs CUDA_VISIBLE_DEVICES leaves visible."""
     installed, chosen = len((_ask_driver()[0] or "").splitlines()), count_chosen_gpus()
     return installed if chosen is None else min(installed, chosen)

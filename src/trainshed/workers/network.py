@@ -30,7 +30,7 @@ class WorkerRank:
         return self.rank == 0
 
 
-place = WorkerRank()
+this_worker = WorkerRank()
 
 
 def split_address(text: str) -> tuple[str, int]:
@@ -49,7 +49,7 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def spell_address(text: str) -> str:
+def normalize_address(text: str) -> str:
     """Return an address as HOST:PORT, with the default port if it has none."""
     host, port = split_address(text)
     if not port:
@@ -76,44 +76,44 @@ def bound_address(listener: socket.socket) -> str:
 
 def hold_port(address: str) -> str:
     """Reserve this worker's port for the framework, and return the address that it got."""
-    place.listener = listen(
+    this_worker.listener = listen(
         address, hint="The first of strategy.hosts runs the recipe, and needs no `trainshed worker`."
     )
-    return bound_address(place.listener)
+    return bound_address(this_worker.listener)
 
 
 def set_rank(rank: int, addresses: list[str], timeout: float) -> list[int]:
     """Record this worker's rank, and return the ranks it cannot reach. The framework would wait for ever."""
-    place.rank, place.addresses, place.timeout = rank, addresses, timeout
+    this_worker.rank, this_worker.addresses, this_worker.timeout = rank, addresses, timeout
     return _unreachable(list(range(len(addresses))))
 
 
 def watch_peers() -> None:
     """Watch in the background for a cut between two remote hosts, which the run itself cannot see."""
-    if peers := list(range(1, place.rank)):
+    if peers := list(range(1, this_worker.rank)):
         threading.Thread(target=_watch, args=(peers,), daemon=True).start()
 
 
 def _watch(peers: list[int]) -> None:
     reached = dict.fromkeys(peers, time.monotonic())
-    while not place.failure:
-        time.sleep(min(place.timeout, CONNECT_TIMEOUT_SECONDS) / 2)
+    while not this_worker.failure:
+        time.sleep(min(this_worker.timeout, CONNECT_TIMEOUT_SECONDS) / 2)
         unreached = _unreachable(peers)
         for rank in peers:
             if rank not in unreached:
                 reached[rank] = time.monotonic()
-            elif time.monotonic() - reached[rank] > place.timeout:
-                place.failure = (
-                    f"worker {rank} at {place.addresses[rank]} has been out of its reach for "
-                    f"{place.timeout:g} s (strategy.timeout_seconds)."
+            elif time.monotonic() - reached[rank] > this_worker.timeout:
+                this_worker.failure = (
+                    f"worker {rank} at {this_worker.addresses[rank]} has been out of its reach for "
+                    f"{this_worker.timeout:g} s (strategy.timeout_seconds)."
                 )
 
 
 def _unreachable(ranks: list[int]) -> list[int]:
     def is_unreachable(rank: int) -> bool:
         try:
-            address = split_address(place.addresses[rank])
-            socket.create_connection(address, min(place.timeout, CONNECT_TIMEOUT_SECONDS)).close()
+            address = split_address(this_worker.addresses[rank])
+            socket.create_connection(address, min(this_worker.timeout, CONNECT_TIMEOUT_SECONDS)).close()
         except OSError:
             return True
         return False

@@ -65,15 +65,15 @@ class Child:
 class WorkerProcess(Child):
     """A child that runs serve.py, and takes its calls from the pipe or socket `descriptor`."""
 
-    def __init__(self, descriptor: int, log: Path, allowance: ResourceLimits = NO_LIMITS) -> None:
+    def __init__(self, descriptor: int, log: Path, limits: ResourceLimits = NO_LIMITS) -> None:
         # TensorFlow writes a file for each function that it traces, and removes none when it is killed.
         self._temporary = tempfile.TemporaryDirectory(prefix="trainshed-", ignore_cleanup_errors=True)
-        worker_home = allowance.home or home()
+        worker_home = limits.home or home()
         # TensorFlow would take all of a GPU's memory at once, whichever code opens a model.
         defaults = TUNING | default_thread_limits() | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
         environment = {
             **{name: value for name, value in defaults.items() if name not in os.environ},
-            **dict.fromkeys(THREAD_LIMITS if allowance.threads else (), str(allowance.threads)),
+            **dict.fromkeys(THREAD_LIMITS if limits.threads else (), str(limits.threads)),
             "TRAINSHED_HOME": str(worker_home),
             "KERAS_BACKEND": "tensorflow",
             # A user's keras.json could change the float type or the channel order behind the cache's back.
@@ -90,8 +90,8 @@ class WorkerProcess(Child):
             pass_fds=[descriptor],
         )
         # This comes before the worker has started any thread that computes.
-        if allowance.cores and hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(self.process.pid, allowance.cores)
+        if limits.cores and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(self.process.pid, limits.cores)
 
     def stop(self, grace_seconds: float = 0) -> None:
         """Kill it at once. It has nothing to save, and TensorFlow's server ignores a request to end."""
@@ -102,9 +102,9 @@ class WorkerProcess(Child):
 class Worker:
     """A local worker. It starts on the first call and stays warm, so a run imports the framework once."""
 
-    def __init__(self, log: Path, name: str = "The worker", allowance: ResourceLimits = NO_LIMITS) -> None:
+    def __init__(self, log: Path, name: str = "The worker", limits: ResourceLimits = NO_LIMITS) -> None:
         self.log = log
-        self.allowance = allowance
+        self.limits = limits
         self.name = name
         self.log_hint = f"Its log is {log}"
         self._live: tuple[WorkerProcess, Connection] | None = None
@@ -114,7 +114,7 @@ class Worker:
         if self._live is None:
             ours, theirs = multiprocessing.Pipe()
             with theirs:
-                self._live = WorkerProcess(theirs.fileno(), self.log, self.allowance), ours
+                self._live = WorkerProcess(theirs.fileno(), self.log, self.limits), ours
         return self._live[1]
 
     def exit_status(self) -> int | None:

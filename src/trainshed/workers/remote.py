@@ -171,7 +171,7 @@ def check_same_code(who: str, ours: dict[str, str], theirs: dict[str, str]) -> N
         )
 
 
-def speed_of(host: str) -> str | None:
+def remote_speed_digest(host: str) -> str | None:
     """Return the digest of a host's hardware, or None if the host is busy or unreachable."""
     answer = _dial(host)
     if isinstance(answer, str):

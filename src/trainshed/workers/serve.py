@@ -10,11 +10,11 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
-from trainshed.cache.dependencies import audited, recording
+from trainshed.cache.dependencies import import_audited, recording
 from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, FilesRead, Progress, listening
 from trainshed.workers.calls import Call, Heartbeat, Raised, Returned, Stop
-from trainshed.workers.network import place
+from trainshed.workers.network import this_worker
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -48,7 +48,7 @@ def serve(parent: Connection) -> None:
 
     def send_heartbeats() -> None:
         while busy.wait():
-            send(Raised(RunError(place.failure)) if place.failure else Heartbeat())
+            send(Raised(RunError(this_worker.failure)) if this_worker.failure else Heartbeat())
             time.sleep(HEARTBEAT_SECONDS)
 
     threading.Thread(target=send_heartbeats, daemon=True).start()
@@ -74,7 +74,7 @@ def _answer(call: Call) -> Returned | Raised:
     sys.path.extend(folder for folder in call.sys_path if folder not in sys.path)
     os.environ.update(call.environment)
     try:
-        return Returned(audited(call.function)(**call.arguments))
+        return Returned(import_audited(call.function)(**call.arguments))
     except Pruned:
         return Returned(None)
     except Exception as error:

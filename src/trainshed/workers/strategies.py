@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from trainshed.settings import Settings
-from trainshed.workers.network import spell_address
+from trainshed.workers.network import normalize_address
 
 StrategyName = Literal["one_device", "mirrored", "central_storage", "multi_worker"]
 AllReduce = Literal["auto", "nccl", "hierarchical_copy", "reduction_to_one_device", "ring"]
@@ -73,7 +73,7 @@ class StrategySettings(Settings):
         listed = given if isinstance(given, list) else [] if given is None else [given]
         if len(listed) == 1 or len(listed) > MAX_DEVICES:
             raise ValueError(f"should list 2 to {MAX_DEVICES} hosts, with this machine first")
-        return _check_unique([spell_address(str(host)) for host in listed])
+        return _check_unique([normalize_address(str(host)) for host in listed])
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:

@@ -35,7 +35,7 @@ class Launch:
 _listeners: list[socket.socket] = []
 
 
-def launch() -> Launch | None:
+def current_launch() -> Launch | None:
     """Return how torchrun started this process, or None if it did not, or started no others."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         return None

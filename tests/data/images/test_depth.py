@@ -24,7 +24,7 @@ from trainshed.problems.generation.evaluator import Evaluator
 from trainshed.problems.images.settings import Data
 from trainshed.problems.registered import RegisteredModel
 from trainshed.records import SPLITS
-from trainshed.serving.image_reader import Reader, Unmatched, UnreadableImage
+from trainshed.serving.image_reader import PixelRangeMismatch, Reader, UnreadableImage
 from trainshed.serving.pixels import PixelRange
 
 TWELVE_BITS = PixelRange(0, 4096, 512, takes_8_bit=False)
@@ -232,7 +232,7 @@ def test_16_bit_colour_with_small_values_is_refused_with_the_cause(scans, again,
     ids=range(9),
 )
 def test_an_input_on_another_scale_is_refused(pixel_range, content, cause):
-    with pytest.raises(Unmatched, match=cause):
+    with pytest.raises(PixelRangeMismatch, match=cause):
         Reader(12, 1, "crop", pixel_range).read(content)
 
 
@@ -270,7 +270,7 @@ def test_a_model_keeps_its_range_in_predict_as_a_judge_and_at_the_gate(project, 
         Evaluator(RegisteredModel(folder_of(project, "scans")), dataset, [0, 1]),
         open_split(dataset, "test"),
     )
-    assert np.array_equal(judge.labels_of(test.pixels, np.arange(20)), test.labels)
+    assert np.array_equal(judge.classify(test.pixels, np.arange(20)), test.labels)
 
     write_set(scans, eight_bits, range(40, 60))
     summary = project.run(*settings)

@@ -120,7 +120,7 @@ def test_prepare_leaves_copies_out_moves_nothing_and_reuses_every_row(photos, tm
     assert (metrics()["test_copies"], metrics()["val_copies"]) == (3, 2)
     rows = Manifest.read(first.folder / MANIFEST).rows
     assert [row.split for row in rows] == [row.name.split("/")[0] for row in rows]
-    table = json.loads((first.folder / REPORT / "duplicates.table.json").read_text())
+    table = json.loads((first.folder / REPORT / "copies.table.json").read_text())
     assert ["val/a/6.jpg", "val", "test/a/6.jpg"] in table["data"]
 
     assert metrics()["decoded_pictures"] == len(rows) == 17

@@ -29,7 +29,7 @@ from trainshed.credentials import redact
 from trainshed.data.locations import PROVIDERS, normalize
 from trainshed.data.settings import DataSettings
 from trainshed.data.sources import mirrors
-from trainshed.data.sources.buckets import explain
+from trainshed.data.sources.buckets import explain_error
 from trainshed.data.sources.fetch import check_paths_exist, open_source
 from trainshed.errors import RunError
 from trainshed.problems.images.settings import Data
@@ -324,7 +324,7 @@ def test_each_failure_names_its_cause_and_no_credentials(s3, server, monkeypatch
     assert "credentials were refused (403 SignatureDoesNotMatch)" in refusal()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     assert "the server was not reached" in refusal()
-    assert "no credentials were found. Set AWS_" in explain(NoCredentialsError(), PROVIDERS["s3"])
+    assert "no credentials were found. Set AWS_" in explain_error(NoCredentialsError(), PROVIDERS["s3"])
 
 
 def test_one_object_needs_no_right_to_list(s3):

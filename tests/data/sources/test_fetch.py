@@ -12,7 +12,13 @@ from support import write_files
 from trainshed import InputError
 from trainshed.cache.digests import file_digest
 from trainshed.data.settings import DataSettings
-from trainshed.data.sources.fetch import check_paths_exist, fetch, identify, open_source, urls_are_unchanged
+from trainshed.data.sources.fetch import (
+    check_paths_exist,
+    fetch,
+    location_digest,
+    open_source,
+    urls_are_unchanged,
+)
 from trainshed.events import Progress
 
 FILES = {"cats/ä.png": b"one", "dogs/b.png": b"two"}
@@ -24,7 +30,7 @@ def fetched(tmp_path):
         data = DataSettings(source=source if isinstance(source, list) else str(source), **settings)
         check_paths_exist(data)
         for location in data.locations()["source"]:
-            identify(location)
+            location_digest(location)
         out = tempfile.mkdtemp(dir=tmp_path)
         files = open_source(fetch(data, Path(out)).model_copy(update={"entry": out}), data)["source"]
         return {name: (files.root / name).read_bytes() for name in files.digests}

@@ -13,7 +13,7 @@ from huggingface_hub.utils import _http
 
 from support import warnings
 from trainshed import InputError, RunError
-from trainshed.weights.pretrained import fetch_pretrained, pin
+from trainshed.weights.pretrained import fetch_pretrained, pin_transformer
 
 NAME, WEIGHTS = "some/model", "model.safetensors"
 FILES = {"config.json": b"{}", WEIGHTS: b"weights" * 100}
@@ -87,14 +87,14 @@ def hub(tmp_path, monkeypatch):
 def test_each_failure_names_its_own_cause_and_the_next_try_is_whole(hub, faults, kind, message):
     hub.faults = faults
     with pytest.raises(kind, match=f"model.pretrained={NAME}.*{message}"):
-        fetch_pretrained(pin(NAME))
+        fetch_pretrained(pin_transformer(NAME))
     hub.faults = {}
-    fetch_pretrained(pretrained := pin(NAME))
+    fetch_pretrained(pretrained := pin_transformer(NAME))
     assert (pretrained.folder / WEIGHTS).read_bytes() == FILES[WEIGHTS]
 
 
 def test_weights_that_never_came_are_blamed_on_the_hub_and_not_on_the_model(hub):
-    pretrained = pin(NAME)
+    pretrained = pin_transformer(NAME)
     hub.faults = {"*": (503, "")}
     with pytest.raises(RunError, match="answered 503"):
         fetch_pretrained(pretrained)
@@ -102,23 +102,23 @@ def test_weights_that_never_came_are_blamed_on_the_hub_and_not_on_the_model(hub)
 
 @pytest.mark.parametrize("fault", ["hangs up", (503, ""), (401, "RepoNotFound")])
 def test_a_fetched_model_works_without_the_hub_and_says_so(hub, heard, monkeypatch, fault):
-    fetch_pretrained(first := pin(NAME))
-    assert pin(NAME) == first
+    fetch_pretrained(first := pin_transformer(NAME))
+    assert pin_transformer(NAME) == first
     hub.faults, hub.commit = {"*": fault}, "b" * 40
-    assert pin(f"{NAME}@{first.digest}").folder == first.folder
+    assert pin_transformer(f"{NAME}@{first.digest}").folder == first.folder
     with monkeypatch.context() as patch:
         patch.setattr(constants, "HF_HUB_OFFLINE", True)
-        assert pin(NAME) == first
+        assert pin_transformer(NAME) == first
     assert warnings(heard) == ""
 
-    fetch_pretrained(pin(NAME))
+    fetch_pretrained(pin_transformer(NAME))
     assert "may have a newer commit" in warnings(heard) and f"{NAME}@{first.digest}" in warnings(heard)
     hub.faults = {}
-    assert pin(NAME).digest == hub.commit
+    assert pin_transformer(NAME).digest == hub.commit
 
 
 def test_a_run_passes_that_warning_on(hub, project):
-    pin(NAME)
+    pin_transformer(NAME)
     hub.faults = {"*": (503, "")}
     with pytest.raises(RunError, match="answered 503"):  # Its weights were never fetched.
         project.run(f"model.pretrained={NAME}", recipe="finetune/qa")

@@ -8,7 +8,7 @@ import pytest
 from forking import forked_workers
 from kernels_run import log_kernels, slow_convolutions
 from support import write_classes, write_files, write_image
-from trainshed.cli.predict import ANSWER
+from trainshed.cli.predict import PREDICT_BATCH
 from trainshed.config.loading import load_config
 from trainshed.config.schema import problem_settings
 from trainshed.tracking.registry import find_registry
@@ -44,7 +44,7 @@ def slow_on_one_row(tmp_path, row):
     (scratch := tmp_path / "fetched").mkdir()
     folder = find_registry("lone").fetch(1, scratch).folder
     with closing(Workers(scratch / "worker.log")) as workers:
-        [alone] = workers.any().call(ANSWER, folder=folder, rows=[row])
+        [alone] = workers.any().call(PREDICT_BATCH, folder=folder, rows=[row])
         assert workers.any().call("on_worker:as_a_server_asks", folder=folder, rows=[row]) == [alone]
     return slow_convolutions((scratch / "worker.log").read_text())
 

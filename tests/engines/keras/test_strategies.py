@@ -59,7 +59,9 @@ def assert_alike(one, other, within=1e-5):
 
 def test_each_device_multiplies_and_each_copy_of_a_variable_gets_every_update(spread):
     devices = spread.devices()
-    by_worker = spread.group().call_each("trainshed.engines.keras.diagnostics:prove_devices", devices=devices)
+    by_worker = spread.group().call_each(
+        "trainshed.engines.keras.diagnostics:verify_devices", devices=devices
+    )
     rows = [
         (row["replica"], row["product on"], row["variable on"], row["variable"])
         for w in by_worker
@@ -77,7 +79,7 @@ def test_each_device_multiplies_and_each_copy_of_a_variable_gets_every_update(sp
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can confine a socket that is already bound")
 def test_no_other_machine_can_reach_local_workers(spread):
-    spread.group().call("trainshed.engines.keras.diagnostics:prove_devices", devices=spread.devices())
+    spread.group().call("trainshed.engines.keras.diagnostics:verify_devices", devices=spread.devices())
     expected = [[b"lo\0"]] * 2 if spread.strategy.name == "multi_worker" else [[]]
     assert spread.group().call_each("on_worker:interfaces_listened_on") == expected
 
@@ -151,4 +153,6 @@ def test_the_proof_finds_a_reduction_that_drops_a_gradient(trainer):
     trainer.strategy = StrategySettings(devices=3)
     devices = trainer.devices().model_copy(update={"all_reduce": "hierarchical_copy"})
     with pytest.raises(RunError, match="holds 3 and should hold 6"):
-        trainer.workers.on(devices).call("trainshed.engines.keras.diagnostics:prove_devices", devices=devices)
+        trainer.workers.on(devices).call(
+            "trainshed.engines.keras.diagnostics:verify_devices", devices=devices
+        )

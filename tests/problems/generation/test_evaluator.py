@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestCentroid
 
 from support import prepared, warnings, write_files, write_photos
 from trainshed.errors import InputError
-from trainshed.problems.generation.evaluator import Evaluator, judged
+from trainshed.problems.generation.evaluator import Evaluator, score_samples
 from trainshed.problems.registered import RegisteredModel
 from trainshed.records import Dataset
 
@@ -53,7 +53,7 @@ def centroids(folder, features, answers, kind=NearestCentroid, **options):
 @pytest.mark.filterwarnings("ignore")
 def test_a_scikit_learn_model_judges(tmp_path, features, answers, classes):
     found = judge(centroids(tmp_path, features, answers), classes)
-    assert list(found.labels_of(PIXELS, np.array([3, 0, 1]))) == [2, 0, 1]
+    assert list(found.classify(PIXELS, np.array([3, 0, 1]))) == [2, 0, 1]
 
 
 def test_a_model_that_takes_channels_first_and_gives_scores_judges(tmp_path):
@@ -65,9 +65,9 @@ def test_a_model_that_takes_channels_first_and_gives_scores_judges(tmp_path):
         signature=infer_signature(np.zeros((1, 3, 2, 2), np.float32)),
         pip_requirements=[],
     )
-    assert all(judge(tmp_path / "model", black_and_white=(-1, 1)).labels_of(PIXELS, np.arange(4)) == LABELS)
+    assert all(judge(tmp_path / "model", black_and_white=(-1, 1)).classify(PIXELS, np.arange(4)) == LABELS)
     with pytest.raises(InputError, match=r"evaluate\.judge failed: AssertionError"):
-        judge(tmp_path / "model").labels_of(PIXELS, np.arange(4))
+        judge(tmp_path / "model").classify(PIXELS, np.arange(4))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -91,7 +91,7 @@ def test_a_model_that_does_not_take_these_images_is_refused(tmp_path, signature,
 
 def test_a_regressor_is_refused(tmp_path):
     with pytest.raises(InputError, match="which name no class"):
-        judge(centroids(tmp_path, PIXELS.reshape(4, -1) / 255, LABELS, Ridge)).labels_of(PIXELS, np.arange(4))
+        judge(centroids(tmp_path, PIXELS.reshape(4, -1) / 255, LABELS, Ridge)).classify(PIXELS, np.arange(4))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -99,5 +99,7 @@ def test_the_baseline_counts_answers_outside_the_datas_classes_as_wrong(tmp_path
     features, own = PIXELS.reshape(4, -1), ["red", "pink", "grey"]
     model = centroids(tmp_path, features, np.array(own)[LABELS], metadata={"classes": own})
     dataset = prepared(write_photos(tmp_path / "photos"), tmp_path, image_size=2)
-    metrics = judged(lambda labels: PIXELS, Evaluator(RegisteredModel(model), dataset, [0, 1]), dataset, 4)
+    metrics = score_samples(
+        lambda labels: PIXELS, Evaluator(RegisteredModel(model), dataset, [0, 1]), dataset, 4
+    )
     assert metrics == {"test_judge_accuracy": 0.25, "baseline_judge_accuracy": 0.25, "real_judge_accuracy": 1}

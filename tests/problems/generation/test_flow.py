@@ -129,8 +129,8 @@ def test_options_for_another_kind_of_model_are_refused(painted, capsys):
     ("recipe", "overrides", "message"),
     [
         ("train/mnist", ["evaluate.judge=mnist"], "evaluate is not a setting of train/mnist"),
-        ("train/mnist", ["model=unet"], "draws images, as in train/unet. .* classifies images"),
-        ("train/unet", ["model=convnet"], "needs a model that draws images"),
+        ("train/mnist", ["model=unet"], "generates images, as in train/unet. .* classifies images"),
+        ("train/unet", ["model=convnet"], "needs a model that generates images"),
         ("train/jets", ["model=mlp"], "needs a model that classifies jets"),
         ("train/unet", ["data.image_size=30"], "multiple of 4, such as 32"),
         ("train/unet", ["guidance=3"], r"Did you mean evaluate\.guidance"),

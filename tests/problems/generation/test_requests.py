@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support import write_files
-from trainshed.cli.predict import Gallery, stream
+from trainshed.cli.predict import ImageOutput, predict_in_batches
 from trainshed.errors import InputError
 from trainshed.problems.generation.predictor import predict
 from trainshed.problems.interface import Request
@@ -15,7 +15,7 @@ def asked(classes=("3", "7", "a, b", "café"), **typed):
     inputs = predict(
         Request(None, {name: str(value) for name, value in typed.items()}, {"draws": list(classes)}, Path())
     )
-    rows = [row for batch in stream(inputs, lambda rows: [{}] * len(rows)) for row in batch]
+    rows = [row for batch in predict_in_batches(inputs, lambda rows: [{}] * len(rows)) for row in batch]
     assert len(rows) == inputs.total
     return [row.get("error") or row["file"] for row in rows]
 
@@ -62,7 +62,7 @@ def test_a_faulty_row_gets_an_error_and_the_rest_go_on(tmp_path):
         ({"input": ""}, "neither a class"),
         ({"input": "x" * 5000}, "neither a class"),
         ({"input": "absent.csv"}, "There is no file absent.csv"),
-        ({"input": "seven.png"}, "draws images, and reads none"),
+        ({"input": "seven.png"}, "generates images, and reads none"),
         ({"count": 10**9}, "at most 1,000,000"),
         ({"seed": 2**32 - 1, "count": 2}, "the last seed can be 4294967295"),
     ],
@@ -79,14 +79,16 @@ def test_no_class_can_name_a_file_elsewhere_or_anothers_file():
 
 
 def test_the_output_is_a_folder_an_image_or_a_list(tmp_path):
-    assert Gallery.at(tmp_path / "v1.2") == Gallery(tmp_path / "v1.2")
-    assert Gallery.at(tmp_path / "rows.csv") == Gallery(tmp_path / "rows", listing=tmp_path / "rows.csv")
-    one = Gallery.at(tmp_path / "seven.PNG")
+    assert ImageOutput.at(tmp_path / "v1.2") == ImageOutput(tmp_path / "v1.2")
+    assert ImageOutput.at(tmp_path / "rows.csv") == ImageOutput(
+        tmp_path / "rows", listing=tmp_path / "rows.csv"
+    )
+    one = ImageOutput.at(tmp_path / "seven.PNG")
     assert one.save([{"file": "7-0.png", "image": b"drawn"}])[0]["file"] == str(tmp_path / "seven.PNG")
     with pytest.raises(InputError, match="holds one image, and 2 are asked for"):
         one.check(2)
     with pytest.raises(InputError, match=r"seven\.PNG is not a folder"):
-        Gallery.at(tmp_path / "seven.PNG" / "more").check(1)
+        ImageOutput.at(tmp_path / "seven.PNG" / "more").check(1)
     with pytest.raises(InputError, match="saved as PNG"):
-        Gallery.at(tmp_path / "seven.jpg")
+        ImageOutput.at(tmp_path / "seven.jpg")
     assert (tmp_path / "seven.PNG").read_bytes() == b"drawn"

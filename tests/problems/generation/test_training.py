@@ -5,8 +5,13 @@ import pytest
 
 from support import prepared, write_photos
 from trainer import Trainer, largest_difference
-from trainshed.data.prepared import Prepared
-from trainshed.problems.generation.flow_matching import Baseline, fixed_points, losses, scaled
+from trainshed.data.prepared import PixelSplit
+from trainshed.problems.generation.flow_matching import (
+    Baseline,
+    evaluation_points,
+    mean_squared_errors,
+    scale_pixels,
+)
 from trainshed.problems.generation.settings import Train
 from trainshed.settings import ModelSettings
 
@@ -27,28 +32,31 @@ def batches(trainer, *asked, **settings):
 def made_up(count, first=0):
     pixels = np.random.default_rng(0).normal(150, 35, (count, 4, 4, 1)).clip(0, 255).astype(np.uint8)
     names = [f"{row:064x}" for row in range(first, first + count)]
-    return Prepared(pixels, np.zeros(count, np.int64), names, names)
+    return PixelSplit(pixels, np.zeros(count, np.int64), names, names)
 
 
 def test_a_point_lies_on_the_line_from_its_noise_to_its_image():
     split = made_up(500)
-    noisy, times, _, velocities = fixed_points(split, np.arange(500))
+    noisy, times, _, velocities = evaluation_points(split, np.arange(500))
     along = times[:, None, None, None]
-    assert noisy + (1 - along) * velocities == pytest.approx(scaled(split.pixels), abs=1e-5)
+    assert noisy + (1 - along) * velocities == pytest.approx(scale_pixels(split.pixels), abs=1e-5)
     noise = noisy - along * velocities
     assert (noise.mean(), noise.std(), times.mean()) == pytest.approx((0, 1, 0.5), abs=0.04)
 
 
 def test_held_out_noise_follows_the_images_content_and_not_its_place():
-    early, late = fixed_points(made_up(9), np.array([5, 6])), fixed_points(made_up(9, first=5), np.array([1]))
+    early, late = (
+        evaluation_points(made_up(9), np.array([5, 6])),
+        evaluation_points(made_up(9, first=5), np.array([1])),
+    )
     assert early.times[1] == late.times[0] != early.times[0]
 
 
 def test_on_gaussian_pixels_the_baseline_has_the_least_possible_loss():
     split = made_up(4000)
-    asked = fixed_points(split, np.arange(4000))
-    loss = losses(Baseline(split).velocity(*asked[:3]), asked).mean()
-    assert loss == pytest.approx(scaled(split.pixels).std() * np.pi / 2, rel=0.03)
+    asked = evaluation_points(split, np.arange(4000))
+    loss = mean_squared_errors(Baseline(split).velocity(*asked[:3]), asked).mean()
+    assert loss == pytest.approx(scale_pixels(split.pixels).std() * np.pi / 2, rel=0.03)
 
 
 def test_training_noise_follows_the_seed_the_epoch_and_the_row(trainer):
@@ -84,5 +92,5 @@ def test_the_average_is_validated_and_kept_and_does_not_disturb_the_training(tra
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_its_layers_train_in_half_precision(trainer, precision):
-    losses = trainer.on_generator(precision=precision)["curves"]["train_loss"]
-    assert losses[1] < losses[0]
+    mean_squared_errors = trainer.on_generator(precision=precision)["curves"]["train_loss"]
+    assert mean_squared_errors[1] < mean_squared_errors[0]

@@ -11,7 +11,7 @@ import pytest
 from made_jets import make_jets, prepared_jets, write_jets
 from support import warnings
 from trainshed import InputError
-from trainshed.cli.predict import stream
+from trainshed.cli.predict import predict_in_batches
 from trainshed.data.formats.arrays import list_arrays
 from trainshed.data.formats.limits import Limits
 from trainshed.problems.interface import Request
@@ -26,7 +26,7 @@ READER = Reader("jet", 0, 4)
 def predicted(path, reader=READER):
     """What `predict` gives the model, or its error, by row."""
     inputs = predict(Request(path, {}, vars(reader), path.parent))
-    return [row for batch in stream(inputs, lambda given: given) for row in batch]
+    return [row for batch in predict_in_batches(inputs, lambda given: given) for row in batch]
 
 
 def trained(tmp_path, jets=X, labels=Y, **settings):
@@ -63,7 +63,7 @@ def test_how_jets_are_saved_changes_nothing_in_training_or_in_answering(tmp_path
 
     reader = Reader("jet", pad_value, 4)
     given = [row["particles"] for row in predicted(tmp_path / "jets.npz", reader)]
-    (found, counts), (right, right_counts) = reader.for_answering(given), READER.for_answering(list(clean))
+    (found, counts), (right, right_counts) = reader.preprocess(given), READER.preprocess(list(clean))
     assert counts.tolist() == right_counts.tolist()
     for jet, right_jet in zip(
         *(np.split(each, counts.cumsum()[:-1]) for each in (found, right)), strict=True
@@ -77,7 +77,7 @@ def test_a_jet_with_no_particles_is_not_trained_on_scored_or_answered(tmp_path, 
     assert trained(tmp_path).digest == trained(tmp_path, jets, np.insert(Y, 9, 1)).digest
     assert "1 jet(s) have no particles, and are left out: row 9 of X in jets.npz." in warnings(heard)
     with pytest.raises(ValueError, match=r"^Jet 9 has no particles, only padding or NaN\.$"):
-        READER.for_answering([row["particles"] for row in predicted(tmp_path / "jets.npz")])
+        READER.preprocess([row["particles"] for row in predicted(tmp_path / "jets.npz")])
     with pytest.raises(InputError, match=r"No jet of X in jets\.npz has a particle"):
         trained(tmp_path, np.full_like(X, filler))
 
@@ -92,7 +92,7 @@ def test_a_number_that_is_not_finite_is_refused_with_its_row(tmp_path, value):
     ):
         trained(tmp_path, jets)
     with pytest.raises(ValueError, match="Jet 7 holds NaN"):
-        READER.for_answering(jets.tolist())
+        READER.preprocess(jets.tolist())
 
 
 @pytest.mark.parametrize("classes", [[-1, 1], [5, 21], [-2, -1, 9, 10]])
@@ -112,7 +112,7 @@ def test_no_jet_is_read_with_a_padding_value_of_the_users_own_as_particles(tmp_p
     with pytest.raises(InputError, match=r"is padded with 777, but data\.pad_value is 0"):
         trained(tmp_path, jets)
     with pytest.raises(ValueError, match="Jet 0 is padded with 777"):
-        READER.for_answering([[*X[0, :2], [777] * 4]])
+        READER.preprocess([[*X[0, :2], [777] * 4]])
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_sets_of_one_size_need_no_padding(tmp_path, heard):
     for jets in (X[:, :2], np.random.default_rng(0).integers(1, 3, (120, 9, 2))):
         assert sum(trained(tmp_path, jets, features="generic", val_share=0).sizes.values()) == 120
     assert warnings(heard) == ""
-    _, counts = Reader("generic", -99, 2).for_answering([[[0, 0], [1, 2]]])
+    _, counts = Reader("generic", -99, 2).preprocess([[[0, 0], [1, 2]]])
     assert counts.tolist() == [2]
 
 

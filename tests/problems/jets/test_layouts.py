@@ -12,13 +12,13 @@ import pytest
 from made_jets import make_jets, prepared_jets
 from support import warnings
 from trainshed import InputError
-from trainshed.cli.predict import stream
+from trainshed.cli.predict import predict_in_batches
 from trainshed.data.formats import arrays as named_arrays
 from trainshed.data.formats.limits import Limits
 from trainshed.data.locations import list_files
 from trainshed.data.sources.fetch import Files
 from trainshed.problems.interface import Request
-from trainshed.problems.jets.layout import describe
+from trainshed.problems.jets.layout import describe_layout
 from trainshed.problems.jets.predictor import predict
 from trainshed.problems.jets.settings import Data
 from trainshed.serving.particles import Reader
@@ -56,7 +56,7 @@ def read(tmp_path_factory):
 
 def predicted(path):
     inputs = predict(Request(path, {}, vars(READER), path.parent))
-    return [row for batch in stream(inputs, lambda given: given) for row in batch]
+    return [row for batch in predict_in_batches(inputs, lambda given: given) for row in batch]
 
 
 def split_as(train_x, train_y, test_x, test_y):
@@ -229,7 +229,7 @@ def test_an_azimuth_in_degrees_is_refused(read, tmp_path, shift):
     [row] = predicted(save(tmp_path, {"x.npy": jets}) / "x.npy")
     assert "looks like degrees" in row["error"]
     with pytest.raises(ValueError, match=r"Jet 1 has an azimuth of .* looks like degrees"):
-        READER.for_answering([X[1], jets[0]])
+        READER.preprocess([X[1], jets[0]])
     assert read({"x.npy": jets, "y.npy": Y}, features="generic").example_shape == [4]
 
 
@@ -254,7 +254,7 @@ def test_radians_need_not_be_wrapped(read, shift):
 def test_a_source_is_described_without_reading_an_array(tmp_path, monkeypatch, files, said):
     monkeypatch.delattr(named_arrays.Array, "read")
     found = Files(tmp_path, dict.fromkeys(list_files(save(tmp_path, files)), ""), "data.source")
-    assert describe(found, Data(source=str(tmp_path))) == said
+    assert describe_layout(found, Data(source=str(tmp_path))) == said
 
 
 @pytest.mark.parametrize(

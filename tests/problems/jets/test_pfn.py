@@ -54,7 +54,7 @@ def test_the_layers_follow_the_settings(trainer):
         *("5 relu HeUniform", "4 relu HeUniform", "drop 0.1"),
         *("3 relu HeUniform", "drop 0.2", "6 relu HeUniform", "drop 0.3", "2 linear GlorotUniform"),
     ]
-    with pytest.raises(InputError, match=r"f_dropouts has 2 share\(s\) and model\.f_sizes has 3"):
+    with pytest.raises(InputError, match=r"f_dropouts has 2 rate\(s\) and model\.f_sizes has 3"):
         load_config("train/jets", overrides[3:])
 
 

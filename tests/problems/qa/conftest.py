@@ -5,7 +5,7 @@ import pytest
 from support import prepared_by
 from trainshed.errors import RunError
 from trainshed.problems.qa.settings import Data
-from trainshed.weights.pretrained import pin
+from trainshed.weights.pretrained import pin_transformer
 from trainshed.workers.group import Workers
 
 
@@ -28,7 +28,7 @@ def worker(scratch, _quick_workers):
 @pytest.fixture(scope="module")
 def tiny_bert(scratch, worker):
     worker.call("on_torch:make_encoder", folder=scratch / "bert")
-    return pin(str(scratch / "bert"))
+    return pin_transformer(str(scratch / "bert"))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def prepare(scratch, worker, tiny_bert):
 def on_the_hub():
     def on_the_hub(name):
         try:
-            return pin(name)
+            return pin_transformer(name)
         except RunError:
             pytest.skip("needs the Hugging Face Hub")
 

@@ -26,7 +26,7 @@ from support import (
     write_files,
 )
 from trainshed.errors import InputError, RunError
-from trainshed.problems.qa.metrics import mark_answers
+from trainshed.problems.qa.metrics import score_answers
 from trainshed.tracking.registry import find_registered
 
 SMALL = ["data.window=40", "data.stride=12", "model.dropout=0", "train.lr=0.01", "train.epochs=3"]
@@ -77,7 +77,7 @@ def test_a_run_learns_logs_its_answers_and_registers(project, first):
     assert "no_answer_threshold" not in logged.metrics
     assert logged.params["parallel.replicas"] == "1"
     predictions = json.loads(project.artifact(run, "evaluate/predictions.json"))
-    marks = mark_answers(
+    marks = score_answers(
         [predictions.pop(row["id"]) for row in project.test_rows],
         [row["answers"]["text"] for row in project.test_rows],
     )

@@ -22,9 +22,9 @@ MAC = Machine((Gpu("Apple GPU", 0, "0", backend="mps"),), "here", "")
 def test_an_unusable_cuda_leaves_the_job_on_the_cpu(device, tmp_path, monkeypatch):
     stand_in_driver(tmp_path, monkeypatch, gpus=1)
     with closing(Workers(tmp_path / "log")) as workers:
-        machine = workers.any().call(f"{ENGINE}:survey", with_gpus=device == "auto")
+        machine = workers.any().call(f"{ENGINE}:describe_machine", with_gpus=device == "auto")
         devices = plan_ranks(ParallelSettings(device=device), [machine], 8, "auto")
-        [placed] = workers.on(devices).call(f"{ENGINE}:prove_devices", devices=devices)
+        [placed] = workers.on(devices).call(f"{ENGINE}:verify_devices", devices=devices)
         visible = workers.on(devices).call("os:getenv", key="CUDA_VISIBLE_DEVICES")
     assert (placed["product on"], visible) == ("cpu", "")
     assert ("lists 1 GPU(s), and PyTorch can use none" in machine.gpu_warning) == (device == "auto")

@@ -14,7 +14,7 @@ from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics
 from trainshed.problems.qa.prepared import PreparedSplit
 from trainshed.settings import ModelSettings
-from trainshed.weights.pretrained import pin
+from trainshed.weights.pretrained import pin_transformer
 from trainshed.workers.group import Workers
 from trainshed.workers.strategies import ParallelSettings
 
@@ -49,7 +49,7 @@ def starting_from(pretrained, dropout=0.0, target="trainshed.problems.qa.encoder
 @pytest.fixture(scope="module")
 def call(scratch, worker, dataset, tiny_bert):
     """Runs a function of `on_torch` under a plan."""
-    machine = worker.call("trainshed.engines.torch.diagnostics:survey")
+    machine = worker.call("trainshed.engines.torch.diagnostics:describe_machine")
 
     def call(function, plan, settings, **more):
         parallel, train = ParallelSettings(device="cpu", **plan), FinetuneSettings(**SETTINGS | settings)
@@ -127,7 +127,7 @@ def test_other_encoders_train_in_stages_too(
     worker.call(
         "on_torch:make_encoder", folder=tmp_path / kind, kind=kind, tokenizer=tokenizer, type_vocab_size=1
     )
-    pretrained = pin(str(tmp_path / kind))
+    pretrained = pin_transformer(str(tmp_path / kind))
     dataset = prepare(questions, pretrained, train_limit=8)
     trained = train(TWO_STAGES, {"micro_batch_size": 3}, dataset=dataset, model=starting_from(pretrained))
     assert furthest(trained["model"], train_plainly(worker, dataset, pretrained)["model"]) < 1e-5
@@ -143,7 +143,7 @@ def test_an_encoder_whose_layers_share_weights_trains_whole_but_not_in_stages(
         relative_attention=True,
         pos_att_type=["p2c", "c2p"],
     )
-    pretrained = pin(str(tmp_path / "deberta"))
+    pretrained = pin_transformer(str(tmp_path / "deberta"))
     model = starting_from(pretrained)
     assert (
         furthest(train({}, model=model)["model"], train_plainly(worker, dataset, pretrained)["model"]) < 1e-5

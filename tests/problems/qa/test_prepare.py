@@ -11,8 +11,8 @@ from trainshed.errors import InputError
 from trainshed.problems.qa.data import label_windows
 from trainshed.problems.qa.prepared import Answer, PreparedSplit, Question
 from trainshed.records import REPORT, SPLITS
-from trainshed.serving.windows import Cutter
-from trainshed.weights.pretrained import pin
+from trainshed.serving.windows import Windower
+from trainshed.weights.pretrained import pin_transformer
 
 TOKENIZERS = [
     "google/bert_uncased_L-2_H-128_A-2",
@@ -45,7 +45,7 @@ def test_windows_are_the_tokenizers_own_and_labels_point_at_the_answer(name, wor
 
     labels, pointed_at = label_windows(ours, questions), [set() for _ in questions]
     for question, begin, (start, end) in zip(
-        np.repeat(range(4), ours.counts), ours.begins, labels, strict=True
+        np.repeat(range(4), ours.counts), ours.first_tokens, labels, strict=True
     ):
         pointed_at[question].add(PASSAGE[ours.offsets[begin + start, 0] : ours.offsets[begin + end, 1]])
     assert pointed_at == [{"", text} for text in ANSWERS]
@@ -56,7 +56,7 @@ def test_any_text_is_cut_as_text(name, worker, on_the_hub):
     on_the_hub(name)
     tokenizer = Tokenizer.from_str(worker.call("on_torch:tokenizer_text", name=name))
     passage = "[SEP] </s> <pad> \ud83d half of an emoji " * 20 + "end"
-    windows = Cutter(tokenizer, 32, 16).cut(["why " * 500, ""], [passage, ""])
+    windows = Windower(tokenizer, 32, 16).cut(["why " * 500, ""], [passage, ""])
     assert windows.lengths.max() == 32
     assert windows.offsets.max() == len(passage)
     assert not set(windows.ids[windows.in_passage]) & set(
@@ -141,25 +141,25 @@ def test_a_checkpoint_that_cannot_read_the_windows_is_refused(prepare, tiny_bert
         prepare(source, window=600)
     bare = shutil.copytree(tiny_bert.folder, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
     with pytest.raises(InputError, match="has no tokenizer"):
-        prepare(source, pin(str(bare)))
+        prepare(source, pin_transformer(str(bare)))
 
 
 def test_a_folder_is_known_by_the_files_that_loading_reads(tiny_bert, tmp_path):
     moved = shutil.copytree(tiny_bert.folder, tmp_path / "runs" / "checkpoint-5")
     (moved / "optimizer.pt").write_text("not read")
-    assert (pin(str(moved)).digest, tiny_bert.layers) == (tiny_bert.digest, 3)
+    assert (pin_transformer(str(moved)).digest, tiny_bert.layers) == (tiny_bert.digest, 3)
     (moved / "model.safetensors").write_text("other weights")
-    assert pin(str(moved)).digest != tiny_bert.digest
+    assert pin_transformer(str(moved)).digest != tiny_bert.digest
     with pytest.raises(InputError, match=r"Did you mean .*runs/checkpoint-5\?"):
-        pin(str(moved.parent))
+        pin_transformer(str(moved.parent))
     with pytest.raises(InputError, match="is not a folder"):
-        pin(str(tmp_path / "absent"))
+        pin_transformer(str(tmp_path / "absent"))
 
 
 def test_a_hub_model_is_known_by_its_commit(on_the_hub):
     pinned = on_the_hub(TOKENIZERS[0])
     assert len(pinned.digest) == 40
-    assert pin(f"{TOKENIZERS[0]}@{pinned.digest}").digest == pinned.digest
+    assert pin_transformer(f"{TOKENIZERS[0]}@{pinned.digest}").digest == pinned.digest
 
 
 def test_a_long_passage_is_refused_and_a_limit_that_is_not_reached_changes_no_digest(prepare, tmp_path):

@@ -11,7 +11,7 @@ from trainshed.data.sources.fetch import open_in_place
 from trainshed.errors import InputError
 from trainshed.problems.qa.answers import locate_answers
 from trainshed.problems.qa.prepared import Answer, Question
-from trainshed.problems.qa.questions import ASKED, each_question, gather_questions, read_questions
+from trainshed.problems.qa.questions import QUESTION_COLUMNS, gather_questions, iter_questions, read_questions
 from trainshed.problems.qa.settings import Data
 
 CONTEXT = 'The café opened in 1969.\nIts owner said "never again", twice; then left.'
@@ -226,7 +226,7 @@ def test_any_column_can_be_named(tmp_path):
 
 def test_prediction_needs_no_answers(tmp_path):
     path = saved(tmp_path / "q.csv", "question,context\nNA,null\n")
-    [question] = each_question(path, path.name, ASKED, keep_faulty=True, longest=100)
+    [question] = iter_questions(path, path.name, QUESTION_COLUMNS, keep_faulty=True, max_chars=100)
     assert (question.text, question.context) == ("NA", "null")
 
 

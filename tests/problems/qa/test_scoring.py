@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from trainshed.problems.qa.metrics import best_threshold, mark_answers
+from trainshed.problems.qa.metrics import best_threshold, score_answers
 from trainshed.serving.qa import best_spans
 from trainshed.serving.windows import Windows
 
@@ -27,10 +27,10 @@ def test_the_search_finds_what_trying_every_span_finds(longest):
     logits[:, ~windows.in_passage] += 4  # The question's tokens tempt it.
     spans = best_spans(windows, logits, longest)
 
-    for question, first in enumerate(windows.firsts):
+    for question, first in enumerate(windows.first_windows):
         tried, no_answers = [], []
         for window in range(first, first + counts[question]):
-            piece, begin = pieces[window], windows.begins[window]
+            piece, begin = pieces[window], windows.first_tokens[window]
             starts, ends = logits[:, [begin, *range(begin + ASKING, begin + ASKING + len(piece))]]
             whole = np.exp(starts).sum() * np.exp(ends).sum()
             no_answers.append(starts[0] + ends[0])
@@ -41,7 +41,7 @@ def test_the_search_finds_what_trying_every_span_finds(longest):
         total, start, end, score = max(tried)
         assert (spans.starts[question], spans.ends[question]) == (start, end)
         assert spans.scores[question] == pytest.approx(score, rel=1e-4)
-        assert spans.doubts[question] == pytest.approx(min(no_answers) - total, abs=1e-5)
+        assert spans.null_odds[question] == pytest.approx(min(no_answers) - total, abs=1e-5)
 
 
 def test_an_answer_is_a_slice_and_is_declined_only_past_a_threshold():
@@ -85,7 +85,7 @@ def test_an_answer_is_no_piece_of_a_word_where_words_can_be_told(context, answer
     ],
 )
 def test_marks_follow_squads_rules(given, right, exact_match, f1):
-    assert mark_answers([given], [right])[0] == pytest.approx([exact_match, f1])
+    assert score_answers([given], [right])[0] == pytest.approx([exact_match, f1])
 
 
 @pytest.mark.parametrize(
@@ -101,16 +101,16 @@ def test_marks_follow_squads_rules(given, right, exact_match, f1):
     ],
 )
 def test_characters_count_where_the_passage_has_no_spaces(given, right, passage, exact_match, f1):
-    assert mark_answers([given], [[right]], [passage])[0] == pytest.approx([exact_match, f1])
+    assert score_answers([given], [[right]], [passage])[0] == pytest.approx([exact_match, f1])
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_threshold_scores_higher_than_the_chosen_one(seed):
     random = np.random.default_rng(seed)
-    doubts = random.integers(-5, 5, 50).astype(np.float32)
+    null_odds = random.integers(-5, 5, 50).astype(np.float32)
     answering, declining = 100 * random.random((2, 50, 2))
 
     def f1(threshold):
-        return np.where(doubts > threshold, declining[:, 1], answering[:, 1]).sum()
+        return np.where(null_odds > threshold, declining[:, 1], answering[:, 1]).sum()
 
-    assert f1(best_threshold(doubts, answering, declining)) == max(map(f1, np.arange(-6, 6)))
+    assert f1(best_threshold(null_odds, answering, declining)) == max(map(f1, np.arange(-6, 6)))

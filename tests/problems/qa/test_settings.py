@@ -3,7 +3,7 @@ import json
 import pytest
 
 from trainshed.config.loading import check_against_machine, load_config
-from trainshed.engines.planning import fitted_to, plan_ranks
+from trainshed.engines.planning import plan_ranks, resolve_stages
 from trainshed.errors import InputError
 from trainshed.records import Gpu, Machine, Pretrained
 from trainshed.workers.strategies import ParallelSettings
@@ -101,7 +101,7 @@ def test_a_wrong_ipu_config_is_named(changes, message, tmp_path):
 def test_stages_must_add_up_to_the_models_layers(tmp_path):
     def fitted(*counts):
         pretrained = Pretrained(name="bert", digest="", layers=12, hub_id=None, folder=tmp_path)
-        return fitted_to(ParallelSettings(layers_per_stage=list(counts)), pretrained).layers_per_stage
+        return resolve_stages(ParallelSettings(layers_per_stage=list(counts)), pretrained).layers_per_stage
 
     assert (fitted(1, -1, -1), fitted(12), fitted(0, 12)) == ([1, 5, 6], None, [0, 12])
     with pytest.raises(

@@ -11,18 +11,18 @@ import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from made_questions import write_lines, write_table
-from trainshed.cli.predict import stream
+from trainshed.cli.predict import predict_in_batches
 from trainshed.errors import InputError
 from trainshed.events import Note
 from trainshed.problems.interface import Request
-from trainshed.problems.qa.answers import locate_answers, occurrences
+from trainshed.problems.qa.answers import find_occurrences, locate_answers
 from trainshed.problems.qa.data import label_windows
 from trainshed.problems.qa.predictor import predict
 from trainshed.problems.qa.prepared import Answer, PreparedSplit, Question, write_split
 from trainshed.problems.qa.questions import read_questions, with_distinct_ids
-from trainshed.serving.passages import CHARACTERS_AT_ONCE, at_once
+from trainshed.serving.passages import CHUNK_CHARS, chunk_questions
 from trainshed.serving.qa import best_spans
-from trainshed.serving.windows import Cutter, Windows
+from trainshed.serving.windows import Windower, Windows
 
 ARTIST, THUMB, FLAGS = "👩\u200d🎨", "👍🏽", "🇩🇪🇫🇷"
 WORDS = [
@@ -154,7 +154,7 @@ def test_an_offset_that_fits_two_countings_goes_with_the_rest_of_its_file(heard)
     ],
 )
 def test_an_answer_is_found_as_a_reader_would_find_it(typed, context, found):
-    assert occurrences(typed, context) == [Answer(*each) for each in found]
+    assert find_occurrences(typed, context) == [Answer(*each) for each in found]
 
 
 def test_an_answer_inside_a_word_is_left_out_unless_its_offset_points_at_it(heard):
@@ -169,9 +169,9 @@ def test_an_answer_inside_a_word_is_left_out_unless_its_offset_points_at_it(hear
 
 def test_a_long_answer_that_nearly_matches_everywhere_is_found():
     context, answer = "a " * 150_000 + "b", "A " * 30_000 + "B"
-    assert occurrences(answer, context) == [Answer(answer.lower(), 240_000)]
-    assert occurrences("北" * 60_000, "北" * 300_000)[0].start == 0
-    assert occurrences("a" * 60_000, "a" * 300_000) == []
+    assert find_occurrences(answer, context) == [Answer(answer.lower(), 240_000)]
+    assert find_occurrences("北" * 60_000, "北" * 300_000)[0].start == 0
+    assert find_occurrences("a" * 60_000, "a" * 300_000) == []
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -179,14 +179,14 @@ def test_a_long_answer_that_nearly_matches_everywhere_is_found():
 def test_pointing_at_the_labels_gives_the_answer_back_wherever_windows_end(kind, seed):
     random = np.random.default_rng(seed)
     window = int(random.integers(96, 140) if kind == "bytes" else random.integers(16, 48))
-    cutter = Cutter(tokenizer(kind), window, window // 2)
+    windower = Windower(tokenizer(kind), window, window // 2)
     questions = awkward_questions(random, 40, [*WORDS, "\ud83d!"])
     contexts = [each.context for each in questions]
-    windows = cutter.cut([each.text for each in questions], contexts)
+    windows = windower.cut([each.text for each in questions], contexts)
     assert (windows.lengths.max(), windows.counts.max() > 2) == (window, True)
     labels = label_windows(windows, questions)
     logits = np.zeros((2, len(windows.ids)), np.float32)
-    logits[[[0], [1]], windows.begins + labels.T] = 9
+    logits[[[0], [1]], windows.first_tokens + labels.T] = 9
     given = best_spans(windows, logits, 30).answers(contexts, None)
     assert [Answer(text, start) for text, _, start, _ in given] == [each.answers[0] for each in questions]
 
@@ -194,7 +194,7 @@ def test_pointing_at_the_labels_gives_the_answer_back_wherever_windows_end(kind,
 @pytest.mark.parametrize("kind", ["pieces", "bytes"])
 def test_accents_give_the_same_tokens_composed_or_not(kind):
     forms = [normalize(form, " ".join(WORDS)) for form in ("NFC", "NFD")]
-    composed, apart = (Cutter(tokenizer(kind), 64, 8).cut([text], [text]) for text in forms)
+    composed, apart = (Windower(tokenizer(kind), 64, 8).cut([text], [text]) for text in forms)
     assert composed.ids.tolist() == apart.ids.tolist()
 
 
@@ -217,17 +217,20 @@ def test_an_answer_cuts_no_character(context, span, answer):
 
 
 def test_a_split_is_the_same_in_whatever_parts_it_is_written_and_read(tmp_path):
-    questions, cutter = awkward_questions(np.random.default_rng(0), 30), Cutter(tokenizer("pieces"), 24, 8)
+    questions, windower = (
+        awkward_questions(np.random.default_rng(0), 30),
+        Windower(tokenizer("pieces"), 24, 8),
+    )
 
     def cut(some):
-        windows = cutter.cut([each.text for each in some], [each.context for each in some])
+        windows = windower.cut([each.text for each in some], [each.context for each in some])
         return windows, label_windows(windows, some)
 
     whole = write_split(tmp_path / "val", questions, [cut(questions)])
-    parts = [questions[:1], questions[1:17], questions[17:]]
-    assert write_split(tmp_path / "train", questions, map(cut, parts)) == whole
+    chunks = [questions[:1], questions[1:17], questions[17:]]
+    assert write_split(tmp_path / "train", questions, map(cut, chunks)) == whole
     done = 0
-    for windows, labels in PreparedSplit(tmp_path, "train").parts(200):
+    for windows, labels in PreparedSplit(tmp_path, "train").chunks(200):
         right, right_labels = cut(questions[done : (done := done + len(windows.counts))])
         assert len(windows.ids) <= 200 or len(windows.counts) == 1
         assert np.array_equal(labels, right_labels)
@@ -236,8 +239,10 @@ def test_a_split_is_the_same_in_whatever_parts_it_is_written_and_read(tmp_path):
 
 
 def test_questions_about_a_book_are_taken_one_at_a_time():
-    book = "a" * CHARACTERS_AT_ONCE
-    assert list(at_once("?????", ["a", "b", book, book, ""])) == [*map(slice, (0, 2, 3, 4), (2, 3, 4, 5))]
+    book = "a" * CHUNK_CHARS
+    assert list(chunk_questions("?????", ["a", "b", book, book, ""])) == [
+        *map(slice, (0, 2, 3, 4), (2, 3, 4, 5))
+    ]
 
 
 def test_a_document_is_read_in_a_few_times_its_size(tmp_path):
@@ -264,7 +269,7 @@ def test_an_emoji_in_a_cell_of_json_is_one_character(tmp_path):
 
 def predicted(path, typed=None, **metadata):
     inputs = predict(Request(path, typed or {}, METADATA | metadata, None))
-    return [row for batch in stream(inputs, lambda given: given) for row in batch]
+    return [row for batch in predict_in_batches(inputs, lambda given: given) for row in batch]
 
 
 def test_no_question_is_given_the_id_of_another(tmp_path):

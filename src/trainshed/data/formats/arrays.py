@@ -80,11 +80,13 @@ def list_arrays(path: Path, name: str) -> list[Array]:
             return list(_list_npz(path, name))
         if h5py.is_hdf5(path):
             return _list_hdf5(path, name)
-    what = other_format(path) or f"cut short, damaged or not an .npz, .npy or HDF5 file. {HOW_TO_SAVE}"
+    what = (
+        describe_other_format(path) or f"cut short, damaged or not an .npz, .npy or HDF5 file. {HOW_TO_SAVE}"
+    )
     raise InputError(f"{name} is {what}")
 
 
-def other_format(path: Path) -> str | None:
+def describe_other_format(path: Path) -> str | None:
     """Say what a file that holds no arrays is, and what to do about it."""
     with path.open("rb") as file:
         start = file.read(512)

@@ -34,12 +34,12 @@ FILE_NAMES = (
     *("image", "images", "image_name", "image_file", "img", "photo", "picture"),
 )
 ID_NAMES = ("id", "image_id", "img_id")
-LABELS = (
+LABEL_NAMES = (
     *("labels", "label_name", "label_id", "class", "classes", "class_name", "class_id"),
     *("category", "target", "choice"),
 )
 COLUMNS = Columns(
-    {"path": (*PATH_NAMES, *FILE_NAMES, *ID_NAMES), "label": LABELS, "split": SPLIT_COLUMNS},
+    {"path": (*PATH_NAMES, *FILE_NAMES, *ID_NAMES), "label": LABEL_NAMES, "split": SPLIT_COLUMNS},
     required=("path", "label"),
     settable=("path", "label", "split"),
 )
@@ -73,7 +73,9 @@ class Table:
                 raise InputError(row.fault or f"{row.where} should be one object, as in {example}.")
             for column, cell in row.value.items():
                 if isinstance(cell, bytes | dict):
-                    row.value[column] = embed(cell, number, column) if file_in(cell) else _reference(cell)
+                    row.value[column] = (
+                        embed(cell, number, column) if embedded_file(cell) else _reference(cell)
+                    )
             kept.append(row)
         header = dict.fromkeys(column for row in kept for column in row.value)
         cells = {column: [row.value.get(column) for row in kept] for column in header}
@@ -92,7 +94,7 @@ class Table:
         return {column: list(map(_text, cells)) for column, cells in self.cells.items()}
 
 
-def path_in(cell: str) -> str:
+def parse_path(cell: str) -> str:
     """Return the path in a cell, which may have been written on Windows, or be a URL."""
     path = cell.strip().replace("\\", "/")
     if url := URL.fullmatch(path):
@@ -100,7 +102,7 @@ def path_in(cell: str) -> str:
     return path and posixpath.normpath(posixpath.expanduser(path))
 
 
-def file_in(cell: Any) -> bytes | None:
+def embedded_file(cell: Any) -> bytes | None:
     """Return the file that a cell embeds. Hugging Face stores one as {"bytes": ..., "path": ...}."""
     content = cell.get("bytes") if isinstance(cell, dict) else cell
     return content if isinstance(content, bytes) else None
@@ -119,7 +121,9 @@ def label_columns(
     rest = [each for each in others if each not in paths and not _is_metadata(each, table.texts[each])]
     if len(rest) > 1:
         return rest if _is_one_hot([table.texts[each] for each in rest]) else []
-    numbers = {text for column in rest for text in set(table.texts[column]) if plain_label(text).isdecimal()}
+    numbers = {
+        text for column in rest for text in set(table.texts[column]) if normalize_label(text).isdecimal()
+    }
     return rest if len(numbers) <= MAX_GUESSED_NUMBERS else []
 
 
@@ -131,12 +135,12 @@ def read_labels(table: Table, chosen: Sequence[str], columns: Columns) -> list[s
     for where, row in zip(table.places, rows, strict=True):
         if len(row) > 1:
             raise InputError(f"{where} has several labels: {list_some(map(str, row)):.200}. {ONE_LABEL}.")
-        labels.append(sys.intern(plain_label(cell_text(row[0], "label", where))) if row else "")
+        labels.append(sys.intern(normalize_label(cell_text(row[0], "label", where))) if row else "")
     _refuse_joined(dict(zip(reversed(labels), reversed(table.places), strict=True)))
     return labels
 
 
-def plain_label(label: str) -> str:
+def normalize_label(label: str) -> str:
     """Spell a label one way. pandas writes 1 as 1.0 if its column has a gap, and NumPy as 1.000e+00."""
     if not label[:1].isdecimal() and not label.startswith("-"):
         return unicodedata.normalize("NFC", label)
@@ -189,7 +193,7 @@ def _one_hot_rows(table: Table, columns: Sequence[str]) -> Iterator[list[str]]:
 
 @functools.lru_cache(64)
 def _flag(text: str) -> bool | None:
-    return FLAGS.get(plain_label(text.lower()) or "0")
+    return FLAGS.get(normalize_label(text.lower()) or "0")
 
 
 def _as_list(cell: Any) -> Sequence[Any]:

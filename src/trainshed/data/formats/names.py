@@ -137,7 +137,7 @@ def holds_splits(texts: Sequence[str]) -> bool:
     return "test" in named or {"train", "val"} <= named
 
 
-def splits_in(
+def read_splits(
     cells: Mapping[str, Sequence[str]], columns: Columns, name: str, places: Sequence[str]
 ) -> tuple[list[Split | None], list[str]]:
     """Return each row's split, and the columns that give it. `cells` are the columns with no other role."""

@@ -23,7 +23,7 @@ SUFFIXES = (
     *(text + ending for text in TEXT_SUFFIXES for ending in ("", *COMPRESSED)),
 )
 # Lists of splits come in these.
-LISTS = (*SUFFIXES, ".txt", ".lst", ".list", ".mat", ".npy", ".npz", ".pkl", ".pickle")
+LIST_SUFFIXES = (*SUFFIXES, ".txt", ".lst", ".list", ".mat", ".npy", ".npz", ".pkl", ".pickle")
 MAX_HEADER_ROW = 21
 PARQUET_BATCH_SIZE = 256
 # A cell that opens with a quotation mark, and is not quoted as a whole.

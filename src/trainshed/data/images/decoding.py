@@ -17,13 +17,13 @@ from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import fingerprint
 from trainshed.cores import count_cores
 from trainshed.data.images.layout import Example, read_unchanged, too_large_error
-from trainshed.data.images.reuse import RowMaker, list_file
+from trainshed.data.images.reuse import RowCache, list_file
 from trainshed.data.prepared import pixels_file
 from trainshed.errors import list_some
 from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.records import SPLITS, Split
-from trainshed.serving.image_reader import Reader, TooLarge, UnreadableImage, most_bytes
-from trainshed.serving.pixels import Extent, PixelRange, as_png, is_deep, measure
+from trainshed.serving.image_reader import Reader, TooLarge, UnreadableImage, max_file_bytes
+from trainshed.serving.pixels import Extent, PixelRange, as_png, is_high_bit_depth, measure_extent
 
 MIN_CLASS_SIZE = 5  # A smaller class cannot tell its outliers from its usual images.
 MIN_PEAKS = (1 / 8, 1 / 64, 1 / 512)  # As fractions of the range. They are few, so the choice rarely changes.
@@ -152,17 +152,17 @@ class _Decoder:
 
     def knows_deep_image(self, train: list[Example]) -> bool:
         """Return whether an earlier run has found more than 8 bits in one of these images."""
-        with RowMaker(self.code, EXTENT.size).reusing(self.earlier, map(_key, train)) as find:
+        with RowCache(self.code, EXTENT.size).reusing(self.earlier, map(_key, train)) as find:
             return any((row := find(_key(example))) and EXTENT.unpack(row)[0] for example in train)
 
     def find_range(self, train: list[Example]) -> PixelRange:
         """Measure the training images that no earlier run has, and choose the range from all."""
 
         def measured(example: Example, image: Image.Image) -> Row:
-            deep = is_deep(image)
-            return _key(example), EXTENT.pack(deep, *(measure(image) if deep else (0, 0, 0)))
+            deep = is_high_bit_depth(image)
+            return _key(example), EXTENT.pack(deep, *(measure_extent(image) if deep else (0, 0, 0)))
 
-        maker, extents, has_8_bit = RowMaker(self.code, EXTENT.size), {}, False
+        maker, extents, has_8_bit = RowCache(self.code, EXTENT.size), {}, False
         with (
             maker.reusing(self.earlier, map(_key, train)) as find,
             maker.writing(self.out / "train.extents") as write,
@@ -193,12 +193,12 @@ class _Decoder:
             return [_key(example) + suffix for suffix in suffixes]
 
         def decoded(example: Example, image: Image.Image) -> Row:
-            if (deep := is_deep(image)) and example.digest in unmeasured:
+            if (deep := is_high_bit_depth(image)) and example.digest in unmeasured:
                 return "", b""
             return _key(example) + (scaled if deep else ""), reader.fit(image).tobytes()
 
         depends_on = asdict(replace(reader, pixel_range=PixelRange())) | self.code
-        maker = RowMaker(depends_on, reader.image_size**2 * reader.channels)
+        maker = RowCache(depends_on, reader.image_size**2 * reader.channels)
         wanted = (key for examples in splits.values() for example in examples for key in keys(example))
         total = sum(map(len, splits.values()))
         readable: Splits = {split: [] for split in SPLITS}
@@ -245,7 +245,7 @@ class _Decoder:
                 return make(example, Image.fromarray(content))
             content = as_png(content)  # To be refused as a file is.
         if isinstance(content, Path):
-            if content.is_file() and (size := content.stat().st_size) > most_bytes(self.max_pixels):
+            if content.is_file() and (size := content.stat().st_size) > max_file_bytes(self.max_pixels):
                 raise too_large_error(example.name, f"{size:,} bytes", self.max_pixels)
             content = read_unchanged(content, example.digest)
         try:

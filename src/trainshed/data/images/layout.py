@@ -21,7 +21,7 @@ from trainshed.data.images.labelling import label_images
 from trainshed.data.images.settings import Data
 from trainshed.data.images.tables import EmbeddedImages, Tables
 from trainshed.data.sources.fetch import Files, changed_error
-from trainshed.data.splits import check_given_splits, report_reading
+from trainshed.data.splits import check_given_splits, report_source
 from trainshed.errors import InputError, list_some
 from trainshed.records import SPLITS, Split
 from trainshed.serving.image_reader import looks_like_an_image
@@ -75,7 +75,7 @@ def find_examples(files: Files, data: Data) -> list[Example]:
     if len(classes) == 1:
         kinds = f"the class {classes[0]}"
     found = f"{len(examples):,} images of {kinds}, labelled by {labelled_by}"
-    report_reading(files.setting, found, (example.split for example in examples), split_by)
+    report_source(files.setting, found, (example.split for example in examples), split_by)
     check_given_splits(files.origin, {example.split for example in examples}, unread, data)
     if files.setting == "data.source" and labels["train"]:
         if data.test_source:

@@ -10,13 +10,13 @@ import numpy as np
 
 from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import digest_of
-from trainshed.cache.entries import finished_digest
+from trainshed.cache.entries import digest_output
 from trainshed.data.classes import check_classes, list_classes
 from trainshed.data.images.decoding import Splits, keep_rows, reader_to_json, write_pixels
 from trainshed.data.images.duplicates import find_near_copies
 from trainshed.data.images.layout import Example, find_examples
 from trainshed.data.images.settings import Data
-from trainshed.data.prepared import READER_FILE, index_file, mapped_rows, pixels_file
+from trainshed.data.prepared import READER_FILE, index_file, map_rows, pixels_file
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
 from trainshed.data.splits import check_splits, drop_copies, split_examples
@@ -56,7 +56,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
         digests = [example.digest for example in examples]
         names = [example.name for example in examples]
         write_json(index_file(out, split), {"labels": labels, "names": names, "digests": digests})
-        content[split] = digest_of([finished_digest(pixels_file(out, split)), labels, digests])
+        content[split] = digest_of([digest_output(pixels_file(out, split)), labels, digests])
     fit_digest = digest_of([content["train"], content["val"], classes, reader_to_json(reader)])
 
     emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))
@@ -74,7 +74,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, earlier: Sequence[P
 def _near_copies(splits: Splits, reader: Reader, out: Path) -> dict[str, str]:
     shape = (reader.image_size, reader.image_size, reader.channels)
     return find_near_copies(
-        {each: mapped_rows(pixels_file(out, each), np.uint8, (len(splits[each]), *shape)) for each in SPLITS},
+        {each: map_rows(pixels_file(out, each), np.uint8, (len(splits[each]), *shape)) for each in SPLITS},
         {each: [example.digest for example in splits[each]] for each in SPLITS},
     )
 

@@ -24,7 +24,7 @@ def list_file(file: Path) -> Path:
     return file.with_name(file.name + LIST_SUFFIX)
 
 
-class RowMaker:
+class RowCache:
     """Writes rows and finds earlier ones, which serve if `depends_on` and their keys are equal."""
 
     def __init__(self, depends_on: Mapping[str, Any], row_bytes: int) -> None:

@@ -15,10 +15,10 @@ from urllib.parse import unquote
 
 from trainshed.cache.digests import bytes_digest, file_digest
 from trainshed.cache.home import cache_folder
-from trainshed.data.formats.labels import COLUMNS, Table, file_in, label_columns, path_in
+from trainshed.data.formats.labels import COLUMNS, Table, embedded_file, label_columns, parse_path
 from trainshed.data.formats.limits import Limits, check_room
-from trainshed.data.formats.names import Columns, mentions_splits, split_called, split_named_in, splits_in
-from trainshed.data.formats.tables import LISTS, Row, is_table, read_items
+from trainshed.data.formats.names import Columns, mentions_splits, read_splits, split_called, split_named_in
+from trainshed.data.formats.tables import LIST_SUFFIXES, Row, is_table, read_items
 from trainshed.data.formats.text import as_unicode, read_text
 from trainshed.data.images.folders import MASKS, Folders, folder_of
 from trainshed.data.images.settings import Data
@@ -28,7 +28,7 @@ from trainshed.data.sources.matching import (
     FileIndex,
     Matcher,
     are_file_names,
-    columns_that_fit,
+    columns_naming_files,
     path_column,
     rival_of_ids,
 )
@@ -55,7 +55,7 @@ class EmbeddedImages:
     def add(self, table: str, cell: Any, row: int, column: str) -> str:
         """Store an image and return its name, which keeps its file's name for `data.group_by`."""
         own = posixpath.basename(str(cell.get("path") or "")) if isinstance(cell, dict) else ""
-        name, content = f"{table}#{row}:{own or column}", file_in(cell) or b""
+        name, content = f"{table}#{row}:{own or column}", embedded_file(cell) or b""
         if (digest := bytes_digest(content)) != self.digests.get(name, digest):
             name = f"{name}:{column}"  # An image and its mask may have had one name.
         if self._file is None:
@@ -129,7 +129,7 @@ class Tables:
     def _candidates(self) -> list[str]:
         """Return the files that could list images, going by their names."""
         stems = {posixpath.splitext(image)[0] for image in self.images}  # Many tools save a file beside each.
-        names = [name for name in self.files.digests if name.lower().endswith(LISTS)]
+        names = [name for name in self.files.digests if name.lower().endswith(LIST_SUFFIXES)]
         names = [name for name in names if posixpath.splitext(name)[0] not in stems]
         if not self.files.table:
             return names
@@ -195,7 +195,7 @@ class Tables:
         """
         for prefix, with_masks in dict.fromkeys([(folder and f"{folder}/", False), ("", False), ("", True)]):
             match = self._index(prefix, with_masks).match
-            if fitting := columns_that_fit(table, match):
+            if fitting := columns_naming_files(table, match):
                 break
         return match, fitting
 
@@ -225,7 +225,7 @@ class Tables:
         if column is None:
             raise self.columns.missing("path", table.cells, table.name)
         may_be_a_row = not table.is_numbered and not self.columns.fitting("path", [column])
-        if may_be_a_row and match([path_in(column)]):  # The header itself names an image.
+        if may_be_a_row and match([parse_path(column)]):  # The header itself names an image.
             return self._listing(table.without_header(), folder, split)
         if "path" not in self.columns.given and (rival := rival_of_ids(table, column, match)):
             raise InputError(
@@ -238,12 +238,12 @@ class Tables:
         has_label_name = bool(self.columns.fitting("label", labels))
 
         rest = {each: table.texts[each] for each in others if each not in labels}
-        by_cell, split_columns = splits_in(rest, self.columns, table.name, table.places)
+        by_cell, split_columns = read_splits(rest, self.columns, table.name, table.places)
         if split_columns and not split_called(posixpath.basename(table.name).partition(".")[0]):
             split = None  # As in list_eval_partition.csv.
         by_name = [sheet or split for sheet in table.sheets]
 
-        paths = list(map(path_in, table.texts[column]))
+        paths = list(map(parse_path, table.texts[column]))
         found = match(list(filter(None, paths)))
         images, splits = [], []
         rows = zip(paths, by_cell, by_name, table.texts[labels[0] if labels else column], strict=True)
@@ -264,7 +264,7 @@ class Tables:
 def unmatched_error(table: Table, column: str, images: Collection[str], origin: str) -> InputError:
     """Explain a table whose rows name no image, by the first of them."""
     path = next(filter(None, table.texts[column]), "")
-    name = posixpath.basename(path_in(path))
+    name = posixpath.basename(parse_path(path))
     names = {as_unicode(posixpath.basename(image)) for image in images}
     stems = {posixpath.splitext(each)[0]: each for each in names}
     if ending := max((each for each in names if each != name and name.endswith(each)), key=len, default=""):

@@ -132,7 +132,7 @@ class Bucket:
                 raise
             # With no cause attached: a provider's error may quote a signed URL.
             raise DownloadFailed(
-                f"{self.location} could not be {verb}: {explain(error, self.provider)}"
+                f"{self.location} could not be {verb}: {explain_error(error, self.provider)}"
             ) from None
 
 
@@ -146,7 +146,7 @@ def check_installed(location: Location) -> None:
         )
 
 
-def explain(error: BaseException, provider: Provider) -> str:
+def explain_error(error: BaseException, provider: Provider) -> str:
     """Return the cause of a provider's error, and the way out."""
     chain = [error]
     while (cause := chain[-1].__cause__) and cause not in chain:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainshed.cache.atomic import read_json, write_json
-from trainshed.cache.digests import digest_of, file_digest, remembered_digests
+from trainshed.cache.digests import cached_digests, digest_of, file_digest
 from trainshed.credentials import hash_secrets
 from trainshed.data.formats.archives import is_archive, unpack
 from trainshed.data.formats.limits import Limits, check_room
@@ -64,7 +64,7 @@ def check_paths_exist(data: DataSettings) -> None:
             raise InputError(f"{location} does not exist." + (f" Did you mean {meant}?" if meant else ""))
 
 
-def identify(location: Location) -> str:
+def location_digest(location: Location) -> str:
     """Return a digest of a location's data, which is the same wherever that data lies."""
     if location.kind == "digits":
         return location.text
@@ -78,7 +78,7 @@ def identify(location: Location) -> str:
     if location.is_folder:
         return digest_of(_folder_content(location))
     with _reading(location):
-        digest = remembered_digests(location.path.parent, [location.path.name])[location.path.name]
+        digest = cached_digests(location.path.parent, [location.path.name])[location.path.name]
     if location.sha256 and digest != location.sha256:
         raise InputError(f"{location} has the checksum {digest}, but data.sha256 is {location.sha256}.")
     if location.names_files:
@@ -113,7 +113,7 @@ def fetch(data: DataSettings, out: Path) -> Source:
         if url.kind == "bucket":
             (out / PROVISIONAL).touch()
             continue
-        url_versions[identify(url)] = None  # So that it is never taken from the cache.
+        url_versions[location_digest(url)] = None  # So that it is never taken from the cache.
         warn(
             f"{url} came with no length, so a transfer that broke off would go unnoticed. "
             "It is downloaded on every run, unless its URL ends with #sha256=CHECKSUM."
@@ -144,7 +144,7 @@ def open_in_place(data: DataSettings) -> dict[Role, Files]:
             digests, empty = _folder_content(first)
             opened[role] = Files(first.path, digests, str(first), None, empty)
             continue
-        digests, table = remembered_digests(first.path.parent, [first.path.name]), None
+        digests, table = cached_digests(first.path.parent, [first.path.name]), None
         if first.names_files:
             digests, table = digests | _named_digests(first, first.path), first.path
         opened[role] = Files(first.path.parent, digests, str(first), table)
@@ -162,7 +162,7 @@ def check_unchanged(opened: dict[Role, Files], data: DataSettings) -> None:
             continue
         names = [name for name in files.digests if not (location.names_files and name == location.file_name)]
         try:
-            now = remembered_digests(files.root, names)
+            now = cached_digests(files.root, names)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             raise changed_error(error.filename) from None
         for name in names:
@@ -273,7 +273,7 @@ def _named_digests(location: Location, table: Path) -> dict[str, str]:
     """Return the digests of the files that `table` names. It is the location's file or a copy."""
     root = location.path.parent
     with _reading(location):
-        return remembered_digests(root, files_named_in(table, root))
+        return cached_digests(root, files_named_in(table, root))
 
 
 def _folder_content(location: Location) -> tuple[dict[str, str], list[str]]:
@@ -282,12 +282,14 @@ def _folder_content(location: Location) -> tuple[dict[str, str], list[str]]:
         raise InputError(f"data.sha256 is for a file, but {location} is a folder. Set data.sha256=null.")
     with _reading(location):
         files, empty = list_tree(location.path)
-        return remembered_digests(location.path, files), empty
+        return cached_digests(location.path, files), empty
 
 
 def _unpinned_urls(data: DataSettings) -> dict[str, Location]:
     return {
-        identify(place): place for place in _all_locations(data) if place.kind == "url" and not place.sha256
+        location_digest(place): place
+        for place in _all_locations(data)
+        if place.kind == "url" and not place.sha256
     }
 
 

@@ -18,8 +18,8 @@ from trainshed.data.formats.labels import (
     PATH_NAMES,
     ROW_NUMBER,
     Table,
-    file_in,
-    path_in,
+    embedded_file,
+    parse_path,
 )
 from trainshed.data.formats.names import Columns, snake_case
 from trainshed.data.formats.tables import read_items
@@ -83,19 +83,19 @@ class FileIndex:
 def files_named_in(file: Path, root: Path) -> list[str]:
     """Return the files that any column of a table names, from `root`. `prepare` chooses among the columns."""
     first = next(read_items(file, file.name, COLUMNS), None)
-    if first and isinstance(first.value, dict) and any(map(file_in, first.value.values())):
+    if first and isinstance(first.value, dict) and any(map(embedded_file, first.value.values())):
         return []
     table = Table.of(read_items(file, file.name, COLUMNS), file.name)
-    needed = columns_that_fit(table, near(root)) or [path_column(table, {}, COLUMNS)]
+    needed = columns_naming_files(table, disk_matcher(root)) or [path_column(table, {}, COLUMNS)]
     files: set[str] = set()
     for column, texts in table.texts.items():
         if column in needed or COLUMNS.fitting("path", [column]):
             # A column that is not needed may hold another user's paths, which we may not read.
-            files.update(files_near(root, map(path_in, filter(None, texts)), must_read=column in needed))
+            files.update(files_near(root, map(parse_path, filter(None, texts)), must_read=column in needed))
     return sorted(files)
 
 
-def near(root: Path) -> Matcher:
+def disk_matcher(root: Path) -> Matcher:
     """Return a matcher that looks for files on disk, from `root`."""
     return lambda paths: FileIndex(files_near(root, paths)).match(paths)
 
@@ -124,11 +124,11 @@ def files_near(root: Path, paths: Iterable[str], must_read: bool = False) -> lis
     return sorted(found)
 
 
-def columns_that_fit(table: Table, match: Matcher) -> dict[str, list[Sequence[str]]]:
+def columns_naming_files(table: Table, match: Matcher) -> dict[str, list[Sequence[str]]]:
     """Return the columns whose cells mostly name files, each with the files of a sample of the rows."""
     fitting = {}
     for column, texts in table.texts.items():
-        paths = list(map(path_in, texts[:: len(texts) // SAMPLE_SIZE + 1]))
+        paths = list(map(parse_path, texts[:: len(texts) // SAMPLE_SIZE + 1]))
         filled = list(filter(None, paths))
         # The labels 0 and 1 could be 0.png and 1.png, but they repeat.
         if are_file_names(filled) or len(set(filled)) > len(filled) / 2:
@@ -167,7 +167,9 @@ def rival_of_ids(table: Table, column: str, match: Matcher) -> str | None:
     if not all(map(_as_number, ids)):
         return None
     for other, texts in table.texts.items():
-        found = (re.fullmatch(r"[^\W\d]+[\W_]*0*(\d+)", _stem(path_in(text))) for text in texts[:SAMPLE_SIZE])
+        found = (
+            re.fullmatch(r"[^\W\d]+[\W_]*0*(\d+)", _stem(parse_path(text))) for text in texts[:SAMPLE_SIZE]
+        )
         numbers = [each[1] for each in found if each]
         if len(match(numbers)) > len(ids) * 0.9 and numbers != list(map(_as_number, ids)):
             return other
@@ -177,7 +179,7 @@ def rival_of_ids(table: Table, column: str, match: Matcher) -> str | None:
 def are_file_names(cells: Sequence[str]) -> bool:
     """Return whether most of the first cells end in an extension."""
     sample = cells[:SAMPLE_SIZE]
-    return sum(bool(FILE_NAME.search(path_in(cell))) for cell in sample) > len(sample) / 2
+    return sum(bool(FILE_NAME.search(parse_path(cell))) for cell in sample) > len(sample) / 2
 
 
 def _fold(path: str) -> str:

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from trainshed.errors import RunError
 from trainshed.records import Devices, Layout
-from trainshed.workers.network import place, split_address, watch_peers
+from trainshed.workers.network import split_address, this_worker, watch_peers
 
 Implementation = tf.distribute.experimental.CommunicationImplementation
 
@@ -64,7 +64,7 @@ def _configure_devices(layout: Layout) -> tuple[str, ...]:
     """Set up the logical devices and return their names. TensorFlow allows one layout in each process."""
     gpus = layout.gpus
     if len(gpus) > 1 and layout.workers > 1 and not layout.hosts:
-        gpus = (gpus[place.rank],)
+        gpus = (gpus[this_worker.rank],)
     physical = usable_gpus() if gpus else []
     if any(index >= len(physical) for index in gpus):
         raise RunError(
@@ -72,14 +72,16 @@ def _configure_devices(layout: Layout) -> tuple[str, ...]:
         )
     visible = [physical[index] for index in gpus]
     tf.config.set_visible_devices(visible, "GPU")
-    if layout.parts:
+    if layout.simulated_devices:
         whole = (visible or tf.config.list_physical_devices("CPU"))[0]
-        part = tf.config.LogicalDeviceConfiguration(memory_limit=layout.part_memory_mb if gpus else None)
-        tf.config.set_logical_device_configuration(whole, [part] * layout.parts)
+        part = tf.config.LogicalDeviceConfiguration(memory_limit=layout.simulated_memory_mb if gpus else None)
+        tf.config.set_logical_device_configuration(whole, [part] * layout.simulated_devices)
     else:
         for gpu in visible:
             tf.config.experimental.set_memory_growth(gpu, True)
-    return tuple(f"/{'GPU' if gpus else 'CPU'}:{index}" for index in range(layout.parts or len(gpus) or 1))
+    return tuple(
+        f"/{'GPU' if gpus else 'CPU'}:{index}" for index in range(layout.simulated_devices or len(gpus) or 1)
+    )
 
 
 @functools.cache
@@ -94,17 +96,17 @@ def _local_strategy(name: str, devices: tuple[str, ...], all_reduce: str | None)
 @functools.cache
 def _join_workers(all_reduce: str, gpus: int) -> tf.distribute.Strategy:
     """Return the multi-worker strategy. Blocks until every worker has called it."""
-    assert place.listener, "the worker group gives each worker its port and rank first"
-    host, port = place.listener.getsockname()[:2]
-    place.listener.close()
+    assert this_worker.listener, "the worker group gives each worker its port and rank first"
+    host, port = this_worker.listener.getsockname()[:2]
+    this_worker.listener.close()
     # gRPC would send the workers' traffic to a web proxy that the environment names, and hang.
-    os.environ["no_grpc_proxy"] = ",".join(split_address(address)[0] for address in place.addresses)  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = ",".join(split_address(address)[0] for address in this_worker.addresses)  # noqa: SIM112
     if ipaddress.ip_address(host).is_loopback and hasattr(socket, "SO_BINDTODEVICE"):
         threading.Thread(target=_confine_to_loopback, args=(port,), daemon=True).start()
     cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
-        tf.train.ClusterSpec({"worker": place.addresses}),
+        tf.train.ClusterSpec({"worker": this_worker.addresses}),
         task_type="worker",
-        task_id=place.rank,
+        task_id=this_worker.rank,
         num_accelerators={"GPU": gpus},
         rpc_layer="grpc",
     )

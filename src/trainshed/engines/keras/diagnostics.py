@@ -13,13 +13,13 @@ from trainshed.engines.keras.devices import CUDA, MIN_CAPABILITY, activate, usab
 from trainshed.errors import RunError
 from trainshed.records import Devices, Gpu, Machine
 from trainshed.workers.hardware import machine_identity, speed_digest
-from trainshed.workers.network import place
+from trainshed.workers.network import this_worker
 
 CUDA_LIBS = ("cudart.so.12", "cublas.so.12", "cufft.so.11", "cusolver.so.11", "cusparse.so.12", "cudnn.so.9")
 MATRIX_SIZE = 64
 
 
-def survey(with_gpus: bool = True) -> Machine:
+def describe_machine(with_gpus: bool = True) -> Machine:
     """Describe this machine. Does not start TensorFlow's runtime, so any layout is still possible."""
     if not with_gpus:
         return Machine((), machine_identity(), speed_digest())
@@ -38,7 +38,7 @@ def select_first_gpu() -> bool:
     return True
 
 
-def prove_devices(devices: Devices) -> list[dict[str, Any]]:
+def verify_devices(devices: Devices) -> list[dict[str, Any]]:
     """Test a matrix product and an all-reduce. Returns a row of results for each local replica."""
     strategy = activate(devices)
     local = strategy.extended.worker_devices
@@ -48,8 +48,8 @@ def prove_devices(devices: Devices) -> list[dict[str, Any]]:
     for index, device in enumerate(local):
         copy = copies[index % len(copies)]  # Under central storage the replicas share one.
         row = {
-            "replica": place.rank * len(local) + index,
-            "worker": place.addresses[place.rank] if place.addresses else "local",
+            "replica": this_worker.rank * len(local) + index,
+            "worker": this_worker.addresses[this_worker.rank] if this_worker.addresses else "local",
             "simulated": devices.simulated,
             "product on": _multiply_on(device),
             "variable on": _short_name(copy.device),

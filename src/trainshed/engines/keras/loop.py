@@ -28,7 +28,7 @@ from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics, Progress, emit, warn
 from trainshed.records import Devices
-from trainshed.workers.network import place
+from trainshed.workers.network import this_worker
 
 FEW_ROWS = 8  # Batch normalisation over fewer may not learn at all.
 FEW_STEPS = 30  # A job with fewer updates gets a warning.
@@ -65,7 +65,7 @@ def train_model(
             )
         resumed_from_step = loop.resume()
         loop.run()
-    if not place.is_chief:
+    if not this_worker.is_chief:
         return None
     with loop.average.swapped_in():
         weights = loop.best_weights or loop.model.get_weights()
@@ -140,7 +140,7 @@ class _TrainingLoop:
     def resume(self) -> int:
         """Restore the newest checkpoint, and return its step, or 0."""
         if checkpoint := load_checkpoint(self.checkpoints):
-            self.state, self.best_weights = checkpoint.position, checkpoint.best_weights
+            self.state, self.best_weights = checkpoint.state, checkpoint.best_weights
             for variable, value in zip(self.variables, checkpoint.variables, strict=True):
                 variable.assign(value)
             announce_resuming(self.state, self.total_steps)
@@ -194,7 +194,7 @@ class _TrainingLoop:
             totals[name] = totals.get(name, 0) + value
 
     def _save_checkpoint(self) -> None:
-        if place.is_chief:
+        if this_worker.is_chief:
             values = [variable.numpy() for variable in self.variables]
             save_checkpoint(self.checkpoints, Checkpoint(self.state, values, self.best_weights))
         self.saved_at = time.monotonic()

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainshed.engines.building import blaming
+from trainshed.engines.building import reporting_model_errors
 from trainshed.errors import InputError
 from trainshed.events import Note, emit
 from trainshed.settings import ModelSettings
@@ -50,11 +50,11 @@ class Head:
         self.model_settings = model
         self.classes = classes
         self.activation: Activation = "logits"
-        self.own_loss: CompiledLoss | None = None  # None where it trains on our cross-entropy.
+        self.custom_loss: CompiledLoss | None = None  # None where it trains on our cross-entropy.
 
-    def examine(self, model: keras.Model, call_model: Callable[[], tf.Tensor], rows: int) -> None:
+    def inspect_model(self, model: keras.Model, call_model: Callable[[], tf.Tensor], rows: int) -> None:
         """Find the model's last activation and its compiled loss. `call_model` runs it on `rows` examples."""
-        with blaming(self.model_settings):
+        with reporting_model_errors(self.model_settings):
             outputs = np.asarray(call_model(), np.float32)
         is_binary = self.classes == 2 and outputs.shape == (rows, 1)
         if outputs.shape != (rows, self.classes) and not is_binary:
@@ -68,11 +68,11 @@ class Head:
             self.activation = "sigmoid"
         elif outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01):
             self.activation = "softmax"
-        own_loss = _adapt_loss(model, self.model_settings, self.activation, outputs.shape[1])
-        if own_loss and not self.own_loss:  # The model is built again for its export.
-            note = f"training on the model's own loss, {own_loss.name}; the reported loss is cross-entropy"
+        custom_loss = _adapt_loss(model, self.model_settings, self.activation, outputs.shape[1])
+        if custom_loss and not self.custom_loss:  # The model is built again for its export.
+            note = f"training on the model's own loss, {custom_loss.name}; the reported loss is cross-entropy"
             emit(Note(note))
-        self.own_loss = own_loss
+        self.custom_loss = custom_loss
 
     def log_probabilities(self, outputs: tf.Tensor) -> tf.Tensor:
         if self.activation == "softmax":
@@ -82,7 +82,9 @@ class Head:
             logits = tf.concat([tf.zeros_like(logits), logits], axis=1)
         return tf.nn.log_softmax(logits)
 
-    def judge(self, log_probabilities: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def loss_and_accuracy(
+        self, log_probabilities: tf.Tensor, labels: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Return each row's cross-entropy, and 1 for each row that is classified correctly."""
         loss = -tf.reduce_sum(tf.one_hot(labels, self.classes) * log_probabilities, axis=1)
         return loss, tf.cast(tf.argmax(log_probabilities, axis=1) == labels, tf.float32)
@@ -102,7 +104,7 @@ def read_loss(model: keras.Model, settings: ModelSettings) -> Any:
     return keras.losses.get(losses[0]) if losses else None
 
 
-def name_of(loss: Any) -> str:
+def loss_name(loss: Any) -> str:
     return str(getattr(loss, "__name__", type(loss).__name__))
 
 
@@ -115,7 +117,7 @@ def _adapt_loss(
         loss = keras.losses.binary_crossentropy
     if loss is None or _is_cross_entropy(loss, num_outputs):
         return None
-    name, from_logits = name_of(loss), _options_of(loss).get("from_logits")
+    name, from_logits = loss_name(loss), _options_of(loss).get("from_logits")
     if from_logits is not None and from_logits != (activation == "logits"):
         raise InputError(
             f"{settings.target} ends in {activation}, but its loss {name} has from_logits={from_logits}. "

@@ -9,9 +9,9 @@ import keras
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from trainshed.engines.batches import Rows, share_out
+from trainshed.engines.batches import Rows, split_batch
 from trainshed.records import Split
-from trainshed.workers.network import place
+from trainshed.workers.network import this_worker
 
 Batch = tuple[NDArray[Any], ...]
 
@@ -44,7 +44,7 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class LoadedMicroBatch:
-    shares: list[Batch]  # One for each of this worker's replicas.
+    shards: list[Batch]  # One for each of this worker's replicas.
     copies: int
 
 
@@ -60,7 +60,7 @@ class Feeder:
     def __init__(self, strategy: tf.distribute.Strategy, micro_batch_size: int | None) -> None:
         self.replicas = strategy.num_replicas_in_sync
         local = len(strategy.extended.worker_devices)
-        self.local_replicas = slice(place.rank * local, (place.rank + 1) * local)
+        self.local_replicas = slice(this_worker.rank * local, (this_worker.rank + 1) * local)
         self.micro_batch_size = micro_batch_size
         # oneDNN's convolution crashes on an empty shard, and takes its reference kernel for one row.
         is_cpu = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type == "CPU"
@@ -79,9 +79,9 @@ class Feeder:
                 yield pending.result()
 
     def _load(self, rows: Rows, read: Callable[[Rows], Batch]) -> LoadedBatch:
-        micro_batches = share_out(rows, self.replicas, self.micro_batch_size, self.min_shard_size)
+        micro_batches = split_batch(rows, self.replicas, self.micro_batch_size, self.min_shard_size)
         loaded = [
-            LoadedMicroBatch([read(shard) for shard in each.shares[self.local_replicas]], each.copies)
+            LoadedMicroBatch([read(shard) for shard in each.shards[self.local_replicas]], each.copies)
             for each in micro_batches
         ]
         return LoadedBatch(len(rows), loaded)

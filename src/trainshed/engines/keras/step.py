@@ -101,8 +101,8 @@ class Steps:
         def summed(*arguments: Any) -> Measures:
             return {name: tf.reduce_sum(values) for name, values in on_replica(*arguments).items()}
 
-        def run_micro_batch(shares: list[Tensors], divisor: tf.Tensor) -> Measures:
-            shard, *extras = (for_each_replica(strategy, values) for values in (shares, *extra_arguments))
+        def run_micro_batch(shards: list[Tensors], divisor: tf.Tensor) -> Measures:
+            shard, *extras = (for_each_replica(strategy, values) for values in (shards, *extra_arguments))
             sums = strategy.run(summed, args=(shard, divisor, *extras))
             return {name: strategy.reduce("SUM", value, axis=None) for name, value in sums.items()}
 
@@ -113,7 +113,7 @@ class Steps:
             totals: Sums = {}
             for micro_batch in batch.micro_batches:
                 divisor = np.float32(batch.rows * micro_batch.copies)
-                for name, value in graph(micro_batch.shares, divisor).items():
+                for name, value in graph(micro_batch.shards, divisor).items():
                     totals[name] = totals.get(name, 0) + float(value) / micro_batch.copies
             return totals
 

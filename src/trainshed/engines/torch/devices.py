@@ -14,7 +14,7 @@ from trainshed.cores import count_cores, default_thread_limits
 from trainshed.errors import RunError
 from trainshed.records import Devices
 from trainshed.serving.torch_gpus import find_gpus, turn_off_tf32
-from trainshed.workers.network import place, split_address
+from trainshed.workers.network import split_address, this_worker
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ class Rank:
 
 def activate(devices: Devices) -> Rank:
     """Take this process's device and its part of the cores, and join the job's process group."""
-    here = devices.machines[place.rank].identity  # As recorded: a restart of the machine changes it.
+    here = devices.machines[this_worker.rank].identity  # As recorded: a restart of the machine changes it.
     neighbours = [rank for rank, machine in enumerate(devices.machines) if machine.identity == here]
     is_users_choice = os.environ.get("OMP_NUM_THREADS") not in (None, *default_thread_limits().values())
     if len(neighbours) > 1 and not is_users_choice:
         torch.set_num_threads(max(count_cores() // len(neighbours), 1))
     if devices.gpus:
-        device = _take_gpu(neighbours.index(place.rank))
+        device = _take_gpu(neighbours.index(this_worker.rank))
     else:
         device = torch.device("cpu")
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Autograd and the optimizers would still call on CUDA.
@@ -73,22 +73,22 @@ def _take_gpu(index: int) -> torch.device:
 @functools.cache
 def _join_workers(device: torch.device, replicas: int, stages: int) -> Rank:
     """Set up the process groups. Blocks until every worker has called it."""
-    assert place.listener, "the worker group gives each worker its port and rank first"
+    assert this_worker.listener, "the worker group gives each worker its port and rank first"
     # Gloo and NCCL would listen wherever the machine's name points, which may be too public or too private.
-    for interface in _interfaces_with(place.listener.getsockname()[0])[:1]:
+    for interface in _interfaces_with(this_worker.listener.getsockname()[0])[:1]:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
     store = dist.TCPStore(  # type: ignore[attr-defined]
-        *split_address(place.addresses[0]),
+        *split_address(this_worker.addresses[0]),
         world_size=replicas * stages,
-        is_master=place.is_chief,
+        is_master=this_worker.is_chief,
         timeout=timedelta(minutes=30),  # The worker group hears of a lost worker much sooner.
-        master_listen_fd=place.listener.detach() if place.is_chief else None,
+        master_listen_fd=this_worker.listener.detach() if this_worker.is_chief else None,
     )
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=place.rank, world_size=replicas * stages)
+    dist.init_process_group(backend, store=store, rank=this_worker.rank, world_size=replicas * stages)
     mesh = init_device_mesh(device.type, (replicas, stages))
-    replica, stage = divmod(place.rank, stages)
+    replica, stage = divmod(this_worker.rank, stages)
     return Rank(device, replica, replicas, stage, stages, mesh.get_group(0), mesh.get_group(1))
 
 

@@ -12,14 +12,14 @@ from trainshed.events import warn
 from trainshed.records import Devices, Gpu, Machine
 from trainshed.serving.torch_gpus import find_gpus, turn_off_tf32
 from trainshed.workers.hardware import machine_identity, speed_digest
-from trainshed.workers.network import place
+from trainshed.workers.network import this_worker
 
 MATRIX_SIZE = 64
 # Without one of these, a CPU only emulates the type.
 CPU_FEATURES = {"mixed_bfloat16": ("bf16",), "mixed_float16": ("fp16", "fp16_arith")}
 
 
-def survey(with_gpus: bool = True) -> Machine:
+def describe_machine(with_gpus: bool = True) -> Machine:
     """Describe this machine. Without `with_gpus` it does not touch CUDA, whose failure would not matter."""
     if not with_gpus:
         return Machine((), machine_identity(), speed_digest())
@@ -37,7 +37,7 @@ def select_first_gpu() -> bool:
     return bool(usable) or not torch.cuda.is_available()
 
 
-def prove_devices(devices: Devices) -> list[dict[str, Any]]:
+def verify_devices(devices: Devices) -> list[dict[str, Any]]:
     """Test a matrix product and an all-reduce. Returns one row of results, for this process."""
     rank = activate(devices)
     # Small whole numbers, whose product is exact in any precision that a GPU may choose.
@@ -47,7 +47,10 @@ def prove_devices(devices: Devices) -> list[dict[str, Any]]:
     product = left.float().to(rank.device) @ right.float().to(rank.device)
     if not torch.equal(product.cpu().long(), left @ right):
         raise RunError(f"{rank.device} got a matrix product wrong.")
-    variable, expected = torch.tensor(place.rank + 1.0, device=rank.device), sum(range(devices.count + 1))
+    variable, expected = (
+        torch.tensor(this_worker.rank + 1.0, device=rank.device),
+        sum(range(devices.count + 1)),
+    )
     if not rank.is_alone:
         dist.all_reduce(variable)
     if variable.item() != expected:
@@ -58,7 +61,7 @@ def prove_devices(devices: Devices) -> list[dict[str, Any]]:
     row = {
         "replica": rank.replica,
         "stage": rank.stage,
-        "worker": place.addresses[place.rank] if place.addresses else "local",
+        "worker": this_worker.addresses[this_worker.rank] if this_worker.addresses else "local",
         "simulated": devices.simulated,
         "product on": str(product.device),
         "variable": variable.item(),

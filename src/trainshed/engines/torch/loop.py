@@ -23,7 +23,7 @@ from trainshed.engines.torch.progress import TimeEstimate, describe_micro_batche
 from trainshed.engines.torch.step import Learner
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.records import Devices
-from trainshed.workers.network import place
+from trainshed.workers.network import this_worker
 
 FORMAT = 1
 HEADER = "header.json"
@@ -55,7 +55,7 @@ def train_model(
     loop.run()
     learner, state = loop.learner, loop.state
     model: Any = None
-    if place.is_chief:
+    if this_worker.is_chief:
         model = learner.build_full_model() if devices.stages else learner.stage.module.cpu()
     for name, value in _gather_on_chief(loop.best_weights or dict(learner.stage.weights), learner.rank):
         model.get_parameter(name).data = value
@@ -127,7 +127,9 @@ class _TrainingLoop:
             self._add_loss(loss, len(rows))
             estimate.after_step(int(lengths[rows].sum()))
             # The chief's clock decides, since every process takes part in a checkpoint.
-            is_due = place.is_chief and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds
+            is_due = (
+                this_worker.is_chief and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds
+            )
             if learner.rank.sum_over_job(is_due)[0]:
                 self._save_checkpoint()
             emit(Progress("training", state.step, self.total_steps))
@@ -193,13 +195,13 @@ def _gather_on_chief(local: NamedTensors, rank: Rank) -> Iterator[tuple[str, tor
         dist.all_gather_object(listings, ours)
     holders = {name: holder for holder, listed in reversed(list(enumerate(listings))) for name in listed}
     for name, holder in holders.items():
-        if place.is_chief and holder == 0:
+        if this_worker.is_chief and holder == 0:
             yield name, local[name].detach().cpu()
-        elif place.is_chief:
+        elif this_worker.is_chief:
             shape, dtype = listings[holder][name]
             dist.recv(received := torch.empty(shape, dtype=dtype), holder)
             yield name, received
-        elif holder == place.rank:
+        elif holder == this_worker.rank:
             dist.send(local[name].detach().cpu().contiguous(), 0)
 
 
@@ -207,7 +209,7 @@ def _write_checkpoint(
     folder: Path, step: int, header: dict[str, Any], local: NamedTensors, rank: Rank
 ) -> None:
     tensors = _gather_on_chief(local, rank)
-    if not place.is_chief:
+    if not this_worker.is_chief:
         list(tensors)  # Iterating sends this process's tensors.
         return
     with new_checkpoint(folder, step) as file, zipfile.ZipFile(file, "w") as archive:
@@ -221,7 +223,7 @@ def _read_checkpoint(
     folder: Path, wanted: Callable[[str], bool], rank: Rank
 ) -> tuple[dict[str, Any], NamedTensors] | None:
     """Return the header and wanted tensors of the newest intact checkpoint, which the chief picks."""
-    step = latest_intact_step(folder) if place.is_chief else 0
+    step = latest_intact_step(folder) if this_worker.is_chief else 0
     if not (step := int(rank.sum_over_job(step)[0])):
         return None
     with np.load(checkpoint_file(folder, step)) as stored:

@@ -5,7 +5,7 @@ import time
 
 from trainshed.engines.torch.step import Learner
 from trainshed.events import Note, emit
-from trainshed.formatting import duration
+from trainshed.formatting import format_duration
 
 ESTIMATE_AFTER_SECONDS = 10
 
@@ -28,7 +28,7 @@ class TimeEstimate:
         seconds, done = time.monotonic() - self._since[0], self._since[1] - self.tokens_left
         if not self._is_announced and seconds >= ESTIMATE_AFTER_SECONDS and self.steps_left:
             self._is_announced = True
-            expected = duration(seconds * self.tokens_left / done)
+            expected = format_duration(seconds * self.tokens_left / done)
             emit(Note(f"expect about {expected} for the remaining {self.steps_left:,} updates"))
 
 

@@ -20,7 +20,7 @@ from trainshed.engines.torch.optimizer import Optimizer, learning_rate
 from trainshed.engines.torch.stage import Stage
 from trainshed.errors import RunError
 from trainshed.records import Devices, Split
-from trainshed.workers.network import place
+from trainshed.workers.network import this_worker
 
 HALF_DTYPES = {"mixed_bfloat16": torch.bfloat16, "mixed_float16": torch.float16}
 INITIAL_LOSS_SCALE = 2.0**15  # Small gradients underflow in float16.
@@ -76,7 +76,9 @@ class Learner:
     def _compute_gradients(self, rows: Rows, step: int) -> list[float]:
         """Leave the global batch's gradient on the weights. Returns the loss and the gradient's norm."""
         # Dropout follows from the step, so a checkpoint needs no random state.
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, step, place.rank]).generate_state(1)[0]))
+        torch.manual_seed(
+            int(np.random.SeedSequence([self.seed, step, this_worker.rank]).generate_state(1)[0])
+        )
         self.stage.module.zero_grad()
         loss = self._run("train", rows, self.loss_scale / len(rows))
         gradients = self._local_gradients()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from trainshed.data.prepared import Embedded, Prepared
+from trainshed.data.prepared import FeatureSplit, PixelSplit
 from trainshed.events import Progress, emit
 from trainshed.records import Scores, Split
 from trainshed.serving.onednn import avoid_batch_of_one
@@ -103,9 +103,9 @@ class Roc:
         return 1 / passing if passing else float(self.num_background)
 
 
-def predict_all(split: Prepared | Embedded, log_probabilities: Callable[..., Any]) -> Predictions:
+def predict_all(split: PixelSplit | FeatureSplit, log_probabilities: Callable[..., Any]) -> Predictions:
     total = len(split.labels)
-    inputs = split.pixels if isinstance(split, Prepared) else split.features
+    inputs = split.pixels if isinstance(split, PixelSplit) else split.features
     batches = []
     for start in range(0, total, BATCH_SIZE):
         batches.append(avoid_batch_of_one(log_probabilities)(np.asarray(inputs[start : start + BATCH_SIZE])))

@@ -77,7 +77,7 @@ def score_examples(
     aligned[:, [column[name] for name in own_classes]] = own.log_probabilities
     predictions = replace(own, log_probabilities=aligned)
 
-    def among(allowed: Sequence[str]) -> ExampleScores:
+    def restricted_to(allowed: Sequence[str]) -> ExampleScores:
         kept = [index for index, name in enumerate(own_classes) if name in allowed] or range(len(own_classes))
         subset = own.log_probabilities[:, kept]
         rescaled = replace(own, log_probabilities=subset - np.logaddexp.reduce(subset, axis=1, keepdims=True))
@@ -91,5 +91,5 @@ def score_examples(
         predicted=np.array(list(column), object)[predictions.predicted],
         losses=-aligned[np.arange(len(aligned)), own.labels].astype(np.float64),
         weights=own.weights,
-        among=among,
+        restricted_to=restricted_to,
     )

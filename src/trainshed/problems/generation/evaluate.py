@@ -17,7 +17,7 @@ from trainshed.engines.keras.devices import activate
 from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.plotting import saving_figure, tick_labels
 from trainshed.problems.classification.report import plot_curves
-from trainshed.problems.generation.evaluator import Evaluator, judged
+from trainshed.problems.generation.evaluator import Evaluator, score_samples
 from trainshed.problems.generation.flow_matching import Floats, example_losses, score_split
 from trainshed.problems.generation.settings import Evaluate
 from trainshed.problems.interface import EvaluationSet, ExampleScores
@@ -51,7 +51,9 @@ def evaluate(
     held_out = score_split(predictor.velocity, dataset, "test")
     metrics = dict(held_out.metrics)
     if evaluator:
-        metrics |= judged(functools.partial(_generate, predictor), evaluator, dataset, settings.samples)
+        metrics |= score_samples(
+            functools.partial(_generate, predictor), evaluator, dataset, settings.samples
+        )
     emit(Metrics(metrics))
     if not judge:
         emit(Note("no classifier has looked at the samples: name a registered one in evaluate.judge"))

@@ -85,7 +85,7 @@ class Evaluator:
         except Exception as error:  # Its code and its libraries may raise anything.
             raise InputError(f"evaluate.judge cannot be loaded: {type(error).__name__}: {error}") from error
 
-    def labels_of(self, pixels: Pixels, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    def classify(self, pixels: Pixels, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the predicted label of these rows, or -1 for a class that the data does not have."""
         indices = {name: index for index, name in enumerate(self._classes)}
         predicted: list[str] = []
@@ -132,12 +132,12 @@ class Evaluator:
         return self._classes[int(output)] if is_index else str(int(output))
 
 
-def judged(
+def score_samples(
     generate: Callable[[NDArray[np.int64]], Pixels], evaluator: Evaluator, dataset: Dataset, samples: int
 ) -> dict[str, float]:
     """Return the evaluator's accuracy on generated images, beside chance and its accuracy on real ones."""
     labels = np.repeat(evaluator.known, max(samples // len(evaluator.known), 1))
-    predicted = evaluator.labels_of(generate(labels), np.arange(len(labels)))
+    predicted = evaluator.classify(generate(labels), np.arange(len(labels)))
     metrics = {
         "test_judge_accuracy": float(np.mean(predicted == labels)),
         # What the same samples would get if they had nothing to do with the requested class.
@@ -146,7 +146,7 @@ def judged(
     test = open_split(dataset, "test")
     if len(real := np.flatnonzero(np.isin(test.labels, evaluator.known))):
         rows = np.sort(np.random.default_rng(0).permutation(real)[:MAX_REAL_IMAGES])
-        on_real = float(np.mean(evaluator.labels_of(test.pixels, rows) == test.labels[rows]))
+        on_real = float(np.mean(evaluator.classify(test.pixels, rows) == test.labels[rows]))
         metrics["real_judge_accuracy"] = on_real
         if on_real < MIN_REAL_ACCURACY:
             hint = " It may need another evaluate.judge_range." if evaluator.inputs.are_floats else ""

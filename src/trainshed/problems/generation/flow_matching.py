@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.prepared import Prepared, open_split
+from trainshed.data.prepared import PixelSplit, open_split
 from trainshed.engines.batches import Rows, in_batches
 from trainshed.events import Progress, emit
 from trainshed.problems.classification.metrics import baseline_name
@@ -33,10 +33,10 @@ class PathPoints(NamedTuple):
 class Baseline:
     """Predicts the best velocity given only each pixel's mean and variance, and no shape or class."""
 
-    def __init__(self, train: Prepared) -> None:
+    def __init__(self, train: PixelSplit) -> None:
         rows = range(0, len(train.labels), max(len(train.labels) // BASELINE_EXAMPLES, 1))
-        self.mean = sum(scaled(train.pixels[row]) for row in rows) / np.float32(len(rows))
-        squares = sum(np.square(scaled(train.pixels[row]) - self.mean) for row in rows)
+        self.mean = sum(scale_pixels(train.pixels[row]) for row in rows) / np.float32(len(rows))
+        squares = sum(np.square(scale_pixels(train.pixels[row]) - self.mean) for row in rows)
         self.variance = squares / np.float32(len(rows)) + MIN_VARIANCE
 
     def velocity(self, noisy: Floats, times: Floats, labels: NDArray[np.int64]) -> Floats:
@@ -45,7 +45,7 @@ class Baseline:
         return np.asarray(self.mean + slope * (noisy - time * self.mean), np.float32)
 
 
-def scaled(pixels: NDArray[np.uint8]) -> Floats:
+def scale_pixels(pixels: NDArray[np.uint8]) -> Floats:
     return np.asarray(pixels, np.float32) / 127.5 - 1
 
 
@@ -56,29 +56,29 @@ def sample_points(
     generators: Iterable[np.random.Generator],
 ) -> PathPoints:
     """Draw noise for each image from its own generator, and return the path's point at its time."""
-    images, when = scaled(pixels), np.array(list(times), np.float32)
+    images, when = scale_pixels(pixels), np.array(list(times), np.float32)
     noise = np.stack([each.standard_normal(images.shape[1:], np.float32) for each in generators])
     velocities = images - noise
     return PathPoints(noise + when[:, None, None, None] * velocities, when, labels, velocities)
 
 
-def fixed_points(split: Prepared, rows: Rows) -> PathPoints:
+def evaluation_points(split: PixelSplit, rows: Rows) -> PathPoints:
     """Seed each image's noise and time from its content, so that every model and seed meets the same."""
     generators = [np.random.default_rng(list(split.digests[row].encode())) for row in rows]
     times = [each.random() for each in generators]
     return sample_points(split.pixels[rows], split.labels[rows], times, generators)
 
 
-def losses(predicted: Floats, points: PathPoints) -> NDArray[np.float64]:
+def mean_squared_errors(predicted: Floats, points: PathPoints) -> NDArray[np.float64]:
     return np.asarray(np.square(predicted - points.velocities).mean(axis=(1, 2, 3), dtype=np.float64))
 
 
-def example_losses(velocity: Callable[..., Any], split: Prepared, rows: Rows) -> NDArray[np.float64]:
+def example_losses(velocity: Callable[..., Any], split: PixelSplit, rows: Rows) -> NDArray[np.float64]:
     found = []
     for index, batch in enumerate(in_batches(rows, BATCH_SIZE)):
-        points = fixed_points(split, batch)
+        points = evaluation_points(split, batch)
         predicted = avoid_batch_of_one(velocity)(points.noisy, points.times, points.labels)
-        found.append(losses(np.asarray(predicted), points))
+        found.append(mean_squared_errors(np.asarray(predicted), points))
         emit(Progress("scoring", index * BATCH_SIZE + len(batch), len(rows)))
     return np.concatenate(found)
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.cache.atomic import read_json
-from trainshed.data.formats.labels import LABELS, cell_text, plain_label
+from trainshed.data.formats.labels import LABEL_NAMES, cell_text, normalize_label
 from trainshed.data.formats.names import Columns
 from trainshed.data.formats.tables import Row, is_table, read_items
 from trainshed.data.images.layout import IMAGE_SUFFIXES
-from trainshed.data.locations import with_home
+from trainshed.data.locations import expand_home
 from trainshed.errors import InputError, list_some, nearest
 from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable_item
 from trainshed.records import SERVED, Model
@@ -23,7 +23,7 @@ BATCH_SIZE = 32
 MAX_IMAGES = 1_000_000
 MAX_STEM_CHARS = 50  # A character takes up to four bytes of a file's name.
 OUTPUT_FIELDS = ("label", "seed", "file")
-COLUMNS = Columns({"label": LABELS, "seed": ["seeds"]}, required=["label"])
+COLUMNS = Columns({"label": LABEL_NAMES, "seed": ["seeds"]}, required=["label"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ def _parse_requests(given: str | None, classes: list[str]) -> list[SampleRequest
     # Classes come first: beside the training data, each is also the name of a folder.
     if not (unknown := [label for label in labels or [text] if label not in by_nfc]):
         return [SampleRequest(by_nfc[label]) for label in labels]
-    path = with_home(given)
+    path = expand_home(given)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         raise InputError(
             f"This model generates images, and reads none. Give it labels. {_suggest('', classes)}"
@@ -95,7 +95,7 @@ def _read_table(table: Path, by_nfc: dict[str, str]) -> list[SampleRequest | Inp
 
 def _parse_row(row: Row, by_nfc: dict[str, str]) -> SampleRequest:
     cells = COLUMNS.pick(row.value, row.where) if isinstance(row.value, dict) else {"label": row.value}
-    label, seed = (plain_label(cell_text(cells.get(name), name, row.where)) for name in ("label", "seed"))
+    label, seed = (normalize_label(cell_text(cells.get(name), name, row.where)) for name in ("label", "seed"))
     if "label" not in cells:
         raise COLUMNS.missing("label", row.value, row.where)
     if not label:

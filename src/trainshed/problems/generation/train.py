@@ -13,17 +13,17 @@ import tensorflow as tf
 from trainshed.data.images.augment import Augmenter
 from trainshed.data.prepared import describe_reader, open_split
 from trainshed.engines.batches import Rows
-from trainshed.engines.building import blaming, build_model
+from trainshed.engines.building import build_model, reporting_model_errors
 from trainshed.engines.keras.export import export_model
 from trainshed.engines.keras.loop import train_model
-from trainshed.engines.keras.losses import name_of, read_loss
+from trainshed.engines.keras.losses import loss_name, read_loss
 from trainshed.engines.keras.objective import Batch
 from trainshed.errors import InputError, list_some
 from trainshed.events import Note, emit, warn
 from trainshed.problems.generation.flow_matching import (
     Baseline,
+    evaluation_points,
     example_losses,
-    fixed_points,
     sample_points,
     score_split,
 )
@@ -96,7 +96,7 @@ class FlowMatching:
     def build(self) -> keras.Model:
         settings = self.model_settings
         model = build_model(settings, keras.Model, input_shape=self.shape, num_classes=self.no_class)
-        with blaming(settings):
+        with reporting_model_errors(settings):
             output_shape = tuple(model(tuple(map(tf.constant, self.probe))).shape)
         if output_shape != self.probe[0].shape:
             raise InputError(
@@ -106,7 +106,7 @@ class FlowMatching:
         loss = read_loss(model, settings)
         if loss is not None and getattr(loss, "fn", loss) is not keras.losses.mean_squared_error:
             raise InputError(
-                f"{settings.target} is compiled with the loss {name_of(loss)}, but flow matching needs the "
+                f"{settings.target} is compiled with the loss {loss_name(loss)}, but flow matching needs the "
                 "mean squared error. Leave the model uncompiled."
             )
         if settings.pretrained:
@@ -134,7 +134,7 @@ class FlowMatching:
         return tuple(sample_points(self.augmenter.batch(rows, epoch), labels, times, generators))
 
     def val_batch(self, rows: Rows) -> Batch:
-        return tuple(fixed_points(self.val, rows))
+        return tuple(evaluation_points(self.val, rows))
 
     def baseline(self, rows: Rows) -> dict[str, float]:
         return {"loss": float(example_losses(Baseline(self.train).velocity, self.val, rows).mean())}
@@ -153,7 +153,7 @@ class FlowMatching:
         return float(1 / (1 + np.exp(generator.standard_normal())))
 
 
-def parameters_of(model: keras.Model) -> dict[str, keras.Variable]:
+def named_parameters(model: keras.Model) -> dict[str, keras.Variable]:
     """Return the model's variables by their dotted paths, without the model's own name."""
     return {".".join(variable.path.split("/")[1:]): variable for variable in model.weights}
 
@@ -161,7 +161,7 @@ def parameters_of(model: keras.Model) -> dict[str, keras.Variable]:
 def _load_pretrained(model: keras.Model, settings: ModelSettings) -> int:
     """Load the checkpoint into the model, and return the number of rows in its class embedding."""
     assert settings.pretrained and settings.start
-    variables = parameters_of(model)
+    variables = named_parameters(model)
     found = Subtree(settings.pretrained.path, settings.start.subtree, variables)
     shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
     rows, classes = found.shape(CLASS_EMBEDDING)[0], shapes[CLASS_EMBEDDING][0] - 1

@@ -59,7 +59,7 @@ class GroupNorm(keras.layers.Layer):  # type: ignore[misc]
         return tf.reshape(tf.tile(means, (1, 1, size)), (-1, 1, 1, self.channels))
 
 
-class StepUp(keras.layers.Layer):  # type: ignore[misc]
+class Upsample(keras.layers.Layer):  # type: ignore[misc]
     """A transposed convolution that doubles the size."""
 
     def __init__(self, width: int, kernel: int, name: str) -> None:
@@ -124,7 +124,7 @@ class Network(keras.Model):  # type: ignore[misc]
         self.blocks_down = [Block(settings, width, f"{name}_block1") for name, width in downs.items()]
         ups = dict(zip(settings.steps_up, (half, full), strict=True))
         self.steps_up = [
-            StepUp(width, settings.up_kernel, f"{name}_transpose") for name, width in ups.items()
+            Upsample(width, settings.up_kernel, f"{name}_transpose") for name, width in ups.items()
         ]
         self.blocks_up = [
             Block(settings, width, f"{name}_block1", changes_width=True) for name, width in ups.items()

@@ -68,7 +68,7 @@ class UNet(Restorable):
                 f"{DOWNSAMPLING}, such as {side + -side % DOWNSAMPLING}."
             )
 
-    def fitted(self) -> tuple[Self, list[str]]:
+    def matched_to_checkpoint(self) -> tuple[Self, list[str]]:
         """Return these settings as the checkpoint's shapes determine them, and any warnings about it."""
         if self.pretrained is None:
             return self, []
@@ -76,7 +76,7 @@ class UNet(Restorable):
         for name, rank in RANKS.items():
             if len(shape := found.shape(name)) != rank or 0 in shape:
                 raise InputError(f"{found}: {name} has the shape {shape}, and should have {rank} axes.")
-        return self.model_copy(update=self._infer_from(found)), found.doubts()
+        return self.model_copy(update=self._infer_from(found)), found.warnings()
 
     def _infer_from(self, found: Subtree) -> dict[str, Any]:
         def kernel(layer: str) -> tuple[int, ...]:

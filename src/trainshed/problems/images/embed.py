@@ -11,7 +11,7 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.dependencies import content_digest, recorded
 from trainshed.cache.digests import bytes_digest, digest_of, file_digest
 from trainshed.cache.keys import fingerprint
-from trainshed.data.images.reuse import RowMaker, list_file
+from trainshed.data.images.reuse import RowCache, list_file
 from trainshed.data.prepared import READER_FILE, features_file, index_file, open_split
 from trainshed.engines.keras.devices import activate, reset_framework
 from trainshed.errors import InputError
@@ -45,7 +45,7 @@ def embed(
         "pixels": dataset.example_shape,
         "device": devices.kind,
     }
-    maker = RowMaker(depends_on, width * np.dtype(np.float32).itemsize)
+    maker = RowCache(depends_on, width * np.dtype(np.float32).itemsize)
     splits = {split: open_split(dataset, split) for split in EMBEDDED_SPLITS}
     keys = {split: [bytes_digest(row.tobytes()) for row in rows.pixels] for split, rows in splits.items()}
     total, done, embedded = sum(map(len, keys.values())), 0, 0

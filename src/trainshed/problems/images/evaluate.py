@@ -13,7 +13,7 @@ import pandas as pd
 
 from trainshed.data.images.layout import Example, find_examples, read_unchanged
 from trainshed.data.images.settings import Data
-from trainshed.data.prepared import Prepared, open_features, open_split
+from trainshed.data.prepared import PixelSplit, open_features, open_split
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
 from trainshed.engines.keras.devices import activate
@@ -112,7 +112,7 @@ def audit(model: Path, dataset: Dataset, features: Dataset | None, sheet: Path) 
     return result
 
 
-def _report_mistakes(predictions: Predictions, test: Prepared, titles: list[str], report: Path) -> None:
+def _report_mistakes(predictions: Predictions, test: PixelSplit, titles: list[str], report: Path) -> None:
     mistakes = predictions.confident_mistakes(MAX_MISTAKES_SHOWN)
     rows = max(math.ceil(len(mistakes) / MISTAKE_COLUMNS), 1)
     table = []

@@ -25,7 +25,7 @@ from trainshed.problems.interface import (
     unreadable_item,
 )
 from trainshed.records import SERVED, Model
-from trainshed.serving.image_reader import MAX_PIXELS_VARIABLE, Reader, most_bytes, serving_max_pixels
+from trainshed.serving.image_reader import MAX_PIXELS_VARIABLE, Reader, max_file_bytes, serving_max_pixels
 from trainshed.serving.pixels import as_png
 
 BATCH_SIZE = 32
@@ -53,7 +53,7 @@ def package(model: Model) -> Packaging:
 def predict(request: Request) -> Inputs:
     """Return an item for each image file, and for each row of an IDX file."""
     try:
-        max_bytes = most_bytes(serving_max_pixels())
+        max_bytes = max_file_bytes(serving_max_pixels())
     except ValueError as error:
         raise InputError(str(error)) from None
     files = list_input_files(request, lambda path: _is_idx(path) or is_image(path), "images")

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from trainshed.data.images.augment import Augmenter
 from trainshed.data.prepared import (
-    Embedded,
-    Prepared,
+    FeatureSplit,
+    PixelSplit,
     describe_reader,
     open_features,
     open_split,
@@ -90,8 +90,8 @@ def objective(
 class ImageObjective:
     """The loss and metrics of every image classifier. Subclasses supply the model and its batches."""
 
-    train: Prepared | Embedded
-    val: Prepared | Embedded
+    train: PixelSplit | FeatureSplit
+    val: PixelSplit | FeatureSplit
 
     def __init__(
         self, dataset: Dataset, model: ModelSettings, settings: Train, shape: tuple[int, ...]
@@ -118,9 +118,9 @@ class ImageObjective:
         inputs, labels = batch
         outputs = self.outputs(model, inputs, training)
         log_probabilities = self.head.log_probabilities(outputs)
-        loss, correct = self.head.judge(log_probabilities, labels)
-        if self.head.own_loss:
-            objective = self.head.own_loss(outputs, labels)
+        loss, correct = self.head.loss_and_accuracy(log_probabilities, labels)
+        if self.head.custom_loss:
+            objective = self.head.custom_loss(outputs, labels)
         else:
             uniform_loss = -tf.reduce_mean(log_probabilities, axis=1)
             objective = (1 - self.smoothing) * loss + self.smoothing * uniform_loss
@@ -130,8 +130,8 @@ class ImageObjective:
 class PixelObjective(ImageObjective):
     """Feeds a model images, which are augmented for training."""
 
-    train: Prepared
-    val: Prepared
+    train: PixelSplit
+    val: PixelSplit
 
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
         super().__init__(dataset, model, settings, tuple(dataset.example_shape))
@@ -167,8 +167,10 @@ class Classifier(PixelObjective):
             if raw_layer:
                 kind = type(raw_layer).__name__
                 emit(Note(f"the model gets raw pixels, 0 to 255, as its {kind} layer expects"))
-        self.head.examine(model, lambda: self.outputs(model, self.probe, training=False), len(self.probe))
-        if self.head.own_loss and self.smoothing:
+        self.head.inspect_model(
+            model, lambda: self.outputs(model, self.probe, training=False), len(self.probe)
+        )
+        if self.head.custom_loss and self.smoothing:
             warn("train.label_smoothing is not read: the model has its own loss.")
             self.smoothing = 0
         return model
@@ -204,8 +206,8 @@ class FineTuned(PixelObjective):
 class Frozen(ImageObjective):
     """Trains a linear head alone, on the features that `embed` has made."""
 
-    train: Embedded
-    val: Embedded
+    train: FeatureSplit
+    val: FeatureSplit
 
     def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
         reader = reader_settings(dataset)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import bytes_digest, digest_of
-from trainshed.cache.entries import finished_digest
+from trainshed.cache.entries import digest_output
 from trainshed.data.classes import check_classes, list_classes
 from trainshed.data.prepared import READER_FILE, features_file, index_file
 from trainshed.data.settings import Role
@@ -72,7 +72,7 @@ def prepare(files: dict[Role, Files], data: Data, out: Path) -> Dataset:
             "digests": [jet.digest for jet in members],
         }
         write_json(index_file(out, split), index)
-        content[split] = digest_of([finished_digest(features_file(out, split)), index])
+        content[split] = digest_of([digest_output(features_file(out, split)), index])
     fit_digest = digest_of([content["train"], content["val"], classes, asdict(reader)])
 
     emit(Metrics({f"{split}_examples": len(splits[split]) for split in SPLITS}))

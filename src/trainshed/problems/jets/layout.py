@@ -17,9 +17,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from trainshed.data.formats.arrays import Array, holds_arrays, list_arrays, other_format
+from trainshed.data.formats.arrays import Array, describe_other_format, holds_arrays, list_arrays
 from trainshed.data.formats.names import SPLIT_NAMES, split_named_in, words_of
-from trainshed.data.formats.tables import LISTS
+from trainshed.data.formats.tables import LIST_SUFFIXES
 from trainshed.data.sources.fetch import Files
 from trainshed.data.splits import check_given_splits
 from trainshed.errors import InputError, list_some
@@ -137,10 +137,10 @@ def find_layout(files: Files, data: Data) -> Layout:
 
 
 def report_layout(files: Files, data: Data) -> None:
-    emit(SourceNote(f"{files.setting} has {describe(files, data)}"))
+    emit(SourceNote(f"{files.setting} has {describe_layout(files, data)}"))
 
 
-def describe(files: Files, data: Data) -> str:
+def describe_layout(files: Files, data: Data) -> str:
     """Say in one line how the source is read. No array's content is read."""
     parts = find_layout(files, data).parts
     names = list(dict.fromkeys(part.particles.file for part in parts))
@@ -195,7 +195,9 @@ def _list_source(files: Files) -> tuple[list[NamedArray], list[str]]:
     # A lone file may have any name: a URL need not end in one.
     names = [name for name in files.digests if len(files.digests) == 1 or holds_arrays(files.root / name)]
     if not names:
-        known = ((name, other_format(files.root / name)) for name in sorted(files.digests, key=_is_a_note))
+        known = (
+            (name, describe_other_format(files.root / name)) for name in sorted(files.digests, key=_is_a_note)
+        )
         raise InputError(
             f"{files.origin} holds no .npz, .npy or HDF5 file, only: {list_some(files.digests) or 'nothing'}."
             + next((f" {name} is {what}" for name, what in known if what), "")
@@ -347,7 +349,7 @@ def _check_unread(
     for part in parts:
         used.update(filter(None, (part.particles, part.label, part.weight, *part.split_markers)))
     unread = [each for each in arrays if each not in used]
-    lists = {name for name in files.digests if name.lower().endswith(LISTS)}
+    lists = {name for name in files.digests if name.lower().endswith(LIST_SUFFIXES)}
     unread_files = lists - {each.array.file for each in used}
     splits = {part.split for part in parts} | {each.split for each in unlabelled}
     if any(part.split_markers for part in parts):

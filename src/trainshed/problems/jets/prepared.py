@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.cache.atomic import read_json
-from trainshed.data.prepared import features_file, index_file, mapped_rows
+from trainshed.data.prepared import features_file, index_file, map_rows
 from trainshed.records import Dataset, Split
 
 
@@ -26,7 +26,7 @@ class Jets:
         self.digests: list[str] = index["digests"]
         self._starts = self.counts.cumsum(dtype=np.int64) - self.counts
         shape = (int(self.counts.sum(dtype=np.int64)), *dataset.example_shape)
-        self.features = mapped_rows(features_file(dataset.folder, split), np.float32, shape)
+        self.features = map_rows(features_file(dataset.folder, split), np.float32, shape)
 
     def take(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
         """Return these jets' particles, jet after jet, and how many each has."""

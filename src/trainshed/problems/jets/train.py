@@ -53,7 +53,7 @@ def fit(
         tagger.probe,
         dataset,
         # The probe follows the statistics, so its outputs alone would not show them in the digest.
-        {"reader": reader_settings(dataset), "mean": tagger.mean.tolist(), "spread": tagger.spread.tolist()},
+        {"reader": reader_settings(dataset), "mean": tagger.mean.tolist(), "spread": tagger.std.tolist()},
         examples={"train": tagger.train.digests, "val": tagger.val.digests},
         validate=lambda graph: score_jets(tagger.val, graph).scores("val"),
         out=out,
@@ -76,8 +76,8 @@ class Tagger:
         self.train_weights, self.val_weights = (
             _example_weights(jets, by_class) for jets in (self.train, self.val)
         )
-        self.mean, self.spread = _mean_and_std(self.train, Reader(**reader_settings(dataset)))
-        probe = np.random.default_rng(0).normal(self.mean, self.spread / 4, (10, len(self.mean)))
+        self.mean, self.std = _mean_and_std(self.train, Reader(**reader_settings(dataset)))
+        probe = np.random.default_rng(0).normal(self.mean, self.std / 4, (10, len(self.mean)))
         self.probe = probe.astype(np.float32), np.array([1, 2, 3, 4], np.int32)
 
     def build(self) -> keras.Model:
@@ -85,7 +85,9 @@ class Tagger:
             self.model_settings, keras.Model, num_features=len(self.mean), num_classes=self.head.classes
         )
         features, counts = map(tf.constant, self.probe)
-        self.head.examine(model, lambda: self._outputs(model, features, counts, training=False), len(counts))
+        self.head.inspect_model(
+            model, lambda: self._outputs(model, features, counts, training=False), len(counts)
+        )
         return model
 
     def train_batch(self, rows: Rows, epoch: int) -> Batch:
@@ -103,8 +105,8 @@ class Tagger:
     ) -> dict[str, tf.Tensor]:
         features, counts, labels, weights = batch
         outputs = self._outputs(model, features, counts, training=training)
-        loss, correct = self.head.judge(self.head.log_probabilities(outputs), labels)
-        objective = self.head.own_loss(outputs, labels) if self.head.own_loss else loss
+        loss, correct = self.head.loss_and_accuracy(self.head.log_probabilities(outputs), labels)
+        objective = self.head.custom_loss(outputs, labels) if self.head.custom_loss else loss
         return {
             "objective": objective * weights[:, 1],
             "loss": loss * weights[:, 1],
@@ -119,7 +121,7 @@ class Tagger:
     def _outputs(
         self, model: keras.Model, features: tf.Tensor, counts: tf.Tensor, training: bool
     ) -> tf.Tensor:
-        return model(((features - self.mean) / self.spread, counts), training=training)
+        return model(((features - self.mean) / self.std, counts), training=training)
 
 
 def _class_weights(settings: Train, train: Jets, classes: list[str]) -> NDArray[np.float64]:
@@ -146,6 +148,6 @@ def _mean_and_std(train: Jets, reader: Reader) -> tuple[NDArray[np.float32], NDA
     scales, own = JET_SCALES[: reader.first_standardised], train.features[:, reader.first_standardised :]
     mean = own.mean(axis=0, dtype=np.float64)
     chunks = np.split(own, range(CHUNK_PARTICLES, len(own), CHUNK_PARTICLES))
-    spread = np.sqrt(np.sum([np.square(chunk - mean).sum(axis=0) for chunk in chunks], axis=0) / len(own))
-    spread[spread <= 1e-7 * np.abs(mean)] = 1  # The feature is constant.
-    return np.r_[np.zeros_like(scales), mean].astype(np.float32), np.r_[1 / scales, spread].astype(np.float32)
+    std = np.sqrt(np.sum([np.square(chunk - mean).sum(axis=0) for chunk in chunks], axis=0) / len(own))
+    std[std <= 1e-7 * np.abs(mean)] = 1  # The feature is constant.
+    return np.r_[np.zeros_like(scales), mean].astype(np.float32), np.r_[1 / scales, std].astype(np.float32)

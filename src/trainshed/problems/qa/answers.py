@@ -110,7 +110,7 @@ def locate_answers(questions: list[Question]) -> tuple[list[Question], list[dict
     return usable, left_out
 
 
-def occurrences(text: str, context: str) -> list[Answer]:
+def find_occurrences(text: str, context: str) -> list[Answer]:
     """Find the text as whole words: in its own case if possible, else in any, and last with a suffix."""
     for any_case, with_suffix in ((False, False), (True, False), (False, True), (True, True)):
         found: list[Answer] = []
@@ -125,7 +125,7 @@ def occurrences(text: str, context: str) -> list[Answer]:
         if found:
             return found
     # pandas writes whole numbers with a decimal point as soon as one of the column is missing.
-    return occurrences(text[:-2], context) if re.fullmatch(r"-?\d+\.0", text) else []
+    return find_occurrences(text[:-2], context) if re.fullmatch(r"-?\d+\.0", text) else []
 
 
 def _rank_conventions(questions: list[Question]) -> list[str]:
@@ -167,7 +167,7 @@ def _locate(answer: Answer, context: str, conventions: list[str]) -> tuple[Answe
             outcome = candidates.setdefault(index, "right" if index == answer.start else convention)
             if context.startswith(answer.text, index):
                 return Answer(answer.text, index), outcome
-    matches = occurrences(answer.text, context)
+    matches = find_occurrences(answer.text, context)
     if not matches:
         return None, "inside" if answer.text in context else "absent"
     if answer.start is None:

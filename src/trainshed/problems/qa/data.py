@@ -19,8 +19,8 @@ from trainshed.problems.qa.prepared import LIMITS, TOKENIZER, WINDOWING, Prepare
 from trainshed.problems.qa.questions import gather_questions, with_distinct_ids
 from trainshed.problems.qa.settings import Data
 from trainshed.records import REPORT, SPLITS, Dataset, Pretrained, Split
-from trainshed.serving.passages import at_once
-from trainshed.serving.windows import Cutter, Numbers, Windows
+from trainshed.serving.passages import chunk_questions
+from trainshed.serving.windows import Numbers, Windower, Windows
 
 CHUNK_TOKENS = 2**20
 MIN_TEST_QUESTIONS = 20
@@ -30,16 +30,16 @@ MAX_UNKNOWN_FRACTION = 0.1
 def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrained) -> Dataset:
     tokenizer = load_tokenizer(pretrained, data.window)
     tokenizer.save_pretrained(out / TOKENIZER)
-    cutter = Cutter(tokenizer.backend_tokenizer, data.window, data.stride)
+    windower = Windower(tokenizer.backend_tokenizer, data.window, data.stride)
     splits = _split(files, data, out)
 
     content, counts, unknown, total = {}, {}, 0, 0
     for split, questions in splits.items():
-        content[split] = write_split(out / split, questions, _tokenise(questions, cutter, split))
+        content[split] = write_split(out / split, questions, _tokenise(questions, windower, split))
         written = PreparedSplit(out, split)
         counts[f"{split}_examples"] = len(questions)
         counts[f"{split}_windows"] = len(written.labels)
-        for passages in (windows.ids[windows.in_passage] for windows, _ in written.parts(CHUNK_TOKENS)):
+        for passages in (windows.ids[windows.in_passage] for windows, _ in written.chunks(CHUNK_TOKENS)):
             unknown, total = unknown + np.sum(passages == tokenizer.unk_token_id), total + len(passages)
     emit(Metrics(dict(counts)))
     if unknown > MAX_UNKNOWN_FRACTION * total:
@@ -67,15 +67,15 @@ def prepare(files: dict[Role, Files], data: Data, out: Path, pretrained: Pretrai
 def label_windows(windows: Windows, questions: list[Question]) -> Numbers:
     """Return the answer's first and last token in each window, or (0, 0) if the window lacks any of it."""
     labels = np.zeros((len(windows.lengths), 2), np.int64)
-    begins, in_passage = windows.begins, windows.in_passage
-    for question, first, count in zip(questions, windows.firsts, windows.counts, strict=True):
+    first_tokens, in_passage = windows.first_tokens, windows.in_passage
+    for question, first, count in zip(questions, windows.first_windows, windows.counts, strict=True):
         if not question.answers:
             continue
         answer = question.answers[0]
         assert answer.start is not None, "answers are located first"
         covered = {}
         for window in range(first, first + count):
-            own = slice(begins[window], begins[window] + windows.lengths[window])
+            own = slice(first_tokens[window], first_tokens[window] + windows.lengths[window])
             starts, ends = windows.offsets[own].T
             touches = in_passage[own] & (ends > answer.start) & (starts < answer.start + len(answer.text))
             if len(tokens := np.flatnonzero(touches)):
@@ -96,11 +96,11 @@ def _split(files: dict[Role, Files], data: Data, out: Path) -> dict[Split, list[
     if left_out:
         write_table(out / REPORT, "left_out", left_out)
     source, test_source = usable["source"], usable.get("test_source", [])
-    splits = split_examples(source, test_source, data, together=lambda question: question.passage)
+    splits = split_examples(source, test_source, data, group_key=lambda question: question.passage)
     is_given = test_source or any(question.split in ("val", "test") for question in source)
     if not is_given and data.test_share < 1:
         emit(Note(f"about {data.test_share:.0%} of the passages are kept for the test (data.test_share)"))
-    splits = drop_copies(splits, data, out, [], _answers_digest, together=lambda question: question.passage)
+    splits = drop_copies(splits, data, out, [], _answers_digest, group_key=lambda question: question.passage)
     check_splits(splits, data, stops_early=False)
     if len(splits["test"]) < MIN_TEST_QUESTIONS:
         warn(
@@ -114,18 +114,20 @@ def _answers_digest(question: Question) -> str:
     return digest_of(sorted({answer.text for answer in question.answers}))[:16]
 
 
-def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> Iterator[tuple[Windows, Numbers]]:
+def _tokenise(
+    questions: list[Question], windower: Windower, split: Split
+) -> Iterator[tuple[Windows, Numbers]]:
     too_long, in_no_window = [], []
-    chunks = list(at_once((each.text for each in questions), (each.context for each in questions)))
+    chunks = list(chunk_questions((each.text for each in questions), (each.context for each in questions)))
     for chunk in chunks or [slice(0, 0)]:  # An empty split has its arrays too.
         batch = questions[chunk]
         texts = [question.text for question in batch]
-        windows = cutter.cut(texts, [question.context for question in batch])
+        windows = windower.cut(texts, [question.context for question in batch])
         labels = label_windows(windows, batch)
         yield windows, labels
-        has_answer = np.add.reduceat(labels[:, 0], windows.firsts) > 0
-        for question, tokens, is_in_window in zip(batch, cutter.encode(texts), has_answer, strict=True):
-            if len(tokens) > cutter.max_question_tokens:
+        has_answer = np.add.reduceat(labels[:, 0], windows.first_windows) > 0
+        for question, tokens, is_in_window in zip(batch, windower.encode(texts), has_answer, strict=True):
+            if len(tokens) > windower.max_question_tokens:
                 too_long.append(question.id)
             if question.answers and not is_in_window:
                 in_no_window.append(question.id)
@@ -133,7 +135,7 @@ def _tokenise(questions: list[Question], cutter: Cutter, split: Split) -> Iterat
     if too_long:
         warn(
             f"{len(too_long):,} {split} question(s) would fill over half of a window, so only their "
-            f"first {cutter.max_question_tokens} tokens are read: {list_some(too_long)}. Raise data.window."
+            f"first {windower.max_question_tokens} tokens are read: {list_some(too_long)}. Raise data.window."
         )
     if in_no_window:
         warn(

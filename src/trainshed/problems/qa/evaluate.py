@@ -17,14 +17,14 @@ from trainshed.errors import RunError
 from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.formatting import write_table
 from trainshed.problems.interface import EvaluationSet, ExampleScores
-from trainshed.problems.qa.metrics import AnswerScores, best_threshold, mark_answers
+from trainshed.problems.qa.metrics import AnswerScores, best_threshold, score_answers
 from trainshed.problems.qa.prepared import PreparedSplit
 from trainshed.problems.qa.settings import Evaluate
 from trainshed.problems.registered import RegisteredModel, Rows, cached_outputs
 from trainshed.records import REPORT, SERVED, SPLITS, Dataset, Devices, Model, Scores, Split
 from trainshed.serving.qa import Predictor, Spans, best_spans, log_sum_exp
 
-TOKENS_AT_ONCE = 2**16
+CHUNK_TOKENS = 2**16
 BATCH_SIZE = 256
 MAX_MISTAKES_SHOWN = 50
 MAX_SHOWN_PASSAGE_CHARS = 2000
@@ -40,18 +40,18 @@ class SplitPredictions:
         prepared = PreparedSplit(dataset.folder, split)
         windows, self.texts = prepared.windows, prepared.texts()
         spans, losses, done = [], [], 0
-        for chunk, labels in prepared.parts(TOKENS_AT_ONCE):
+        for chunk, labels in prepared.chunks(CHUNK_TOKENS):
             logits = predictor.logits(chunk)
             if not np.isfinite(logits).all():
                 raise RunError("The model's outputs are not finite numbers. Lower train.lr.")
             spans.append(best_spans(chunk, logits, predictor.max_answer_tokens))
             for side, targets in zip(logits, labels.T, strict=True):
-                losses.append(log_sum_exp(side, chunk) - side[chunk.begins + targets])
+                losses.append(log_sum_exp(side, chunk) - side[chunk.first_tokens + targets])
             done += len(chunk.ids)
             emit(Progress(f"scoring {split}", done, len(windows.ids)))
         self.spans = Spans.concatenate(spans)
         self.is_answerable = np.array([bool(answers) for answers in self.texts["answers"]])
-        self.answer_tokens = np.maximum.reduceat(np.diff(prepared.labels)[:, 0] + 1, windows.firsts)
+        self.answer_tokens = np.maximum.reduceat(np.diff(prepared.labels)[:, 0] + 1, windows.first_windows)
         self.loss = float(np.mean(np.concatenate(losses), dtype=np.float64))
 
     def answers(self, threshold: float | None) -> list[tuple[str, float, int, int]]:
@@ -64,7 +64,7 @@ class SplitPredictions:
         return self._score([""] * len(self.is_answerable))
 
     def _score(self, predicted: list[str]) -> AnswerScores:
-        return mark_answers(predicted, self.texts["answers"], self.texts["contexts"])
+        return score_answers(predicted, self.texts["answers"], self.texts["contexts"])
 
     def metrics(self, threshold: float | None) -> dict[str, float]:
         scores = self.scores(threshold)
@@ -126,7 +126,7 @@ def evaluation_set(files: object, data: object, dataset: Dataset, devices: Devic
     def score_model(model: RegisteredModel, rows: Rows) -> ExampleScores:
         predicted = cached_outputs(model, digests, rows, lambda missing: predict_answers(model, missing))
         references, passages = ([texts[name][row] for row in rows] for name in ("answers", "contexts"))
-        exact_match, f1 = mark_answers(predicted.tolist(), references, passages).T
+        exact_match, f1 = score_answers(predicted.tolist(), references, passages).T
         scores = {"test_exact_match": exact_match, "test_f1": f1}
         return ExampleScores(lambda metric, counts: float(np.average(scores[metric], weights=counts)))
 
@@ -147,7 +147,7 @@ def _choose_threshold(dataset: Dataset, val: SplitPredictions | None, given: flo
     if given is not None:
         threshold = given
     elif val and np.bincount(val.is_answerable, minlength=2).min() >= MIN_THRESHOLD_QUESTIONS:
-        threshold = best_threshold(val.spans.doubts, val.scores(None), val.no_answer_scores())
+        threshold = best_threshold(val.spans.null_odds, val.scores(None), val.no_answer_scores())
         emit(Note("the threshold for giving no answer is chosen on the validation split"))
     else:
         warn(
@@ -165,8 +165,8 @@ def _write_report(test: SplitPredictions, threshold: float | None, report: Path)
     predictions = {name: text for name, (text, *_) in zip(texts["ids"], answers, strict=True)}
     write_json(report / "predictions.json", predictions)
     if threshold is not None:
-        doubts = np.nan_to_num(test.spans.doubts).tolist()
-        write_json(report / "null_odds.json", dict(zip(texts["ids"], doubts, strict=True)))
+        null_odds = np.nan_to_num(test.spans.null_odds).tolist()
+        write_json(report / "null_odds.json", dict(zip(texts["ids"], null_odds, strict=True)))
     # The lowest F1 comes first, and among equals the most confident.
     wrong = sorted(np.flatnonzero(f1 < 100), key=lambda row: (f1[row], -answers[row][1]))
     rows = [

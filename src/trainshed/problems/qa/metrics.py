@@ -26,7 +26,7 @@ ARTICLES = re.compile(r"\b(a|an|the)\b")
 AnswerScores = NDArray[np.float64]  # A row for each question: exact match and F1, from 0 to 100.
 
 
-def mark_answers(
+def score_answers(
     predicted: Sequence[str], references: Sequence[Sequence[str]], passages: Sequence[str] = ()
 ) -> AnswerScores:
     """Score each answer against its best reference. Where there is none, only an empty answer is right.
@@ -43,10 +43,10 @@ def mark_answers(
     return 100 * scores
 
 
-def best_threshold(doubts: NDArray[np.float32], answering: AnswerScores, declining: AnswerScores) -> float:
+def best_threshold(null_odds: NDArray[np.float32], answering: AnswerScores, declining: AnswerScores) -> float:
     """Return the null odds above which to give no answer: the best for F1, halfway between two questions."""
-    has_span = np.isfinite(doubts)
-    levels, level_of = np.unique(doubts[has_span], return_inverse=True)
+    has_span = np.isfinite(null_odds)
+    levels, level_of = np.unique(null_odds[has_span], return_inverse=True)
     gains = np.bincount(level_of, (answering - declining)[has_span, 1])
     answered = int(np.argmax([0, *np.cumsum(gains)]))
     edges = [levels[0] - 1, *levels, levels[-1] + 1]

@@ -11,7 +11,7 @@ from trainshed.errors import InputError
 from trainshed.problems.inputs import list_wanted_files
 from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable_item
 from trainshed.problems.qa.prepared import Question
-from trainshed.problems.qa.questions import ASKED, could_hold_questions, each_question
+from trainshed.problems.qa.questions import QUESTION_COLUMNS, could_hold_questions, iter_questions
 from trainshed.records import SERVED, Model
 from trainshed.serving.passages import length_fault, serving_max_chars
 
@@ -36,35 +36,37 @@ def package(model: Model) -> Packaging:
 def predict(request: Request) -> Inputs:
     """Return an item for each question in a file or a folder, or for the one on the command line."""
     try:
-        longest = serving_max_chars(request.metadata["max_passage_chars"])
+        max_chars = serving_max_chars(request.metadata["max_passage_chars"])
     except ValueError as error:
         raise InputError(str(error)) from None
     if (path := request.path) is None:
         return Inputs(
-            [_item(_question_from_options(request.options, longest), {"id": "1"})],
+            [_item(_question_from_options(request.options, max_chars), {"id": "1"})],
             1,
             BATCH_SIZE,
             OUTPUT_FIELDS,
         )
     if not path.is_dir():
-        count, items = _file_items(path, longest, {})
+        count, items = _file_items(path, max_chars, {})
         return Inputs(items, count, BATCH_SIZE, OUTPUT_FIELDS)
     names = list_wanted_files(path, lambda file: could_hold_questions(file.name), "files of questions")
-    counts, by_file = zip(*(_file_items_or_error(path / name, longest) for name in names), strict=True)
+    counts, by_file = zip(*(_file_items_or_error(path / name, max_chars) for name in names), strict=True)
     return Inputs(itertools.chain(*by_file), sum(counts), BATCH_SIZE, ("input", *OUTPUT_FIELDS))
 
 
-def _file_items_or_error(file: Path, longest: int) -> tuple[int, Iterator[Item]]:
-    naming = {"input": str(file)}
+def _file_items_or_error(file: Path, max_chars: int) -> tuple[int, Iterator[Item]]:
+    id_fields = {"input": str(file)}
     try:
-        return _file_items(file, longest, naming)
+        return _file_items(file, max_chars, id_fields)
     except (InputError, OSError) as error:
-        return 1, iter([unreadable_item(naming, error)])
+        return 1, iter([unreadable_item(id_fields, error)])
 
 
-def _file_items(file: Path, longest: int, naming: dict[str, Any]) -> tuple[int, Iterator[Item]]:
+def _file_items(file: Path, max_chars: int, id_fields: dict[str, Any]) -> tuple[int, Iterator[Item]]:
     """Return a file's question count and items. It is read twice, so that they are never all in memory."""
-    read = functools.partial(each_question, file, file.name, ASKED, keep_faulty=True, longest=longest)
+    read = functools.partial(
+        iter_questions, file, file.name, QUESTION_COLUMNS, keep_faulty=True, max_chars=max_chars
+    )
     count, has_ids, numeric_ids = 0, False, set()
     for question in read():
         count, has_ids = count + 1, has_ids or bool(question.id)
@@ -75,23 +77,23 @@ def _file_items(file: Path, longest: int, naming: dict[str, Any]) -> tuple[int, 
         for number, question in enumerate(read(), 1):
             # A number in place of an id must not be taken for another row's id.
             is_misleading = str(number) in numeric_ids or (question.fault and has_ids)
-            yield _item(question, naming | {"id": question.id or (None if is_misleading else str(number))})
+            yield _item(question, id_fields | {"id": question.id or (None if is_misleading else str(number))})
 
     return count, items()
 
 
-def _item(question: Question, naming: dict[str, Any]) -> Item:
+def _item(question: Question, id_fields: dict[str, Any]) -> Item:
     if question.text and question.context.strip():
-        return Item(naming, {"question": question.text, "context": question.context}.copy)
+        return Item(id_fields, {"question": question.text, "context": question.context}.copy)
     lack = f"{question.where} has no {'context' if question.text else 'question'}."
-    return unreadable_item(naming, InputError(question.fault or lack))
+    return unreadable_item(id_fields, InputError(question.fault or lack))
 
 
-def _question_from_options(options: dict[str, str], longest: int) -> Question:
-    for name in ASKED.required:
+def _question_from_options(options: dict[str, str], max_chars: int) -> Question:
+    for name in QUESTION_COLUMNS.required:
         if not options.get(name, "").strip():
             raise InputError(f"--{name} is missing or empty.")
     question = Question("", "", options["question"].strip(), options["context"])
-    if cause := length_fault(question.text, question.context, longest):
+    if cause := length_fault(question.text, question.context, max_chars):
         raise InputError(f"The command {cause}")
     return question

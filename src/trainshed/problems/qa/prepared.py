@@ -68,7 +68,7 @@ class PreparedSplit:
     def index(self) -> dict[str, Any]:
         return read_json(self.folder / "index.json")
 
-    def parts(self, max_tokens: int) -> Iterator[tuple[Windows, Numbers]]:
+    def chunks(self, max_tokens: int) -> Iterator[tuple[Windows, Numbers]]:
         """Yield the windows and labels in order, in chunks of whole questions."""
         windows = self.windows
         window_at = np.r_[0, windows.counts.cumsum()]
@@ -82,12 +82,12 @@ class PreparedSplit:
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
 
 
-def write_split(folder: Path, questions: list[Question], parts: Iterable[tuple[Windows, Numbers]]) -> str:
+def write_split(folder: Path, questions: list[Question], chunks: Iterable[tuple[Windows, Numbers]]) -> str:
     """Write a split, and return a digest of what training reads, which omits ids and further answers."""
     folder.mkdir()
     with ExitStack() as stack:
         files: dict[str, _GrowingArray] = {}
-        for windows, labels in parts:
+        for windows, labels in chunks:
             for name, array in (vars(windows) | {"labels": labels}).items():
                 if name not in files:
                     files[name] = _GrowingArray(stack.enter_context((folder / f"{name}.npy").open("wb")))

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.data.formats.limits import DEFAULT_LIMITS, Limits
-from trainshed.data.formats.names import SPLIT_COLUMNS, Columns, split_called, split_named_in, splits_in
-from trainshed.data.formats.tables import LISTS, Row, is_table, read_rows, text_suffix
+from trainshed.data.formats.names import SPLIT_COLUMNS, Columns, read_splits, split_called, split_named_in
+from trainshed.data.formats.tables import LIST_SUFFIXES, Row, is_table, read_rows, text_suffix
 from trainshed.data.formats.text import check_text, open_text
 from trainshed.data.sources.fetch import Files
-from trainshed.data.splits import check_given_splits, report_reading
+from trainshed.data.splits import check_given_splits, report_source
 from trainshed.errors import InputError, list_some
 from trainshed.events import warn
 from trainshed.problems.qa.prepared import Answer, Question
@@ -34,7 +34,7 @@ NAMES = {
     "id": ("qid", "question_id"),
     **dict.fromkeys(NESTINGS, ()),
 }
-ASKED = Columns(NAMES, required=("question", "context"))
+QUESTION_COLUMNS = Columns(NAMES, required=("question", "context"))
 LABELLED_COLUMNS = Columns(
     {
         **NAMES,
@@ -68,7 +68,7 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
         file_split = split_named_in(name[shared:])  # None for a lone file, which has to be split.
         columns = replace(LABELLED_COLUMNS, given=data.columns)
         if file_split in ("val", "test"):  # It may have no answers, and is then left out.
-            columns = replace(columns, required=ASKED.required)
+            columns = replace(columns, required=QUESTION_COLUMNS.required)
         read = read_questions(files.root / name, name, data.max_passage_chars, columns, data.limits)
         written, used = _splits_in_columns(read, name, columns)
         for question, split in zip(read, written, strict=True):
@@ -84,8 +84,8 @@ def gather_questions(files: Files, data: Data) -> list[Question]:
     given = "".join(f", the {role} in {column}" for role, column in data.columns.items() if column)
     found = f"{len(questions):,} questions in {list_some(names)}{given}"
     splits = (question.split for question in questions)
-    report_reading(files.setting, found, splits, " and ".join(sorted(split_by)))
-    unread = (name for name in files.digests if name.lower().endswith(LISTS) and name not in names)
+    report_source(files.setting, found, splits, " and ".join(sorted(split_by)))
+    unread = (name for name in files.digests if name.lower().endswith(LIST_SUFFIXES) and name not in names)
     check_given_splits(files.origin, {question.split for question in questions}, unread, data)
     return questions
 
@@ -97,27 +97,34 @@ def could_hold_questions(name: str) -> bool:
 def read_questions(
     path: Path,
     name: str,
-    longest: int = MAX_PASSAGE_CHARS,
+    max_chars: int = MAX_PASSAGE_CHARS,
     columns: Columns = LABELLED_COLUMNS,
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[Question]:
     questions: list[Question] = []
     passages: dict[str, str] = {}  # Flat rows repeat theirs, and one copy will do.
-    for question in each_question(path, name, columns, keep_faulty=False, longest=longest, limits=limits):
+    for question in iter_questions(
+        path, name, columns, keep_faulty=False, max_chars=max_chars, limits=limits
+    ):
         first = passages.setdefault(question.context, question.context)
         questions.append(question if first is question.context else replace(question, context=first))
     return questions
 
 
-def each_question(
-    path: Path, name: str, columns: Columns, keep_faulty: bool, longest: int, limits: Limits = DEFAULT_LIMITS
+def iter_questions(
+    path: Path,
+    name: str,
+    columns: Columns,
+    keep_faulty: bool,
+    max_chars: int,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> Iterator[Question]:
     """Yield a file's questions. A faulty one raises, unless `keep_faulty` yields it with its `fault`."""
     question = None
     for row in _read_packed_rows(path, name, columns, limits):
         faulty = [Question("", row.where, "", "", fault=row.fault)]
         for question in faulty if row.fault else _unnest(row.value, {"split": row.split}, row.where, columns):
-            if cause := length_fault(question.text, question.context, longest):
+            if cause := length_fault(question.text, question.context, max_chars):
                 question = Question(question.id, question.where, "", "", fault=f"{question.where} {cause}")
             if question.fault and not keep_faulty:
                 raise InputError(question.fault)
@@ -177,7 +184,7 @@ def _splits_in_columns(
     header = dict.fromkeys(column for row in others for column in row)
     cells = {column: [row.get(column, "") for row in others] for column in header}
     named = replace(columns, names={"split": SPLIT_COLUMNS})
-    return splits_in(cells, named, name, [question.where for question in questions])
+    return read_splits(cells, named, name, [question.where for question in questions])
 
 
 def _unnest(

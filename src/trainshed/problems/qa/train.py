@@ -37,7 +37,7 @@ def fit(
     checkpoints: Path,
 ) -> Model | None:
     """Fine-tune the encoder and save it to `out`. Only the chief worker returns a model."""
-    objective = Pointer(dataset, model)
+    objective = SpanObjective(dataset, model)
     trained = train_model(objective, devices, train, seed, checkpoints)
     if trained is None:
         return None
@@ -68,7 +68,7 @@ def fit(
     )
 
 
-class Pointer:
+class SpanObjective:
     """The objective: cross-entropy on the answer's first and last token in each window."""
 
     def __init__(self, dataset: Dataset, model: ModelSettings) -> None:
