@@ -14,16 +14,13 @@ from trainshed.tasks.validate import validate
 
 def train_flow(config: Config) -> None:
     """Train a model, score it, and register it."""
-    model_settings, evaluators = (
-        resolve_pretrained(config.model),
-        resolve_evaluators(config.evaluate, config.data),
-    )
+    model_settings = resolve_pretrained(config.model)
+    evaluators = resolve_evaluators(config.evaluate, config.data)
     source = download(config.data)
     dataset = prepare(source, config.data)
     validate(dataset, current_champion(config.register.name), config.register)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
-    model = train(
-        training_rows(dataset, devices, model_settings), devices, model_settings, config.train, config.seed
-    )
+    rows = training_rows(dataset, devices, model_settings)  # Calls `embed` for a frozen backbone.
+    model = train(rows, devices, model_settings, config.train, config.seed)
     scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
     register(model, scores, dataset, source, devices, config.data, config.register)

@@ -168,11 +168,9 @@ def _imported_names(tree: ast.Module, parent: str) -> Iterator[str]:
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
     """Yield the statements that can run. Expressions are nine nodes in ten, and hold no import."""
     children: Iterable[ast.AST] = ast.iter_child_nodes(node)
-    if (
-        isinstance(node, ast.If)
-        and getattr(node.test, "id", getattr(node.test, "attr", "")) == "TYPE_CHECKING"
-    ):
-        children = node.orelse
+    match node:
+        case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+            children = node.orelse
     for child in children:
         if not isinstance(child, ast.expr):
             yield child
