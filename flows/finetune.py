@@ -16,10 +16,8 @@ from trainshed.tasks.validate import validate
 def finetune_flow(config: Config) -> None:
     """Fine-tune a pretrained model, score it, and register it."""
     assert config.finetune
-    model_settings, evaluators = (
-        resolve_checkpoint(config.model),
-        resolve_evaluators(config.evaluate, config.data),
-    )
+    model_settings = resolve_checkpoint(config.model)
+    evaluators = resolve_evaluators(config.evaluate, config.data)
     parallel = resolve_stages(config.finetune.parallel, model_settings.pretrained)
     source = download(config.data)
     dataset = prepare(source, config.data, model_settings.pretrained)

@@ -4,6 +4,7 @@ The rules themselves are in gate/.
 """
 
 import functools
+import re
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -39,6 +40,7 @@ if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from trainshed.tracking.registry import Registry
 
 # Training data may be a backbone's features, so the data set is compared in its place.
+TARGET_PART = "setting model._target_"
 PARTS_THAT_UPGRADES_CHANGE = ("library ", "code trainshed.", "input the training data")
 
 
@@ -308,6 +310,8 @@ def _training_inputs(registry: "Registry", version: Version) -> dict[str, str] |
     )
     if not train:
         return None
+    # A packaged model is known by its function's name, since an upgrade may move its module.
+    train[TARGET_PART] = re.sub(r'^"trainshed\.[\w.]+\.', '"trainshed.', train[TARGET_PART])
     read = registry.report(version, "train/dependencies.json").get("dependencies", {})
     return {
         **{part: value for part, value in train.items() if not part.startswith(PARTS_THAT_UPGRADES_CHANGE)},
