@@ -6,13 +6,14 @@ PYTHON ?= $(shell for each in python3 python3.13 python3.12 python3.11; do \
 CUDA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Stamps, so that pip runs again only when the dependencies change.
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
 install-cuda = $(if $(CUDA),PIP_CONSTRAINT=constraints-cuda.txt $(BIN)/trainshed install-cuda)
 
-.PHONY: run install test lint bench
+.PHONY: run install test test-fast lint bench
 
 run: $(RUNNABLE)
 	$(install-cuda)
@@ -23,7 +24,11 @@ install: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src deployments flows tasks
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+# The tests that need no server, framework or network. It lists the slowest, which may need the mark.
+test-fast: $(INSTALLED)
+	$(PYTEST) -m 'not slow' --durations 5
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,23 +1,26 @@
-import functools
-import http.server
+"""The suite's environment, and the fixtures that tests in several folders use."""
+
 import os
+import pickle
 import shutil
 import signal
 import tempfile
-import threading
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import certifi
 import pytest
+from filelock import FileLock
 
-from forking import PRELOADED, address_of, forked_workers, lending
+from file_server import file_server
+from forking import forked_workers, sharing_forks
+from shared_servers import servers_on_demand, wait_for_prefect
 from support import REPOSITORY, STARTUP, Project, free_port, start
-from trainshed.deployments.servers import bind, configure_environment, prefect_server
+from trainshed.deployments.servers import configure_environment
 from trainshed.events import listening
 from warming import spare_the_disk
 
-SHARED_SERVER = "TRAINSHED_TEST_PREFECT_URL"
+pytest_plugins = ["tiers"]
 
 
 def pytest_configure(config):
@@ -36,10 +39,7 @@ def pytest_configure(config):
     # Started in a script's background, all would inherit an ignored Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     configure_environment()
-    if config.getoption("numprocesses"):
-        for kind in PRELOADED:  # Else each of xdist's processes would start its own.
-            address_of(kind)
-        os.environ[SHARED_SERVER], _ = stack.enter_context(start_prefect())
+    stack.enter_context(servers_on_demand(scratch))
 
 
 def one_certificate(folder):
@@ -49,44 +49,40 @@ def one_certificate(folder):
     return file
 
 
-def start_prefect():
-    return prefect_server(bind(0), "embedded", meanwhile=lambda: None)
-
-
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINSHED_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 
 
+@pytest.fixture(scope="module")
+def framework():
+    """The fork server that a module's workers come from. Override it with "torch", or None for no forks."""
+    return "keras"
+
+
 @pytest.fixture(scope="module", autouse=True)
-def _quick_workers(request):
-    """Yields their framework. Not for the tests of the workers themselves, which load none."""
-    framework = "torch" if request.path.parent.name == "qa" else "keras"
-    if request.path.name in ("test_group.py", "test_worker.py"):
-        yield None
-    else:
-        with forked_workers(framework):
-            yield framework
+def _forked_workers(framework):
+    with forked_workers(framework) if framework else nullcontext():
+        yield
 
 
 @pytest.fixture
-def lent(_quick_workers, tmp_path_factory):
+def fork_environment(framework, tmp_path_factory, slow_setup):
     """The environment in which a process that `start` starts has forks for workers too."""
-    folder = tmp_path_factory.mktemp("lent") / "forks"
-    with lending(folder, _quick_workers) if _quick_workers else nullcontext({}) as environment:
+    folder = tmp_path_factory.mktemp("shared") / "forks"
+    with sharing_forks(folder, framework) if framework else nullcontext({}) as environment:
         yield environment
 
 
 @pytest.fixture(scope="session")
-def prefect_url():
+def prefect_url(slow_setup):
     """The one Prefect server of the suite."""
-    with ExitStack() as stack:
-        yield os.environ.get(SHARED_SERVER) or stack.enter_context(start_prefect())[0]
+    return wait_for_prefect()
 
 
 @pytest.fixture
-def embedded():
+def embedded(prefect_url):
     """The environment for a run that starts its own Prefect server, on a database that is already made."""
     database = Path(os.environ["PREFECT_HOME"]) / "home" / "prefect" / "prefect.db"
     database.parent.mkdir(parents=True, exist_ok=True)
@@ -97,21 +93,72 @@ def embedded():
 
 
 @pytest.fixture(scope="session")
-def _trained_once(tmp_path_factory, prefect_url):
-    root = tmp_path_factory.mktemp("trained")
-    with pytest.MonkeyPatch.context() as patch, forked_workers():
-        patch.setenv("TRAINSHED_HOME", str(root / "home"))
-        project = Project(root, prefect_url)
-        project.create()
-        return root, project.run()
+def shared_folder(tmp_path_factory, worker_id):
+    """The folder that holds the temporary folders of all xdist's processes."""
+    base = tmp_path_factory.getbasetemp()
+    return base if worker_id == "master" else base.parent
+
+
+@pytest.fixture(scope="session")
+def make_once(shared_folder, tmp_path_factory, slow_setup):
+    """`make_once(name, make)` returns `make(a new folder)`, which only one of xdist's processes calls."""
+
+    def make_once(name, make):
+        result = shared_folder / f"{name}.pickle"
+        with FileLock(result.with_suffix(".lock")):
+            if not result.exists():
+                result.write_bytes(pickle.dumps(make(tmp_path_factory.mktemp(name))))
+        return pickle.loads(result.read_bytes())
+
+    return make_once
+
+
+@contextmanager
+def working_in(project, patch):
+    for name, value in {"TRAINSHED_HOME": str(project.root / "home"), **project.environment}.items():
+        patch.setenv(name, value)
+    with forked_workers(project.framework):
+        yield
+
+
+@pytest.fixture(scope="session")
+def trained(make_once, prefect_url):
+    """`trained(a class of project)` returns one whose recipe has run once. Tests change only copies."""
+
+    def trained(project_class):
+        def train(root):
+            if project_class.builds_on:
+                shutil.copytree(trained(project_class.builds_on).root, root, dirs_exist_ok=True)
+            project = project_class(root, prefect_url)
+            with pytest.MonkeyPatch.context() as patch, working_in(project, patch):
+                project.create()
+                project.first = project.run()
+            return project
+
+        return make_once(f"trained-{project_class.name}", train)
+
+    return trained
+
+
+@pytest.fixture(scope="module")
+def project_class():
+    """Override it with one of projects.py for another kind of problem."""
+    return Project
+
+
+@pytest.fixture(scope="module")
+def original_project(trained, project_class):
+    """What `project` copies. Its wider scope keeps a test's own patches out of the training."""
+    return trained(project_class)
 
 
 @pytest.fixture
-def project(_trained_once, tmp_path, prefect_url):
+def project(original_project, project_class, tmp_path, prefect_url, monkeypatch):
     """A private copy of a user's project, and of a home in which its recipe has run once."""
-    root, summary = _trained_once
-    shutil.copytree(root, tmp_path, dirs_exist_ok=True)
-    return Project(tmp_path, prefect_url, first=summary)
+    shutil.copytree(original_project.root, tmp_path, dirs_exist_ok=True)
+    project = project_class(tmp_path, prefect_url, original_project.first)
+    with working_in(project, monkeypatch):
+        yield project
 
 
 @pytest.fixture
@@ -122,43 +169,21 @@ def heard():
         yield events
 
 
-class _Handler(http.server.SimpleHTTPRequestHandler):
-    def do_GET(self):
-        self.server.downloads += 1
-        fault = self.server.faults.pop(0) if self.server.faults else None
-        if fault == "cut":
-            self.send_response(200)
-            self.send_header("Content-Length", "1000")
-            self.end_headers()
-            self.wfile.write(b"only a few bytes")
-        elif fault:
-            self.send_error(fault)
-        else:
-            super().do_GET()
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
 def web(tmp_path):
     """A loopback server of `web.folder`. Each item of `web.faults` spoils one download."""
     folder = tmp_path / "www"
     folder.mkdir()
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(_Handler, directory=folder)) as server:
-        server.folder, server.faults, server.downloads = folder, [], 0
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
+    with file_server(folder) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
-def host(tmp_path_factory, monkeypatch, lent):
+def host(tmp_path_factory, monkeypatch, fork_environment):
     """A `trainshed worker` on loopback, with a home of its own."""
     monkeypatch.setenv("TRAINSHED_CLUSTER_KEY", "a secret for the tests")
     address, its_home = f"127.0.0.1:{free_port()}", tmp_path_factory.mktemp("host")
-    with start("worker", address, cwd=its_home, TRAINSHED_HOME=its_home, **lent) as process:
+    with start("worker", address, cwd=its_home, TRAINSHED_HOME=its_home, **fork_environment) as process:
         process.address, process.home = address, its_home
         try:
             assert process.stdout.readline().startswith("Waiting"), process.stderr.read()

@@ -18,6 +18,11 @@ from trainshed.workers.hardware import describe_processor, speed_digest
 V1, V2 = "cgroup cgroup rw,cpu,cpuacct", "cgroup2 cgroup2 rw"
 
 
+@pytest.fixture(scope="module")
+def framework():
+    """None: these workers load no framework, and start as a user's do."""
+
+
 @pytest.fixture
 def container(tmp_path, monkeypatch):
     """Puts this process on 16 cores, and into a cgroup with these files."""

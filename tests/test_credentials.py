@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import pytest
 
-from support import command, write_files
+from support import command, held_by_prefect, write_files
 from trainshed import InputError, RunError
 from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
@@ -88,6 +88,7 @@ def test_an_error_that_nobody_foresaw_keeps_its_traceback_and_not_its_secret():
         raise KeyError(f"http://me:{MARK}@host")
 
 
+@pytest.mark.slow
 def test_a_models_secret_option_is_hidden_and_still_tells_two_keys_apart(tmp_path, monkeypatch):
     monkeypatch.setenv("WEIGHTS_TOKEN", TOKEN)
     options = "header: Bearer ${oc.env:WEIGHTS_TOKEN}\napi_key: null\nweights: null\nwidth: 3\n"
@@ -141,16 +142,6 @@ def private_url(project):
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         yield f"http://me:{PASSWORD}@127.0.0.1:{server.server_port}/photos.zip?sig={TOKEN}"
         server.shutdown()
-
-
-def held_by_prefect(client, flow_run):
-    runs = {"flow_runs": {"id": {"any_": [flow_run]}}}
-    requests = {
-        **{f"/{kind}/filter": runs for kind in ("flow_runs", "task_runs", "artifacts")},
-        "/logs/filter": {"logs": {"flow_run_id": {"any_": [flow_run]}}},
-        "/events/filter": {"filter": {"any_resource": {"id": [f"prefect.flow-run.{flow_run}"]}}},
-    }
-    return "".join(client.request("POST", path, json=body).text for path, body in requests.items())
 
 
 def test_a_run_from_a_private_url_and_a_failed_one_leave_the_secret_nowhere(

@@ -29,6 +29,7 @@ def checkout(tmp_path):
     return shutil.copytree(REPOSITORY, tmp_path / "checkout", symlinks=True, ignore=litter)
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_digits_from_an_empty_folder_with_no_server(checkout, tmp_path, home, monkeypatch):
     pip("wheel", *OFFLINE, "--wheel-dir", tmp_path, checkout)
     (wheel,) = tmp_path.glob("*.whl")
@@ -55,6 +56,7 @@ def test_the_wheel_trains_digits_from_an_empty_folder_with_no_server(checkout, t
         assert database.execute("select state_name from task_run").fetchall() == [("Completed",)] * 7
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_an_install_from_git_has_the_recipes_and_the_flow(checkout, tmp_path):
     git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]

@@ -42,6 +42,13 @@ def test_every_link_leads_to_a_file_and_a_heading():
     assert dead == []
 
 
+def test_the_tests_that_the_contributors_page_names_exist():
+    page = (REPOSITORY / "CONTRIBUTING.md").read_text()
+    tables = "".join(re.findall(r"^\|.*", page.partition("## Tests")[2], re.MULTILINE))
+    named = re.findall(r"`([\w/]+(?:/|\.py))`", tables)
+    assert {name for name in named if not (REPOSITORY / "tests" / name).exists()} == {"tests/"}
+
+
 def test_the_readme_lists_every_page():
     listed = {REPOSITORY / file for file, _ in links(REPOSITORY / "README.md")}
     assert set(DOCS.rglob("*.md")) <= listed
@@ -66,6 +73,7 @@ def defaults_of(schema, prefix):
             yield f"{prefix}.{name}", field.default
 
 
+@pytest.mark.slow
 def test_the_reference_has_every_setting_with_its_default_and_no_other():
     rows = dict(
         re.findall(r"^\| `([\w.]+)` \|(.*?)\|", (DOCS / "reference/settings.md").read_text(), re.MULTILINE)

@@ -8,11 +8,11 @@ from support import TASKS, command, ran, start, write_files
 from trainshed.cache.locks import leasing
 from trainshed.runtime import session
 
-CLAIMANT = """
+LEASE_HOLDER = """
 from trainshed.cache.locks import leasing
-with claiming() as claim:
-    claim("train/" + 32 * "a")
-    print("claimed", flush=True)
+with leasing() as lease:
+    lease("train/" + 32 * "a")
+    print("leased", flush=True)
     __import__("time").sleep(100)
 """
 
@@ -52,11 +52,11 @@ def test_age_counts_from_the_last_use(home, capsys):
     assert left(home) == "a"
 
 
-def test_a_claim_holds_until_its_process_is_killed(home, capsys):
+def test_a_lease_holds_until_its_process_is_killed(home, capsys):
     folders = [entry(home, "a", suffix=suffix) for suffix in ("", ".checkpoints", ".partial")]
-    with start("-c", CLAIMANT, program="python") as process:
+    with start("-c", LEASE_HOLDER, program="python") as process:
         try:
-            assert process.stdout.readline() == "claimed\n"
+            assert process.stdout.readline() == "leased\n"
             assert "Live runs are using 3.0 kB" in command(capsys, "gc", "--max-size", 0).stdout
         finally:
             process.kill()

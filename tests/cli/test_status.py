@@ -46,7 +46,7 @@ def test_an_accident_shows_until_a_person_decides_or_it_is_mended(project, statu
     ]
     plots = [project.artifact(run.info.run_id, "history.png") for run in runs]
     assert plots[0].startswith(b"\x89PNG") and plots[0] == plots[1]
-    assert len(list(project.root.glob("home/cache/history/*"))) == 2  # The cached night drew none.
+    assert len(list(project.root.glob("home/cache/history/*"))) == 2  # The cached night plotted none.
 
     model = status("colours")
     assert outcomes(model) == [("still held", 2), ("held", 2), ("promoted", 1)]
@@ -125,7 +125,7 @@ def test_a_run_with_no_recorded_outcome_is_read_from_its_tags(project, status, c
         assert "colours" in done.stderr
 
 
-def test_a_promotion_stays_in_the_history_when_its_version_is_judged_again(project, status):
+def test_a_promotion_stays_in_the_history_when_its_version_is_decided_again(project, status):
     registry = find_registry("colours")
     before, version = status("colours")["scores"], registry.version(1)
     registry.client.delete_registered_model_alias("colours", "champion")
@@ -134,6 +134,7 @@ def test_a_promotion_stays_in_the_history_when_its_version_is_judged_again(proje
     assert status("colours")["scores"] == before != []
 
 
+@pytest.mark.slow
 def test_an_empty_home_says_how_to_start_whatever_is_wrong_with_prefect(home, capsys):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 

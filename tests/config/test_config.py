@@ -105,6 +105,7 @@ def test_the_official_checksum_goes_with_the_official_address():
     )
 
 
+@pytest.mark.slow
 def test_a_path_works_as_typed():
     generator = random.Random(0)
     invented = ["x" + "".join(generator.choices("a1 é=,()[]{}'\"~#:*\\+", k=8)) for _ in range(8)]

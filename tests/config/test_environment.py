@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from support import command, ran, write_files
+from support import command, held_by_prefect, ran, write_files
 from trainshed import InputError, credentials
 from trainshed.config.loading import load_config
 from trainshed.config.overrides import redact_override
@@ -152,6 +152,7 @@ def test_an_override_that_only_names_a_variable_needs_no_secret_block():
     assert SECRET not in redact_override(f"data.source=https://host/a?sig={SECRET}&key={TYPED}")
 
 
+@pytest.mark.slow
 def test_a_search_shows_its_axes_and_its_command_as_typed(conf):
     recipe = f"""\
 # @package _global_
@@ -173,7 +174,6 @@ search:
 
 def test_runs_leave_the_value_in_no_byte_of_the_home_or_the_output(project, web, home, capsys, monkeypatch):
     from prefect import get_client
-    from test_credentials import held_by_prefect
 
     monkeypatch.setattr(urls, "RETRIES", 0)  # Each waits for seconds.
     archive = shutil.make_archive(web.folder / SECRET / SECRET, "zip", project.photos)

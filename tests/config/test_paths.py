@@ -21,6 +21,7 @@ def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_whatever_exists_under_the_typed_name_is_meant(tmp_path):
     generator, keys = random.Random(0), sorted(PATH_KEYS)
     invented = ["".join(generator.choices(PIECES, k=generator.randint(2, 7))) for _ in range(31)]
@@ -57,6 +58,7 @@ def test_a_config_folder_and_a_models_own_path_work_as_typed(tmp_path):
         load_config("train/digits", [], "~no one")
 
 
+@pytest.mark.slow
 def test_a_search_sweeps_no_path_and_its_best_command_leads_back_to_it(tmp_path):
     folder = tmp_path / "a,b ${seed}"
     folder.mkdir()

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from forking import LENT, lending
+from forking import SHARED_FORKS, sharing_forks
 from support import REPOSITORY, Project, free_port, start, write_files
 
 SHARE_KEY = "Zq7xW3kPv9"
@@ -36,7 +36,7 @@ def abandon_a_run(home):
 
 
 @pytest.fixture(scope="module")
-def up(tmp_path_factory):
+def up(tmp_path_factory, slow_setup):
     """Shared, since it takes long to start. The last test that uses it stops it."""
     root = tmp_path_factory.mktemp("up")
     Project(root, "").create()
@@ -54,11 +54,11 @@ def up(tmp_path_factory):
         TRAINSHED_HOME=root / "home",
         SHARE_KEY=SHARE_KEY,
         PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS=1,
-        **{LENT: root / "forks"},
+        **{SHARED_FORKS: root / "forks"},
     )
     process.root, process.home, process.share_key = root, root / "home", SHARE_KEY
     process.api, process.mlflow = f"http://127.0.0.1:{ports[0]}/api", f"http://127.0.0.1:{ports[1]}"
-    process.lending = functools.partial(lending, root / "forks")
+    process.sharing_forks = functools.partial(sharing_forks, root / "forks")
     process.banner, process.abandoned = "", abandoned
     try:
         while "Ctrl-C" not in process.banner:

@@ -80,7 +80,7 @@ def one_night(up, mlflow):
             state = client.read_flow_run(run.id).state
             return state.is_final() and state
 
-        with up.lending(flows=True):
+        with up.sharing_forks(flows=True):
             (run,) = eventually(has_fired)
             state = eventually(has_ended, seconds=300)
         assert run.created_by.display_value == "nightly.yaml"
@@ -271,7 +271,7 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
     from trainshed.tracking.client import open_client
 
     monkeypatch.setenv("TRAINSHED_HOME", str(up.home))
-    with up.lending(flows=True):
+    with up.sharing_forks(flows=True):
         start_run(up, "data.source=photos", "train.epoch=1")
         ended = next(line for line in up.stdout if "Failed" in line)
     assert re.match(r"colours \(.*\): Failed\. .*Did you mean train\.epochs\?", ended)
@@ -300,7 +300,7 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
             eventually(lambda: set(up.home.glob("cache/train/*.checkpoints/step-*.npz")) - before)
         return address
 
-    with up.lending():
+    with up.sharing_forks():
         cancelled = start_training()
     requests.post(f"{cancelled}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
     eventually(lambda: requests.get(cancelled).json()["state_type"] == "CANCELLED")
@@ -313,6 +313,7 @@ def test_a_failure_is_told_and_a_cancel_and_sigterm_stop_a_live_run(up, notifica
     check_status(is_served=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("taken", "other"), [("--prefect-port", "--mlflow-port"), ("--mlflow-port", "--prefect-port")]
 )

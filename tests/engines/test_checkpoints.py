@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from trainshed.engines.checkpoints import (
     Checkpoint,
@@ -14,6 +15,7 @@ def checkpoint_at(step):
     return Checkpoint(TrainingState(step=step, history=[{"val_loss": 1 / step}]), arrays[:1], arrays[1:])
 
 
+@pytest.mark.slow
 def test_whatever_byte_of_the_newest_is_damaged_a_whole_checkpoint_is_loaded(tmp_path):
     for step in (1, 2):
         save_checkpoint(tmp_path, checkpoint_at(step))

@@ -26,9 +26,9 @@ CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
 LIBRARY = next(Path(packaging.__file__).parents[1].glob("xxhash/_xxhash*.so"), None)
 
 
-@pytest.fixture(autouse=True)
-def _quick_workers():
-    """A fork has TensorFlow imported already, and these tests are about that import."""
+@pytest.fixture(scope="module")
+def framework():
+    """None: a fork has TensorFlow imported already, and these tests are about that import."""
 
 
 def write_wheel(folder, name, version, files, *requirements):
@@ -46,6 +46,7 @@ def write_wheel(folder, name, version, files, *requirements):
     return path
 
 
+@pytest.mark.slow
 def test_each_framework_ends_with_its_own_libraries(tmp_path):
     root, wheels = tmp_path / "venv", tmp_path / "wheels"
     venv.create(root)
@@ -107,6 +108,7 @@ def test_the_pins_are_those_that_the_real_tensorflow_asks_for():
     assert [each for each in wanted if pins.get(each.name, "0") not in each.specifier] == []
 
 
+@pytest.mark.slow
 def test_a_worker_imports_tensorflow_without_jax_and_can_import_jax_later(tmp_path):
     with closing(Workers(tmp_path / "log")) as workers:
         assert workers.any().call("on_gpus:imports_of_tensorflow") == (False, True)

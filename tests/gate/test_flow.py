@@ -3,16 +3,12 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
-from made_jets import make_jets, write_jets
-from support import command, ran, serving, write_classes
+from support import command, ran, write_classes
 from trainshed.gate.records import Decision, Health, Verdict
 from trainshed.tracking import versions
-from trainshed.tracking.registry import find_registry
-
-UNTRAINED = ["train.epochs=0", "seed=1"]
+from trainshed.tracking.registry import LOCK_TAG_PREFIX, find_registry
 
 
 def listed(capsys, name="colours"):
@@ -49,7 +45,7 @@ def test_both_answer_todays_images_each_in_its_own_way(project, capsys):
     assert description in [artifact.data for artifact in artifacts]
 
 
-def test_a_version_is_judged_once_and_a_rollback_holds(project, home, capsys):
+def test_a_version_is_decided_once_and_a_rollback_holds(project, home, capsys):
     tie = project.run("seed=1")["model"]
     assert "12 test examples are too few to tell" in tie["verdict"]
     assert project.aliases() == {"champion": 1, "challenger": 2}
@@ -98,7 +94,7 @@ def test_of_two_runs_that_finish_together_the_better_is_left_in_place(project):
     assert project.aliases()["champion"] == runs[0]["model"]["version"]
 
 
-def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
+def test_machines_that_share_only_the_registry_hold_its_lock_one_at_a_time(project, monkeypatch):
     registry = find_registry("colours")
     source = project.mlflow.get_model_version("colours", "1").source
     rivals = [int(project.mlflow.create_model_version("colours", source).version) for _ in range(4)]
@@ -106,52 +102,15 @@ def test_machines_that_share_only_the_registry_take_turns(project, monkeypatch):
 
     def beat_the_first(version):
         decision = Decision(champion=1, data="", health=Health(data="", metric="test_accuracy"))
-        judged = registry.version(version)
+        rival = registry.version(version)
         together.wait()
-        return registry.apply_verdict(judged, Verdict("champion", "better"), decision)
+        return registry.apply_verdict(rival, Verdict("champion", "better"), decision)
 
     with ThreadPoolExecutor(len(rivals)) as pool:
         settled = list(pool.map(beat_the_first, rivals))
     assert [version for version, won in zip(rivals, settled, strict=True) if won] == [registry.champion()]
 
-    project.mlflow.set_registered_model_tag("colours", f"{registry.PREFIX}killed", "")
-    monkeypatch.setattr(registry, "LOCK_EXPIRY_SECONDS", 0)
+    project.mlflow.set_registered_model_tag("colours", f"{LOCK_TAG_PREFIX}killed", "")
+    monkeypatch.setattr("trainshed.tracking.registry.LOCK_EXPIRY_SECONDS", 0)
     registry.promote(1)
     assert (registry.champion(), project.mlflow.get_registered_model("colours").tags) == (1, {})
-
-
-def test_jets_pass_the_gate_and_are_served_with_no_trainshed(project, home, tmp_path, capsys):
-    jets, labels = make_jets(60, seed=1)
-    given = [
-        f"data.source={write_jets(tmp_path / 'jets.npz')}",
-        f"data.test_source={write_jets(tmp_path / 'test.npz', X=jets, y=labels)}",
-        *("model.phi_sizes=[8,8]", "model.f_sizes=[8]", "train.batch_size=16", "train.lr=0.02"),
-    ]
-    untrained = project.run(*given, *UNTRAINED, "data.features=generic", recipe="train/jets")
-    command(capsys, "promote", "jets", 1)
-    trained = project.run(*given, "train.epochs=8", recipe="train/jets")
-    gate = trained["model"]["gate"]
-    assert (trained["model"]["promoted"], gate["metric"]) == (True, "test_auc")
-    assert [gate["champion_score"], gate["challenger_score"]] == pytest.approx(
-        [untrained["metrics"]["test_auc"], trained["metrics"]["test_auc"]], abs=1e-3
-    )
-
-    other = project.run("register.name=jets")
-    assert "it is for trainshed.jets" in other["model"]["verdict"]
-    assert project.aliases("jets") == {"champion": 2, "challenger": 3}
-
-    shutil.rmtree(home / "cache")
-    spoilt = np.concatenate([jets, jets[:1] * np.nan])
-    done = command(capsys, "predict", "jets", write_jets(tmp_path / "new.npz", X=spoilt), "--probabilities")
-    *rows, last = map(json.loads, done.stdout.splitlines())
-    assert last == {
-        "input": f"{tmp_path / 'new.npz'}#60",
-        "error": "It has no particles, only padding or NaN.",
-    }
-    of_truth = [row["probabilities"][str(label)] for row, label in zip(rows, labels, strict=True)]
-    assert -np.log(of_truth).mean() == pytest.approx(trained["metrics"]["test_loss"], abs=1e-4)
-    wider = np.pad(jets[:, ::-1], [(0, 0), (0, 4), (0, 0)])
-    with serving("jets", tmp_path) as ask:
-        for served in (ask({"inputs": each.tolist()}) for each in (jets, wider)):
-            chances = [row["probabilities"][label] for row, label in zip(served, labels, strict=True)]
-            assert chances == pytest.approx(of_truth, abs=1e-5)

@@ -135,16 +135,16 @@ def classifier(classes, said, confidence=0.95, examples=("shared",)):
     return SimpleNamespace(classes=classes, outputs=np.log(chances), examples=set(examples))
 
 
-def exam_of(labels, classes):
-    def mark(model, rows):
+def evaluation_set_of(labels, classes):
+    def score(model, rows):
         return score_examples(model.classes, Predictions(labels[rows], model.outputs[rows]), classes)
 
     digests = list(map(str, range(len(labels))))
-    return EvaluationSet(digests, digests, mark, [classes[label] for label in labels])
+    return EvaluationSet(digests, digests, score, [classes[label] for label in labels])
 
 
 def reasons(labels, champion, challenger, **facts):
-    evaluation_set = exam_of(labels, challenger.classes)
+    evaluation_set = evaluation_set_of(labels, challenger.classes)
     return compare(
         evaluation_set, champion, challenger, 1, ChampionFacts(champion.classes, **facts), SETTINGS
     )[1]
@@ -172,6 +172,7 @@ def test_the_same_labels_from_a_model_that_has_hardly_left_its_start_are_held():
     assert found == ["its loss is 1.386 against the champion's 0.051, over 400 test examples"]
 
 
+@pytest.mark.slow
 def test_a_gain_on_new_examples_does_not_hide_a_loss_on_the_old():
     champion = classifier(PETS, wrong(LABELS, slice(200, 300)))
     challenger = classifier(PETS, wrong(LABELS, slice(0, 16)))
@@ -197,6 +198,7 @@ def test_a_new_class_that_is_an_old_one_under_another_name_is_held():
     ]
 
 
+@pytest.mark.slow
 def test_a_misfiled_batch_is_held_on_less_evidence_once_the_champion_has_degraded():
     labels = np.r_[np.arange(48) % 4, [2] * 10]  # The last ten are dogs, filed as foxes.
     champion = classifier(PETS, np.r_[labels[:48], [1] * 10], confidence=0.6)
@@ -212,6 +214,7 @@ def test_a_misfiled_batch_is_held_on_less_evidence_once_the_champion_has_degrade
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [4, 50])
 def test_equally_good_models_are_seldom_held_however_many_classes_there_are(classes):
     random, labels, names = (
@@ -224,7 +227,7 @@ def test_equally_good_models_are_seldom_held_however_many_classes_there_are(clas
         return classifier(names, wrong(labels, random.random(len(labels)) < 0.2, classes), confidence=0.8)
 
     def is_held():
-        evaluation_set, rows = exam_of(labels, names), np.arange(len(labels))
+        evaluation_set, rows = evaluation_set_of(labels, names), np.arange(len(labels))
         theirs, ours = (evaluation_set.score_model(model(), rows) for _ in range(2))
         return bool(
             Regressions(evaluation_set, rows, theirs, ours, ChampionFacts(names), SETTINGS).reasons_to_hold(1)
@@ -251,13 +254,13 @@ def test_a_generator_is_held_by_its_loss_on_one_class():
         for each in (losses, losses * np.where(LABELS == 2, 1.3, 0.8))
     )
 
-    def mark(model, rows):
+    def score(model, rows):
         return ExampleScores(
             lambda metric, counts: np.average(model.losses, weights=counts), losses=model.losses
         )
 
     evaluation_set = EvaluationSet(
-        list(map(str, range(400))), list(map(str, range(400))), mark, [PETS[each] for each in LABELS]
+        list(map(str, range(400))), list(map(str, range(400))), score, [PETS[each] for each in LABELS]
     )
     comparison, [reason] = compare(
         evaluation_set,
@@ -285,7 +288,7 @@ def test_a_champion_is_degraded_only_when_it_has_surely_fallen(mistakes, old, is
         classifier(PETS, wrong(LABELS, mistakes)),
         ChampionFacts(PETS, set(map(str, range(old)))),
     )
-    health = score_champion(exam_of(LABELS, PETS), champion, unscored, facts, SETTINGS)
+    health = score_champion(evaluation_set_of(LABELS, PETS), champion, unscored, facts, SETTINGS)
     assert (health.score, health.degraded) == (pytest.approx(1 - len(LABELS[mistakes]) / 400), is_degraded)
 
 
@@ -293,7 +296,7 @@ def test_a_new_class_does_not_degrade_the_champion():
     labels, unscored = np.arange(500) % 5, Health(data="", metric="test_accuracy", reference=1)
     champion = classifier(PETS, labels.clip(max=3))
     health = score_champion(
-        exam_of(labels, [*PETS, "elk"]), champion, unscored, ChampionFacts(PETS), SETTINGS
+        evaluation_set_of(labels, [*PETS, "elk"]), champion, unscored, ChampionFacts(PETS), SETTINGS
     )
     assert (health.score, health.examples, health.degraded) == (1, 400, False)
     assert health.describe_unknown() == "does not know elk, the class of 100 test example(s)"

@@ -26,6 +26,7 @@ def test_a_name_that_would_break_a_uri_a_search_or_a_path_is_refused(name):
     assert not is_valid_name(name)
 
 
+@pytest.mark.slow
 def test_a_registered_model_is_found_in_either_spelling():
     client = open_client()
     for name in NAMES:

@@ -30,21 +30,21 @@ def settings(**given):
 
 
 def comparison(theirs, ours, groups=None, seen=((), ()), **given):
-    """From each model's mark for each example."""
+    """From each model's score for each example."""
     digests = list(map(str, range(len(ours))))
     champion, challenger = (
-        SimpleNamespace(marks=np.array(marks, float), examples=set(map(str, examples)))
-        for marks, examples in zip((theirs, ours), seen, strict=True)
+        SimpleNamespace(correct=np.array(correct, float), examples=set(map(str, examples)))
+        for correct, examples in zip((theirs, ours), seen, strict=True)
     )
 
-    def mark(model, rows):
-        return ExampleScores(lambda metric, counts: float(model.marks[rows] @ counts / counts.sum()))
+    def score(model, rows):
+        return ExampleScores(lambda metric, counts: float(model.correct[rows] @ counts / counts.sum()))
 
-    evaluation_set = EvaluationSet(digests, groups or digests, mark)
+    evaluation_set = EvaluationSet(digests, groups or digests, score)
     return compare(evaluation_set, champion, challenger, 1, ChampionFacts(), settings(**given))[0]
 
 
-def marks(both, only_champion, only_challenger, neither=0):
+def outcomes(both, only_champion, only_challenger, neither=0):
     counts = [both, only_champion, only_challenger, neither]
     return np.repeat([1, 1, 0, 0], counts), np.repeat([1, 0, 1, 0], counts)
 
@@ -77,7 +77,7 @@ def marks(both, only_champion, only_challenger, neither=0):
     ],
 )
 def test_the_verdict(counts, given, newer, alias, reason):
-    verdict = decide_against(1, comparison(*marks(*counts), **given), newer, GOOD, settings(**given))
+    verdict = decide_against(1, comparison(*outcomes(*counts), **given), newer, GOOD, settings(**given))
     assert (verdict.alias, reason in verdict.text) == (alias, True), verdict.text
 
 
@@ -92,12 +92,12 @@ def test_of_a_loss_the_lower_is_better_and_the_floor_is_a_ceiling():
 def test_a_model_that_does_not_beat_the_baseline_is_never_promoted(policy):
     poor, given = GOOD.model_copy(update={"beats_baseline": False}), settings(policy=policy)
     assert decide_first(poor, given).alias is None
-    assert decide_against(1, comparison(*marks(0, 0, 50, 50)), True, poor, given).alias == "challenger"
+    assert decide_against(1, comparison(*outcomes(0, 0, 50, 50)), True, poor, given).alias == "challenger"
     assert decide_first(GOOD, given).alias == ("challenger" if policy == "manual" else "champion")
 
 
 def test_examples_that_either_model_has_seen_are_dropped():
-    theirs, ours = marks(50, 30, 20)
+    theirs, ours = outcomes(50, 30, 20)
     found = comparison(theirs, ours, seen=(range(50, 80), range(75, 85)))
     assert (found.examples, found.seen_by_champion, found.seen_by_challenger) == (65, 30, 5)
     assert (found.champion_score, found.challenger_score) == (50 / 65, 1)
@@ -107,7 +107,7 @@ def test_examples_that_either_model_has_seen_are_dropped():
 
 
 def test_a_burst_of_related_examples_is_one_piece_of_evidence():
-    theirs, ours = marks(380, 0, 20)
+    theirs, ours = outcomes(380, 0, 20)
     assert comparison(theirs, ours).interval[0] > 0
     assert comparison(theirs, ours, groups=[str(row // 10) for row in range(400)]).interval[0] == 0
 
@@ -119,13 +119,14 @@ def test_the_interval_is_the_one_that_theory_gives_for_paired_differences():
     assert found == pytest.approx((differences.mean() - margin, differences.mean() + margin), abs=0.005)
 
 
+@pytest.mark.slow
 def test_equally_good_models_are_seldom_told_apart():
     random = np.random.default_rng(0)
     lows = [comparison(*(random.random((2, 100)) < 0.8)).interval[0] for _ in range(40)]
     assert sum(low > 0 for low in lows) <= 3
 
 
-def test_a_stored_contest_opens_and_class_names_stay_text():
+def test_a_stored_comparison_opens_and_class_names_stay_text():
     stored = (
         '{"format": 1, "champion_version": 1, "metric": "test_accuracy", "champion_score": 0.5, '
         '"challenger_score": 1.0, "gain": 0.5, "interval": [0.3, 0.7], "confidence": 0.95, "examples": 40, '

@@ -78,14 +78,14 @@ class Twin(nnx.Module):
 def save(folder, other_way):
     random = np.random.default_rng(other_way)
 
-    def drawn(path, shaped):
-        spread = np.prod(shaped.shape[:-1]) ** -0.5
+    def sampled(path, shaped):
+        std = np.prod(shaped.shape[:-1]) ** -0.5
         # Faint values before a norm, so that its epsilon matters.
-        spread *= 0.01 if "'conv1'" in jax.tree_util.keystr(path) else 1
-        return jnp.asarray(random.normal(0, spread, shaped.shape).astype(np.float32))
+        std *= 0.01 if "'conv1'" in jax.tree_util.keystr(path) else 1
+        return jnp.asarray(random.normal(0, std, shaped.shape).astype(np.float32))
 
     graph, state = nnx.split(nnx.eval_shape(lambda: Twin(other_way)))
-    state = jax.tree_util.tree_map_with_path(drawn, state)
+    state = jax.tree_util.tree_map_with_path(sampled, state)
     inputs = random.normal(size=(3, 8, 8, 3)).astype(np.float32), np.float32([0, 0.3, 0.9]), np.arange(3)
     answers = jax.jit(lambda state: nnx.merge(graph, state)(*inputs))(state)
     np.savez(folder.with_suffix(".npz"), *inputs, answers)

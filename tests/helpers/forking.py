@@ -3,7 +3,6 @@
 Each is still a new process with the real libraries. `support.start` starts one as users do.
 """
 
-import atexit
 import os
 import shutil
 import signal
@@ -11,12 +10,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
+
+import fast_guard
 
 from trainshed.engines.settings import ONEDNN
 from trainshed.workers.process import TUNING
@@ -57,11 +57,11 @@ PRELOADED = {
         "warming:flow",
     ],
 }
-LENT = "TRAINSHED_TEST_LENT_FORKS"  # See `lending`.
-_one_at_a_time = threading.Lock()  # A search starts workers from several threads.
+SHARED_FORKS = "TRAINSHED_TEST_SHARED_FORKS"  # See `sharing_forks`.
 
 
 def forked_workers(framework="keras"):
+    """Return a context in which the workers that this process starts are forks."""
     return _workers_from(lambda: address_of(framework))
 
 
@@ -82,15 +82,14 @@ def _workers_from(address):
 
 def forked_command(*arguments, cwd, program="trainshed", **environment):
     """Like `support.start`. A recipe must be one that runs on Keras."""
-    address_of("keras")  # Else the fork would start a server of its own.
     address, given = address_of("flow"), {name: str(value) for name, value in environment.items()}
     outputs = [tempfile.TemporaryFile("w+") for _ in ("out", "err")]  # noqa: SIM115 - they go with the fork
     return Fork(address, [program, *map(str, arguments)], os.environ | given, cwd, outputs)
 
 
 @contextmanager
-def lending(folder, framework="keras", flows=False):
-    """Meanwhile, a Python that starts with `folder` in the variable LENT forks its workers.
+def sharing_forks(folder, framework="keras", flows=False):
+    """Meanwhile, a Python that starts with `folder` in the variable SHARED_FORKS forks its workers.
 
     With `flows`, one that Prefect's runner starts hands the whole run to a fork, which no signal reaches.
     """
@@ -99,16 +98,16 @@ def lending(folder, framework="keras", flows=False):
     if flows:
         (folder / "flows").symlink_to(address_of("flow"))
     try:
-        yield {LENT: folder}
+        yield {SHARED_FORKS: folder}
     finally:
         shutil.rmtree(folder)
 
 
-def borrow(folder):
-    """The other side of `lending`, which sitecustomize calls."""
+def use_shared_forks(folder):
+    """The other side of `sharing_forks`, which sitecustomize calls."""
     address, flows = str((folder / "workers").readlink()), folder / "flows"
     if sys.orig_argv[1:] == ["-m", "prefect.engine"] and flows.exists():
-        environment = os.environ | {_variable("keras"): address}
+        environment = os.environ | {address_variable("keras"): address}
         outputs = [sys.stdout, sys.stderr]
         flow = Fork(str(flows.readlink()), ["prefect.engine"], environment, Path.cwd(), outputs)
         os._exit(flow.wait())
@@ -116,41 +115,37 @@ def borrow(folder):
 
 
 def address_of(kind):
-    """Starts the server, unless this process or one that it descends from has done so."""
-    with _one_at_a_time:
-        if _variable(kind) not in os.environ:
-            os.environ[_variable(kind)] = _start_server(kind)
-        return os.environ[_variable(kind)]
+    """Return the address of a fork server, which starts when it is first used: see shared_servers.py."""
+    if fast_guard.record(f"uses the {kind} fork server"):
+        raise RuntimeError("Only a test that is marked slow may use a fork server.")
+    return os.environ[address_variable(kind)]
 
 
-def _variable(kind):
+def address_variable(kind):
     return f"TRAINSHED_TEST_{kind.upper()}_FORKS"
 
 
-def _start_server(kind):
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder)
+def fork_server(kind, listener, folder, environment):
+    """Start a server. Leaving the context of the returned process closes its input, which ends it."""
     # What the libraries read on import, which is before a fork gets its own environment.
-    environment = {"TRAINSHED_HOME": f"{folder}/home", "TMPDIR": folder}
+    environment = environment | {"TRAINSHED_HOME": f"{folder}/home", "TMPDIR": str(folder)}
     if kind != "flow":
-        environment |= TUNING | {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": folder, "MPLCONFIGDIR": folder}
+        environment |= TUNING | dict.fromkeys(("KERAS_HOME", "MPLCONFIGDIR"), str(folder))
+        environment["KERAS_BACKEND"] = "tensorflow"
     if kind == "keras":
-        environment |= (
-            ONEDNN  # As for the packaged networks. A fork has loaded TensorFlow, and cannot choose.
-        )
+        # As for the packaged networks. A fork has loaded TensorFlow, and cannot choose.
+        environment |= ONEDNN
     if kind == "torch":
-        environment["OMP_NUM_THREADS"] = "1"  # As in qa/conftest.py.
-    with socket.create_server(f"{folder}/forks", family=socket.AF_UNIX) as listener:
-        script = Path(__file__).with_name("fork_server.py")
-        server = subprocess.Popen(
-            [sys.executable, "-u", script, str(listener.fileno()), *PRELOADED[kind]],
-            stdin=subprocess.PIPE,
-            env=os.environ | environment,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
-        )
-        atexit.register(server.communicate)
-        return listener.getsockname()
+        environment["OMP_NUM_THREADS"] = "1"  # As in torch_fixtures.py.
+    script = Path(__file__).with_name("fork_server.py")
+    return subprocess.Popen(
+        [sys.executable, "-u", script, str(listener.fileno()), *PRELOADED[kind]],
+        stdin=subprocess.PIPE,
+        cwd=folder,
+        env=environment,
+        pass_fds=[listener.fileno()],
+        start_new_session=True,
+    )
 
 
 class Fork:
@@ -158,7 +153,7 @@ class Fork:
 
     def __init__(self, address, command, environment, cwd, outputs, pass_fds=()):
         self.args, self.returncode, self._outputs = command, None, outputs
-        self._tether, theirs = socket.socketpair()
+        self._stdin, theirs = socket.socketpair()
         with socket.socket(socket.AF_UNIX) as server, theirs:
             server.connect(address)
             socket.send_fds(server, [b"."], [*(file.fileno() for file in [theirs, *outputs]), *pass_fds])
@@ -186,7 +181,7 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
     def communicate(self, timeout=None):
-        self._tether.close()
+        self._stdin.close()
         assert self.wait(timeout) is not None, "it did not end"
         return [self._text_of(file) for file in self._outputs if not file.closed]
 

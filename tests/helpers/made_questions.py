@@ -19,12 +19,17 @@ def made_questions(count, seed=0, unanswerable=0.0):
         thing, colour = random.choice(THINGS), str(random.choice(COLOURS))
         has_answer = random.random() >= unanswerable
         lead = f"{before.capitalize()}. The {thing} is "
+        answers = (
+            {"text": [colour], "answer_start": [len(lead)]}
+            if has_answer
+            else {"text": [], "answer_start": []}
+        )
         rows.append(
             {
                 "id": f"q{seed}-{number}",
                 "question": f"What colour is the {thing}?",
                 "context": f"{lead}{colour if has_answer else 'old'}. {after.capitalize()}.",
-                "answers": {"text": [colour] * has_answer, "answer_start": [len(lead)] * has_answer},
+                "answers": answers,
             }
         )
     return rows
@@ -42,7 +47,7 @@ def write_table(path, rows, **dialect):
     return path
 
 
-def ask_a_model(folder, batches):
+def predict_batches(folder, batches):
     """On a worker: a registered model's answers to each batch of rows, or its refusal."""
     import pandas as pd
 

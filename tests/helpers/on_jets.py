@@ -18,9 +18,9 @@ def answers(batches, pad_value=0):
         particles, counts = reader.strip(padded)
         features = reader.encode(particles, counts).astype(np.float32)
         mask = (padded != pad_value).any(axis=2)
-        std = np.zeros((*mask.shape, 13))
-        std[mask] = features
-        masked = _dense((_dense(std, model.phi, 2) * mask[..., None]).sum(axis=1), model.f, 1)
+        padded = np.zeros((*mask.shape, 13))
+        padded[mask] = features
+        masked = _dense((_dense(padded, model.phi, 2) * mask[..., None]).sum(axis=1), model.f, 1)
         found.append((model((features, counts)).numpy(), masked))
     return found
 

@@ -203,6 +203,17 @@ def serving(name, scratch):
             os.killpg(server.pid, signal.SIGKILL)
 
 
+def held_by_prefect(client, flow_run):
+    """Return all the text that Prefect stores about a flow run."""
+    runs = {"flow_runs": {"id": {"any_": [flow_run]}}}
+    requests = {
+        **{f"/{kind}/filter": runs for kind in ("flow_runs", "task_runs", "artifacts")},
+        "/logs/filter": {"logs": {"flow_run_id": {"any_": [flow_run]}}},
+        "/events/filter": {"filter": {"any_resource": {"id": [f"prefect.flow-run.{flow_run}"]}}},
+    }
+    return "".join(client.request("POST", path, json=body).text for path, body in requests.items())
+
+
 def summary_of(process):
     done = finish(process)
     assert done.returncode == 0, done.stderr
@@ -215,7 +226,13 @@ class Project:
 
     root: Path
     prefect_url: str
-    first: dict | None = None
+    first: dict | None = None  # The summary of its first run.
+
+    recipe = "train/colours"
+    name = "colours"  # Of its registered model.
+    framework = "keras"
+    environment = {}
+    builds_on = None  # Another class of project, whose trained folder this one starts from.
 
     @property
     def photos(self):
@@ -236,10 +253,10 @@ class Project:
 
         return temporary_settings({PREFECT_API_URL: self.prefect_url})
 
-    def run(self, *overrides, recipe="train/colours", **options):
+    def run(self, *overrides, recipe=None, **options):
         with self.connected():
             overrides = [f"data.source={self.photos}", *overrides]
-            return trainshed.run(recipe, overrides, config_dir=self.root / "conf", **options)
+            return trainshed.run(recipe or self.recipe, overrides, config_dir=self.root / "conf", **options)
 
     def search(self, *overrides, **options):
         return self.run(
@@ -256,10 +273,14 @@ class Project:
     def artifact(self, run_id, name):
         return Path(self.mlflow.download_artifacts(run_id, name, self.root)).read_bytes()
 
-    def versions(self, name="colours"):
-        return sorted(int(found.version) for found in self.mlflow.search_model_versions(f"name = '{name}'"))
+    def model_folder(self, name=None):
+        """Return the folder of version 1."""
+        return Path(self.mlflow.get_model_version(name or self.name, "1").source.removeprefix("file://"))
 
-    def aliases(self, name="colours"):
-        return {
-            alias: int(version) for alias, version in self.mlflow.get_registered_model(name).aliases.items()
-        }
+    def versions(self, name=None):
+        found = self.mlflow.search_model_versions(f"name = '{name or self.name}'")
+        return sorted(int(each.version) for each in found)
+
+    def aliases(self, name=None):
+        aliases = self.mlflow.get_registered_model(name or self.name).aliases
+        return {alias: int(version) for alias, version in aliases.items()}

@@ -26,17 +26,6 @@ def reason(summary, name):
     return task(summary, name)["reason"]
 
 
-def test_the_same_command_redoes_nothing_and_makes_no_new_version(project):
-    assert ran(project.first) == TASKS
-    project.run()  # The copy has an MLflow store of its own, so `register` looks once more.
-    again = project.run()
-    assert ran(again) == []
-    assert again["metrics"] == project.first["metrics"]
-    assert (again["model"]["version"], again["model"]["promoted"]) == (1, False)
-    assert project.versions() == [1]
-    assert "worker.log" not in [file.path for file in project.mlflow.list_artifacts(again["mlflow_run_id"])]
-
-
 def test_a_new_learning_rate_keeps_prepare_and_the_old_one_stays_cached(project):
     planned, changed = project.run("train.lr=0.02", dry_run=True), project.run("train.lr=0.02")
     assert ran(planned) == ran(changed) == AFTER_PREPARE

@@ -186,6 +186,7 @@ def test_the_registrys_lock_does_not_outlive_its_holder(project, monkeypatch):
         assert len(project.mlflow.get_registered_model("colours").tags) == 1
 
 
+@pytest.mark.slow
 def test_a_kill_while_the_home_is_made_leaves_one_that_opens(tmp_path, home):
     write_files(tmp_path, {"creator.py": CREATOR})
     assert finish(forked_command(program="creator", cwd=tmp_path)).returncode == 3

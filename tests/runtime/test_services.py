@@ -40,6 +40,7 @@ class Server:
 @pytest.fixture
 def server(project, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    open_client()  # Points the copied database at this home. Else runs would write into the original.
     server = Server(project.root)
     server.start()
     yield server
@@ -60,7 +61,7 @@ def test_training_goes_on_while_mlflow_is_away_and_nothing_is_lost(project, serv
     assert project.aliases("patient") == {"champion": 1}
 
 
-@pytest.mark.parametrize("end", ["Ctrl-C", "no patience"])
+@pytest.mark.parametrize("end", ["Ctrl-C", "no retries left"])
 def test_a_run_that_ends_while_mlflow_is_away_is_made_good_by_the_next(project, server, monkeypatch, end):
     steering, seconds = Steering(project), 600 if end == "Ctrl-C" else 0
     flow = project.fork(MLFLOW_TRACKING_URI=server.url, TRAINSHED_MLFLOW_WAIT_SECONDS=seconds)

@@ -14,11 +14,11 @@ from trainshed.search.trials import Trial
 SPACE = {"x": Interval(1e-3, 10, is_log=True, is_whole=False), "sizes": Choices([[1], [1, 2]])}
 
 
-def run(slot, number, point, judge):
+def run(slot, number, point, should_prune):
     time.sleep(random.random() / 200)
     loss = abs(point.get("x", 0) - 1) + len(point["sizes"])
     trial = Trial(number=number, point=point, overrides=[], curves={"val_loss": [loss + 1, loss + 0.5]})
-    if judge and judge(trial):
+    if should_prune and should_prune(trial):
         return trial.model_copy(update={"status": "pruned"})
     return trial.model_copy(update={"status": "completed", "metrics": {"val_loss": loss}})
 
@@ -62,7 +62,7 @@ def test_pruning_is_off_by_default_and_waits_for_enough_trials_and_epochs():
     assert statuses(prune=True, prune_after_trials=1) == "cpppc"
 
 
-def test_each_lane_has_one_trial_at_a_time_and_all_lanes_work_at_once():
+def test_each_slot_has_one_trial_at_a_time_and_all_slots_work_at_once():
     together, busy = threading.Barrier(3, timeout=30), set()
 
     def exclusive(slot, *proposal):
@@ -75,7 +75,7 @@ def test_each_lane_has_one_trial_at_a_time_and_all_lanes_work_at_once():
     assert [trial.number for trial in search(run=exclusive, sampler="random", trials=6)] == [1, 2, 3, 4, 5, 6]
 
 
-def test_where_room_is_lost_the_warm_lane_takes_the_rest():
+def test_where_room_is_lost_the_warm_slot_takes_the_rest():
     used = {}
 
     def fail_first(slot, number, *proposal):
@@ -88,7 +88,7 @@ def test_where_room_is_lost_the_warm_lane_takes_the_rest():
     assert used == {1: "a", 2: "b", 3: "b", 4: "b", 5: "b"}
 
 
-def test_an_unforeseen_error_stops_the_other_lanes():
+def test_an_unforeseen_error_stops_the_other_slots():
     def endless(slot, number, *_):
         while number != 2:
             check_cancelled()

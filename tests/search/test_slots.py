@@ -16,7 +16,7 @@ def shares(cores, gpus=0, devices=None, **settings):
     return [(share.cpus, share.gpus) for share in found]
 
 
-def test_cores_are_shared_out_and_a_trials_count_does_not_follow_the_number_of_lanes():
+def test_cores_are_shared_out_and_a_trials_count_does_not_follow_the_number_of_slots():
     assert shares(2) == [((0,), ()), ((1,), ())]
     assert shares(2, parallel=1) == [((0,), ())]
     assert shares(5, cpus_per_trial=2) == [((0, 1), ()), ((2, 3), ())]

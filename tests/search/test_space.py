@@ -9,6 +9,8 @@ from trainshed.config.loading import load_config
 from trainshed.config.overrides import format_value, read_axis
 from trainshed.search.space import grid
 
+pytestmark = pytest.mark.slow  # Hydra composes a config for each point of a space.
+
 
 def search(*overrides, recipe="search/pfn", conf=None):
     return load_config(recipe, overrides, conf).search

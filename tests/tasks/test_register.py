@@ -1,13 +1,9 @@
-import base64
-import importlib.metadata
 import json
 import shutil
-from pathlib import Path
 
-import numpy as np
 import pytest
 
-from support import COLOURS, command, ran, serving
+from support import command, ran
 from trainshed import RunError
 from trainshed.cache.digests import file_digest
 from trainshed.problems.images import predictor
@@ -36,7 +32,7 @@ def test_a_deleted_registered_model_comes_back_from_the_cache(project):
     assert project.aliases() == {"champion": 1}
 
 
-def test_a_version_whose_run_died_before_the_verdict_is_judged_by_the_next(project):
+def test_a_version_whose_run_died_before_the_verdict_is_decided_by_the_next(project):
     project.mlflow.delete_registered_model_alias("colours", "champion")
     project.mlflow.delete_model_version_tag("colours", "1", "trainshed.verdict")
     assert project.run()["model"]["promoted"]
@@ -49,42 +45,9 @@ def test_an_alias_that_a_user_removed_stays_removed(project):
     assert project.aliases() == {}
 
 
-def test_the_model_has_a_signature_pinned_requirements_and_the_digests_of_its_examples(project):
-    from mlflow.models import Model
-
-    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
-    model = Model.load(folder)
-    assert model.signature.inputs.input_names() == ["image"]
-    assert model.metadata == {
-        "trainshed_format": 1,
-        "problem": "trainshed.images",
-        "classes": ["blue", "green", "red"],
-    }
-    libraries = ["mlflow", "numpy", "pandas", "pillow", "pillow_heif", "tensorflow"]
-    pins = [f"{name}=={importlib.metadata.version(name)}" for name in libraries]
-    assert (folder / "requirements.txt").read_text().split() == pins
-    seen = json.loads((folder / "data/served/examples.json").read_text())
+def test_the_model_has_the_digests_of_its_examples(project):
+    seen = json.loads((project.model_folder() / "data/served/examples.json").read_text())
     assert {*seen["train"], *seen["val"]} == set(map(file_digest, project.photos.glob("train/*/*")))
-
-
-def test_it_is_served_without_trainshed_or_the_cache_and_agrees_with_evaluate(project, home, tmp_path):
-    shutil.rmtree(home / "cache")
-    folder = Path(project.mlflow.get_model_version("colours", "1").source.removeprefix("file://"))
-    files = sorted(project.photos.glob("val/*/*.png"))
-    images = [{"image": base64.b64encode(file.read_bytes()).decode()} for file in files]
-    with serving("colours", tmp_path) as ask:
-        answers = list(
-            zip([file.parent.name for file in files], ask({"dataframe_records": images}), strict=True)
-        )
-        (example,) = ask(json.loads((folder / "serving_input_example.json").read_text()))
-    assert list(example) == ["label", "probability", "probabilities"]
-    served = {
-        "test_accuracy": np.mean([row["label"] == truth for truth, row in answers]),
-        "test_loss": -np.log(
-            [row["probabilities"][sorted(COLOURS).index(truth)] for truth, row in answers]
-        ).mean(),
-    }
-    assert served == pytest.approx({name: project.first["metrics"][name] for name in served}, abs=1e-6)
 
 
 def test_a_deleted_run_experiment_or_version_heals_from_the_cache(project):
@@ -100,7 +63,7 @@ def test_a_deleted_run_experiment_or_version_heals_from_the_cache(project):
 
 def test_a_version_whose_files_are_gone_gets_them_back(project):
     project.run("register.name=tidied")
-    folder = Path(project.mlflow.get_model_version("tidied", "1").source.removeprefix("file://"))
+    folder = project.model_folder("tidied")
     files = sorted(folder.rglob("*"))
     shutil.rmtree(folder)  # As `mlflow gc` does, once the run's model is deleted.
     assert ran(project.run("register.name=tidied")) == ["register"]

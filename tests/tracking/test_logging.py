@@ -9,7 +9,7 @@ from trainshed.gate.records import Changed
 from trainshed.tracking import system_metrics
 from trainshed.tracking.run import MAX_TAG_LENGTH, RECORD_TAG, DataChanges, Outcome, provenance_tags
 
-IMAGES = {"evaluate/curves.png", "evaluate/confusion_matrix.png", "evaluate/mistakes.png"}
+PLOTS = {"evaluate/curves.png", "evaluate/confusion_matrix.png", "evaluate/mistakes.png"}
 
 
 def artifacts(client, run_id, folder=None):
@@ -33,7 +33,7 @@ def test_a_cached_run_logs_what_the_first_did_and_links_to_it(project):
         assert artifacts(client, run_id) >= {
             "config.yaml",
             "history.png",
-            *IMAGES,
+            *PLOTS,
             *(f"{name}/result.json" for name in TASKS),
         }
         assert run.data.tags["model"] == "colours/1"
@@ -201,8 +201,8 @@ asyncio.run(cell())
 """
 
 
-def test_a_run_inside_a_notebooks_event_loop_is_quiet_and_imports_no_framework(project, lent):
-    place = {"cwd": project.root, "PREFECT_API_URL": project.prefect_url, **lent}
+def test_a_run_inside_a_notebooks_event_loop_is_quiet_and_imports_no_framework(project, fork_environment):
+    place = {"cwd": project.root, "PREFECT_API_URL": project.prefect_url, **fork_environment}
     done = finish(start("-c", NOTEBOOK, program="python", **place))
     assert done.stdout == "1 set()\n", done.stderr
     assert {line.partition(":")[0] for line in done.stderr.splitlines()} == set(TASKS)

@@ -11,8 +11,8 @@ def predicts(project, capsys, model="colours"):
     return command(capsys, "predict", model, project.photos / "val/red").stdout.count('"label"') == 4
 
 
-def test_a_copy_leaves_its_original_alone(project, _trained_once, home):
-    original = _trained_once[0] / "home"
+def test_a_copy_leaves_its_original_alone(project, original_project, home):
+    original = original_project.root / "home"
     before = sorted(original.rglob("*"))
     project.run("seed=1")
     assert sorted(original.rglob("*")) == before
@@ -50,8 +50,8 @@ def test_an_experiment_that_a_user_placed_elsewhere_stays_there(project, home, t
     assert project.mlflow.get_experiment_by_name("train/digits").artifact_location == elsewhere
 
 
-def test_no_column_keeps_the_former_place(project, _trained_once, home):
+def test_no_column_keeps_the_former_place(project, original_project, home):
     """So a column that a later MLflow adds is noticed."""
     assert project.versions() == [1]
     with closing(sqlite3.connect(home / "mlflow.db")) as database:
-        assert (_trained_once[0] / "home").as_uri() not in "".join(database.iterdump())
+        assert (original_project.root / "home").as_uri() not in "".join(database.iterdump())

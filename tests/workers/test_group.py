@@ -23,6 +23,11 @@ from trainshed.workers.network import split_address
 from trainshed.workers.remote import KEY_VARIABLE, remote_speed_digest
 
 
+@pytest.fixture(scope="module")
+def framework():
+    """None: these workers load no framework, and start as a user's do."""
+
+
 @pytest.fixture
 def group(tmp_path):
     """Makes groups of a size, or of this machine and the given hosts."""
@@ -38,7 +43,7 @@ def group(tmp_path):
         each.close()
 
 
-def test_local_workers_know_their_places_and_only_the_chief_reports(group, heard):
+def test_local_workers_know_their_ranks_and_only_the_chief_reports(group, heard):
     places = group(size=3).call_each("on_group:introduce")
     addresses = places[0][1]
     assert places == [(rank, addresses) for rank in range(3)]
@@ -54,11 +59,13 @@ def test_the_worker_that_died_is_named_and_not_those_that_missed_it(group):
     assert are_gone(processes)
 
 
+@pytest.mark.slow
 def test_one_workers_error_ends_the_others_wait(group):
     with pytest.raises(RunError, match=r"^Worker 1: ValueError: out of luck"):
         group(size=2).call("on_group:wait_for_ever", rank=1)
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_named_and_a_slow_one_is_waited_for(group):
     workers = group(size=2)
     workers.timeout = 2
@@ -68,6 +75,7 @@ def test_a_frozen_worker_is_named_and_a_slow_one_is_waited_for(group):
         workers.call("on_group:wait_for_ever", rank=1, signal=signal.SIGSTOP)
 
 
+@pytest.mark.slow
 def test_a_lone_worker_that_freezes_is_given_up_too(tmp_path):
     with closing(WorkerGroup(tmp_path / "worker.log", 1, (), timeout=0.3, rendezvous=False)) as lone:
         os.kill(lone.call("os:getpid"), signal.SIGSTOP)
@@ -75,6 +83,7 @@ def test_a_lone_worker_that_freezes_is_given_up_too(tmp_path):
             lone.call("os:getpid")
 
 
+@pytest.mark.slow
 def test_a_cut_between_two_workers_that_the_run_still_hears_is_named(group):
     with pytest.raises(
         RunError, match=r"^Worker 2: worker 1 at 127.0.0.1:\d+ has been out of its reach for 1 s"

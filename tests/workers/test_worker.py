@@ -11,6 +11,11 @@ from trainshed.workers.group import Workers
 from trainshed.workers.process import Child
 
 
+@pytest.fixture(scope="module")
+def framework():
+    """None: these workers load no framework, and start as a user's do."""
+
+
 @pytest.fixture
 def worker(tmp_path):
     """Reached through the run's pool, as each task reaches it."""

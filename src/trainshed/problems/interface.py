@@ -18,7 +18,7 @@ name the `EXAMPLE_SIZE`, the setting to lower when memory runs out. The other mo
 
 If `settings` has a class `Evaluate`, `evaluate` also gets `settings`, and each registered model that those
 name. A problem whose `Train` derives from `FinetuneSettings` belongs to the `finetune` flow. Its `prepare`
-also gets `pretrained` and runs on a worker, and only it needs `publish`.
+also gets `pretrained` and runs on a worker. It needs `publish`, and no `objective` or `VALIDATION_METRICS`.
 """
 
 import ast

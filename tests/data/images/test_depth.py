@@ -253,7 +253,7 @@ def folder_of(project, name):
     return Path(project.mlflow.get_model_version(name, "1").source.removeprefix("file://"))
 
 
-def test_a_model_keeps_its_range_in_predict_as_a_judge_and_at_the_gate(project, scans, tmp_path, capsys):
+def test_a_model_keeps_its_range_in_predict_as_an_evaluator_and_at_the_gate(project, scans, tmp_path, capsys):
     write_set(scans, twelve_bits, range(40))
     settings = f"data.source={scans}", "register.name=scans"
     assert project.run(*settings)["metrics"]["test_accuracy"] == 1
@@ -266,11 +266,11 @@ def test_a_model_keeps_its_range_in_predict_as_a_judge_and_at_the_gate(project, 
     assert "outside the model's range, 0 to 4096" in bright["error"]
 
     dataset = prepared_by(prepare, Data(source=str(scans), image_size=8), tmp_path)
-    judge, test = (
+    evaluator, test = (
         Evaluator(RegisteredModel(folder_of(project, "scans")), dataset, [0, 1]),
         open_split(dataset, "test"),
     )
-    assert np.array_equal(judge.classify(test.pixels, np.arange(20)), test.labels)
+    assert np.array_equal(evaluator.classify(test.pixels, np.arange(20)), test.labels)
 
     write_set(scans, eight_bits, range(40, 60))
     summary = project.run(*settings)

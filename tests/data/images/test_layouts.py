@@ -185,7 +185,7 @@ def test_a_table_beside_the_masks_labels_the_images(read):
     assert read(images("images/{n}.png"), masks) == {"train": 6}
 
 
-def test_a_contests_test_split_has_no_labels_whatever_its_sample_entry_says(read, heard):
+def test_a_competitions_test_split_has_no_labels_whatever_its_sample_entry_says(read, heard):
     tables = {
         "train.csv": table("image_id,label", "{n}.png,{label}"),
         "sample_submission.csv": table("image_id,label", "t{n}.png,cat"),

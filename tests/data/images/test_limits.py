@@ -140,6 +140,7 @@ def bombs():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces RLIMIT_AS.")
 def test_what_is_past_a_limit_is_refused_before_it_fills_the_memory_or_the_disk(tmp_path):
     write_files(tmp_path, bombs())

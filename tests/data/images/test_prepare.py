@@ -69,7 +69,7 @@ def test_a_split_that_the_source_gives_is_kept(photos, prepare, folders, expecte
 def test_a_separate_test_source_frees_val_for_choosing(photos, prepare, tmp_path):
     write_classes(photos / "train", 5)
     write_classes(photos / "val", 2, first_seed=100)
-    dataset = prepare(test_source=str(write_classes(tmp_path / "exam", 3, first_seed=200)))
+    dataset = prepare(test_source=str(write_classes(tmp_path / "held", 3, first_seed=200)))
     assert dataset.sizes == {"train": 15, "val": 6, "test": 9}
 
 
@@ -139,7 +139,7 @@ def test_a_few_unreadable_files_are_skipped_and_listed_but_many_are_refused(phot
         prepare(max_unreadable_share=0.01)
 
 
-def test_doubtful_labels_and_leaks_are_reported(photos, prepare, heard):
+def test_suspect_labels_and_leaks_are_reported(photos, prepare, heard):
     write_classes(photos / "train")
     write_classes(photos / "test", 2, first_seed=9)
     write_image(photos / "test/pink/1.png", seed=77)

@@ -104,7 +104,7 @@ def test_whole_numbers_are_one_class_however_they_are_written(beside):
 
 def test_a_split_column_or_split_folders_are_kept(photos, beside):
     held_out = list(TRUTH)[:3]
-    rows = [f"{name},{label},{'Test' * (name in held_out)}" for name, label in TRUTH.items()]
+    rows = [f"{name},{label},{'Test' if name in held_out else ''}" for name, label in TRUTH.items()]
     assert sorted(labels_of(beside("\n".join(["path,label,split", *rows])), ["test"])) == held_out
     (photos / "val").mkdir()
     for name in held_out:
@@ -117,7 +117,7 @@ def test_a_split_column_or_split_folders_are_kept(photos, beside):
 
 def test_a_test_source_needs_none_of_the_columns_that_are_named(beside, tmp_path):
     text = PLAIN.replace("path,label", "path,colour,use").replace("\n", ",train\n").replace(",train", "", 1)
-    evaluation_set = write_classes(tmp_path / "exam", 2, first_seed=100)
+    evaluation_set = write_classes(tmp_path / "held", 2, first_seed=100)
     dataset = beside(text, test_source=str(evaluation_set), columns={"label": "colour", "split": "use"})
     assert dataset.sizes["test"] == 6
 
@@ -131,7 +131,7 @@ def test_what_is_left_out_is_named(photos, beside, heard):
     assert "1 image(s) are not in mine.csv, and are left out: shots/new.png" in warnings(heard)
 
 
-def test_another_folders_file_of_the_same_name_lends_no_label(photos, beside):
+def test_another_folders_file_of_the_same_name_gives_no_label(photos, beside):
     text = PLAIN.replace("shots/0.png,red", "elsewhere/0.png,blue")
     assert labels_of(beside(text, photos / "shots")).keys() == LABELS.keys() - {"0.png"}
 

@@ -18,9 +18,9 @@ import botocore.session
 import numpy as np
 import pytest
 from botocore.exceptions import NoCredentialsError
-from data.sources.test_faults import stored
 from s3fs import S3FileSystem
 
+from downloads import content, downloaded, stored
 from s3 import OTHER_SERVER, environment, proxy_of, s3_server
 from support import free_port, prepared, ran, warnings, write_classes, write_files
 from trainshed import InputError
@@ -30,7 +30,7 @@ from trainshed.data.locations import PROVIDERS, normalize
 from trainshed.data.settings import DataSettings
 from trainshed.data.sources import mirrors
 from trainshed.data.sources.buckets import explain_error
-from trainshed.data.sources.fetch import check_paths_exist, open_source
+from trainshed.data.sources.fetch import check_paths_exist
 from trainshed.errors import RunError
 from trainshed.problems.images.settings import Data
 from trainshed.tasks.download import download
@@ -40,7 +40,7 @@ DENIED, BROKEN = (403, "AccessDenied"), (500, "InternalError")
 
 
 @pytest.fixture(scope="module")
-def server():
+def server(slow_setup):
     with s3_server() as address, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
@@ -59,8 +59,8 @@ def s3(server, monkeypatch):
     folder = uuid.uuid4().hex[:8]
 
     def put(files, under="pets/"):
-        for name, content in files.items():
-            server.client.put_object(Bucket=server.bucket, Key=f"{folder}/{under}{name}", Body=content)
+        for name, body in files.items():
+            server.client.put_object(Bucket=server.bucket, Key=f"{folder}/{under}{name}", Body=body)
         return f"s3://{server.bucket}/{folder}/{under}"
 
     def take(kind):
@@ -78,18 +78,6 @@ def s3(server, monkeypatch):
             Bucket=server.bucket, Key=f"{folder}/pets/{name}"
         )
         yield proxy
-
-
-def downloaded(source, **settings):
-    data = Data(source=source, **settings)
-    return open_source(stored(download, data), data)
-
-
-def content(source, **settings):
-    files = downloaded(source, **settings)["source"]
-    found = {name: (files.root / name).read_bytes() for name in files.digests}
-    assert files.digests == {name: hashlib.sha256(each).hexdigest() for name, each in found.items()}
-    return found
 
 
 def files_in(folder):

@@ -1,17 +1,14 @@
 """Transfers that break off and files that change, through the tasks' own work and the real store."""
 
-import hashlib
 import http.server
-import io
 import shutil
-import tarfile
 import threading
 from contextlib import suppress
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from downloads import CHECKSUM, WHOLE, stored
 from support import warnings, write_classes, write_image
 from trainshed import InputError
 from trainshed.data.formats.idx import write_idx
@@ -19,8 +16,6 @@ from trainshed.data.sources import urls
 from trainshed.errors import RunError
 from trainshed.events import Progress, listening
 from trainshed.problems.images.settings import Data
-from trainshed.records import REPORT
-from trainshed.runtime.task import Job, using
 from trainshed.tasks.download import download
 from trainshed.tasks.prepare import prepare
 
@@ -56,27 +51,6 @@ def served(monkeypatch):
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         yield served
         server.shutdown()
-
-
-def stored(task, *arguments):
-    entry = task.entry(*arguments)
-    with entry.staging() as out, using(SimpleNamespace(refresh=True)):
-        (out / REPORT).mkdir()
-        record = task.function(Job(out, entry.checkpoints, None, None), *arguments)
-        entry.commit(out, {})
-    return record.model_copy(update={"entry": entry.name})
-
-
-def two_files():
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as tar:
-        for name in ("a/1.png", "b/2.png"):
-            tar.addfile(tarfile.TarInfo(name))
-    return packed.getvalue()
-
-
-WHOLE = two_files()
-CHECKSUM = hashlib.sha256(WHOLE).hexdigest()
 
 
 @pytest.mark.parametrize("sha256", [None, CHECKSUM], ids=["no checksum", "checksum"])

@@ -75,12 +75,14 @@ def test_a_url_is_verified_and_shows_progress(fetched, archive, web, heard):
     assert Progress(f"downloading {archive.name}", size, size) in heard
 
 
+@pytest.mark.slow
 def test_a_failed_and_a_cut_download_are_retried(fetched, archive, web):
     web.faults = [503, "cut"]
     assert fetched(f"{web.url}/{archive.name}") == FILES
     assert web.downloads == 3
 
 
+@pytest.mark.slow
 def test_a_wrong_checksum_is_refused(fetched, archive, web):
     with pytest.raises(InputError, match=f"pets.tar.gz does not have the checksum {'0' * 64}"):
         fetched(f"{web.url}/{archive.name}#sha256={'0' * 64}")
@@ -88,6 +90,7 @@ def test_a_wrong_checksum_is_refused(fetched, archive, web):
         fetched(archive, sha256="0" * 64)
 
 
+@pytest.mark.slow
 def test_with_no_network_the_error_names_the_address_and_the_setting(fetched, web):
     web.shutdown()
     web.server_close()

@@ -6,9 +6,9 @@ import json
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
-from data.sources.test_buckets import content
 from huggingface_hub import constants
 
+from downloads import content
 from s3 import serving
 from trainshed import InputError
 from trainshed.errors import RunError

@@ -4,8 +4,8 @@ import http.server
 import threading
 
 import pytest
-from data.sources.test_faults import CHECKSUM, WHOLE, stored
 
+from downloads import CHECKSUM, WHOLE, stored
 from support import warnings
 from trainshed import InputError
 from trainshed.data.sources import urls

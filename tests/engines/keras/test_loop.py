@@ -19,7 +19,7 @@ def dataset(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def on_one(dataset, tmp_path_factory):
+def on_one(dataset, tmp_path_factory, slow_setup):
     with Trainer(dataset, tmp_path_factory) as trainer:
         yield trainer
 
@@ -84,7 +84,7 @@ def test_early_stopping_restores_the_best_weights(on_one, misleading):
     assert result["val_loss"] < losses[-1] - 0.01
 
 
-def test_without_patience_every_epoch_runs_and_the_last_is_kept(on_one, misleading):
+def test_without_early_stopping_every_epoch_runs_and_the_last_is_kept(on_one, misleading):
     result = on_one(on=misleading, epochs=4, schedule="constant")
     assert result["kept_epoch"] == 4
     assert result["val_loss"] == pytest.approx(result["curves"]["val_loss"][3], abs=1e-5)

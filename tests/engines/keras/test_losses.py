@@ -17,7 +17,7 @@ COMPILED = "on_compiled.compiled"
 
 
 @pytest.fixture(scope="module")
-def trainer(tmp_path_factory):
+def trainer(tmp_path_factory, slow_setup):
     root = tmp_path_factory.mktemp("compiled")
     for split, each in (("train", 5), ("val", 1), ("test", 1)):
         write_classes(root / "photos" / split, each, first_seed=100 * each + len(split))

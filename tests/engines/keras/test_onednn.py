@@ -49,6 +49,7 @@ def slow_on_one_row(tmp_path, row):
     return slow_convolutions((scratch / "worker.log").read_text())
 
 
+@pytest.mark.slow
 def test_the_check_sees_the_reference_kernel(tmp_path, monkeypatch):
     """When this fails, TensorFlow has been mended, and workers/onednn.py can go."""
     log_kernels(monkeypatch)

@@ -29,7 +29,7 @@ JOBS = {
 
 
 @pytest.fixture(scope="module")
-def trainer(tmp_path_factory):
+def trainer(tmp_path_factory, slow_setup):
     root = tmp_path_factory.mktemp("strategies")
     for split, each in (("train", 6), ("val", 3), ("test", 1)):
         write_classes(root / "photos" / split, each, first_seed=100 * each)
@@ -45,7 +45,7 @@ def on_one(trainer, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=STRATEGIES)
-def spread(request, trainer):
+def distributed(request, trainer):
     trainer.strategy = STRATEGIES[request.param]
     return trainer
 
@@ -57,9 +57,9 @@ def assert_alike(one, other, within=1e-5):
         assert other["curves"][name] == pytest.approx(values, abs=within)
 
 
-def test_each_device_multiplies_and_each_copy_of_a_variable_gets_every_update(spread):
-    devices = spread.devices()
-    by_worker = spread.group().call_each(
+def test_each_device_multiplies_and_each_copy_of_a_variable_gets_every_update(distributed):
+    devices = distributed.devices()
+    by_worker = distributed.group().call_each(
         "trainshed.engines.keras.diagnostics:verify_devices", devices=devices
     )
     rows = [
@@ -78,24 +78,26 @@ def test_each_device_multiplies_and_each_copy_of_a_variable_gets_every_update(sp
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can confine a socket that is already bound")
-def test_no_other_machine_can_reach_local_workers(spread):
-    spread.group().call("trainshed.engines.keras.diagnostics:verify_devices", devices=spread.devices())
-    expected = [[b"lo\0"]] * 2 if spread.strategy.name == "multi_worker" else [[]]
-    assert spread.group().call_each("on_worker:interfaces_listened_on") == expected
+def test_no_other_machine_can_reach_local_workers(distributed):
+    distributed.group().call(
+        "trainshed.engines.keras.diagnostics:verify_devices", devices=distributed.devices()
+    )
+    expected = [[b"lo\0"]] * 2 if distributed.strategy.name == "multi_worker" else [[]]
+    assert distributed.group().call_each("on_worker:interfaces_listened_on") == expected
 
 
 @pytest.mark.parametrize("job", ["adamw, augmented", "batch norm on uneven shares", "batch norm on one row"])
-def test_the_weights_and_metrics_are_one_devices(on_one, spread, job):
-    assert_alike(on_one(job), spread(**JOBS[job]))
+def test_the_weights_and_metrics_are_one_devices(on_one, distributed, job):
+    assert_alike(on_one(job), distributed(**JOBS[job]))
 
 
-def test_so_they_are_with_accumulation_penalties_and_sparse_gradients(on_one, spread):
-    assert_alike(on_one("penalties"), spread(**JOBS["penalties"], micro_batch_size=2))
+def test_so_they_are_with_accumulation_penalties_and_sparse_gradients(on_one, distributed):
+    assert_alike(on_one("penalties"), distributed(**JOBS["penalties"], micro_batch_size=2))
 
 
-def test_an_overflow_on_any_replica_makes_all_of_them_skip_the_update(on_one, spread):
+def test_an_overflow_on_any_replica_makes_all_of_them_skip_the_update(on_one, distributed):
     assert on_one("overflow")["curves"]["lr"][-1] > 0  # The schedule has not reached its end.
-    assert_alike(on_one("overflow"), spread(**JOBS["overflow"]), within=1e-3)
+    assert_alike(on_one("overflow"), distributed(**JOBS["overflow"]), within=1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -109,9 +111,9 @@ def jets(tmp_path_factory):
         return dataset, train.on_jets(dataset, class_weights="balanced")
 
 
-def test_so_they_are_for_a_particle_flow_network(jets, spread):
+def test_so_they_are_for_a_particle_flow_network(jets, distributed):
     dataset, on_one = jets
-    assert_alike(on_one, spread.on_jets(dataset, class_weights="balanced"))
+    assert_alike(on_one, distributed.on_jets(dataset, class_weights="balanced"))
 
 
 @pytest.fixture(scope="module")
@@ -121,20 +123,20 @@ def generator_on_one(trainer, tmp_path_factory):
 
 
 def test_so_they_are_for_a_generator_that_averages_its_weights_and_is_resumed(
-    generator_on_one, spread, tmp_path
+    generator_on_one, distributed, tmp_path
 ):
-    assert spread.on_generator(tmp_path, stop_after=4, checkpoint_seconds=0) is None
-    resumed = spread.on_generator(tmp_path)
+    assert distributed.on_generator(tmp_path, stop_after=4, checkpoint_seconds=0) is None
+    resumed = distributed.on_generator(tmp_path)
     assert resumed["resumed_from_step"] == 4
     assert_alike(generator_on_one, resumed)
 
 
-def test_a_job_with_dropout_resumes_exactly(spread, tmp_path):
+def test_a_job_with_dropout_resumes_exactly(distributed, tmp_path):
     job = {"model": "dropping", "checkpoint_seconds": 0}
-    assert spread(**job, checkpoints=tmp_path, stop_after=4) is None
-    resumed = spread(**job, checkpoints=tmp_path)
+    assert distributed(**job, checkpoints=tmp_path, stop_after=4) is None
+    resumed = distributed(**job, checkpoints=tmp_path)
     assert resumed["resumed_from_step"] == 4
-    assert largest_difference(spread(**job), resumed) == 0
+    assert largest_difference(distributed(**job), resumed) == 0
 
 
 def test_the_resnet_is_the_same_under_another_all_reduce(on_one, trainer):

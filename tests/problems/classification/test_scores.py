@@ -37,6 +37,7 @@ def test_mistakes_come_most_confident_first():
     assert answers.confident_mistakes(2) == [(2, pytest.approx(0.9)), (3, pytest.approx(0.7))]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error", "ignore:Glyph")
 @pytest.mark.parametrize(
     "titles", [[r"$\oops{$", "=1+1", "写真"], [f"class {number}" for number in range(200)]]

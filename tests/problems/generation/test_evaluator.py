@@ -1,4 +1,4 @@
-"""Judges that trainshed did not make, as MLflow saves them."""
+"""Evaluators that trainshed did not make, as MLflow saves them."""
 
 import mlflow.pyfunc
 import mlflow.sklearn
@@ -28,7 +28,7 @@ def _load_pyfunc(path):
 """
 
 
-def judge(folder, classes=COLOURS, black_and_white=(0, 1)):
+def evaluator_in(folder, classes=COLOURS, black_and_white=(0, 1)):
     shown = {"classes": classes, "class_titles": classes, "example_shape": [2, 2, 3]}
     dataset = Dataset(problem="", digest="", fit_digest="", sizes={}, **shown)
     return Evaluator(RegisteredModel(folder), dataset, list(black_and_white))
@@ -51,32 +51,34 @@ def centroids(folder, features, answers, kind=NearestCentroid, **options):
     ids=["floats to names", "bytes to places", "columns to numbers"],
 )
 @pytest.mark.filterwarnings("ignore")
-def test_a_scikit_learn_model_judges(tmp_path, features, answers, classes):
-    found = judge(centroids(tmp_path, features, answers), classes)
+def test_a_scikit_learn_model_is_an_evaluator(tmp_path, features, answers, classes):
+    found = evaluator_in(centroids(tmp_path, features, answers), classes)
     assert list(found.classify(PIXELS, np.array([3, 0, 1]))) == [2, 0, 1]
 
 
-def test_a_model_that_takes_channels_first_and_gives_scores_judges(tmp_path):
-    write_files(tmp_path, {"planar_judge.py": PLANAR})
+def test_a_model_that_takes_channels_first_and_gives_scores_is_an_evaluator(tmp_path):
+    write_files(tmp_path, {"planar_evaluator.py": PLANAR})
     mlflow.pyfunc.save_model(
         tmp_path / "model",
-        loader_module="planar_judge",
-        code_paths=[tmp_path / "planar_judge.py"],
+        loader_module="planar_evaluator",
+        code_paths=[tmp_path / "planar_evaluator.py"],
         signature=infer_signature(np.zeros((1, 3, 2, 2), np.float32)),
         pip_requirements=[],
     )
-    assert all(judge(tmp_path / "model", black_and_white=(-1, 1)).classify(PIXELS, np.arange(4)) == LABELS)
+    assert all(
+        evaluator_in(tmp_path / "model", black_and_white=(-1, 1)).classify(PIXELS, np.arange(4)) == LABELS
+    )
     with pytest.raises(InputError, match=r"evaluate\.judge failed: AssertionError"):
-        judge(tmp_path / "model").classify(PIXELS, np.arange(4))
+        evaluator_in(tmp_path / "model").classify(PIXELS, np.arange(4))
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_only_the_classes_that_it_knows_are_judged(tmp_path, heard):
+def test_only_the_classes_that_it_knows_are_scored(tmp_path, heard):
     model = centroids(tmp_path, PIXELS.reshape(4, -1), LABELS, metadata={"classes": ["blue", "red", "pink"]})
-    assert judge(model).known == [0, 2]
+    assert evaluator_in(model).known == [0, 2]
     assert warnings(heard).endswith("does not judge: green.")
     with pytest.raises(InputError, match="none of the data's classes: cat, dog"):
-        judge(model, ["cat", "dog"])
+        evaluator_in(model, ["cat", "dog"])
 
 
 @pytest.mark.parametrize(
@@ -86,12 +88,14 @@ def test_only_the_classes_that_it_knows_are_judged(tmp_path, heard):
 @pytest.mark.filterwarnings("ignore")
 def test_a_model_that_does_not_take_these_images_is_refused(tmp_path, signature, message):
     with pytest.raises(InputError, match=message):
-        judge(centroids(tmp_path, np.eye(4), LABELS, signature=signature))
+        evaluator_in(centroids(tmp_path, np.eye(4), LABELS, signature=signature))
 
 
 def test_a_regressor_is_refused(tmp_path):
     with pytest.raises(InputError, match="which name no class"):
-        judge(centroids(tmp_path, PIXELS.reshape(4, -1) / 255, LABELS, Ridge)).classify(PIXELS, np.arange(4))
+        evaluator_in(centroids(tmp_path, PIXELS.reshape(4, -1) / 255, LABELS, Ridge)).classify(
+            PIXELS, np.arange(4)
+        )
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -20,7 +20,7 @@ from trainshed.weights.opening import open_weights
 
 
 @pytest.fixture(scope="module")
-def twins(tmp_path_factory):
+def twins(tmp_path_factory, slow_setup):
     root = tmp_path_factory.mktemp("twins")
     script = [sys.executable, REPOSITORY / "tests/helpers" / "flax_twin.py", root]
     subprocess.run(script, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)

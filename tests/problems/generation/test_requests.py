@@ -67,7 +67,7 @@ def test_a_faulty_row_gets_an_error_and_the_rest_go_on(tmp_path):
         ({"seed": 2**32 - 1, "count": 2}, "the last seed can be 4294967295"),
     ],
 )
-def test_what_cannot_be_drawn_is_refused(typed, message):
+def test_what_cannot_be_generated_is_refused(typed, message):
     with pytest.raises(InputError, match=message):
         asked(**typed)
 

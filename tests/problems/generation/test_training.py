@@ -17,7 +17,7 @@ from trainshed.settings import ModelSettings
 
 
 @pytest.fixture(scope="module")
-def trainer(tmp_path_factory):
+def trainer(tmp_path_factory, slow_setup):
     root = tmp_path_factory.mktemp("generation")
     with Trainer(prepared(write_photos(root / "photos"), root, val_share=0.2), tmp_path_factory) as trainer:
         yield trainer
@@ -52,6 +52,7 @@ def test_held_out_noise_follows_the_images_content_and_not_its_place():
     assert early.times[1] == late.times[0] != early.times[0]
 
 
+@pytest.mark.slow
 def test_on_gaussian_pixels_the_baseline_has_the_least_possible_loss():
     split = made_up(4000)
     asked = evaluation_points(split, np.arange(4000))

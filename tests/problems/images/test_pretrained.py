@@ -24,7 +24,7 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (3, 44, 44, 3), np.uint8)
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
+def made(tmp_path_factory, slow_setup):
     """For each kind its folder, PyTorch's logits, and the last layer."""
     root, made = tmp_path_factory.mktemp("resnets"), {}
     with forked_workers("torch"), closing(Workers(root / "worker.log")) as workers:
@@ -36,7 +36,7 @@ def made(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def trainer(tmp_path_factory, _quick_workers):
+def trainer(tmp_path_factory, slow_setup):
     root = tmp_path_factory.mktemp("photos")
     with Trainer(prepared(write_photos(root / "photos"), root), tmp_path_factory) as trainer:
         yield trainer
@@ -138,6 +138,7 @@ def test_settings_that_a_frozen_backbone_does_not_read_are_warned_of():
     assert not load_config("train/images", [*changed, "model.frozen=false"]).warnings
 
 
+@pytest.mark.slow
 def test_backbones_can_be_an_axis_unless_a_folder_has_that_name(tmp_path, monkeypatch):
     def backbones():
         search = ["search.recipe=train/images", "search.space=null", "data.source=photos"]
@@ -157,7 +158,7 @@ def test_an_own_models_option_named_pretrained_is_passed_on(tmp_path):
     assert (model.options, model.pretrained) == ({"pretrained": "imagenet"}, None)
 
 
-def test_fine_tuning_moves_the_backbone_by_its_share_on_any_devices(trainer, checkpoint, tmp_path_factory):
+def test_fine_tuning_moves_the_backbone_by_its_fraction_on_any_devices(trainer, checkpoint, tmp_path_factory):
     def moves(on):
         return on.group().call(
             "keras_resnets:moves",
@@ -173,10 +174,10 @@ def test_fine_tuning_moves_the_backbone_by_its_share_on_any_devices(trainer, che
     assert np.abs(last_kernel).max() == pytest.approx(0.02, rel=0.01)
     for name, move in backbone:
         assert np.abs(move).max() == pytest.approx(0.000744 if name == "kernel" else 0, rel=0.01)
-    with Trainer(trainer.dataset, tmp_path_factory) as spread:
-        spread.strategy = StrategySettings(name="mirrored", devices=2)
+    with Trainer(trainer.dataset, tmp_path_factory) as distributed:
+        distributed.strategy = StrategySettings(name="mirrored", devices=2)
         # Not the last bias: with classes of one size its first gradient is rounding, which Adam scales up.
-        for (_, one), (_, other) in zip(alone[:-1], moves(spread)[:-1], strict=True):
+        for (_, one), (_, other) in zip(alone[:-1], moves(distributed)[:-1], strict=True):
             assert other == pytest.approx(one, abs=1e-5)
 
 

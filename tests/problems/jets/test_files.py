@@ -207,6 +207,7 @@ for item in predict(Request(folder, {}, {"features": "jet", "pad_value": 0, "col
 """
 
 
+@pytest.mark.slow
 def test_an_array_past_the_limit_is_refused_with_no_memory_and_no_disk(tmp_path, monkeypatch):
     with_header(tmp_path / "a.npz", (10**10, 9, 4))
     np.savez_compressed(tmp_path / "b.npz", X=np.zeros((200_000, 9, 4)))

@@ -9,7 +9,7 @@ from trainshed.problems.jets.prepared import Jets
 
 
 @pytest.fixture(scope="module")
-def trainer(tmp_path_factory):
+def trainer(tmp_path_factory, slow_setup):
     with Trainer(None, tmp_path_factory) as trainer:
         yield trainer
 

@@ -1,3 +1,5 @@
+"""What is particular to QA in the finetune flow. ../test_contract.py has what every problem promises."""
+
 import json
 import shutil
 import sqlite3
@@ -8,18 +10,15 @@ import pytest
 import requests
 import yaml
 
-import trainshed
 from hub import stand_in_hub
 from made_questions import made_questions, write_lines, write_table
+from projects import LONG_PASSAGE, QaProject
 from steering import steps_of
 from support import (
-    TASKS,
-    Project,
     command,
     finish,
     free_port,
     ran,
-    serving,
     start,
     summary_of,
     task,
@@ -29,42 +28,14 @@ from trainshed.errors import InputError, RunError
 from trainshed.problems.qa.metrics import score_answers
 from trainshed.tracking.registry import find_registered
 
-SMALL = ["data.window=40", "data.stride=12", "model.dropout=0", "train.lr=0.01", "train.epochs=3"]
-LONG_PASSAGE = "Rain fell on a quiet town. " * 300 + "The kite is PALE  yellow. Old hills."
-
-
-class Questions(Project):
-    def overrides(self, *more):
-        named = {"data.source": "train.jsonl", "data.test_source": "test.jsonl", "model.pretrained": "bert"}
-        return [*(f"{key}={self.root / name}" for key, name in named.items()), *SMALL, *more]
-
-    def run(self, *more, **options):
-        with self.connected():
-            return trainshed.run("finetune/qa", self.overrides(*more), **options)
-
-    @property
-    def test_rows(self):
-        return [json.loads(line) for line in (self.root / "test.jsonl").read_text().splitlines()]
-
 
 @pytest.fixture(scope="module")
-def first(scratch, tiny_bert, prefect_url):
-    write_lines(scratch / "train.jsonl", made_questions(300))
-    write_lines(scratch / "test.jsonl", made_questions(40, seed=1))
-    return Questions(scratch, prefect_url).run()
+def project_class():
+    return QaProject
 
 
-@pytest.fixture
-def project(first, scratch, tmp_path, prefect_url):
-    """A private copy of a folder, and of a home in which the recipe has run once."""
-    shutil.copytree(scratch, tmp_path, dirs_exist_ok=True)
-    return Questions(tmp_path, prefect_url, first)
-
-
-def test_a_run_learns_logs_its_answers_and_registers(project, first):
-    assert ran(first) == TASKS
-    assert first["model"].items() >= {"name": "qa", "version": 1, "promoted": True}.items()
-    metrics, run = first["metrics"], first["mlflow_run_id"]
+def test_a_run_learns_and_logs_its_predictions(project):
+    metrics, run = project.first["metrics"], project.first["mlflow_run_id"]
     assert metrics["test_f1"] > 90 > 20 > metrics["baseline_f1"] > 0
     logged = project.mlflow.get_run(run).data
     assert logged.metrics.keys() >= {
@@ -77,11 +48,11 @@ def test_a_run_learns_logs_its_answers_and_registers(project, first):
     assert "no_answer_threshold" not in logged.metrics
     assert logged.params["parallel.replicas"] == "1"
     predictions = json.loads(project.artifact(run, "evaluate/predictions.json"))
-    marks = score_answers(
+    scores = score_answers(
         [predictions.pop(row["id"]) for row in project.test_rows],
         [row["answers"]["text"] for row in project.test_rows],
     )
-    assert (marks.mean(axis=0).tolist(), predictions) == (
+    assert (scores.mean(axis=0).tolist(), predictions) == (
         [metrics["test_exact_match"], metrics["test_f1"]],
         {},
     )
@@ -99,11 +70,6 @@ def test_only_what_changed_runs_again(project):
     assert ran(project.run("train.recompute=true", "train.checkpoint_seconds=5")) == ["register"]
     shorter = project.run("evaluate.max_answer_tokens=1")
     assert (ran(shorter), shorter["model"]["version"]) == (["evaluate", "register"], 2)
-    gate = shorter["model"]["gate"]
-    assert ("it is worse" in shorter["model"]["verdict"], project.aliases("qa")["champion"]) == (True, 1)
-    assert [gate["champion_score"], gate["challenger_score"]] == pytest.approx(
-        [project.first["metrics"]["test_f1"], shorter["metrics"]["test_f1"]]
-    )
     assert "longer than evaluate.max_answer_tokens=1" in " ".join(shorter["warnings"])
     mistakes = json.loads(project.artifact(shorter["mlflow_run_id"], "evaluate/mistakes.table.json"))
     worst = [dict(zip(mistakes["columns"], row, strict=True)) for row in mistakes["data"]]
@@ -116,7 +82,7 @@ def test_only_what_changed_runs_again(project):
         project.run()
 
 
-def test_no_epochs_score_a_checkpoint_as_it_is(project, first, home):
+def test_no_epochs_score_a_checkpoint_as_it_is(project, home):
     [saved] = home.glob("cache/train/*/served/checkpoint")
     tuned = shutil.copytree(saved, project.root / "tuned")
     scored = project.run(
@@ -126,14 +92,14 @@ def test_no_epochs_score_a_checkpoint_as_it_is(project, first, home):
         "data.test_source=null",
         "data.test_share=1",
     )
-    assert scored["metrics"] == first["metrics"]
+    assert scored["metrics"] == project.first["metrics"]
     assert scored["warnings"] == [
         "Against the data of version 1, the data had 300 training examples, and has none."
     ]
     assert project.versions("qa") == [1]
 
 
-def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project, lent):
+def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project, fork_environment):
     write_lines(project.root / "train.jsonl", made_questions(400, unanswerable=0.4))
     thresholds = []
     for seed in (1, 2):
@@ -148,7 +114,9 @@ def test_the_threshold_comes_from_validation_data_and_is_in_the_model(project, l
     assert project.aliases("qa") == {"champion": 2}  # The first never declines.
     assert len(json.loads(project.artifact(summary["mlflow_run_id"], "evaluate/null_odds.json"))) == 40
 
-    done = finish(start("predict", "qa/2", "--output", "out.jsonl", "test.jsonl", cwd=project.root, **lent))
+    done = finish(
+        start("predict", "qa/2", "--output", "out.jsonl", "test.jsonl", cwd=project.root, **fork_environment)
+    )
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     answers = [json.loads(line) for line in (project.root / "out.jsonl").read_text().splitlines()]
     evaluated = json.loads(project.artifact(summary["mlflow_run_id"], "evaluate/predictions.json"))
@@ -204,13 +172,6 @@ def test_predict_answers_around_a_faulty_row_and_refuses_what_it_cannot_answer(p
             find_registered(name)
 
 
-def test_the_model_is_served_with_no_trainshed_and_no_cache(project, home, tmp_path):
-    shutil.rmtree(home / "cache")
-    rows = [{"question": "What colour is the kite?", "context": each} for each in (LONG_PASSAGE, "")]
-    with serving("qa", tmp_path) as ask:
-        assert [row["answer"] for row in ask({"dataframe_records": rows})] == ["PALE  yellow", ""]
-
-
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     with stand_in_hub(token="hf_aSecretForTheTests") as hub:
@@ -221,7 +182,7 @@ def hub(monkeypatch, tmp_path):
         yield hub
 
 
-def test_the_hub_gets_the_champion_with_its_card_once(project, first, hub, worker, tmp_path):
+def test_the_hub_gets_the_champion_with_its_card_once(project, hub, worker, tmp_path, shared_folder):
     summary = project.run("hub.repo=some/model")
     assert (ran(summary)[-1], summary["hub_url"]) == ("publish", f"{hub.url}/some/model/tree/main")
     assert hub.created.get("private") or hub.created.get("visibility") == "private"
@@ -232,8 +193,8 @@ def test_the_hub_gets_the_champion_with_its_card_once(project, first, hub, worke
     }
     card = hub.branches["main"]["README.md"].decode()
     [result] = yaml.safe_load(card.split("---\n")[1])["model-index"][0]["results"]
-    assert result["metrics"][1] == {"type": "f1", "value": round(first["metrics"]["test_f1"], 2)}
-    assert not any(str(tmp_path.parent).encode() in content for content in hub.branches["main"].values())
+    assert result["metrics"][1] == {"type": "f1", "value": round(project.first["metrics"]["test_f1"], 2)}
+    assert not any(str(shared_folder).encode() in content for content in hub.branches["main"].values())
 
     assert (ran(project.run("hub.repo=some/model")), len(hub.commits)) == ([], 1)
     project.run("hub.repo=some/model", "evaluate.max_answer_tokens=1")
@@ -265,13 +226,16 @@ def test_the_token_is_needed_first_and_is_never_logged(project, hub, home, monke
         project.run("hub.repo=some/model")
 
 
-def test_torchrun_spans_two_hosts_of_which_one_has_no_files(project, first, tmp_path_factory, lent):
+def test_torchrun_spans_two_hosts_of_which_one_has_no_files(project, tmp_path_factory, fork_environment):
     far, port = tmp_path_factory.mktemp("far"), free_port()
     launch = ["--nnodes", 2, "--nproc-per-node", 1, "--master-addr", "127.0.0.1", "--master-port", port]
     command = ["-m", "trainshed", "run", "finetune/qa", "--json", "parallel.layers_per_stage=[1,2]"]
     shared = {"program": "torchrun", "TRAINSHED_CLUSTER_KEY": "a secret for the tests"}
     near = project.overrides("train.micro_batch_size=6")
-    here = {"PREFECT_API_URL": project.prefect_url, **lent}  # The far worker starts as a user's does.
+    here = {
+        "PREFECT_API_URL": project.prefect_url,
+        **fork_environment,
+    }  # The far worker starts as a user's does.
     with start(*launch, "--node-rank", 1, *command, cwd=far, TRAINSHED_HOME=far, **shared) as follower:
         try:
             summary = summary_of(start(*launch, "--node-rank", 0, *command, *near, **here, **shared))
@@ -279,5 +243,5 @@ def test_torchrun_spans_two_hosts_of_which_one_has_no_files(project, first, tmp_
         finally:
             follower.terminate()
     assert summary["devices"] == "1 replica of 2 stages on 2 simulated CPUs, float32"
-    assert summary["metrics"] == pytest.approx(first["metrics"], abs=0.02)
+    assert summary["metrics"] == pytest.approx(project.first["metrics"], abs=0.02)
     assert list(far.glob("cache/received/*/model.safetensors"))

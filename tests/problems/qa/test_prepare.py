@@ -8,7 +8,6 @@ from tokenizers import Tokenizer
 from made_questions import made_questions, write_lines, write_table
 from support import warnings
 from trainshed.errors import InputError
-from trainshed.problems.qa.data import label_windows
 from trainshed.problems.qa.prepared import Answer, PreparedSplit, Question
 from trainshed.records import REPORT, SPLITS
 from trainshed.serving.windows import Windower
@@ -28,6 +27,8 @@ PASSAGE = (
 
 @pytest.mark.parametrize("name", TOKENIZERS)
 def test_windows_are_the_tokenizers_own_and_labels_point_at_the_answer(name, worker, on_the_hub):
+    from trainshed.problems.qa.data import label_windows  # It loads PyTorch.
+
     on_the_hub(name)
     questions = [
         Question(
@@ -176,7 +177,9 @@ def test_a_registered_model_reads_awkward_rows_and_keeps_its_limit(worker, tiny_
     (tmp_path / "model.json").write_text(json.dumps({"window": 40, "stride": 12, "max_passage_chars": 500}))
     rows = [("What?", "\ud83d"), ("what " * 99, "  e\u0301  "), (" ", "red"), ("What?", " ")]
     batches = [rows, [], [rows[0], ("What?", "a" * 501)]]
-    answers, nothing, refusal = worker.call("made_questions:ask_a_model", folder=tmp_path, batches=batches)
+    answers, nothing, refusal = worker.call(
+        "made_questions:predict_batches", folder=tmp_path, batches=batches
+    )
     assert [(row["answer"], row["start"], row["score"] > 0) for row in answers] == [
         *(("\ud83d", 0, True), ("e\u0301", 2, True), ("", 0, False), ("", 0, False))
     ]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from trainshed.problems.qa.metrics import best_threshold, score_answers
-from trainshed.serving.qa import best_spans
 from trainshed.serving.windows import Windows
 
 ASKING = 3  # Tokens before the passage. One more follows it.
@@ -17,8 +16,11 @@ def windows_of(pieces, counts):
     return Windows(flat[:, 0], flat[:, 0], flat, np.array(list(map(len, offsets))), np.array(counts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("longest", [1, 2, 5, 30, 1000])
 def test_the_search_finds_what_trying_every_span_finds(longest):
+    from trainshed.serving.qa import best_spans  # It loads PyTorch.
+
     random = np.random.default_rng(longest)
     counts = random.integers(1, 4, 40)
     pieces = [range(first, first + random.integers(1, 45)) for first in random.integers(0, 99, counts.sum())]
@@ -44,7 +46,10 @@ def test_the_search_finds_what_trying_every_span_finds(longest):
         assert spans.null_odds[question] == pytest.approx(min(no_answers) - total, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_an_answer_is_a_slice_and_is_declined_only_past_a_threshold():
+    from trainshed.serving.qa import best_spans  # It loads PyTorch.
+
     windows = windows_of([range(6), range(0)], [1, 1])
     logits = np.zeros((2, len(windows.ids)), np.float32)
     logits[:, 0], logits[0, ASKING + 1], logits[1, ASKING + 4] = 3, 2, 2
@@ -58,11 +63,14 @@ def test_an_answer_is_a_slice_and_is_declined_only_past_a_threshold():
     assert answers(1.9) == [("", 0, 0)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("context", "answer"),
     [("an unrowed boat", "unrowed"), ("at 1969.", "1969"), ("at 550kg", "550"), ("他住在北京市中心", "京市")],
 )
 def test_an_answer_is_no_piece_of_a_word_where_words_can_be_told(context, answer):
+    from trainshed.serving.qa import best_spans  # It loads PyTorch.
+
     windows = windows_of([range(4, 6)], [1])
     logits = np.zeros((2, len(windows.ids)), np.float32)
     logits[0, ASKING] = logits[1, ASKING + 1] = 1
@@ -84,7 +92,7 @@ def test_an_answer_is_no_piece_of_a_word_where_words_can_be_told(context, answer
         ("", ["Paris", "."], 0, 0),
     ],
 )
-def test_marks_follow_squads_rules(given, right, exact_match, f1):
+def test_scores_follow_squads_rules(given, right, exact_match, f1):
     assert score_answers([given], [right])[0] == pytest.approx([exact_match, f1])
 
 

@@ -16,12 +16,10 @@ from trainshed.errors import InputError
 from trainshed.events import Note
 from trainshed.problems.interface import Request
 from trainshed.problems.qa.answers import find_occurrences, locate_answers
-from trainshed.problems.qa.data import label_windows
 from trainshed.problems.qa.predictor import predict
 from trainshed.problems.qa.prepared import Answer, PreparedSplit, Question, write_split
 from trainshed.problems.qa.questions import read_questions, with_distinct_ids
 from trainshed.serving.passages import CHUNK_CHARS, chunk_questions
-from trainshed.serving.qa import best_spans
 from trainshed.serving.windows import Windower, Windows
 
 ARTIST, THUMB, FLAGS = "👩\u200d🎨", "👍🏽", "🇩🇪🇫🇷"
@@ -174,9 +172,13 @@ def test_a_long_answer_that_nearly_matches_everywhere_is_found():
     assert find_occurrences("a" * 60_000, "a" * 300_000) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", ["pieces", "bytes"])
 def test_pointing_at_the_labels_gives_the_answer_back_wherever_windows_end(kind, seed):
+    from trainshed.problems.qa.data import label_windows  # Both load PyTorch.
+    from trainshed.serving.qa import best_spans
+
     random = np.random.default_rng(seed)
     window = int(random.integers(96, 140) if kind == "bytes" else random.integers(16, 48))
     windower = Windower(tokenizer(kind), window, window // 2)
@@ -198,6 +200,7 @@ def test_accents_give_the_same_tokens_composed_or_not(kind):
     assert composed.ids.tolist() == apart.ids.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("context", "span", "answer"),
     [
@@ -211,12 +214,17 @@ def test_accents_give_the_same_tokens_composed_or_not(kind):
     ],
 )
 def test_an_answer_cuts_no_character(context, span, answer):
+    from trainshed.serving.qa import best_spans  # It loads PyTorch.
+
     windows = Windows(np.zeros(2), np.zeros(2), np.array([(0, 0), span]), np.array([2]), np.array([1]))
     [(text, _, start, end)] = best_spans(windows, np.zeros((2, 2), np.float32), 30).answers([context], None)
     assert text == context[start:end] == answer
 
 
+@pytest.mark.slow
 def test_a_split_is_the_same_in_whatever_parts_it_is_written_and_read(tmp_path):
+    from trainshed.problems.qa.data import label_windows  # It loads PyTorch.
+
     questions, windower = (
         awkward_questions(np.random.default_rng(0), 30),
         Windower(tokenizer("pieces"), 24, 8),

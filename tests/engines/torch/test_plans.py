@@ -9,7 +9,6 @@ import pytest
 from made_questions import made_questions, write_lines
 from trainshed.engines.planning import plan_ranks
 from trainshed.engines.settings import FinetuneSettings
-from trainshed.engines.torch.objective import training_batches
 from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics
 from trainshed.problems.qa.prepared import PreparedSplit
@@ -219,7 +218,10 @@ def test_failures_name_the_setting_to_change(train, tiny_bert, prepare, question
         train(TWO_STAGES, {"micro_batch_size": 4}, model=starting_from(tiny_bert, target="on_torch.cramped"))
 
 
+@pytest.mark.slow
 def test_an_epoch_has_each_window_once_and_next_to_no_padding():
+    from trainshed.engines.torch.objective import training_batches  # It loads PyTorch.
+
     lengths = np.clip(np.random.default_rng(0).lognormal(5, 0.35, 5003), 30, 384).astype(int)
     first, second = (training_batches(lengths, 12, seed=0, epoch=epoch) for epoch in range(2))
     assert sorted(np.concatenate(first)) == list(range(5003))

@@ -1,4 +1,4 @@
-"""A machine whose driver lists GPUs, and TensorFlow. qa/test_gpus.py has PyTorch."""
+"""A machine whose driver lists GPUs, and TensorFlow. ../torch/test_gpus.py has PyTorch."""
 
 import dataclasses
 import json
@@ -52,6 +52,7 @@ def test_predict_warns_and_answers(project, monkeypatch, capsys):
     assert json.loads(done.stdout)["label"] in COLOURS
 
 
+@pytest.mark.slow
 def test_doctor_names_what_each_framework_can_use_and_the_way_out(tmp_path, monkeypatch, capsys):
     stand_in_driver(tmp_path, monkeypatch, version="470.1")
     done = command(capsys, "doctor")
@@ -90,6 +91,7 @@ def test_a_warning_names_its_workers_unless_all_have_it(heard):
     assert warnings(heard).splitlines() == ["No CUDA.", "Worker 1, 2: No CUDA."]
 
 
+@pytest.mark.slow
 def test_a_gpu_that_has_gone_since_context_is_named(tmp_path, monkeypatch):
     stand_in_driver(tmp_path, monkeypatch)
     devices = one_device(Machine((Gpu("A100", 8, "0"),), "here", ""))

@@ -18,6 +18,7 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
 MAC = Machine((Gpu("Apple GPU", 0, "0", backend="mps"),), "here", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["auto", "cpu"])
 def test_an_unusable_cuda_leaves_the_job_on_the_cpu(device, tmp_path, monkeypatch):
     stand_in_driver(tmp_path, monkeypatch, gpus=1)
@@ -75,6 +76,7 @@ def test_a_recomputed_layer_draws_the_same_dropout_masks_where_torch_keeps_no_st
     assert (forgetful > 1, replaying) == (True, 0)
 
 
+@pytest.mark.slow
 def test_the_gpu_check_runs_with_no_library_of_ours_and_no_network():
     absent = ["hydra", "keras", "mlflow", "pandas", "platformdirs", "prefect", "sklearn", "tensorflow"]
     script = str(REPOSITORY / "benchmarks" / "gpu_check.py")
