@@ -3,7 +3,7 @@
     python benchmarks/gpu_check.py          # the first GPU
     python benchmarks/gpu_check.py --cpu    # a tiny model on the CPU, which only shows that this script works
 
-It runs from a clone with only torch and transformers installed, and downloads nothing: the models start from
+It runs from a clone with only torch, transformers and pydantic, and downloads nothing: the models start from
 random weights and the data is made up. The exit status is 1 if a check fails. Speed is only reported.
 """
 

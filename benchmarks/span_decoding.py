@@ -19,7 +19,7 @@ from trainshed.serving.qa import Floats, best_spans
 from trainshed.serving.windows import Windower, Windows
 
 LONGEST = 30
-QUESTIONS_AT_ONCE = CHUNK_TOKENS // 180  # About as many as `evaluate` takes.
+CHUNK_QUESTIONS = CHUNK_TOKENS // 180  # About as many as `evaluate` takes.
 
 
 def made_up_logits(windows: Windows, random: np.random.Generator) -> Floats:
@@ -47,8 +47,8 @@ def main(file: str, model: str, side: str) -> None:
     pairs = [(asked["question"], each["context"]) for each in paragraphs for asked in each["qas"]]
     windower = Windower(AutoTokenizer.from_pretrained(model).backend_tokenizer, window=384, stride=128)
     random, seconds, answers = np.random.default_rng(0), 0.0, []
-    for first in range(0, len(pairs), QUESTIONS_AT_ONCE):
-        questions, contexts = map(list, zip(*pairs[first : first + QUESTIONS_AT_ONCE], strict=True))
+    for first in range(0, len(pairs), CHUNK_QUESTIONS):
+        questions, contexts = map(list, zip(*pairs[first : first + CHUNK_QUESTIONS], strict=True))
         windows = windower.cut(questions, contexts)
         logits = made_up_logits(windows, random)
         listed = list(as_lists(windows, logits)) if side == "loop" else []

@@ -26,7 +26,7 @@ import psutil
 import requests
 from PIL import Image
 
-from trainshed.cache.addresses import LOOPBACK, loopback_url
+from trainshed.addresses import LOOPBACK, loopback_url
 from trainshed.deployments.servers import QUIET_ENVIRONMENT, bind, is_healthy, wait_until
 from trainshed.workers.process import Child
 

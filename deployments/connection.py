@@ -20,7 +20,7 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from trainshed.cache.addresses import PREFECT_PORT, loopback_url, running_services
+from trainshed.addresses import PREFECT_PORT, loopback_url, running_services
 from trainshed.cache.home import explaining_a_full_disk, home
 from trainshed.credentials import redact
 from trainshed.deployments.servers import bind, prefect_server

@@ -8,11 +8,11 @@ from trainshed.deployments.backlog import label_with_home, watch_backlog
 from trainshed.flows import FLOWS
 from trainshed.runtime.flow import prefect_flow
 from trainshed.runtime.secrets import hide_in_logs
-from trainshed.workers.startup import tune_gc
+from trainshed.workers.startup import tune_python_gc
 
 
 def _deployed(name: str) -> Flow[..., Any]:
-    tune_gc()
+    tune_python_gc()
     hide_in_logs()  # Prefect logs a run's address before the flow begins.
     return prefect_flow(name, FLOWS[name]).with_options(on_running=[label_with_home, watch_backlog])
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from trainshed.cache.addresses import LOOPBACK, loopback_url
+from trainshed.addresses import LOOPBACK, loopback_url
 from trainshed.cache.home import home, log_file
 from trainshed.cache.locks import lock
 from trainshed.errors import InputError, RunError

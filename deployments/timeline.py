@@ -25,7 +25,7 @@ from prefect.settings import (
 )
 from pydantic import BaseModel, TypeAdapter
 
-from trainshed.cache.addresses import running_services
+from trainshed.addresses import running_services
 from trainshed.config.composition import model_name
 from trainshed.credentials import redact, without_login
 from trainshed.deployments.queries import stored_deployments

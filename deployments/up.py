@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from prefect.settings import get_current_settings
 
-from trainshed.cache.addresses import (
+from trainshed.addresses import (
     MLFLOW_PORT,
     PREFECT_PORT,
     Addresses,

@@ -1,4 +1,7 @@
-"""The flows, one a file. Each is a plain function that calls tasks, so that a dry run needs no Prefect."""
+"""The flows: plain functions that call tasks, so that a dry run needs no Prefect.
+
+trials.py runs the trials of the search flow.
+"""
 
 from collections.abc import Callable
 from typing import Any

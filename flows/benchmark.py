@@ -6,7 +6,7 @@ from trainshed.runtime.resolution import resolve_pretrained
 from trainshed.runtime.task import ChildRun, child_run
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
-from trainshed.tasks.embed import training_rows
+from trainshed.tasks.embed import training_data
 from trainshed.tasks.measure import measure
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.report import report
@@ -20,7 +20,7 @@ def benchmark_flow(config: Config) -> None:
     dataset = prepare(download(config.data), config.data)
     # The first point has the most devices, and the others use some of them.
     devices = context(points[0].strategy, None, config.train.precision)
-    rows = training_rows(dataset, devices, model_settings)
+    rows = training_data(dataset, devices, model_settings)
     timings = []
     for point in points:
         with child_run(ChildRun(point.name)):

@@ -2,7 +2,7 @@
 
 from trainshed.config.schema import Config
 from trainshed.engines.planning import resolve_stages
-from trainshed.runtime.resolution import current_champion, resolve_checkpoint, resolve_evaluators
+from trainshed.runtime.resolution import current_champion, resolve_evaluators, resolve_finetuned
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
 from trainshed.tasks.evaluate import evaluate
@@ -16,7 +16,7 @@ from trainshed.tasks.validate import validate
 def finetune_flow(config: Config) -> None:
     """Fine-tune a pretrained model, score it, and register it."""
     assert config.finetune
-    model_settings = resolve_checkpoint(config.model)
+    model_settings = resolve_finetuned(config.model)
     evaluators = resolve_evaluators(config.evaluate, config.data)
     parallel = resolve_stages(config.finetune.parallel, model_settings.pretrained)
     source = download(config.data)

@@ -4,7 +4,7 @@ from trainshed.config.schema import Config
 from trainshed.runtime.resolution import current_champion, resolve_evaluators, resolve_pretrained
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
-from trainshed.tasks.embed import training_rows
+from trainshed.tasks.embed import training_data
 from trainshed.tasks.evaluate import evaluate
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.register import register
@@ -20,7 +20,7 @@ def train_flow(config: Config) -> None:
     dataset = prepare(source, config.data)
     validate(dataset, current_champion(config.register.name), config.register)
     devices = context(config.strategy, config.train.batch_size, config.train.precision)
-    rows = training_rows(dataset, devices, model_settings)  # Calls `embed` for a frozen backbone.
+    rows = training_data(dataset, devices, model_settings)  # Calls `embed` for a frozen backbone.
     model = train(rows, devices, model_settings, config.train, config.seed)
     scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
     register(model, scores, dataset, source, devices, config.data, config.register)

@@ -72,7 +72,9 @@ class Trials:
     def train_all(self, devices: Devices) -> None:
         """Train the trials side by side. Raise only if all of them fail."""
         workers, display = self.session.workers, self.session.display
-        self._rows(self.search.checked[0], devices)  # On all cores, before they are divided among the slots.
+        self._training_data(
+            self.search.checked[0], devices
+        )  # On all cores, before they are divided among the slots.
         with ExitStack() as stack:
             stack.enter_context(self.session.reporting_as("search"))
             if workers:
@@ -107,7 +109,7 @@ class Trials:
         return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
 
     def winner(self) -> tuple[Any, Any]:
-        """Return the best trial's model and data set, or two `Unknown`s likewise."""
+        """Return the best trial's model and data set, or two `Unknown`s in a dry run with trials to train."""
         return (Unknown(train.name),) * 2 if self._has_planned_trials else self._trained[self._best().number]
 
     @property
@@ -138,7 +140,7 @@ class Trials:
             self._resolved[name] = resolve_pretrained(model)
         return model.model_copy(update={"pretrained": self._resolved[name].pretrained})
 
-    def _rows(self, config: Config, devices: Devices) -> Dataset:
+    def _training_data(self, config: Config, devices: Devices) -> Dataset:
         """Return what a trial trains on. Data is embedded once for each backbone, also under --refresh."""
         dataset, model = self._dataset(config.data), self._resolve_pretrained(config.model)
         if not model.is_frozen:
@@ -182,7 +184,7 @@ class Trials:
         dataset = self._dataset(config.data)
         child = ChildRun(trial.name, " ".join(trial.overrides), config.redacted(), slot.workers, watch)
         with child_run(child) as trial.mlflow_run_id:
-            rows = self._rows(config, slot.devices)
+            rows = self._training_data(config, slot.devices)
             arguments = rows, slot.devices, self._resolve_pretrained(config.model), config.train, config.seed
             if isinstance(slot.devices, Devices) and isinstance(rows, Dataset):
                 check_batch_splits(config.train.batch_size, slot.devices.replicas)
@@ -251,7 +253,7 @@ def _dask_slots(search: Search, devices: Devices, own: Workers, stack: ExitStack
     cluster.set_trial_size(settings.cpus_per_trial, settings.trials_per_gpu)
     numbers = range(1, cluster.capacity() + 1)[: settings.parallel]
     pools = [stack.enter_context(closing(own.slot(f"slot{number}", cluster.spawn))) for number in numbers]
-    if cluster.has_gpus or devices.gpus:  # Else they are this machine's kind of devices.
+    if cluster.has_gpus or devices.gpus:  # With no GPUs on either side, the local plan holds.
         machine = (
             pools[0]
             .fresh()

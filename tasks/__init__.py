@@ -1,1 +1,1 @@
-"""The tasks, one a file: its cache key and its work. `runtime/` caches, locks and logs them."""
+"""The tasks, one per file with its cache key and its work. `runtime/` caches, locks and logs them."""

@@ -122,5 +122,5 @@ def context(job: Job, strategy: Parallelism, batch_size: int | None, precision: 
     rows = [row for rows in by_worker for row in rows]
     write_table(job.out / REPORT, "placement", rows)
     places = (row["product on"] + (f" at {row['worker']}" if len(by_worker) > 1 else "") for row in rows)
-    emit(Note(f"{devices.describe()}; a product and a variable are right on {list_some(places, 4)}"))
+    emit(Note(f"{devices.describe()}; a test computation passed on {list_some(places, 4)}"))
     return devices

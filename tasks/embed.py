@@ -36,6 +36,6 @@ def embed(job: Job, dataset: Dataset, devices: Devices, model: ModelSettings) ->
     return features
 
 
-def training_rows(dataset: Dataset, devices: Devices, model: ModelSettings) -> Dataset:
+def training_data(dataset: Dataset, devices: Devices, model: ModelSettings) -> Dataset:
     """Return what the model trains on: the examples, or a frozen backbone's features of them."""
     return embed(dataset, devices, model) if model.is_frozen else dataset

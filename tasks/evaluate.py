@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.problems.interface import Step
-from trainshed.records import Dataset, Devices, EvaluatorVersion, Model, Scores
+from trainshed.records import Dataset, Devices, Model, Scores
+from trainshed.runtime.resolution import EvaluatorVersion
 from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import Settings
 

@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from trainshed.benchmark.figures import combine_timings, point_metrics
-from trainshed.benchmark.points import BenchmarkSettings, Point, plan_workload
+from trainshed.benchmark.points import BenchmarkSettings, Point, Timing, plan_workload
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.cache.locks import waiting_for
 from trainshed.engines.settings import TrainSettings
 from trainshed.events import Metrics, Note, emit
 from trainshed.problems.interface import Step
-from trainshed.records import Dataset, Devices, Timing
+from trainshed.records import Dataset, Devices
 from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import fetch_pretrained

@@ -7,9 +7,9 @@ from trainshed.cache.keys import Key
 from trainshed.events import Note, emit
 from trainshed.gate.records import Registration
 from trainshed.problems.interface import Step
-from trainshed.records import Dataset, Model, Publication, Scores
+from trainshed.records import Dataset, Model, Scores
 from trainshed.runtime.task import Job, cached_task
-from trainshed.tracking.hub import HubSettings, endpoint, is_there, push
+from trainshed.tracking.hub import HubSettings, Publication, endpoint, is_there, push
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun

@@ -56,7 +56,7 @@ def _log(run: "TrackedRun", board: Leaderboard, standings: Standings) -> None:
     ranked = standings.ranked()
     create_markdown_artifact(leaderboard_markdown(ranked, board.metric, board.command), key="leaderboard")
     for trial in ranked:
-        if child := run.children.get(trial.name):  # One that TPE chose badly has none.
+        if child := run.children.get(trial.name):  # A trial with invalid settings has no run.
             child.set_tags({"trial": str(trial.number), "trial.status": trial.status})
             if trial.rank:
                 child.set_tags({"beats_baseline": str(trial.beats_baseline).lower()})

@@ -26,11 +26,11 @@ from trainshed.tracking.predictors import predictor_digest, predictor_files
 from trainshed.tracking.versions import (
     DATA_TAG,
     DIGEST_TAG,
-    JOB_TAG,
     MAX_DATASET_DIGEST_LENGTH,
     METRIC_TAG,
     SOURCE_DIGEST_TAG,
     SOURCE_TAG,
+    TRAINING_TAG,
 )
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ def register(
             _warn_of_new_source(registry, source_name)
             tags = {
                 DIGEST_TAG: digest,
-                JOB_TAG: _job_digest(model, scores),
+                TRAINING_TAG: _training_digest(model, scores),
                 METRIC_TAG: str(settings.metric),
                 DATA_TAG: dataset.digest[:MAX_DATASET_DIGEST_LENGTH],
                 SOURCE_TAG: source_name,
@@ -169,7 +169,7 @@ def _served_digest(model: Model, scores: Scores) -> str:
     return digest_of([model.digest, scores.serving]) if scores.serving else model.digest
 
 
-def _job_digest(model: Model, scores: Scores) -> str:
+def _training_digest(model: Model, scores: Scores) -> str:
     """Digest the training's inputs, which are equal for two trainings that differ by chance alone."""
     read = read_dependencies(model.folder / DEPENDENCIES)
     return digest_of([model.entry, scores.serving, content_digest(read)])

@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING
 
 from trainshed.benchmark.figures import Scaling, compare, scaling_verdict
-from trainshed.benchmark.points import Point
+from trainshed.benchmark.points import Point, Timing
 from trainshed.benchmark.report import as_markdown
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.events import Metrics
 from trainshed.formatting import write_table
-from trainshed.records import REPORT, Timing
+from trainshed.records import REPORT
 from trainshed.runtime.task import Job, cached_task
 
 if TYPE_CHECKING:

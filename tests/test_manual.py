@@ -78,10 +78,9 @@ def test_the_reference_has_every_setting_with_its_default_and_no_other():
     rows = dict(
         re.findall(r"^\| `([\w.]+)` \|(.*?)\|", (DOCS / "reference/settings.md").read_text(), re.MULTILINE)
     )
-    configs = [
-        load_config("train/digits", [f"model={model}"])
-        for model in ("mlp", "convnet", "resnet", "pretrained")
-    ]
+    models = ConfigFolders(None).options("model")
+    of_images = [name for name, file in models.items() if "trainshed.problems.images." in file.read_text()]
+    configs = [load_config("train/digits", [f"model={model}"]) for model in of_images]
     configs += map(
         load_config, ("benchmark/towers", "train/jets", "train/unet", "search/pfn", "finetune/squad")
     )
@@ -94,7 +93,7 @@ def test_the_reference_has_every_setting_with_its_default_and_no_other():
         sections |= {"model": None, "search": config.search.settings if hasattr(config, "search") else None}
         for name, section in sections.items():
             defaults += defaults_of(type(section), name) if isinstance(section, Settings) else []
-    for file in ConfigFolders(None).options("model").values():
+    for file in models.values():
         defaults += flatten({"model": yaml.safe_load(file.read_text())}).items()
     stated = {key: yaml.safe_load(rows[key]) for key, _ in defaults if key in rows and rows[key].strip()}
     # Some keys have one default for each kind of problem or model.

@@ -1,4 +1,4 @@
-# A class-conditional UNet with 83 parameters. docs/how-to/generation.md explains each setting.
+# A class-conditional UNet with 83 weight arrays. docs/reference/settings.md lists its settings.
 _target_: trainshed.problems.generation.unet.unet
 _schema_: trainshed.problems.generation.unet_settings.UNet
 pretrained: null

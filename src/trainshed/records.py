@@ -24,7 +24,7 @@ class Record(BaseModel):
 
     @property
     def folder(self) -> Path:
-        # Imported late, so that the PyTorch engine runs with nothing installed but torch and transformers.
+        # Imported late, so that the PyTorch engine runs with only torch, transformers and pydantic installed.
         from trainshed.cache.home import cache_folder
 
         return cache_folder() / self.entry
@@ -186,46 +186,3 @@ class Model(Record):
     kept_epoch: int
     resumed_from_step: int
     validation: Scores | None  # The scores of the kept weights, or None with no validation split.
-
-
-@dataclass(frozen=True)
-class EvaluatorVersion:
-    """A registered model that `evaluate` uses, pinned to the version that its name had when the run began."""
-
-    name: str
-    version: int
-    created: str  # Distinguishes it from the same number in another registry, or under a deleted name.
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.version}"
-
-
-class Timing(Record):
-    """The measurements at one point of a benchmark."""
-
-    strategy: str
-    devices: int
-    kind: str
-    simulated: bool
-    hardware: str
-    batch_size: int
-    steps: int
-    train_examples: int
-    held_out_examples: int
-    rates: list[float]  # Examples per second, in each repeat.
-    tracing_seconds: float
-    warmup_seconds: float
-    input_wait_share: float
-    update_share: float
-    peak_memory_mb: float
-    scores: dict[str, float]
-    baseline: dict[str, float]
-
-
-class Publication(Record):
-    """The commit with which a model was pushed to the Hugging Face Hub."""
-
-    repo: str
-    branch: str
-    commit: str
-    url: str

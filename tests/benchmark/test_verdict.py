@@ -3,9 +3,8 @@
 import pytest
 
 from trainshed.benchmark.figures import combine_timings, compare, scaling_verdict
-from trainshed.benchmark.points import Point
+from trainshed.benchmark.points import Point, Timing
 from trainshed.benchmark.report import as_markdown
-from trainshed.records import Timing
 from trainshed.workers.strategies import StrategySettings
 
 

@@ -9,7 +9,7 @@ import pytest
 from support import command, free_port, write_classes, write_files
 from trainshed import InputError
 from trainshed.config.composition import model_name
-from trainshed.gate.records import Decision, Health, Verdict
+from trainshed.gate.records import Health, Verdict, VerdictBasis
 from trainshed.tracking.registry import find_registry
 from trainshed.tracking.run import RECORD_TAG, starting_run
 
@@ -129,7 +129,7 @@ def test_a_promotion_stays_in_the_history_when_its_version_is_decided_again(proj
     registry = find_registry("colours")
     before, version = status("colours")["scores"], registry.version(1)
     registry.client.delete_registered_model_alias("colours", "champion")
-    later = Decision(champion=None, data="", health=Health(data="", metric="test_accuracy", score=0.1))
+    later = VerdictBasis(champion=None, data="", health=Health(data="", metric="test_accuracy", score=0.1))
     assert registry.apply_verdict(version, Verdict(None, "not promoted"), later)
     assert status("colours")["scores"] == before != []
 

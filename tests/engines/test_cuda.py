@@ -92,7 +92,7 @@ def test_each_framework_ends_with_its_own_libraries(tmp_path):
     assert ((site / CUDNN).read_text(), own.read_bytes()) == ("for CUDA 13", LIBRARY.read_bytes())
     assert (site.parent / CUDNN).samefile(own)
 
-    hook = "from trainshed.workers.startup import *; sys.meta_path.insert(0, TensorFlowFinder())"
+    hook = "from trainshed.workers.tensorflow_import import *; sys.meta_path.insert(0, TensorFlowFinder())"
     assert str(own) in python(f"{hook}; import tensorflow")
     # transformers asks in this way whether TensorFlow is there.
     assert (

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import command, ran, write_classes
-from trainshed.gate.records import Decision, Health, Verdict
+from trainshed.gate.records import Health, Verdict, VerdictBasis
 from trainshed.tracking import versions
 from trainshed.tracking.registry import LOCK_TAG_PREFIX, find_registry
 
@@ -101,10 +101,10 @@ def test_machines_that_share_only_the_registry_hold_its_lock_one_at_a_time(proje
     together = threading.Barrier(len(rivals))
 
     def beat_the_first(version):
-        decision = Decision(champion=1, data="", health=Health(data="", metric="test_accuracy"))
+        basis = VerdictBasis(champion=1, data="", health=Health(data="", metric="test_accuracy"))
         rival = registry.version(version)
         together.wait()
-        return registry.apply_verdict(rival, Verdict("champion", "better"), decision)
+        return registry.apply_verdict(rival, Verdict("champion", "better"), basis)
 
     with ThreadPoolExecutor(len(rivals)) as pool:
         settled = list(pool.map(beat_the_first, rivals))

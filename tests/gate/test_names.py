@@ -6,7 +6,7 @@ import pytest
 
 from trainshed import InputError
 from trainshed.config.loading import load_config
-from trainshed.gate.settings import file_stem, is_valid_name
+from trainshed.gate.names import file_stem, is_valid_name
 from trainshed.plotting import can_render
 from trainshed.tracking.client import open_client
 from trainshed.tracking.registry import all_registries, find_registered

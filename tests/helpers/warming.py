@@ -29,6 +29,7 @@ def keras():
     for name, functions in TRACED.items():
         module = importlib.import_module(name)
         classes = [each for _, each in inspect.getmembers(module, inspect.isclass) if each.__module__ == name]
+        assert set(functions) <= {name for owner in (module, *classes) for name in vars(owner)}, name
         for owner in (module, *classes):
             for function in vars(owner).keys() & functions:
                 _convert_actual(getattr(owner, function), as_a_callee)

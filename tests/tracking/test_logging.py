@@ -5,7 +5,7 @@ import pytest
 
 from support import TASKS, eventually, finish, start, write_files
 from trainshed import InputError
-from trainshed.gate.records import Changed
+from trainshed.gate.records import ChangeCounts
 from trainshed.tracking import system_metrics
 from trainshed.tracking.run import MAX_TAG_LENGTH, RECORD_TAG, DataChanges, Outcome, provenance_tags
 
@@ -155,7 +155,9 @@ def test_system_metrics_count_child_processes_and_gpus_and_survive_a_failure(tmp
 
 def test_a_long_outcome_is_shortened_to_fit_its_tag():
     text = '"\\' * 5000
-    data = DataChanges(added=4950, by_class={f"{count}{text}": Changed(added=count) for count in range(100)})
+    data = DataChanges(
+        added=4950, by_class={f"{count}{text}": ChangeCounts(added=count) for count in range(100)}
+    )
     outcome = Outcome(
         outcome="held", version=4, reasons=dict.fromkeys(TASKS, text), data=data, held=[text] * 99
     )

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from trainshed.benchmark.points import BATCH_NAMES, BatchKind, Point
-from trainshed.records import Record, Timing
+from trainshed.benchmark.points import BATCH_NAMES, BatchKind, Point, Timing
+from trainshed.records import Record
 
 PROJECTED_EPOCHS = 10
 GOOD_EFFICIENCY = 0.8

@@ -8,7 +8,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 from trainshed.engines.planning import plan_devices
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError
-from trainshed.records import Devices
+from trainshed.records import (
+    Devices,
+    Record,
+)
 from trainshed.settings import Settings
 from trainshed.workers.hardware import count_visible_gpus
 from trainshed.workers.strategies import ALL_REDUCES, MAX_DEVICES, StrategyName, StrategySettings
@@ -16,7 +19,7 @@ from trainshed.workers.strategies import ALL_REDUCES, MAX_DEVICES, StrategyName,
 BatchKind = Literal["per_device", "global"]
 
 SIMULATED_DEVICES = 4
-BATCH_NAMES: dict[BatchKind, str] = {"per_device": "fixed batch a device", "global": "fixed global batch"}
+BATCH_NAMES: dict[BatchKind, str] = {"per_device": "fixed batch per device", "global": "fixed global batch"}
 
 
 class Small(Settings):
@@ -68,6 +71,28 @@ class Workload:
     warmup_steps: int
     repeats: int
     held_out: int
+
+
+class Timing(Record):
+    """The measurements at one point of a benchmark."""
+
+    strategy: str
+    devices: int
+    kind: str
+    simulated: bool
+    hardware: str
+    batch_size: int
+    steps: int
+    train_examples: int
+    held_out_examples: int
+    rates: list[float]  # Examples per second, in each repeat.
+    tracing_seconds: float
+    warmup_seconds: float
+    input_wait_share: float
+    update_share: float
+    peak_memory_mb: float
+    scores: dict[str, float]
+    baseline: dict[str, float]
 
 
 def list_points(strategy: StrategySettings, benchmark: BenchmarkSettings) -> list[Point]:

@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
+from trainshed.benchmark.points import Timing
 from trainshed.cache.dependencies import import_audited
 from trainshed.engines.batches import in_batches, split_batch
-from trainshed.engines.keras.loop import Learner, explaining_memory
+from trainshed.engines.keras.loop import TrainingSetup, explaining_memory
 from trainshed.engines.keras.objective import LoadedBatch, Objective
 from trainshed.engines.keras.step import learning_batch_norms
 from trainshed.engines.settings import TrainSettings
 from trainshed.events import Progress, emit
-from trainshed.records import Dataset, Devices, Timing
+from trainshed.records import Dataset, Devices
 from trainshed.settings import ModelSettings
 from trainshed.workers.hardware import describe_processor
 
@@ -40,22 +41,22 @@ def time_steps(
     objective: Objective = import_audited(make_objective)(dataset, model, train, seed)
     total = 1 + warmup_steps + steps
     with explaining_memory(devices, train):
-        learner = Learner(objective, devices, train, seed, total)
+        setup = TrainingSetup(objective, devices, train, seed, total)
         order = np.random.default_rng(seed).permutation(dataset.sizes["train"])
         # The batches are endless and full, so the last timed step prefetches one as every other does.
         batches = (
             order.take(range(start, start + train.batch_size), mode="wrap")
             for start in itertools.count(0, train.batch_size)
         )
-        watch = _Stopwatch(learner, learner.feed(batches, lambda rows: objective.train_batch(rows, 0)), total)
+        watch = _Stopwatch(setup, setup.feed(batches, lambda rows: objective.train_batch(rows, 0)), total)
         tracing, warmup = watch.run(1), watch.run(warmup_steps)
         watch.waited = 0
         counts = [len(part) for part in np.array_split(range(steps), repeats)]
         laps = [watch.run(count) for count in counts]
-        peak_memory = _peak_memory(learner, devices)
-        scores, baseline = _score(learner, objective, held_out, train.batch_size)
+        peak_memory = _peak_memory(setup, devices)
+        scores, baseline = _score(setup, objective, held_out, train.batch_size)
         micro_batches = split_batch(np.arange(train.batch_size), devices.replicas, train.micro_batch_size)
-        update = _time_update(learner, len(micro_batches))
+        update = _time_update(setup, len(micro_batches))
     gpu = devices.gpus and devices.machines[0].gpus[devices.gpus[0]].name
     return Timing(
         strategy=devices.strategy,
@@ -79,8 +80,8 @@ def time_steps(
 
 
 class _Stopwatch:
-    def __init__(self, learner: Learner, batches: Iterator[LoadedBatch], total: int) -> None:
-        self.learner = learner
+    def __init__(self, setup: TrainingSetup, batches: Iterator[LoadedBatch], total: int) -> None:
+        self.setup = setup
         self.batches = batches
         self.done, self.total = 0, total
         self.waited = 0.0
@@ -91,8 +92,8 @@ class _Stopwatch:
             asked = time.perf_counter()
             batch = next(self.batches)
             self.waited += time.perf_counter() - asked
-            self.learner.steps.train(batch)
-        _wait_for_devices(self.learner)
+            self.setup.steps.train(batch)
+        _wait_for_devices(self.setup)
         seconds = time.perf_counter() - started
         self.done += steps
         emit(Progress("timing", self.done, self.total))
@@ -100,26 +101,26 @@ class _Stopwatch:
 
 
 def _score(
-    learner: Learner, objective: Objective, max_rows: int, batch_size: int
+    setup: TrainingSetup, objective: Objective, max_rows: int, batch_size: int
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Return the model's metrics and the baseline's, on a sample of the validation rows."""
     # People choose a batch size by these figures, so they must not come from the test data.
     rows = np.sort(np.random.default_rng(0).permutation(objective.sizes["val"])[:max_rows])
     scores: dict[str, float] = {}
-    for batch in learner.feed(in_batches(rows, batch_size), objective.val_batch):
-        for name, value in learner.steps.validate(batch).items():
+    for batch in setup.feed(in_batches(rows, batch_size), objective.val_batch):
+        for name, value in setup.steps.validate(batch).items():
             scores[name] = scores.get(name, 0) + value / len(rows)
     finite = {name: value for name, value in scores.items() if np.isfinite(value)}
     return finite, objective.baseline(rows) if len(rows) else {}
 
 
-def _time_update(learner: Learner, micro_batches: int) -> float:
+def _time_update(setup: TrainingSetup, micro_batches: int) -> float:
     """Return the seconds of a step that go on the optimizer and on what the devices exchange."""
-    variables = learner.model.trainable_variables
-    norms = [layer for layer in learning_batch_norms(learner.model) if layer.synchronized and layer.built]
+    variables = setup.model.trainable_variables
+    norms = [layer for layer in learning_batch_norms(setup.model) if layer.synchronized and layer.built]
 
     def update(factor: tf.Tensor) -> None:
-        learner.optimizer.apply([variable * factor for variable in variables], variables)
+        setup.optimizer.apply([variable * factor for variable in variables], variables)
 
     def sync_batch_norms(factor: tf.Tensor) -> tf.Tensor:
         """Run each batch norm in turn, forward and backward, on next to no data."""
@@ -132,32 +133,32 @@ def _time_update(learner: Learner, micro_batches: int) -> float:
                 value = tf.reduce_sum(tf.cast(layer(tf.fill(shape, value), training=True), tf.float32))
         return tape.gradient(value, factor)
 
-    seconds = _time_on_replicas(learner, update)
+    seconds = _time_on_replicas(setup, update)
     if norms:
-        seconds += micro_batches * _time_on_replicas(learner, sync_batch_norms)
+        seconds += micro_batches * _time_on_replicas(setup, sync_batch_norms)
     return seconds
 
 
-def _time_on_replicas(learner: Learner, work: Callable[[tf.Tensor], object]) -> float:
-    graph = tf.function(lambda factor: learner.strategy.run(work, args=(factor,)), autograph=False)
+def _time_on_replicas(setup: TrainingSetup, work: Callable[[tf.Tensor], object]) -> float:
+    graph = tf.function(lambda factor: setup.strategy.run(work, args=(factor,)), autograph=False)
     # It is an argument, because TensorFlow would fold a constant's exchange away.
     factor = tf.constant(1e-3)
     laps = []
     for _ in range(1 + UPDATE_REPEATS):
         started = time.perf_counter()
         graph(factor)
-        _wait_for_devices(learner)
+        _wait_for_devices(setup)
         laps.append(time.perf_counter() - started)
     return statistics.median(laps[1:])
 
 
-def _wait_for_devices(learner: Learner) -> None:
+def _wait_for_devices(setup: TrainingSetup) -> None:
     """Wait for a GPU that is still applying the last update, by reading a variable."""
-    learner.optimizer.iterations.numpy()
+    setup.optimizer.iterations.numpy()
 
 
-def _peak_memory(learner: Learner, devices: Devices) -> int:
+def _peak_memory(setup: TrainingSetup, devices: Devices) -> int:
     if devices.kind == "GPU":
-        local = range(len(learner.strategy.extended.worker_devices))
+        local = range(len(setup.strategy.extended.worker_devices))
         return int(max(tf.config.experimental.get_memory_info(f"GPU:{index}")["peak"] for index in local))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -22,7 +22,7 @@ from trainshed.deployments.servers import configure_environment
 from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError, RunError
 from trainshed.formatting import printable
-from trainshed.gate.settings import file_stem
+from trainshed.gate.names import file_stem
 from trainshed.problems.interface import Audit, Step
 from trainshed.records import Dataset
 from trainshed.runtime.display import sanitize, showing_progress

@@ -19,7 +19,7 @@ from trainshed.data.locations import expand_home
 from trainshed.deployments.servers import configure_environment
 from trainshed.errors import InputError
 from trainshed.formatting import printable
-from trainshed.gate.settings import fits_in_a_uri
+from trainshed.gate.names import fits_in_a_uri
 from trainshed.runtime.display import sanitize, showing_progress
 from trainshed.weights.contents import Array, Keys, Mesh, Weights, describe_devices
 from trainshed.weights.opening import open_weights

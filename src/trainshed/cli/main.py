@@ -15,7 +15,7 @@ from trainshed.credentials import hiding_credentials, redact
 from trainshed.errors import InputError, RunError
 from trainshed.formatting import printable
 from trainshed.workers.network import DEFAULT_PORT, normalize_address
-from trainshed.workers.startup import tune_gc
+from trainshed.workers.startup import tune_python_gc
 
 # The module of trainshed.cli that holds each command's function, NAME_command.
 COMMAND_MODULES = {
@@ -34,7 +34,7 @@ COMMAND_MODULES = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0, 2 for bad input, or 1 for any other failure."""
     logging.raiseExceptions = False  # Else Prefect complains of each log line that its server misses.
-    tune_gc()
+    tune_python_gc()
     options = _parse((sys.argv[1:] if arguments is None else arguments) or ["--help"])
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter in a class name.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,7 +7,7 @@ from argparse import Namespace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from trainshed.cache.addresses import running_services
+from trainshed.addresses import running_services
 from trainshed.cli.printing import print_rows
 from trainshed.deployments.servers import configure_environment
 from trainshed.errors import InputError

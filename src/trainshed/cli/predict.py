@@ -24,7 +24,7 @@ from trainshed.engines.settings import ONEDNN, FinetuneSettings
 from trainshed.errors import InputError
 from trainshed.events import Progress, emit, warn
 from trainshed.formatting import UNPRINTABLE, printable
-from trainshed.gate.settings import file_stem
+from trainshed.gate.names import file_stem
 from trainshed.problems.interface import Inputs, Request, Step
 from trainshed.problems.registered import RegisteredModel
 from trainshed.runtime.display import sanitize, showing_progress

@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from trainshed.deployments.timeline import NextRun, Timeline, read_timeline
 from trainshed.errors import InputError, suggest
+from trainshed.gate.names import fits_in_a_uri, normalize_name
 from trainshed.gate.records import Health
-from trainshed.gate.settings import fits_in_a_uri, normalize_name
 from trainshed.tracking.client import all_pages, open_client
 from trainshed.tracking.history import ChampionScore, History, PastRun, names_of_unfinished_runs
 from trainshed.tracking.registry import Registry

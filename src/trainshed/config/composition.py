@@ -20,7 +20,7 @@ from trainshed.config.environment import remember_as_typed
 from trainshed.config.folders import ConfigFolders
 from trainshed.config.overrides import Override, read_override, redact_override
 from trainshed.errors import InputError, suggest
-from trainshed.gate.settings import normalize_name
+from trainshed.gate.names import normalize_name
 
 # What `${hydra:KEY}` can read. Other keys, such as runtime.output_dir, need a job that Hydra has launched.
 HYDRA_KEYS = (

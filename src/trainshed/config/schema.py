@@ -18,10 +18,10 @@ from trainshed.config.validation import validate
 from trainshed.credentials import redact_setting
 from trainshed.data.settings import DataSettings
 from trainshed.engines.planning import check_batch_splits
-from trainshed.engines.settings import EvaluateSettings, FinetuneSettings, TrainSettings
+from trainshed.engines.settings import FinetuneSettings, TrainSettings
 from trainshed.errors import InputError
 from trainshed.gate.settings import RegisterSettings
-from trainshed.problems.interface import Step, package_of
+from trainshed.problems.interface import EvaluateSettings, Step, package_of
 from trainshed.settings import Backbone, ModelSettings, Restorable, Settings
 from trainshed.workers.strategies import ParallelSettings, StrategySettings
 

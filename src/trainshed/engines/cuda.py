@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from trainshed.errors import InputError, RunError
 from trainshed.workers.hardware import count_chosen_gpus, count_visible_gpus, visible_hardware
-from trainshed.workers.startup import cuda_folder
+from trainshed.workers.tensorflow_import import cuda_folder
 
 MIN_DRIVERS = {11: 450, 12: 525, 13: 580}  # By CUDA's major version.
 INSTALL = "Run `trainshed install-cuda`."

@@ -1,8 +1,8 @@
-"""The `train` and `evaluate` settings."""
+"""The `train` settings of the two loops."""
 
 import math
 import platform
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
@@ -78,12 +78,3 @@ class FinetuneSettings(TrainSettings):
 
     def for_cache_key(self) -> dict[str, Any]:
         return {name: value for name, value in super().for_cache_key().items() if name != "recompute"}
-
-
-class EvaluateSettings(Settings):
-    """The base of each problem's `evaluate` settings."""
-
-    registered_models: ClassVar[tuple[str, ...]] = ()  # The settings that may name one.
-
-    def check(self, signature: list[dict[str, Any]], data: Any) -> None:
-        """Refuse one of `registered_models` by the inputs in its MLflow signature, before any training."""

@@ -5,7 +5,9 @@ comparison.py    the overall comparison: both models scored on the same test exa
 data_changes.py  holds for damaged data: classes or examples that were lost, replaced or relabelled
 regressions.py   holds for regressions: by class, in loss, and on the champion's old test examples
 settings.py      the thresholds, which are the `register` settings
+names.py         what a registered model may be called
 records.py       what the gate stores and prints
 
-runtime/promotion.py runs these steps for the `register` task, and moves the aliases.
+runtime/promotion.py runs these steps for the `register` task, adds the rules that need the registry, and
+moves the aliases.
 """

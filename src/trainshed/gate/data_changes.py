@@ -8,7 +8,7 @@ from functools import cached_property
 
 from trainshed.data.manifest import Manifest, Row
 from trainshed.errors import list_some
-from trainshed.gate.records import Changed
+from trainshed.gate.records import ChangeCounts
 from trainshed.gate.settings import HoldSettings
 
 MIN_EXAMPLES = 5  # A fraction of fewer than these is noise.
@@ -32,14 +32,14 @@ class Changes:
         self.shared = [row for row in _distinct(before.rows) if row.digest in self.targets]
         self.relabelled = [row for row in self.shared if self.is_complete and not self._is_unchanged(row)]
 
-    def total(self) -> Changed:
-        return Changed(added=len(self.added), removed=len(self.removed), relabelled=len(self.relabelled))
+    def total(self) -> ChangeCounts:
+        return ChangeCounts(added=len(self.added), removed=len(self.removed), relabelled=len(self.relabelled))
 
-    def by_class(self) -> dict[str, Changed]:
+    def by_class(self) -> dict[str, ChangeCounts]:
         """Count the changes of each class that has any. A relabelled example counts in its old class."""
         added, removed, relabelled = map(_class_sizes, (self.added, self.removed, self.relabelled))
         return {
-            name: Changed(added=added[name], removed=removed[name], relabelled=relabelled[name])
+            name: ChangeCounts(added=added[name], removed=removed[name], relabelled=relabelled[name])
             for name in dict.fromkeys(self.before.classes + self.today.classes)
             if added[name] or removed[name] or relabelled[name]
         }

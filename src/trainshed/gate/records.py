@@ -78,7 +78,7 @@ class Health(BaseModel):
         )
 
 
-class Decision(BaseModel):
+class VerdictBasis(BaseModel):
     """What a verdict was based on. It stands until the champion or the data changes."""
 
     format: int = 1
@@ -100,7 +100,7 @@ class Champion:
     manifest_digest: str = ""
 
 
-class Changed(BaseModel):
+class ChangeCounts(BaseModel):
     """Counts of the examples that differ from the champion's data."""
 
     added: int = 0
@@ -111,10 +111,10 @@ class Changed(BaseModel):
         return f"{self.added:,} added, {self.removed:,} removed, {self.relabelled:,} relabelled"
 
 
-class Validation(Changed, Record):
+class Validation(ChangeCounts, Record):
     """The result of the `validate` task."""
 
-    by_class: dict[str, Changed] = {}
+    by_class: dict[str, ChangeCounts] = {}
 
 
 class Registration(Record):

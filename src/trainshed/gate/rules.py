@@ -6,6 +6,9 @@ A version becomes the champion when all of these hold:
 2. It wins under `register.policy`. `better` needs the whole interval of its gain above `register.min_gain`.
    `not_worse` also accepts newer data with a score that is no lower. `manual` promotes nothing.
 3. It is not held for damaged data (data_changes.py) or for a regression (regressions.py).
+
+The first version has no champion to beat. `better` needs `register.min_examples` test examples. A version
+with the champion's weights and a new predictor wins on a tie.
 """
 
 from trainshed.gate.records import Comparison, NoComparison, Verdict

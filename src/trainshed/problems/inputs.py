@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from trainshed.data.formats.archives import SUFFIXES as ARCHIVES
-from trainshed.data.formats.labels import COLUMNS, Table, embedded_file, parse_path
+from trainshed.data.formats.label_columns import COLUMNS, Table, embedded_file, parse_path
 from trainshed.data.formats.limits import Limits
 from trainshed.data.formats.tables import Row, is_table, read_items
 from trainshed.data.formats.text import as_unicode

@@ -16,6 +16,9 @@ name the `EXAMPLE_SIZE`, the setting to lower when memory runs out. The other mo
                predict(request) -> Inputs                                 for `trainshed predict`
     publish    publish(model, scores, dataset, name) -> files             for the Hugging Face Hub
 
+`fit` writes what is served under `out / SERVED`, with an `examples.json` that lists the digests of its
+"train" and "val" examples. The gate leaves those out of a comparison.
+
 If `settings` has a class `Evaluate`, `evaluate` also gets `settings`, and each registered model that those
 name. A problem whose `Train` derives from `FinetuneSettings` belongs to the `finetune` flow. Its `prepare`
 also gets `pretrained` and runs on a worker. It needs `publish`, and no `objective` or `VALIDATION_METRICS`.
@@ -26,7 +29,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +41,7 @@ from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.errors import InputError
 from trainshed.problems.registered import RegisteredModel, Rows
 from trainshed.records import Dataset
-from trainshed.settings import Direction
+from trainshed.settings import Direction, Settings
 
 STEP_MODULES = {
     "prepare": "data",
@@ -172,6 +175,15 @@ class Audit:
     findings: list[Finding]  # The highest score first.
     examples: int  # How many were checked.
     notes: list[str]  # How they were checked, and what limits that.
+
+
+class EvaluateSettings(Settings):
+    """The base of each problem's `evaluate` settings."""
+
+    registered_models: ClassVar[tuple[str, ...]] = ()  # The settings that may name one.
+
+    def check(self, signature: list[dict[str, Any]], data: Any) -> None:
+        """Refuse one of `registered_models` by the inputs in its MLflow signature, before any training."""
 
 
 def declared_metrics(

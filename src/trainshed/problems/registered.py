@@ -1,6 +1,6 @@
 """Loads a registered model's folder, runs its predictions, and caches them by example.
 
-It does without MLflow: workers do not import it, and choose the device themselves.
+It does without MLflow, so that the gate's worker can choose the device.
 """
 
 import functools

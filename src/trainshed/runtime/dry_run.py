@@ -61,7 +61,7 @@ class DryRunSession:
             found = look_up(task, task.entry(**arguments), arguments, lineage, run=None)
             if isinstance(found, Hit) and not self.refresh:
                 self.summary.tasks.append(summarize(cached=True, reason=""))
-                self.summary.add_source_notes(found.stored.readings)
+                self.summary.add_source_notes(found.stored.source_notes)
                 return found.record
             reason = "" if isinstance(found, Hit) else found.reason
         self.summary.tasks.append(summarize(cached=False, reason="--refresh" if self.refresh else reason))

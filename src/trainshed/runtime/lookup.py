@@ -39,7 +39,7 @@ class Stored(BaseModel):
     record: dict[str, Any]
     metrics: list[Metrics]
     warnings: list[str]
-    readings: list[str] = []  # Notes on how the source was read.
+    source_notes: list[str] = []  # Notes on how the source was read.
     run_id: str
     run_path: str
 

@@ -23,7 +23,7 @@ from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
 
-from trainshed.cache.addresses import store_served_at
+from trainshed.addresses import store_served_at
 from trainshed.cache.locks import abandoned_markers, run_marker
 from trainshed.credentials import redact, without_login
 from trainshed.events import cancellable

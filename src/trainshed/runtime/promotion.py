@@ -1,6 +1,11 @@
 """Runs the gate for the `register` task: scores the champion, compares a version with it, and moves aliases.
 
-The rules themselves are in gate/.
+The rules on scores and data are in gate/. These need the registry or a worker, so they are here:
+
+- A version is held if it fails to load and answer in a new process, or cannot be compared with the champion.
+- Whether its data is newer than the champion's follows from the earlier versions.
+- A verdict stands until the champion, the data or a hold's thresholds change.
+- No run undoes a promotion by hand, not even by repeating the training that was overruled.
 """
 
 import functools
@@ -17,7 +22,14 @@ from trainshed.data.settings import DataSettings
 from trainshed.errors import Outage, RunError
 from trainshed.events import Metrics, Note, emit, warn
 from trainshed.gate.data_changes import Changes
-from trainshed.gate.records import Comparison, Decision, Health, NoComparison, Verdict, describe_comparison
+from trainshed.gate.records import (
+    Comparison,
+    Health,
+    NoComparison,
+    Verdict,
+    VerdictBasis,
+    describe_comparison,
+)
 from trainshed.gate.regressions import ChampionFacts
 from trainshed.gate.rules import decide_against, decide_first, with_holds
 from trainshed.gate.settings import HoldSettings, RegisterSettings
@@ -28,9 +40,9 @@ from trainshed.runtime.task import Job
 from trainshed.tracking.manifests import load_manifest, store_manifest
 from trainshed.tracking.versions import (
     DIGEST_TAG,
-    JOB_TAG,
     MAX_DATASET_DIGEST_LENGTH,
     SOURCE_DIGEST_TAG,
+    TRAINING_TAG,
     Version,
 )
 from trainshed.workers.calls import LostWorker
@@ -39,8 +51,8 @@ from trainshed.workers.process import Worker
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from trainshed.tracking.registry import Registry
 
-# Training data may be a backbone's features, so the data set is compared in its place.
 TARGET_PART = "setting model._target_"
+# Training data may be a backbone's features, so the data set is compared in its place.
 PARTS_THAT_UPGRADES_CHANGE = ("library ", "code trainshed.", "input the training data")
 
 
@@ -70,7 +82,7 @@ class Gate:
                 return None
             verdict = self._verdict_on(number, champion)
             store_manifest(self.registry, number, self.dataset, self.job.run.id)
-            if self.registry.apply_verdict(version, verdict, self._decision(verdict, champion)):
+            if self.registry.apply_verdict(version, verdict, self._basis(verdict, champion)):
                 self._report(number, verdict, champion)
                 return verdict
             emit(Note("the champion was replaced in the meantime"))
@@ -165,7 +177,7 @@ class Gate:
         """Load the version in a new process, and return a reason to hold it if that fails."""
         emit(Note(f"trying version {version} in a new process"))
         folder = self._fetch(version).folder
-        with closing(self.job.workers.slot("trial", Worker)) as workers:
+        with closing(self.job.workers.slot("smoke-test", Worker)) as workers:
             try:
                 workers.any().call(
                     "trainshed.tracking.smoke_test:try_model", folder=folder, problem=self.dataset.problem
@@ -211,9 +223,9 @@ class Gate:
         ours, theirs = (self.registry.version(each).tags.get(DIGEST_TAG) for each in (version, champion))
         return ours == theirs
 
-    def _decision(self, verdict: Verdict, champion: int | None) -> Decision:
+    def _basis(self, verdict: Verdict, champion: int | None) -> VerdictBasis:
         metric = str(self.settings.metric)
-        return Decision(
+        return VerdictBasis(
             champion=champion,
             data=self.dataset.digest[:MAX_DATASET_DIGEST_LENGTH],
             manifest_digest=self.dataset.manifest_digest,
@@ -252,7 +264,7 @@ def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, sett
     A verdict stands for one champion and one data set, and a hold also for its thresholds. A version that a
     person has passed over gets no new verdict.
     """
-    last, champion = version.decision, registry.champion()
+    last, champion = version.basis, registry.champion()
     if last is None:
         return True
     is_current = (last.champion, last.data) == (champion, dataset.digest[:MAX_DATASET_DIGEST_LENGTH])
@@ -265,7 +277,7 @@ def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, sett
 
 def _is_overruled(version: Version, champion: int | None, versions: list[Version]) -> bool:
     """Return whether a person has chosen another champion, with `trainshed promote` or in MLflow's UI."""
-    assert version.decision
+    assert version.basis
     by_hand = [
         (datetime.fromisoformat(each.promoted_by_hand), each.number)
         for each in versions
@@ -275,10 +287,10 @@ def _is_overruled(version: Version, champion: int | None, versions: list[Version
         moment, chosen = max(by_hand)
         if chosen != version.number and version.created.replace(microsecond=0) <= moment:
             return True  # Whoever promoted could have chosen this one.
-    by_gate = [(each.decision.health.time, each.number) for each in versions if each.decision and each.won]
+    by_gate = [(each.basis.health.time, each.number) for each in versions if each.basis and each.won]
     moves = [*by_hand, *by_gate]
     was_moved_in_mlflow = champion not in _last_promoted(moves)
-    return was_moved_in_mlflow and (version.won or version.decision.champion != champion)
+    return was_moved_in_mlflow and (version.won or version.basis.champion != champion)
 
 
 def _last_promoted(moves: list[tuple[datetime, int]]) -> set[int | None]:
@@ -293,7 +305,7 @@ def _first_with_same_training(registry: "Registry", version: Version) -> Version
     for other in registry.versions():
         if other.number == version.number:
             break
-        if any(other.tags.get(tag) == version.tags[tag] for tag in (DIGEST_TAG, JOB_TAG)):
+        if any(other.tags.get(tag) == version.tags[tag] for tag in (DIGEST_TAG, TRAINING_TAG)):
             return other
         if ours and other.data_digest == version.data_digest and _training_inputs(registry, other) == ours:
             return other

@@ -45,7 +45,7 @@ class Reporter:
         self.watch = watch
         self.metrics: list[Metrics] = []
         self.warnings: list[str] = []
-        self.readings: list[str] = []
+        self.source_notes: list[str] = []
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -55,7 +55,7 @@ class Reporter:
             case Note(text):
                 self.say(text)
             case SourceNote(text) if self.task.startswith("prepare"):  # The gate reads the source again.
-                self.readings.append(text := printable(redact(text)))
+                self.source_notes.append(text := printable(redact(text)))
                 self.say(text)
             case WarningEvent(text):
                 text = printable(redact(text))  # It is stored too, as one line of warnings.txt.

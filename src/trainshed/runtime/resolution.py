@@ -3,22 +3,33 @@
 These are not cached tasks, because what a name stands for may change at any time.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from trainshed.cache.atomic import read_json, write_json
 from trainshed.cache.digests import digest_of
 from trainshed.cache.home import cache_folder
 from trainshed.data.settings import DataSettings
-from trainshed.engines.settings import EvaluateSettings
 from trainshed.errors import InputError
 from trainshed.gate.records import Champion
-from trainshed.records import EvaluatorVersion
+from trainshed.problems.interface import EvaluateSettings
 from trainshed.runtime.task import current_session
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import pin_transformer, pin_weights
 
 
-def resolve_checkpoint(model: ModelSettings) -> ModelSettings:
+@dataclass(frozen=True)
+class EvaluatorVersion:
+    """A registered model that `evaluate` uses, pinned to the version that its name had when the run began."""
+
+    name: str
+    version: int
+    created: str  # Distinguishes it from the same number in another registry, or under a deleted name.
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.version}"
+
+
+def resolve_finetuned(model: ModelSettings) -> ModelSettings:
     """Return a fine-tuning's settings, with `model.pretrained` resolved to exact files."""
     options = dict(model.options)
     pretrained = pin_transformer(str(options.pop("pretrained")))
@@ -43,7 +54,7 @@ def current_champion(name: str) -> Champion:
     registry, champion = run.registry(name), Champion()
     if registry.versions() and (number := registry.champion()):
         version = registry.version(number)
-        manifest_digest = version.decision.manifest_digest if version.decision else ""
+        manifest_digest = version.basis.manifest_digest if version.basis else ""
         champion = Champion(number, version.created.isoformat(), manifest_digest)
     write_json(remembered, asdict(champion))
     return champion

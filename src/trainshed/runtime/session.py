@@ -45,7 +45,7 @@ class RunSession:
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
         self.model_name = None if config.benchmark else config.register.name
         self.history: History | None = None  # The model's history, set once the last task has ended.
-        self.reasons: dict[str, str] = {}  # Why each task ran. Unlike the summary, it has one that failed.
+        self.reasons: dict[str, str] = {}  # Why each task ran. Unlike the summary, it includes a failed one.
 
     def begin(self, config: Config) -> None:
         """Log the config and its warnings, and link the runs in MLflow and Prefect to each other."""
@@ -118,7 +118,7 @@ class RunSession:
             mlflow_run_id=self.run.id,
         )
         self.summary.add(done, record, reporter.warnings)
-        self.summary.add_source_notes(reporter.readings)
+        self.summary.add_source_notes(reporter.source_notes)
         return record
 
     def close(self, error: BaseException | None) -> None:
@@ -162,7 +162,7 @@ class RunSession:
                 record=record.model_dump(mode="json"),
                 metrics=reporter.metrics,
                 warnings=reporter.warnings[earlier:],
-                readings=list(dict.fromkeys(reporter.readings)),
+                source_notes=list(dict.fromkeys(reporter.source_notes)),
                 run_id=self.run.id,
                 run_path=self.run.path,
             )
@@ -175,7 +175,7 @@ class RunSession:
         """Log the task's report. For a cached task, also replay the metrics and warnings that it had."""
         if isinstance(found, Hit):
             self.run.log_metrics(found.stored.metrics)
-            for text in found.stored.readings:
+            for text in found.stored.source_notes:
                 reporter(SourceNote(text))
             for text in found.stored.warnings:
                 reporter(WarningEvent(text))

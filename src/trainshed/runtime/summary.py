@@ -4,9 +4,10 @@ from pydantic import BaseModel, field_serializer
 
 from trainshed.benchmark.figures import Figures, Scaling
 from trainshed.credentials import redact_setting
-from trainshed.gate.records import ALREADY_REGISTERED, Changed, Comparison, Registration, Validation
-from trainshed.records import Dataset, Devices, Model, Publication, Record, Scores, Split
+from trainshed.gate.records import ALREADY_REGISTERED, ChangeCounts, Comparison, Registration, Validation
+from trainshed.records import Dataset, Devices, Model, Record, Scores, Split
 from trainshed.search.trials import Leaderboard, Trial
+from trainshed.tracking.hub import Publication
 
 
 class TaskSummary(BaseModel):
@@ -32,12 +33,12 @@ class ModelSummary(BaseModel):
         return f"{self.name} version {self.version} ({self.verdict})"
 
 
-class DataSummary(Changed):
+class DataSummary(ChangeCounts):
     """The size of each split, and what has changed against the champion's data."""
 
     sizes: dict[Split, int]
     copies: int = 0  # Validation and test examples that count in no score.
-    by_class: dict[str, Changed] = {}
+    by_class: dict[str, ChangeCounts] = {}
 
 
 class BestTrial(BaseModel):
@@ -69,8 +70,8 @@ class Summary(BaseModel):
     def _without_credentials(self, trials: list[Trial]) -> list[Trial]:
         return [trial.model_copy(update={"point": redact_setting("", trial.point)}) for trial in trials]
 
-    def add_source_notes(self, readings: list[str]) -> None:
-        self.source = self.source or ". ".join(dict.fromkeys(readings)) or None
+    def add_source_notes(self, source_notes: list[str]) -> None:
+        self.source = self.source or ". ".join(dict.fromkeys(source_notes)) or None
 
     def add(self, task: TaskSummary, record: Record, warnings: list[str]) -> None:
         """Add a finished task, and copy what the summary shows of its result."""

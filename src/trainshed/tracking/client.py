@@ -20,7 +20,7 @@ import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from trainshed.cache.addresses import store_served_at
+from trainshed.addresses import store_served_at
 from trainshed.cache.home import home
 from trainshed.cache.locks import lock
 from trainshed.credentials import redact, without_login

@@ -70,7 +70,7 @@ class History:
         """Return each version's scores from while it was the champion, oldest first."""
         scores = []
         for version in self.versions.values():
-            own = version.decision.health if version.decision else None
+            own = version.basis.health if version.basis else None
             healths = [each for each in version.score_history if each.score is not None]
             events = [(each.time, each, _event(each, own)) for each in healths if each != own or version.won]
             if version.promoted_by_hand and healths:
@@ -87,11 +87,11 @@ class History:
 
     def reasons_held(self, number: int) -> list[str]:
         """Return why a version is held, unless a person has chosen a champion since."""
-        decision = self.versions[number].decision if number in self.versions else None
-        if decision is None or decision.champion != (self.champion and self.champion.number):
+        basis = self.versions[number].basis if number in self.versions else None
+        if basis is None or basis.champion != (self.champion and self.champion.number):
             return []
         choices = [_promoted_by_hand_at(each) for each in self.versions.values() if each.promoted_by_hand]
-        return [] if any(moment > decision.health.time for moment in choices) else decision.held
+        return [] if any(moment > basis.health.time for moment in choices) else basis.held
 
     def waiting_version(self) -> int | None:
         """Return the last run's version, if it is held. Once the data is fixed, a run arrives at another."""
@@ -142,9 +142,9 @@ def history_plot(history: History) -> Path | None:
     scores = [each for each in scores if each.metric == scores[-1].metric]
     markers = {
         "held": [
-            (each.decision.health.time, f"v{each.number}")
+            (each.basis.health.time, f"v{each.number}")
             for each in history.versions.values()
-            if each.decision and each.held
+            if each.basis and each.held
         ],
         "failed": [(run.started, "") for run in history.runs(MAX_FAILURES, "attributes.status = 'FAILED'")],
     }

@@ -11,7 +11,7 @@ from pydantic import field_validator
 
 from trainshed.credentials import redact, without_login
 from trainshed.errors import InputError, RunError
-from trainshed.records import Publication
+from trainshed.records import Record
 from trainshed.settings import Settings
 
 
@@ -27,6 +27,15 @@ class HubSettings(Settings):
         if repo is not None and not re.fullmatch(r"\w[\w.-]*/\w([\w.-]{0,94}\w)?", repo, re.ASCII):
             raise ValueError("should be OWNER/NAME, in letters, digits, _, dots and dashes")
         return repo
+
+
+class Publication(Record):
+    """The commit with which a model was pushed to the Hugging Face Hub."""
+
+    repo: str
+    branch: str
+    commit: str
+    url: str
 
 
 def endpoint() -> str:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from trainshed.cache.addresses import MLFLOW_PORT, loopback_url, running_services
+from trainshed.addresses import MLFLOW_PORT, loopback_url, running_services
 from trainshed.cache.home import home
 from trainshed.credentials import without_login
 

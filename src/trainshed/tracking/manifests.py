@@ -50,7 +50,7 @@ def with_example_names(manifest: Manifest, registry: "Registry", version: Versio
     from mlflow.exceptions import MlflowException
 
     names: dict[str, str] = {}
-    if version.decision and (run_id := version.decision.run_id):
+    if version.basis and (run_id := version.basis.run_id):
         with tempfile.TemporaryDirectory() as scratch, suppress(MlflowException, OSError):
             file = registry.client.download_artifacts(run_id, f"{RUN_FOLDER}/{MANIFEST}", scratch)
             names = {row.digest: row.name for row in Manifest.read(Path(file)).rows}

@@ -24,15 +24,15 @@ from trainshed.cache.locks import abandoned_markers, run_marker, waiting_for
 from trainshed.credentials import redact
 from trainshed.errors import InputError, RunError, list_some, suggest
 from trainshed.events import check_cancelled
-from trainshed.gate.records import Decision, Health, Verdict, as_markdown
-from trainshed.gate.settings import fits_in_a_uri, normalize_name
+from trainshed.gate.names import fits_in_a_uri, normalize_name
+from trainshed.gate.records import Health, Verdict, VerdictBasis, as_markdown
 from trainshed.problems.registered import RegisteredModel
 from trainshed.tracking.client import all_pages, mlflow_store_name, open_client
 from trainshed.tracking.retries import Retrier
 from trainshed.tracking.versions import (
+    BASIS_TAG,
     BY_HAND_TAG,
     COMPARISON_TAG,
-    DECISION_TAG,
     DIGEST_TAG,
     HEALTH_TAG,
     MAX_TAG_LENGTH,
@@ -114,14 +114,14 @@ class Registry:
         """Return the lock that lets one run of this home at a time register this name."""
         return waiting_for(f"register/{digest_of(self.name)}", "waiting for a run that registers this name")
 
-    def apply_verdict(self, seen: Version, verdict: Verdict, decision: Decision) -> bool:
+    def apply_verdict(self, seen: Version, verdict: Verdict, basis: VerdictBasis) -> bool:
         """Store a verdict and move the alias. Return False if the champion or the verdict has changed."""
         version = seen.number
         with registry_lock(self.client, self.name):
-            if (self.champion(), self.version(version).decision) != (decision.champion, seen.decision):
+            if (self.champion(), self.version(version).basis) != (basis.champion, seen.basis):
                 return False
-            if seen.won and seen.decision:  # Its earlier promotion stays in the champion's history.
-                self.record_health(version, seen.decision.health)
+            if seen.won and seen.basis:  # Its earlier promotion stays in the champion's history.
+                self.record_health(version, seen.basis.health)
             # The verdict goes first and comes back last, so the next run finishes what a kill cuts short.
             if seen.verdict:
                 self.client.delete_model_version_tag(self.name, str(version), VERDICT_TAG)
@@ -131,7 +131,7 @@ class Registry:
             self.client.update_model_version(self.name, str(version), description)
             comparison = verdict.comparison and verdict.comparison.model_dump()
             self._tag(version, COMPARISON_TAG, json.dumps(comparison))
-            self._tag(version, DECISION_TAG, decision.model_dump_json())
+            self._tag(version, BASIS_TAG, basis.model_dump_json())
             self._tag(version, VERDICT_TAG, verdict.text)
         return True
 

@@ -22,7 +22,7 @@ from trainshed.cache.locks import abandoned_markers, run_marker
 from trainshed.errors import InputError
 from trainshed.events import Metrics
 from trainshed.formatting import TABLE_SUFFIX, flatten
-from trainshed.gate.records import Changed
+from trainshed.gate.records import ChangeCounts
 from trainshed.tracking.client import all_pages, experiment_id, mlflow_store_name, open_client
 from trainshed.tracking.location import model_path, run_path, run_url
 from trainshed.tracking.registry import Registry
@@ -191,8 +191,8 @@ def provenance_tags(recipe: str, project: Path) -> dict[str, str]:
     return {key: value for key, value in tags.items() if value}
 
 
-class DataChanges(Changed):
-    by_class: dict[str, Changed] = {}  # The classes that changed most.
+class DataChanges(ChangeCounts):
+    by_class: dict[str, ChangeCounts] = {}  # The classes that changed most.
 
 
 class Outcome(BaseModel):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from trainshed.gate.records import Comparison, Decision, Health
+from trainshed.gate.records import Comparison, Health, VerdictBasis
 from trainshed.records import Dataset
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
@@ -19,10 +19,10 @@ DIGEST_TAG = "trainshed.model_digest"
 MODEL_ID_TAG = "trainshed.model_id"
 VERDICT_TAG = "trainshed.verdict"
 COMPARISON_TAG = "trainshed.gate"
-DECISION_TAG = "trainshed.judgement"
+BASIS_TAG = "trainshed.judgement"
 HEALTH_TAG = "trainshed.health."  # With a number after it. Each holds as many JSON lines as fit.
 BY_HAND_TAG = "trainshed.promoted_by_hand"
-JOB_TAG = "trainshed.job"
+TRAINING_TAG = "trainshed.job"
 METRIC_TAG = "trainshed.metric"
 DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"
@@ -74,14 +74,14 @@ class Version:
         return (self.verdict or "").startswith("champion")
 
     @property
-    def decision(self) -> Decision | None:
+    def basis(self) -> VerdictBasis | None:
         """What its last verdict was based on, or None if it has no verdict."""
         if not self.verdict:
             return None
-        if DECISION_TAG in self.tags:
-            return Decision.model_validate_json(self.tags[DECISION_TAG])
-        # Version 0.1.0 stored no decision, and gave its verdict on registering.
-        return Decision(
+        if BASIS_TAG in self.tags:
+            return VerdictBasis.model_validate_json(self.tags[BASIS_TAG])
+        # Version 0.1.0 stored no basis, and gave its verdict on registering.
+        return VerdictBasis(
             champion=self.comparison.champion_version if self.comparison else None,
             data=self.data_digest or "",
             health=Health(time=self.created, data="", metric=self.metric or "", score=self.score),
@@ -89,7 +89,7 @@ class Version:
 
     @property
     def held(self) -> list[str]:
-        return self.decision.held if self.decision else []
+        return self.basis.held if self.basis else []
 
     @property
     def health_tags(self) -> list[str]:
@@ -100,7 +100,7 @@ class Version:
         """Its score at its verdict, and on each test set that it met as champion, oldest first."""
         lines = "".join(self.health_tags).split("\n")  # A class's name may hold other line separators.
         later = [Health.model_validate_json(line) for line in lines if line]
-        own = [self.decision.health] if self.decision else []
+        own = [self.basis.health] if self.basis else []
         return sorted([*own, *later], key=lambda health: health.time)
 
     @property
@@ -113,7 +113,7 @@ class Version:
 
     def reference_score(self, metric: str) -> tuple[float | None, int]:
         """Return its score at its verdict, and the number of test examples, or 0 if that is unknown."""
-        if self.decision and (own := self.decision.health).metric == metric:
+        if self.basis and (own := self.basis.health).metric == metric:
             return own.score, own.examples
         return (float(self.tags[metric]) if metric in self.tags else None), 0
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainshed.cache.addresses import LOOPBACK
+from trainshed.addresses import LOOPBACK
 from trainshed.cache.home import log_file
 from trainshed.errors import RunError
 from trainshed.records import Devices, Layout

@@ -12,7 +12,7 @@ import psutil
 
 from trainshed.cache.digests import digest_of
 from trainshed.cores import THREAD_LIMITS, count_cores, cpu_quota, default_thread_limits
-from trainshed.workers.startup import cuda_folder
+from trainshed.workers.tensorflow_import import cuda_folder
 
 NO_DEVICES = 6  # nvidia-smi's exit status where the driver works, and this job was given no GPU.
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing import AuthenticationError
 
-from trainshed.cache.addresses import LOOPBACK
+from trainshed.addresses import LOOPBACK
 from trainshed.errors import RunError, list_some
 from trainshed.workers.host import admit_run, run_worker
 from trainshed.workers.network import join_address, listen

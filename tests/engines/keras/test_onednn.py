@@ -51,7 +51,7 @@ def slow_on_one_row(tmp_path, row):
 
 @pytest.mark.slow
 def test_the_check_sees_the_reference_kernel(tmp_path, monkeypatch):
-    """When this fails, TensorFlow has been mended, and workers/onednn.py can go."""
+    """When this fails, TensorFlow has been mended, and serving/onednn.py can go."""
     log_kernels(monkeypatch)
     with closing(Workers(tmp_path / "worker.log")) as workers:
         workers.any().call("on_worker:convolve_one_image")

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from trainshed.data.formats.labels import read_labels
+from trainshed.data.formats.label_columns import read_labels
 from trainshed.data.formats.text import some_files
 from trainshed.data.images.folders import YEAR, Folder, Folders, class_folder, folder_of, some_folders
+from trainshed.data.images.listings import Listing, Tables, unmatched_error
 from trainshed.data.images.settings import Data
-from trainshed.data.images.tables import Listing, Tables, unmatched_error
 from trainshed.errors import InputError, list_some
 from trainshed.events import warn
 from trainshed.records import Split

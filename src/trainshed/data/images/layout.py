@@ -18,8 +18,8 @@ from trainshed.data.formats.names import SPLIT_NAMES
 from trainshed.data.formats.text import as_unicode, some_files
 from trainshed.data.images.folders import HOW_TO_LABEL
 from trainshed.data.images.labelling import label_images
+from trainshed.data.images.listings import EmbeddedImages, Tables
 from trainshed.data.images.settings import Data
-from trainshed.data.images.tables import EmbeddedImages, Tables
 from trainshed.data.sources.fetch import Files, changed_error
 from trainshed.data.splits import check_given_splits, report_source
 from trainshed.errors import InputError, list_some

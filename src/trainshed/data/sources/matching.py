@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from urllib.parse import unquote
 
-from trainshed.data.formats.labels import (
+from trainshed.data.formats.label_columns import (
     COLUMNS,
     FILE_NAMES,
     ID_NAMES,

@@ -78,7 +78,7 @@ def train_model(
     return Trained(model, loop.state.curves, kept_epoch, resumed_from_step)
 
 
-class Learner:
+class TrainingSetup:
     """A model with its optimizer, steps and batch loader, set up on the job's devices."""
 
     def __init__(
@@ -131,9 +131,9 @@ class _TrainingLoop:
         self.best_weights: Arrays = []
         self.saved_at = time.monotonic()
 
-        learner = Learner(objective, devices, settings, seed, self.total_steps)
-        self.model, self.optimizer = learner.model, learner.optimizer
-        self.steps, self.feed = learner.steps, learner.feed
+        setup = TrainingSetup(objective, devices, settings, seed, self.total_steps)
+        self.model, self.optimizer = setup.model, setup.optimizer
+        self.steps, self.feed = setup.steps, setup.feed
         self.average = WeightAverage(self.model, average_decay)
         self.variables = [*self.model.variables, *self.optimizer.variables, *self.average.variables]
 

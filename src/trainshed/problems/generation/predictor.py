@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.cache.atomic import read_json
-from trainshed.data.formats.labels import LABEL_NAMES, cell_text, normalize_label
+from trainshed.data.formats.label_columns import LABEL_NAMES, cell_text, normalize_label
 from trainshed.data.formats.names import Columns
 from trainshed.data.formats.tables import Row, is_table, read_items
 from trainshed.data.images.layout import IMAGE_SUFFIXES

@@ -6,7 +6,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from trainshed.data.images.augment import Augment
 from trainshed.data.images.settings import Data as Data
-from trainshed.engines.settings import EvaluateSettings, TrainSettings
+from trainshed.engines.settings import TrainSettings
+from trainshed.problems.interface import EvaluateSettings
 
 VALIDATION_METRICS = {"val_loss": "minimize"}
 GATE_METRICS = {"test_loss": "minimize"}

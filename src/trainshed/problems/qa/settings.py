@@ -5,7 +5,8 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from trainshed.data.settings import DataSettings
-from trainshed.engines.settings import EvaluateSettings, FinetuneSettings
+from trainshed.engines.settings import FinetuneSettings
+from trainshed.problems.interface import EvaluateSettings
 from trainshed.serving.passages import MAX_PASSAGE_CHARS
 from trainshed.settings import Settings
 

@@ -14,7 +14,7 @@ import pyarrow.parquet
 import pytest
 
 from trainshed import InputError
-from trainshed.data.formats.labels import COLUMNS, Table, label_columns, read_labels
+from trainshed.data.formats.label_columns import COLUMNS, Table, label_columns, read_labels
 from trainshed.data.formats.limits import Limits
 from trainshed.data.formats.tables import read_items, read_rows
 

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from trainshed.cache.digests import bytes_digest, file_digest
 from trainshed.cache.home import cache_folder
-from trainshed.data.formats.labels import COLUMNS, Table, embedded_file, label_columns, parse_path
+from trainshed.data.formats.label_columns import COLUMNS, Table, embedded_file, label_columns, parse_path
 from trainshed.data.formats.limits import Limits, check_room
 from trainshed.data.formats.names import Columns, mentions_splits, read_splits, split_called, split_named_in
 from trainshed.data.formats.tables import LIST_SUFFIXES, Row, is_table, read_items
