@@ -1,4 +1,4 @@
-"""The `finetune` flow's config: its `parallel` and `hub` sections, and the import of an ipu_config.json."""
+"""The `finetune` flow's config: its `parallel` and `hub` sections."""
 
 import copy
 import math
