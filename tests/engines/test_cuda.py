@@ -52,7 +52,7 @@ def test_each_framework_ends_with_its_own_libraries(tmp_path):
     venv.create(root)
     wheels.mkdir()
     [site] = root.glob("lib/python*/site-packages")
-    for package in ("pip", "packaging"):
+    for package in ("pip", "packaging", "platformdirs", "psutil"):
         (site / package).symlink_to(Path(packaging.__file__).parents[1] / package)
     (site / "trainshed").symlink_to(Path(trainshed.__file__).parent)
     report = "print(*(line for line in open('/proc/self/maps') if 'libcudnn' in line))"
