@@ -19,7 +19,7 @@ from typing import Any
 from s3fs import S3FileSystem
 
 from trainshed.cache.gc import collect
-from trainshed.problems.images.settings import Data
+from trainshed.data.images.settings import Data
 from trainshed.runtime.task import Job
 from trainshed.tasks.download import download
 

@@ -26,8 +26,9 @@ from typing import Any
 
 import psutil
 
-from scaling import WORKER, make_images, make_jets, make_questions
+from scaling import make_images, make_jets, make_questions
 from trainshed.cache.digests import file_digest
+from watching import WORKER
 
 BLOWS = ("SIGKILL of the flow", "SIGKILL of a worker", "SIGKILL of everything", "SIGTERM", "Ctrl-C")
 WEIGHTS = (3, 3, 3, 1, 1)

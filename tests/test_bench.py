@@ -1,6 +1,8 @@
 """What `make bench` makes of its measurements. It asserts no time."""
 
+import ast
 import importlib
+import re
 
 import pytest
 
@@ -42,3 +44,17 @@ def test_a_folder_without_the_data_is_named(tmp_path):
     done = finish(start(REPOSITORY / "benchmarks" / "bench.py", "jets", "--data", tmp_path, program="python"))
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith(f"error: There is no *jets*.npz in {tmp_path}.")
+
+
+def test_each_script_imports_only_names_that_our_modules_have():
+    """No test runs most of them, so a rename would break them unseen."""
+    missing = []
+    for script in (REPOSITORY / "benchmarks").rglob("*.py"):
+        for node in ast.walk(ast.parse(script.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                path = f"{node.module.replace('.', '/')}.py"
+                file = REPOSITORY / "src" / path if path.startswith("trainshed/") else script.parent / path
+                if path.startswith("trainshed/") or file.exists():
+                    defined = re.findall(r"^(?:def |class )?(\w+)", file.read_text(), re.MULTILINE)
+                    missing += [(script.name, each.name) for each in node.names if each.name not in defined]
+    assert missing == []

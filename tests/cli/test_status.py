@@ -77,6 +77,7 @@ def test_an_accident_shows_until_a_person_decides_or_it_is_mended(project, statu
 
     shutil.copy(project.root / "undecided.db", project.root / "home/mlflow.db")
     assert status("colours")["held"]
+    assert "challenger, held" in command(capsys, "models").stdout
     swap_red_and_green(project.photos)
     for file in project.photos.glob("val/*/*.png"):
         if int(file.stem) >= 104:
@@ -85,6 +86,9 @@ def test_an_accident_shows_until_a_person_decides_or_it_is_mended(project, statu
     mended = status("colours")
     assert (mended["held"], mended["champion"]["health"]["degraded"]) == (None, False)
     assert outcomes(mended)[0] == ("no new version", 1)
+    assert "challenger, was held" in command(capsys, "models").stdout
+    audited = command(capsys, "audit", "colours")
+    assert audited.returncode == 0 and "colours/2" not in audited.stdout + audited.stderr
 
 
 def test_a_name_with_only_failed_and_killed_runs_is_found_in_every_recipe(project, status, capsys):

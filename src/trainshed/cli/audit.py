@@ -38,7 +38,8 @@ TRAINING_DATA = "input the training data"  # A part of the cache keys of `embed`
 
 def audit_command(options: Namespace) -> None:
     configure_environment()
-    from trainshed.tracking.registry import find_registered  # Imports MLflow, which reads the environment.
+    from trainshed.tracking.history import History  # Imports MLflow, which reads the environment.
+    from trainshed.tracking.registry import find_registered
 
     registry, number = find_registered(options.model)
     name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{file_stem(registry.name, number)}.png"
@@ -57,9 +58,10 @@ def audit_command(options: Namespace) -> None:
             audit: Audit = workers.any().call(
                 step.function, model=model.folder, dataset=dataset, features=features, sheet=sheet
             )
-    latest = registry.versions()[-1]
-    if latest.data_digest != registry.version(number).data_digest:
-        note = f"The newest version has other data. To check that, audit {registry.name}/{latest.number}."
+    history = History(registry)
+    last = history.versions.get(history.last_version() or number)
+    if last and last.data_digest != history.versions[number].data_digest:
+        note = f"The last run had other data. To check that, audit {registry.name}/{last.number}."
         audit = replace(audit, notes=[*audit.notes, note])
     _print_audit(audit, name, sheet, options.json)
 

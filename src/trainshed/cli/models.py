@@ -21,16 +21,18 @@ HEADINGS = ["name", "version", "alias", "score", "data", "created", "last verdic
 
 def models_command(options: Namespace) -> None:
     configure_environment()
-    from trainshed.tracking.registry import all_registries, find_registry  # MLflow reads the environment.
+    from trainshed.tracking.history import History  # MLflow reads the environment.
+    from trainshed.tracking.registry import all_registries, find_registry
 
     registries = [find_registry(options.name)] if options.name else all_registries()
     versions = [version for registry in registries for version in _describe(registry)]
     if options.json:
         print(json.dumps({"versions": versions}))
     elif versions:
-        rows = [HEADINGS, *map(_as_row, versions)]
+        waiting = {registry.name: History(registry).waiting_version() for registry in registries}
+        rows = [HEADINGS, *(_as_row(each, each["version"] == waiting[each["name"]]) for each in versions)]
         print_rows(rows if options.name else [row[:-1] for row in rows])
-        print("\nEach score is on the test examples of its own day, so only equal data digests compare.")
+        print("\nVersions are scored on their own test sets, so compare only rows with the same data.")
     else:
         print("No version is registered yet. Start with: trainshed run train/digits")
 
@@ -89,15 +91,16 @@ def _describe(registry: "Registry") -> list[dict[str, Any]]:
     ]
 
 
-def _as_row(version: dict[str, Any]) -> list[str]:
+def _as_row(version: dict[str, Any], is_waiting: bool) -> list[str]:
     def local(moment: str) -> str:
         return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
 
     by_hand = version["promoted_by_hand"] and f"promoted by hand on {local(version['promoted_by_hand'])}"
+    hold = "held" if is_waiting else "was held"
     return [
         version["name"],
         str(version["version"]),
-        ", ".join([*version["aliases"], "held"] if version["held"] else version["aliases"]),
+        ", ".join([*version["aliases"], hold] if version["held"] else version["aliases"]),
         _scores(version),
         (version["data_digest"] or "")[:SHORT_DIGEST_LENGTH],
         local(version["created"]),

@@ -95,7 +95,7 @@ def _print_run(summary: Summary) -> None:
 def _print_trials(trials: list[Trial], best: BestTrial) -> None:
     ranked = sorted(trials, key=lambda trial: trial.rank or len(trials) + 1)
     print_rows(leaderboard(ranked, best.metric), "  ")
-    print(f"\nTrial {best.number} is the best by {best.metric}. To train it, from the cache:")
+    print(f"\nTrial {best.number} is the best by {best.metric}. To repeat it, with nothing retrained:")
     print(f"  {printable(best.command)}")
     print("\nOnly that one has seen the test split:")
 

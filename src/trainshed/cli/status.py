@@ -73,7 +73,7 @@ def _print_model(model: "ModelStatus") -> None:
     for past in model.runs:
         _print_redacted(f"  {_local(past.started)}  ", f"{past.describe()} ({past.recipe})", *_details(past))
     if model.scores:
-        print("\nThe champion's score, on the test examples of each day")
+        print("\nThe champion's score, on the test examples of each run")
         rows = [
             [
                 _local(each.time),

@@ -55,8 +55,9 @@ class ConfigFolders:
             raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
         whole = (name for name in recipes if name.endswith(f"/{recipe}"))
         typed = recipe if "/" in recipe else next(whole, f"{FLOWS[0]}/{recipe}")
-        hint = suggest(typed, recipes, otherwise=self.hint_for_own(f"recipe/{recipe}"))
-        raise InputError(f"There is no recipe {recipe}. {hint}")
+        own = self.hint_for_own(f"recipe/{typed}")
+        hint = suggest(typed, recipes, otherwise=own)
+        raise InputError(f"There is no recipe {recipe}. {hint}" + ("" if own in hint else f" {own}"))
 
     def hint_for_own(self, name: str) -> str:
         """Return a sentence that says where the user's own file of this name would go."""

@@ -197,7 +197,7 @@ def _model_settings(
     tuning = getattr(checked, "TUNING", {})
     model = ModelSettings(target=target, folders=folders.module_folders, tuning=tuning, **parts)
     if find_module(model.module, model.folders) is None:
-        places = ", ".join([*map(str, model.folders), "the Python path"])
+        places = " or ".join([*map(str, model.folders), "the Python path"])
         raise InputError(f"model._target_={target}: there is no module {model.module} in {places}.")
     return model, warnings
 

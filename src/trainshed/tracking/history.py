@@ -93,10 +93,14 @@ class History:
         choices = [_promoted_by_hand_at(each) for each in self.versions.values() if each.promoted_by_hand]
         return [] if any(moment > basis.health.time for moment in choices) else basis.held
 
-    def waiting_version(self) -> int | None:
-        """Return the last run's version, if it is held. Once the data is fixed, a run arrives at another."""
+    def last_version(self) -> int | None:
+        """Return the version that the last run arrived at. It is an earlier one if the data went back."""
         arrived = [run.version for run in self.runs(1, "tags.model != ''")]
-        number = arrived[0] if arrived else max(self.versions, default=None)
+        return arrived[0] if arrived else max(self.versions, default=None)
+
+    def waiting_version(self) -> int | None:
+        """Return the last run's version, if it is held."""
+        number = self.last_version()
         return number if number and self.reasons_held(number) else None
 
     def _read(self, run: Any) -> PastRun:

@@ -24,7 +24,7 @@ CROSS_VALIDATED_NOTE = (
 )
 FITTED_NOTE = (
     "All were checked by the registered model. It was fitted to the training examples, "
-    "so it misses the wrong labels among them that it has memorised."
+    "so it misses the wrong labels among them that it has memorised. A weak model also lists right labels."
 )
 
 
