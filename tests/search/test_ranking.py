@@ -57,7 +57,7 @@ def test_values_stay_text_in_markdown_and_in_the_live_table_which_keeps_running_
     console.print(board.table(max_rows=2))
     assert [" ".join(line.split()) for line in console.file.getvalue().splitlines()] == [
         "2 of 9 trials have ended",
-        "trial status epochs last loss val_loss act",
+        "trial status epochs val loss val_loss act",
         "3 training 25% 0 [red]|*3",
         "2 completed 0 0.2000 [red]|*2 1…",
     ]

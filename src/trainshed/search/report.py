@@ -87,7 +87,7 @@ class TrialTable:
             title=f"{len(ended)} of {self.total} trials have ended",
             title_justify="left",
         )
-        for heading in ("trial", "status", "epochs", "last loss", metric):
+        for heading in ("trial", "status", "epochs", "val loss", metric):
             table.add_column(Text(heading), no_wrap=True)
         # The hyperparameters come last, in the only column that shrinks on a narrow terminal.
         table.add_column(Text(" ".join(key.rpartition(".")[2] for key in self.keys)), no_wrap=True, ratio=1)
