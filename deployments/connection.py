@@ -8,13 +8,12 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 from prefect.client.orchestration import get_client
+from prefect.context import FlowRunContext, SettingsContext, TaskRunContext, get_settings_context
 from prefect.events.worker import EventsWorker
 from prefect.logging.configuration import ensure_logging_setup
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.settings import (
-    PREFECT_API_REQUEST_TIMEOUT,
     PREFECT_API_URL,
-    PREFECT_CLIENT_MAX_RETRIES,
     PREFECT_UI_URL,
     get_current_settings,
     temporary_settings,
@@ -44,7 +43,12 @@ def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
         if own := get_current_settings().api.url:
             check_api(own)
             place = prefect_store_name(own)
-            stack.enter_context(temporary_settings())  # A run may change the settings, so it gets a copy.
+            stack.enter_context(_copy_of_settings())  # A run may change the settings, so it gets a copy.
+        elif caller := FlowRunContext.get() or TaskRunContext.get():
+            # The caller's flow has started Prefect's temporary server, and its subflow must be there too.
+            api = str(caller.client.api_url)
+            place = prefect_store_name(api)
+            stack.enter_context(temporary_settings({PREFECT_API_URL: api}))
         elif services := running_services():
             api, place = services.prefect_api, prefect_store_name(services.prefect_api)
             stack.enter_context(
@@ -65,8 +69,10 @@ def prefect_api(meanwhile: Callable[[], object]) -> Iterator[None]:
 
 def check_api(url: str) -> None:
     """Raise `InputError` if Prefect does not answer at the URL, or refuses the login."""
-    once = temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0, PREFECT_API_REQUEST_TIMEOUT: SECONDS_TO_ANSWER})
-    with once, get_client(sync_client=True) as client:  # Prefect's own retries take six minutes.
+    once = _copy_of_settings()
+    once.settings.client.max_retries = 0  # Prefect's own retries take six minutes.
+    once.settings.api.request_timeout = SECONDS_TO_ANSWER
+    with once, get_client(sync_client=True) as client:
         try:
             client.hello()  # Unlike the health check, it needs the login.
         except httpx.HTTPError as error:
@@ -78,6 +84,12 @@ def check_api(url: str) -> None:
                 f"Prefect does not answer at {redact(url)}. "
                 "Start it (`trainshed up`), or unset PREFECT_API_URL."
             ) from None
+
+
+def _copy_of_settings() -> SettingsContext:
+    """Prefect's `temporary_settings` would read all its files and variables again."""
+    current = get_settings_context()
+    return SettingsContext(profile=current.profile, settings=current.settings.model_copy(deep=True))
 
 
 def _is_reachable(api: str) -> bool:
