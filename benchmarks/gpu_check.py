@@ -29,7 +29,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from trainshed.engines.settings import FinetuneSettings
+from trainshed.engines.settings import TrainSettings
 from trainshed.engines.torch.loop import Trained, train_model
 from trainshed.engines.torch.objective import Batch
 from trainshed.events import Event, Metrics, Progress, listening
@@ -37,6 +37,15 @@ from trainshed.records import PYTORCH, Devices, Machine
 from trainshed.serving.torch_gpus import find_gpus
 
 BATCH_SIZE = 12
+FINE_TUNING: dict[str, Any] = {
+    "epochs": 2,
+    "batch_size": BATCH_SIZE,
+    "lr": 5e-4,
+    "schedule": "linear",
+    "patience": None,
+    "max_grad_norm": 1.0,
+    "checkpoint_seconds": 600,
+}
 START, END = 1, 2  # The tokens that mark an answer. 0 is padding.
 # Relative to the CPU's update in float32.
 MAX_UPDATE_ERROR = {"float32": 1e-4, "mixed_bfloat16": 5e-2, "mixed_float16": 1e-2}
@@ -58,6 +67,8 @@ BERT_BASE, SMALL, TINY = Size(12, 768, 30_522, 384, 50), Size(4, 256, 1000, 128,
 class MarkedSpans:
     """The engine's `Objective`: point at two marker tokens among random ones."""
 
+    metrics = ("loss",)
+
     def __init__(self, size: Size, dropout: float) -> None:
         self.config = transformers.BertConfig(
             vocab_size=size.vocabulary,
@@ -72,6 +83,7 @@ class MarkedSpans:
         # As in SQuAD, most windows are well short of the longest.
         lengths = random.triangular(size.window / 4, size.window / 3, size.window, size.batches * BATCH_SIZE)
         self.lengths = {"train": lengths.astype(int), "val": np.zeros(0, int)}
+        self.sizes = {split: len(lengths) for split, lengths in self.lengths.items()}
         self.windows, self.targets = [], []
         for length in self.lengths["train"]:
             tokens, span = random.integers(END + 1, size.vocabulary, length), random.permutation(length)[:2]
@@ -83,15 +95,16 @@ class MarkedSpans:
         torch.manual_seed(0)
         return transformers.BertForQuestionAnswering(self.config)
 
-    def batch(self, split: str, rows: Any) -> Batch:
+    def batch(self, split: str, rows: Any, epoch: int | None = None) -> Batch:
         ids = pad_sequence([self.windows[row] for row in rows], batch_first=True)
         inputs = {"input_ids": ids, "attention_mask": (ids > 0).long()}
         return Batch(inputs, torch.stack([self.targets[row] for row in rows]))
 
-    def loss(self, output: Any, batch: Batch) -> torch.Tensor:
+    def measure(self, output: Any, batch: Batch) -> dict[str, torch.Tensor]:
         logits = torch.stack([output.start_logits, output.end_logits], dim=-1).float()
         is_padding = batch.inputs["attention_mask"][..., None] == 0
-        return cross_entropy(logits.masked_fill(is_padding, -torch.inf), batch.targets, reduction="sum") / 2
+        losses = cross_entropy(logits.masked_fill(is_padding, -torch.inf), batch.targets, reduction="none")
+        return {"loss": losses.mean(dim=1)}
 
 
 class Interrupted(Exception):
@@ -115,7 +128,7 @@ def train(
         timeout_seconds=60,
         machines=(Machine((), "here", ""),),
     )
-    chosen = FinetuneSettings(**{"epochs": 2, "batch_size": BATCH_SIZE, "lr": 5e-4} | settings)
+    chosen = TrainSettings(**FINE_TUNING | settings)
     visible = os.environ["CUDA_VISIBLE_DEVICES"]
     try:
         with tempfile.TemporaryDirectory() as scratch:

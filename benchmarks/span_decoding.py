@@ -14,12 +14,12 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from baselines.span_loop import Window, best_answer
-from trainshed.problems.qa.evaluate import CHUNK_TOKENS
+from trainshed.problems.qa.evaluate import Scorer
 from trainshed.serving.qa import Floats, best_spans
 from trainshed.serving.windows import Windower, Windows
 
 LONGEST = 30
-CHUNK_QUESTIONS = CHUNK_TOKENS // 180  # About as many as `evaluate` takes.
+CHUNK_QUESTIONS = Scorer.batch_size  # As many as `evaluate` takes.
 
 
 def made_up_logits(windows: Windows, random: np.random.Generator) -> Floats:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed.flows.benchmark import benchmark_flow
-from trainshed.flows.finetune import finetune_flow
 from trainshed.flows.search import search_flow
 from trainshed.flows.train import train_flow
 
@@ -16,5 +15,5 @@ FLOWS: dict[str, Callable[[Any], None]] = {
     "train": train_flow,
     "benchmark": benchmark_flow,
     "search": search_flow,
-    "finetune": finetune_flow,
+    "finetune": train_flow,
 }

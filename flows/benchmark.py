@@ -2,7 +2,7 @@
 
 from trainshed.benchmark.points import list_points
 from trainshed.config.schema import Config
-from trainshed.runtime.resolution import resolve_pretrained
+from trainshed.runtime.resolution import resolve_parallelism, resolve_pretrained
 from trainshed.runtime.task import ChildRun, child_run
 from trainshed.tasks.context import context
 from trainshed.tasks.download import download
@@ -15,9 +15,11 @@ from trainshed.tasks.report import report
 def benchmark_flow(config: Config) -> None:
     """Time training on one device and on more, and report the speedup."""
     assert config.benchmark
-    points = list_points(config.strategy, config.benchmark)
-    model_settings = resolve_pretrained(config.model)
-    dataset = prepare(download(config.data), config.data)
+    model_settings = resolve_pretrained(config.model, config.data)
+    parallelism = resolve_parallelism(config, model_settings)
+    assert parallelism
+    points = list_points(parallelism, config.benchmark)
+    dataset = prepare(config.problem, download(config.data), config.data)
     # The first point has the most devices, and the others use some of them.
     devices = context(points[0].strategy, None, config.train.precision)
     rows = training_data(dataset, devices, model_settings)

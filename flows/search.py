@@ -1,13 +1,12 @@
 """The search flow: a hyperparameter search, whose best trial is evaluated and registered."""
 
 from trainshed.config.search import SearchConfig
+from trainshed.flows.train import release
 from trainshed.flows.trials import Trials
-from trainshed.runtime.resolution import current_champion, resolve_evaluators
-from trainshed.tasks.context import context
+from trainshed.runtime.resolution import check_metric, current_champion, resolve_evaluators
+from trainshed.tasks.check_data import check_data
 from trainshed.tasks.download import download
-from trainshed.tasks.evaluate import evaluate
 from trainshed.tasks.rank import rank
-from trainshed.tasks.register import register
 from trainshed.tasks.validate import validate
 
 
@@ -15,11 +14,12 @@ def search_flow(config: SearchConfig) -> None:
     """Search for hyperparameters, and score and register the trial that is best on validation data."""
     evaluators = resolve_evaluators(config.evaluate, config.data)
     source = download(config.data)
-    trials = Trials(config.search, source)
-    devices = context(config.strategy, None, config.train.precision)
-    trials.train_all(devices)
+    trials = Trials(config.search, source)  # Calls `prepare`.
+    check_metric(config, trials.first_dataset)
+    if config.hooks.check_data:
+        check_data(config.hooks.check_data, config.problem, trials.first_dataset)
+    trials.train_all()  # Calls `context`, and then `train` and `score` for each trial.
     rank(trials.standings())
-    model, dataset = trials.winner()
-    validate(dataset, current_champion(config.register.name), config.register)
-    scores = evaluate(model, dataset, devices, config.evaluate, evaluators)
-    register(model, scores, dataset, source, devices, config.data, config.register)
+    model, dataset, devices = trials.winner()
+    validate(dataset, champion := current_champion(config.register.name), config.register)
+    release(config, model, dataset, source, devices, evaluators, champion)

@@ -10,18 +10,16 @@ from trainshed.engines import planning
 from trainshed.errors import RunError, list_some
 from trainshed.events import Note, emit, warn
 from trainshed.formatting import write_table
-from trainshed.records import REPORT, Devices, Machine
+from trainshed.records import REPORT, Devices, Framework, Machine
 from trainshed.runtime.task import Job, cached_task
 from trainshed.workers.calls import LostWorker
 from trainshed.workers.hardware import cuda_installation, visible_hardware
 from trainshed.workers.remote import remote_speed_digest
-from trainshed.workers.strategies import ParallelSettings, StrategySettings
+from trainshed.workers.strategies import Parallelism, ParallelSettings, StrategySettings
 from trainshed.workers.torchrun import current_launch
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
-
-Parallelism = StrategySettings | ParallelSettings
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,7 @@ PYTORCH = Engine(
     "parallel.device=cpu",
 )
 ENGINES = {StrategySettings: KERAS, ParallelSettings: PYTORCH}
+BY_FRAMEWORK: dict[Framework, Engine] = {"keras": KERAS, "torch": PYTORCH}
 
 
 def warn_of_unusable_gpus(machines: Sequence[Machine]) -> None:
@@ -62,7 +61,9 @@ def warn_of_unusable_gpus(machines: Sequence[Machine]) -> None:
         warn(text if len(ranks) == len(machines) else f"Worker {list_some(ranks, 8)}: {text}")
 
 
-def _key(strategy: Parallelism, batch_size: int | None, precision: str) -> Key:
+def _key(strategy: Parallelism | None, batch_size: int | None, precision: str) -> Key:
+    if strategy is None:
+        return Key(code=[planning.__name__])
     engine = ENGINES[type(strategy)]
     return Key(
         settings={
@@ -99,8 +100,10 @@ def _log(run: "TrackedRun", devices: Devices, **_: object) -> None:
 
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
-def context(job: Job, strategy: Parallelism, batch_size: int | None, precision: str) -> Devices:
+def context(job: Job, strategy: Parallelism | None, batch_size: int | None, precision: str) -> Devices:
     """Check the strategy against the machines, and test that the devices compute and exchange values."""
+    if strategy is None:  # The problem has no framework, so there is none to load and ask.
+        return planning.plan_plain()
     engine = ENGINES[type(strategy)]
     machines = job.workers.fresh(strategy).call_each(
         f"{engine.diagnostics}:describe_machine", with_gpus=engine.wants_gpus(strategy)

@@ -1,11 +1,18 @@
 """The `embed` task: computes a frozen backbone's features, once for each example."""
 
+import shutil
+
 from trainshed.cache.keys import Key
-from trainshed.problems.interface import Step
+from trainshed.data.manifest import MANIFEST
+from trainshed.problems.problem import Problem
 from trainshed.records import Dataset, Devices
 from trainshed.runtime.task import Job, cached_task, earlier_results
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import fetch_pretrained
+
+
+def _module(dataset: Dataset, model: ModelSettings) -> str:
+    return Problem(dataset.problem, model.folders, model.framework).module("embed")
 
 
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings) -> Key:
@@ -13,7 +20,7 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings) -> Key:
     return Key(
         settings={"model": model.to_config(), "devices": {"kind": devices.kind}},
         inputs={"the training data": dataset.fit_digest, "model.pretrained": model.pretrained.digest},
-        code=[Step(dataset.problem, "embed").module, model.module],
+        code=[_module(dataset, model), model.module],
         code_folders=model.folders,
     )
 
@@ -25,7 +32,7 @@ def embed(job: Job, dataset: Dataset, devices: Devices, model: ModelSettings) ->
     fetch_pretrained(model.pretrained)
     devices = devices.for_one_worker()
     features: Dataset = job.workers.on(devices).call(
-        Step(dataset.problem, "embed").function,
+        f"{_module(dataset, model)}:embed",
         dataset=dataset,
         devices=devices,
         model=model,
@@ -33,6 +40,7 @@ def embed(job: Job, dataset: Dataset, devices: Devices, model: ModelSettings) ->
         checkpoints=job.checkpoints,
         earlier=earlier_results(job),
     )
+    shutil.copyfile(dataset.folder / MANIFEST, job.out / MANIFEST)  # `train` lists the examples from it.
     return features
 
 

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
-from trainshed.problems.interface import Step
-from trainshed.records import Dataset, Devices, Model, Scores
+from trainshed.data.settings import DataSettings
+from trainshed.problems.packaging import EVALUATION, package, scoring_code
+from trainshed.problems.problem import Problem
+from trainshed.records import Dataset, Devices, Model, Scores, Source
 from trainshed.runtime.resolution import EvaluatorVersion
 from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import Settings
@@ -17,9 +19,12 @@ if TYPE_CHECKING:
 
 
 def _key(
+    problem: Problem,
     model: Model,
     dataset: Dataset,
+    source: Source,
     devices: Devices,
+    data: DataSettings,
     settings: Settings | None,
     evaluators: dict[str, EvaluatorVersion],
 ) -> Key:
@@ -31,11 +36,13 @@ def _key(
         },
         inputs={
             "the model": model.digest,
+            "the predictor": package(problem, model).predictor_digest,
             "the training curves": digest_of([model.curves, model.kept_epoch]),
             "the prepared data": digest_of([dataset.digest, dataset.class_titles]),
             **{f"the {key}": other.created for key, other in evaluators.items()},
         },
-        code=[Step(model.problem, "evaluate").module],
+        code=scoring_code(problem),
+        code_folders=problem.folders,
     )
 
 
@@ -47,9 +54,12 @@ def _log(run: "TrackedRun", scores: Scores, evaluators: dict[str, EvaluatorVersi
 @cached_task(_key, log=_log)
 def evaluate(
     job: Job,
+    problem: Problem,
     model: Model,
     dataset: Dataset,
+    source: Source,
     devices: Devices,
+    data: DataSettings,
     settings: Settings | None,
     evaluators: dict[str, EvaluatorVersion],
 ) -> Scores:
@@ -61,12 +71,15 @@ def evaluate(
             for key, other in evaluators.items()
         }
         scores: Scores = job.workers.on(devices).call(
-            Step(model.problem, "evaluate").function,
+            f"{EVALUATION}:evaluate",
+            problem=problem,
             model=model,
             dataset=dataset,
+            source=source,
+            data=data,
             devices=devices,
+            settings=settings,
+            evaluators=others,
             out=job.out,
-            **({"settings": settings} if settings else {}),
-            **others,
         )
     return scores

@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING
 
 from trainshed.benchmark.figures import combine_timings, point_metrics
-from trainshed.benchmark.points import BenchmarkSettings, Point, Timing, plan_workload
+from trainshed.benchmark.points import STEPS_MODULES, BenchmarkSettings, Point, Timing, plan_workload
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.cache.locks import waiting_for
 from trainshed.engines.settings import TrainSettings
 from trainshed.events import Metrics, Note, emit
-from trainshed.problems.interface import Step
+from trainshed.problems.problem import Problem
 from trainshed.records import Dataset, Devices
 from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import ModelSettings
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
 TIMER = "trainshed.benchmark.timing"
+
+
+def _module(dataset: Dataset, model: ModelSettings) -> str:
+    return Problem(dataset.problem, model.folders, model.framework).module("objective")
 
 
 def _key(
@@ -50,7 +54,13 @@ def _key(
         },
         inputs={"the training data": dataset.fit_digest, "the hardware": digest_of(hardware)}
         | ({"model.pretrained": model.pretrained.digest} if model.pretrained else {}),
-        code=[TIMER, combine_timings.__module__, Step(dataset.problem, "objective").module, model.module],
+        code=[
+            TIMER,
+            combine_timings.__module__,
+            STEPS_MODULES[model.framework],
+            _module(dataset, model),
+            model.module,
+        ],
         code_folders=model.folders,
     )
 
@@ -73,7 +83,6 @@ def measure(
 ) -> Timing:
     """Time training steps on one layout of devices, in processes that have trained nothing before."""
     work = plan_workload(point, all_devices, train, benchmark)
-    objective = Reference(Step(dataset.problem, "objective").function)
     emit(Note(f"{work.steps:,} timed steps of {work.train.batch_size:,} examples"))
     if model.pretrained:
         fetch_pretrained(model.pretrained)
@@ -83,7 +92,7 @@ def measure(
         group = job.workers.on(work.devices)
         timings = group.call_each(
             f"{TIMER}:time_steps",
-            make_objective=objective,
+            hook=Reference(f"{_module(dataset, model)}:objective"),
             dataset=dataset,
             model=model,
             seed=seed,

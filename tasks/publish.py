@@ -6,7 +6,7 @@ from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.events import Note, emit
 from trainshed.gate.records import Registration
-from trainshed.problems.interface import Step
+from trainshed.problems.problem import Problem
 from trainshed.records import Dataset, Model, Scores
 from trainshed.runtime.task import Job, cached_task
 from trainshed.tracking.hub import HubSettings, Publication, endpoint, is_there, push
@@ -15,7 +15,14 @@ if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
 
-def _key(model: Model, scores: Scores, dataset: Dataset, registration: Registration, hub: HubSettings) -> Key:
+def _key(
+    problem: Problem,
+    model: Model,
+    scores: Scores,
+    dataset: Dataset,
+    registration: Registration,
+    hub: HubSettings,
+) -> Key:
     return Key(
         settings={"hub": hub.model_dump()},
         inputs={
@@ -23,7 +30,8 @@ def _key(model: Model, scores: Scores, dataset: Dataset, registration: Registrat
             "its scores": digest_of([scores.metrics, dataset.digest]),
             "the Hub": digest_of(endpoint()),
         },
-        code=[Step(model.problem, "publish").module],
+        code=[problem.module("publish")],
+        code_folders=problem.folders,
     )
 
 
@@ -50,10 +58,16 @@ def _log(run: "TrackedRun", stored: Publication, **_: object) -> None:
 
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
 def publish(
-    job: Job, model: Model, scores: Scores, dataset: Dataset, registration: Registration, hub: HubSettings
+    job: Job,
+    problem: Problem,
+    model: Model,
+    scores: Scores,
+    dataset: Dataset,
+    registration: Registration,
+    hub: HubSettings,
 ) -> Publication:
     """Push the model, its tokenizer and a card with its scores to the Hugging Face Hub."""
-    files = Step(model.problem, "publish").load()(model, scores, dataset, str(hub.repo).partition("/")[2])
+    files = problem.load("publish")(model, scores, dataset, str(hub.repo).partition("/")[2])
     branch = _branch(job.run, registration)
     emit(Note(f"pushing to {hub.repo}, branch {branch}"))
     return push(hub, branch, files, f"Add {registration.name} version {registration.version}")

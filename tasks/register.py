@@ -3,7 +3,6 @@
 import json
 import shlex
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,14 +14,14 @@ from trainshed.data.settings import DataSettings
 from trainshed.events import Metrics, warn
 from trainshed.gate.records import Registration, as_markdown
 from trainshed.gate.settings import RegisterSettings
-from trainshed.problems.interface import Packaging, Step
+from trainshed.problems.packaging import package
+from trainshed.problems.problem import Problem
 from trainshed.records import Dataset, Devices, Model, Scores, Source
 from trainshed.runtime.lookup import DEPENDENCIES
 from trainshed.runtime.promotion import Gate, needs_verdict
 from trainshed.runtime.task import Job, cached_task
 from trainshed.tracking.location import tracking_uri
 from trainshed.tracking.manifests import store_manifest
-from trainshed.tracking.predictors import predictor_digest, predictor_files
 from trainshed.tracking.versions import (
     DATA_TAG,
     DIGEST_TAG,
@@ -41,6 +40,7 @@ MAX_SOURCE_LENGTH = 2000  # So that it fits into a tag with the rest of a versio
 
 
 def _key(
+    problem: Problem,
     model: Model,
     scores: Scores,
     dataset: Dataset,
@@ -50,14 +50,11 @@ def _key(
     settings: RegisterSettings,
 ) -> Key:
     # None of the gate's code or settings: the registry, not the cache, knows whether there is work.
-    packaging = _packaging(model)
     return Key(
         settings={"register": {"name": settings.name}},
         inputs={
             "the model": _served_digest(model, scores),
-            "the predictor": digest_of(
-                [predictor_digest(predictor_files(packaging.loader)), packaging.inputs, packaging.outputs]
-            ),
+            "the predictor": package(problem, model).predictor_digest,
             "the MLflow store": digest_of(tracking_uri()),
         },
     )
@@ -74,7 +71,7 @@ def _is_outdated(
 ) -> str | None:
     if run is None:
         return None
-    registry = run.registry(settings.name)
+    registry, settings = run.registry(settings.name), settings.for_scores(scores)
     same_weights = {
         (each.number, each.model_id): each for each in registry.find(_served_digest(model, scores))
     }
@@ -117,6 +114,7 @@ def _log(run: "TrackedRun", stored: Registration, dataset: Dataset, **_: object)
 @cached_task(_key, is_outdated=_is_outdated, log=_log)
 def register(
     job: Job,
+    problem: Problem,
     model: Model,
     scores: Scores,
     dataset: Dataset,
@@ -130,11 +128,12 @@ def register(
     from trainshed.tracking.packaging import add_version, has_predictor, restore_files
 
     registry, digest = job.run.registry(settings.name), _served_digest(model, scores)
+    settings = settings.for_scores(scores)
     with registry.local_lock(), tempfile.TemporaryDirectory(dir=job.out) as scratch:
-        packaging, same_weights = _packaging(model), registry.find(digest)
+        packaging, same_weights = package(problem, model, scores.serving), registry.find(digest)
         for each in same_weights:
             if not registry.has_files(each.number):
-                restore_files(registry, each, packaging, scores, Path(tempfile.mkdtemp(dir=scratch)))
+                restore_files(registry, each, packaging, Path(tempfile.mkdtemp(dir=scratch)))
                 store_manifest(registry, each.number, dataset, job.run.id)
         version = next((each for each in same_weights if has_predictor(registry, each, packaging)), None)
         if version is None:
@@ -149,7 +148,7 @@ def register(
                 SOURCE_DIGEST_TAG: source.digest,
             }
             version = add_version(job.run, settings.name, packaging, scores, tags, Path(scratch))
-        gate = Gate(job, registry, scores, dataset, source, devices, data, settings, Path(scratch))
+        gate = Gate(job, registry, problem, scores, dataset, source, devices, data, settings, Path(scratch))
         verdict = gate.decide(version.number)
     version = registry.version(version.number)
     return Registration(
@@ -173,11 +172,6 @@ def _training_digest(model: Model, scores: Scores) -> str:
     """Digest the training's inputs, which are equal for two trainings that differ by chance alone."""
     read = read_dependencies(model.folder / DEPENDENCIES)
     return digest_of([model.entry, scores.serving, content_digest(read)])
-
-
-def _packaging(model: Model) -> Packaging:
-    packaging: Packaging = Step(model.problem, "package").load()(model)
-    return replace(packaging, metadata={"problem": model.problem, **packaging.metadata})
 
 
 def _describe_source(data: DataSettings) -> str:

@@ -1,15 +1,29 @@
 """The `train` task: fits a model. Its key decides when a model is trained again."""
 
+from trainshed.cache.atomic import write_json
 from trainshed.cache.keys import Key
+from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.engines.settings import TrainSettings
-from trainshed.problems.interface import Step
-from trainshed.records import Dataset, Devices, Model
+from trainshed.problems.packaging import carry_code
+from trainshed.problems.problem import Problem
+from trainshed.records import SERVED, SPLITS, Dataset, Devices, Model
 from trainshed.runtime.task import Job, cached_task
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import fetch_pretrained
+from trainshed.workers.calls import Reference
+
+FITTING = "trainshed.problems.fitting"
 
 
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int) -> Key:
+    problem = Problem(dataset.problem, model.folders, model.framework)
+    code = [FITTING, problem.module("open_split"), problem.module("fit"), model.module]
+    if not problem.serving_module:
+        code += map(
+            problem.module, filter(problem.has, ("load", "read", "read_inputs"))
+        )  # The model has a copy.
+        if model.framework:  # Keys do not follow `import trainshed` to the loops.
+            code.append(f"trainshed.engines.{model.framework}.helper")
     return Key(
         settings={
             "seed": seed,
@@ -19,7 +33,7 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: Tra
         },
         inputs={"the training data": dataset.fit_digest}
         | ({"model.pretrained": model.pretrained.digest} if model.pretrained else {}),
-        code=[Step(dataset.problem, "fit").module, model.module],
+        code=code,
         code_folders=model.folders,
     )
 
@@ -29,16 +43,28 @@ def train(
     job: Job, dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
 ) -> Model:
     """Fit the model on the workers, resuming from a checkpoint if a run with the same key left one."""
+    problem = Problem(dataset.problem, model.folders, model.framework)
+    manifest = Manifest.read(dataset.folder / MANIFEST)
     if model.pretrained:
         fetch_pretrained(model.pretrained)
-    trained: Model = job.workers.on(devices).call(
-        Step(dataset.problem, "fit").function,
+    if not problem.serving_module:
+        carry_code(problem, dataset, manifest, job.out / SERVED)
+    fitted: tuple[Model, bool] = job.workers.on(devices).call(
+        f"{FITTING}:fit_model",
+        hook=Reference(f"{problem.module('fit')}:fit"),
         dataset=dataset,
         devices=devices,
         model=model,
         train=settings,
         seed=seed,
         out=job.out,
+        model_dir=SERVED if problem.serving_module else f"{SERVED}/model",
         checkpoints=job.checkpoints,
     )
+    trained, has_seen_examples = fitted
+    # The gate leaves these out of a comparison.
+    seen = {
+        split: [row.digest for row in manifest.used_in(split) if has_seen_examples] for split in SPLITS[:2]
+    }
+    write_json(job.out / SERVED / "examples.json", seen)
     return trained

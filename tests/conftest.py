@@ -19,6 +19,7 @@ from support import REPOSITORY, STARTUP, Project, free_port, start
 from trainshed.deployments.servers import configure_environment
 from trainshed.events import listening
 from warming import spare_the_disk
+from wheels import install_wheel
 
 pytest_plugins = ["tiers"]
 
@@ -111,6 +112,12 @@ def make_once(shared_folder, tmp_path_factory, slow_setup):
         return pickle.loads(result.read_bytes())
 
     return make_once
+
+
+@pytest.fixture(scope="session")
+def installed(make_once):
+    """The checkout's wheel, and the folder that it is installed in."""
+    return make_once("wheel", install_wheel)
 
 
 @contextmanager

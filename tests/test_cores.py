@@ -86,6 +86,6 @@ def test_a_search_shares_out_the_quota_and_pins_no_trial_to_a_core(container, tm
     search = load_config("search/images", [f"data.source={tmp_path}"]).search
     devices = plan_devices(search.checked[0].strategy, [Machine((), "here", "")], None, "auto")
     assert count_slots(search, devices) == 3
-    with open_slots(search, devices, Workers(tmp_path / "log")) as (slots, _):
+    with open_slots(search, {}, {"keras": devices}, Workers(tmp_path / "log")) as (slots, _):
         given = [slot.workers.any().workers[0].limits for slot in slots]
     assert [(each.threads, each.cores) for each in given] == [(1, ())] * 3

@@ -18,7 +18,7 @@ from trainshed.cli.predict import RowWriter
 from trainshed.cli.printing import print_rows
 from trainshed.formatting import markdown_table, markdown_text, printable
 from trainshed.plotting import tick_labels
-from trainshed.problems.classification.report import plot_confusion
+from trainshed.problems.classification.scorer import plot_confusion
 from trainshed.runtime.display import Display
 from trainshed.search.report import TrialTable
 from trainshed.search.space import SearchSettings

@@ -5,7 +5,6 @@ import re
 import shutil
 import sqlite3
 import subprocess
-import sys
 import tomllib
 import zipfile
 
@@ -14,29 +13,19 @@ from packaging.specifiers import SpecifierSet
 
 from nvidia import stand_in_driver
 from support import REPOSITORY, STARTUP, TASKS, finish, ran, start
-
-# The dependencies come from this environment, so that nothing is downloaded.
-OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
-
-
-def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", *arguments], check=True)
+from wheels import OFFLINE, copy_checkout, pip
 
 
 @pytest.fixture
 def checkout(tmp_path):
-    litter = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
-    return shutil.copytree(REPOSITORY, tmp_path / "checkout", symlinks=True, ignore=litter)
+    return copy_checkout(tmp_path)
 
 
 @pytest.mark.slow
-def test_the_wheel_trains_digits_from_an_empty_folder_with_no_server(checkout, tmp_path, home, monkeypatch):
-    pip("wheel", *OFFLINE, "--wheel-dir", tmp_path, checkout)
-    (wheel,) = tmp_path.glob("*.whl")
+def test_the_wheel_trains_digits_from_an_empty_folder_with_no_server(installed, tmp_path, home, monkeypatch):
+    wheel, site = installed
     top_level = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {name for name in top_level if not name.endswith(".dist-info")} == {"trainshed"}
-    site = tmp_path / "site-packages"
-    pip("install", *OFFLINE, "--target", site, wheel)
     empty = tmp_path / "empty"
     empty.mkdir()
     monkeypatch.delenv("PREFECT_HOME")

@@ -84,12 +84,19 @@ def test_the_reference_has_every_setting_with_its_default_and_no_other():
     configs += map(
         load_config, ("benchmark/towers", "train/jets", "train/unet", "search/pfn", "finetune/squad")
     )
+    configs.append(
+        load_config(
+            "train/churn",
+            ["~model.depth", "hooks.check_data=churn.features"],
+            REPOSITORY / "examples/churn/conf",
+        )
+    )
     keys = {key for config in configs for key in flatten(config.redacted()) if ".space." not in key}
     assert keys | {"data.class_titles", "data.columns", "search.space"} == rows.keys()
 
     defaults = []
     for config in configs:
-        sections = vars(config) | (vars(config.finetune) if config.finetune else {})
+        sections = vars(config).copy()
         sections |= {"model": None, "search": config.search.settings if hasattr(config, "search") else None}
         for name, section in sections.items():
             defaults += defaults_of(type(section), name) if isinstance(section, Settings) else []

@@ -62,7 +62,7 @@ def _run(
     with prefect_api(meanwhile=_preload):
         from trainshed.runtime.flow import prefect_flow
 
-        summary = prefect_flow(flow, FLOWS[flow])(name, list(overrides or []), refresh, folder)
+        summary = prefect_flow(flow, FLOWS[flow], config)(name, list(overrides or []), refresh, folder)
     return summary.model_dump(mode="json")
 
 

@@ -1,6 +1,7 @@
 """Helpers for Matplotlib figures whose labels come from users' data."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,13 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, fontManager, get_font
+from matplotlib.ticker import MaxNLocator
 
 from trainshed.formatting import printable
 
 # Matplotlib's own font has no Chinese, Japanese or Korean. The others fill in where they are installed.
 FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Arial Unicode MS")
+MAX_PANELS = 4
 
 
 @contextmanager
@@ -28,6 +31,25 @@ def saving_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
         figure.savefig(path, dpi=110)
+
+
+def plot_curves(curves: dict[str, list[float]], kept_epoch: int, path: Path) -> None:
+    """Plot each measure's curves, such as train_loss and val_loss, side by side."""
+    panels: dict[str, list[str]] = {}
+    for name in curves:
+        panels.setdefault(re.sub(r"^(train|val)[_/]", "", name), []).append(name)
+    measures = [measure for measure in panels if measure != "lr"][:MAX_PANELS] or list(panels)
+    with saving_figure(path, 5 * len(measures), 3.8) as figure:
+        for axes, measure in zip(figure.subplots(1, len(measures), squeeze=False)[0], measures, strict=True):
+            for name in panels[measure]:
+                steps = range(1, len(curves[name]) + 1)
+                axes.plot(steps, curves[name], marker="o", markersize=4, label=shorten(name))
+            if kept_epoch:
+                axes.axvline(kept_epoch, color="grey", linestyle=":", label="kept epoch")
+            axes.set(xlabel="epoch" if kept_epoch else "logged step", title=shorten(measure))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.grid(alpha=0.3)
+            axes.legend()
 
 
 def shorten(name: str, width: int = 22) -> str:

@@ -10,9 +10,14 @@ Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 SERVED = "served"  # The subfolder of `train`'s output that goes into the registered model.
+VAL_OUTPUTS = "val_outputs.npy"  # In `train`'s output, if `fit` had them at hand.
 REPORT = "report"  # The subfolder of any task's output that becomes MLflow artifacts.
 
 PYTORCH = "pytorch"  # The `strategy` of every PyTorch job. Its replicas and stages give its shape.
+PLAIN = "plain"  # The `strategy` of a job that uses neither Keras nor PyTorch.
+
+Framework = Literal["keras", "torch"]
+Task = Literal["classification", "regression", "multilabel"]
 
 
 class Record(BaseModel):
@@ -48,7 +53,8 @@ class Dataset(Record):
     classes: list[str]
     class_titles: list[str]
     example_shape: list[int]
-    # The `prepare` task fills these in from the manifest. A problem that writes none leaves them empty.
+    task: Task | None = None  # Set where the data decides it, and not the problem.
+    # The `prepare` task fills these in from the manifest.
     manifest_digest: str = ""
     test_digest: str = ""
     copies: int = 0
@@ -109,6 +115,7 @@ class Layout:
     workers: int
     hosts: tuple[str, ...]
     collectives: str | None  # How workers communicate with each other.
+    framework: Framework | None = "keras"
 
 
 class Devices(Record):
@@ -134,9 +141,15 @@ class Devices(Record):
         return self.replicas * (len(self.stages) or 1)
 
     @property
+    def framework(self) -> Framework | None:
+        return None if self.strategy == PLAIN else "torch" if self.strategy == PYTORCH else "keras"
+
+    @property
     def layout(self) -> Layout:
+        if self.strategy == PLAIN:
+            return Layout((), 0, 0, 1, (), None, None)
         if self.strategy == PYTORCH:
-            return Layout(self.gpus, 0, 0, self.count, (), self.all_reduce)
+            return Layout(self.gpus, 0, 0, self.count, (), self.all_reduce, "torch")
         if self.strategy == "multi_worker":
             workers = len(self.hosts) or self.replicas
             simulated_devices = int(self.simulated and bool(self.gpus) and not self.hosts)
@@ -158,6 +171,8 @@ class Devices(Record):
 
     def describe(self) -> str:
         """Return a phrase such as `mirrored on 2 GPUs, float32`."""
+        if self.strategy == PLAIN:
+            return "on the CPU"
         how = self.strategy
         if self.strategy == PYTORCH:
             how = f"{self.replicas} {'replicas' if self.replicas > 1 else 'replica'}"
@@ -173,6 +188,7 @@ class Scores(Record):
 
     metrics: dict[str, float]
     beats_baseline: bool
+    main_metric: str = ""  # The one that must beat the baseline's, and the gate's default.
     serving: dict[str, Any] = {}  # The settings behind these scores, which the registered model keeps.
 
 
@@ -181,8 +197,8 @@ class Model(Record):
 
     problem: str
     digest: str
-    weights: int  # The number of parameters.
+    framework: Framework | None
+    weights: int  # The number of parameters, or 0 for a model that a user's code saved.
     curves: dict[str, list[float]]  # Each metric, by epoch.
     kept_epoch: int
     resumed_from_step: int
-    validation: Scores | None  # The scores of the kept weights, or None with no validation split.

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-from trainshed.records import Pretrained
+from trainshed.records import Framework, Pretrained
 
 Direction = Literal["minimize", "maximize"]
 
@@ -26,6 +26,13 @@ class Settings(BaseModel):
         return value
 
 
+class HookSettings(Settings):
+    """The `hooks` section: a user's functions, each as "module.function"."""
+
+    check_data: str | None = None
+    after_promotion: str | None = None
+
+
 class Backbone(Settings):
     """The base `_schema_` of a model that builds a pretrained network, to which the problem adds a head."""
 
@@ -33,8 +40,9 @@ class Backbone(Settings):
     frozen: bool = True
     backbone_lr_share: float = Field(0.006, gt=0, le=1)
 
-    def check(self, pretrained: Pretrained) -> None:
-        """Refuse what the checkpoint's config shows to be wrong, before its weights are fetched."""
+    def builder(self, pretrained: Pretrained, target: str) -> str:
+        """Return the function that builds this checkpoint's network, or refuse it, from its config alone."""
+        return target
 
 
 class Restorable(Settings):
@@ -56,6 +64,7 @@ class ModelSettings(Settings):
 
     target: str  # The function that builds the model, as "module.name".
     options: dict[str, Any]  # That function's keyword arguments.
+    framework: Framework | None = "keras"
     folders: list[Path] = []  # Where a user's module is looked for before sys.path.
     pretrained: Pretrained | None = None  # Replaces the option of that name, once the checkpoint is pinned.
     backbone: Backbone | None = None  # A backbone's options, which the function does not get.

@@ -99,7 +99,11 @@ def test_a_setting_that_a_benchmark_does_not_read_gets_a_warning():
     ("recipe", "overrides", "message"),
     [
         ("benchmark/strategies", "benchmark.recipe=mnst", "Did you mean train/mnist?"),
-        ("benchmark/strategies", "benchmark.recipe=benchmark/towers", "should name a train recipe"),
+        (
+            "benchmark/strategies",
+            "benchmark.recipe=benchmark/towers",
+            "should name a train or finetune recipe",
+        ),
         ("benchmark/strategies", "benchmark.strategies=[mirror]", "should be 'one_device', 'mirrored'"),
         ("benchmark/towers", "steps=3", "Did you mean benchmark.steps?"),
         ("benchmark/towers", "benchmark.repeats=1", "greater than or equal to 2"),

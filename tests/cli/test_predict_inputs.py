@@ -10,10 +10,10 @@ import pytest
 from made_jets import make_jets, write_jets
 from support import write_files, write_image
 from trainshed.cli.predict import RowWriter, predict_in_batches
-from trainshed.problems.images.predictor import predict as images_of
+from trainshed.problems.images.predictor import read_inputs as images_of
 from trainshed.problems.interface import Inputs, Item, Request
-from trainshed.problems.jets.predictor import predict as jets_of
-from trainshed.problems.qa.predictor import predict as questions_of
+from trainshed.problems.jets.predictor import read_inputs as jets_of
+from trainshed.problems.qa.predictor import read_inputs as questions_of
 
 METADATA = {"features": "jet", "pad_value": 0, "max_passage_chars": 5_000_000}
 

@@ -72,7 +72,7 @@ def test_the_mlp_recipe_is_the_known_one():
         ("data.sha256=abc", "64 hexadecimal digits"),
         ("data.group_by=(", "should be a regular expression"),
         ("data.val_share=0.5 data.test_share=0.5", "leave nothing to train on"),
-        ("data.problem=nowhere", "is not a kind of problem"),
+        ("data.problem=nowhere", "there is no such module"),
         ("register.name=a/b", "register.name=a/b: should be letters"),
         ("model._target_=nowhere.build", "there is no module nowhere"),
         ("strategy=one_device strategy.devices=2", "Set strategy=mirrored"),
@@ -147,7 +147,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(conf, encode):
     [
         ("# @package _global_\ndefaults:\n  - /model: mpl\n", r"asks for model: mpl.*Did you mean mlp\?"),
         ("# @package _global_\ntrain: {epochs: 1\n", r"mine\.yaml.*line \d"),
-        ("# @package _global_\ndefaults:\n  - /data: digits\n", "model must be set"),
+        ("# @package _global_\ndefaults:\n  - /data: digits\n", "model._target_ must name the function"),
         ("defaults:\n  - model: mlp\n", "Write `/model: mlp`, with the slash"),
     ],
 )

@@ -12,13 +12,15 @@ from trainshed.gate.records import Health
 from trainshed.gate.regressions import ChampionFacts, Regressions
 from trainshed.gate.settings import GateSettings
 from trainshed.problems.classification.metrics import Predictions
-from trainshed.problems.classification.scoring import score_examples
-from trainshed.problems.images import settings as images
-from trainshed.problems.interface import EvaluationSet, ExampleScores
-from trainshed.problems.registered import cached_outputs
+from trainshed.problems.classification.scorer import score_examples
+from trainshed.problems.evaluation import cached_outputs
+from trainshed.problems.interface import ExampleScores
+from trainshed.problems.problem import Problem
+from trainshed.problems.registered import EvaluationSet
 
 PETS = ["cat", "dog", "fox", "owl"]
-SETTINGS = GateSettings().for_problem(images)
+METRICS = Problem("trainshed.images").metrics(None)
+SETTINGS = GateSettings().among(METRICS, "accuracy")
 
 
 def manifest(rows):
@@ -268,7 +270,7 @@ def test_a_generator_is_held_by_its_loss_on_one_class():
         challenger,
         1,
         ChampionFacts(PETS),
-        GateSettings(metric="loss").for_problem(images),
+        GateSettings(metric="loss").among(METRICS, "accuracy"),
     )
     assert (comparison.gain > 0, reason.startswith("on class fox, its loss is")) == (True, True)
 
@@ -310,7 +312,7 @@ def test_a_model_predicts_each_example_once_and_a_damaged_cache_is_rebuilt(home)
             asked.extend(keys[row] for row in rows)
             return np.array([[ord(keys[row]), len(uuid)] for row in rows])
 
-        return cached_outputs(SimpleNamespace(uuid=uuid), keys, np.arange(len(keys)), predict).tolist()
+        return cached_outputs(home / uuid / "outputs.npz", keys, np.arange(len(keys)), predict).tolist()
 
     assert outputs("one", "ab") == [[97, 3], [98, 3]]
     assert outputs("one", "cba") == [[99, 3], [98, 3], [97, 3]]

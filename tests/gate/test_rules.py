@@ -10,23 +10,16 @@ from trainshed.gate.records import Comparison, NoComparison, as_markdown
 from trainshed.gate.regressions import ChampionFacts, bootstrap_interval
 from trainshed.gate.rules import decide_against, decide_first
 from trainshed.gate.settings import GateSettings
-from trainshed.problems.interface import EvaluationSet, ExampleScores
+from trainshed.problems.interface import ExampleScores
+from trainshed.problems.registered import EvaluationSet
 from trainshed.records import Scores
 
 GOOD = Scores(metrics={"test_accuracy": 0.8, "test_loss": 0.5}, beats_baseline=True)
-PROBLEM = SimpleNamespace(
-    __name__="own.settings",
-    GATE_METRICS={
-        "test_accuracy": "maximize",
-        "test_loss": "minimize",
-        "test_rmse": "minimize",
-        "test_avoided_loss": "maximize",
-    },
-)
+METRICS = {"accuracy": "maximize", "loss": "minimize", "rmse": "minimize", "avoided_loss": "maximize"}
 
 
 def settings(**given):
-    return GateSettings(**given).for_problem(PROBLEM)
+    return GateSettings(**given).among(METRICS, "accuracy")
 
 
 def comparison(theirs, ours, groups=None, seen=((), ()), **given):
@@ -141,7 +134,7 @@ def test_a_stored_comparison_opens_and_class_names_stay_text():
     ("override", "message"),
     [
         ("register.metric=acuracy", "Did you mean test_accuracy"),
-        ("register.metric=auc", "Choose from"),
+        ("register.metric=bleu", "Choose from"),
         ("register.floor=90", "Did you mean 0.9"),
         ("register.confidence=95", "register.confidence"),
         ("register.policy=best", "register.policy"),
@@ -165,11 +158,3 @@ def test_a_metrics_direction_is_declared_and_not_read_from_its_name(metric, bett
         "champion",
         "challenger",
     )
-
-
-@pytest.mark.parametrize("metrics", [None, ("test_rmse",), {"test_rmse": "lower"}])
-def test_a_metric_with_no_direction_is_refused(metrics):
-    with pytest.raises(
-        InputError, match=r"own\.settings\.GATE_METRICS must say which way each metric is better"
-    ):
-        GateSettings().for_problem(SimpleNamespace(__name__="own.settings", GATE_METRICS=metrics))

@@ -24,21 +24,28 @@ from trainshed.workers.process import TUNING
 PRELOADED = {
     "keras": [
         "keras",
-        "matplotlib.backends.backend_agg",
-        "trainshed.problems.classification.report",
+        "warming:plots",
+        "trainshed.gate.comparison",
+        "trainshed.problems.fitting",
+        "trainshed.problems.hooks",
         "trainshed.problems.images.evaluate",
         "trainshed.problems.images.train",
         "trainshed.tracking.smoke_test",
         "warming:keras",
     ],
     "torch": [
+        "torch._dynamo",
         "torch.distributed.optim",
+        "torch.export.passes",
+        "torch.export.pt2_archive._package",
         "torch.distributed.pipelining",
         "transformers.models.auto.modeling_auto",
         "transformers.models.auto.tokenization_auto",
         "transformers.models.bert.modeling_bert",
         "pandas",
         "pydantic.main",
+        "warming:plots",
+        "trainshed.gate.comparison",
         "trainshed.tracking.smoke_test",
     ],
     "flow": [
@@ -55,6 +62,7 @@ PRELOADED = {
         "trainshed.runtime.session",
         "trainshed.tracking.packaging",
         "warming:flow",
+        "warming:plots",
     ],
 }
 SHARED_FORKS = "TRAINSHED_TEST_SHARED_FORKS"  # See `sharing_forks`.

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from runs import fit_arguments
 from trainshed.engines.keras.loop import train_model
-from trainshed.problems.images.backbone import build_backbone, embedder
-from trainshed.problems.images.train import objective
+from trainshed.problems.images.embed import build_backbone, embedder
+from trainshed.problems.images.train import objective, open_split
 
 
 def features(model, images):
@@ -13,7 +14,7 @@ def features(model, images):
 
 def moves(dataset, devices, model, settings, checkpoints):
     """How far fine-tuning takes each weight, in the order of the layers."""
-    classifier = objective(dataset, model, settings, 0)
+    classifier = objective(*fit_arguments(open_split, dataset, model, settings, 0))
     trained = train_model(classifier, devices, settings, 0, checkpoints).model
     return [
         (after.name, after.numpy() - before.numpy())

@@ -57,7 +57,7 @@ def predict_batches(folder, batches):
     for rows in batches:
         try:
             asked = pd.DataFrame(rows, columns=["question", "context"], dtype=object)
-            found.append(predictor.predict(asked).to_dict("records"))
+            found.append(predictor(asked).to_dict("records"))
         except ValueError as error:
             found.append(str(error))
     return found

@@ -5,9 +5,10 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from runs import fit_arguments
 from trainshed.engines.keras.devices import reset_framework
 from trainshed.engines.keras.loop import train_model
-from trainshed.problems.images.train import Classifier
+from trainshed.problems.images.train import Classifier, open_split
 
 
 def weighted_mean(y_true, y_pred):
@@ -56,7 +57,7 @@ def stepping(input_shape, num_classes):
 
 def ours_and_keras_fit(dataset, devices, model, settings, checkpoints, loss, one_hot):
     """The weights after one whole batch of SGD by each, and the probabilities that ours then gives."""
-    objective = Classifier(dataset, model, settings, 0)
+    objective = Classifier(*fit_arguments(open_split, dataset, model, settings, 0))
     ours = train_model(objective, devices, settings, 0, checkpoints).model
     reset_framework(0, "float32")
     theirs, labels = objective.build(), objective.train.labels

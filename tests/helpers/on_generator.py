@@ -8,9 +8,10 @@ import tensorflow as tf
 from keras import layers
 
 from on_worker import Interrupted
+from runs import fit_arguments
 from trainshed.engines.keras.loop import train_model
 from trainshed.events import Progress, listening
-from trainshed.problems.generation.train import named_parameters, objective
+from trainshed.problems.generation.train import named_parameters, objective, open_split
 from trainshed.problems.generation.unet import ClassEmbedding, GroupNorm, Upsample
 
 
@@ -44,7 +45,7 @@ def train(dataset, devices, model, settings, checkpoints, stop_after=None):
         if isinstance(event, Progress) and event.done == stop_after:
             raise Interrupted
 
-    matching, trained = objective(dataset, model, settings, 0), None
+    matching, trained = objective(*fit_arguments(open_split, dataset, model, settings, 0)), None
     with listening(stop), suppress(Interrupted):
         trained = train_model(matching, devices, settings, 0, checkpoints, settings.average_decay)
     return trained and {
@@ -63,11 +64,14 @@ def train(dataset, devices, model, settings, checkpoints, stop_after=None):
 
 def built(dataset, model, settings, inputs=None):
     """Its parameters by name, and its velocity for `inputs`."""
-    matching = objective(dataset, model, settings, 0)
+    matching = objective(*fit_arguments(open_split, dataset, model, settings, 0))
     network = matching.build()
     velocity = matching.velocity(network, *map(tf.constant, inputs or matching.probe)).numpy()
     return {name: variable.numpy() for name, variable in named_parameters(network).items()}, velocity
 
 
 def batches(dataset, model, settings, asked):
-    return [objective(dataset, model, settings, seed).train_batch(rows, epoch) for seed, epoch, rows in asked]
+    return [
+        objective(*fit_arguments(open_split, dataset, model, settings, seed)).train_batch(rows, epoch)
+        for seed, epoch, rows in asked
+    ]

@@ -4,9 +4,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from runs import fit_arguments
 from trainshed.engines.keras.loop import train_model
 from trainshed.problems.jets.pfn import pfn
-from trainshed.problems.jets.train import Tagger
+from trainshed.problems.jets.train import Tagger, open_split
 from trainshed.serving.particles import Reader
 
 
@@ -61,7 +62,7 @@ def describe(options):
 
 
 def train(dataset, devices, model, settings, checkpoints):
-    tagger = Tagger(dataset, model, settings)
+    tagger = Tagger(*fit_arguments(open_split, dataset, model, settings))
     trained = train_model(tagger, devices, settings, 0, checkpoints)
     return trained and {
         "weights": trained.model.get_weights(),

@@ -19,7 +19,7 @@ from trainshed.engines.torch.optimizer import EPSILON, learning_rate
 from trainshed.engines.torch.step import Learner
 from trainshed.events import Progress, listening
 from trainshed.problems.qa.encoder import encoder
-from trainshed.problems.qa.train import SpanObjective
+from trainshed.problems.qa.train import SpanObjective, open_split
 from trainshed.serving.windows import Windower
 
 
@@ -40,6 +40,10 @@ def make_encoder(folder, kind="bert", tokenizer=None, **options):
     tokenizer.save_pretrained(folder)
 
 
+def span_objective(dataset, model):
+    return SpanObjective(open_split(dataset, "train"), open_split(dataset, "val"), model)
+
+
 class Interrupted(Exception):
     pass
 
@@ -52,14 +56,14 @@ def train(dataset, devices, model, settings, checkpoints, stop_after=None):
             raise Interrupted
 
     with suppress(Interrupted), listening(stop) if stop_after else nullcontext():
-        if trained := train_model(SpanObjective(dataset, model), devices, settings, 0, checkpoints):
+        if trained := train_model(span_objective(dataset, model), devices, settings, 0, checkpoints):
             return vars(trained) | {"model": _weights(trained.model)}
     return None
 
 
 def train_plainly(dataset, model, settings):
     """transformers' own loss on one window at a time, which has no padding, and nothing distributed."""
-    pointer = SpanObjective(dataset, model)
+    pointer = span_objective(dataset, model)
     torch.manual_seed(0)
     network = pointer.build()
     groups = [
@@ -78,7 +82,11 @@ def train_plainly(dataset, model, settings):
         ).loss
 
     lengths, size = pointer.lengths["train"], settings.batch_size
-    batches = [rows for epoch in range(settings.epochs) for rows in training_batches(lengths, size, 0, epoch)]
+    batches = [
+        rows
+        for epoch in range(settings.epochs)
+        for rows in training_batches(len(lengths), lengths, size, 0, epoch)
+    ]
     start, losses = _weights(network), []
     for step, rows in enumerate(batches):
         optimizer.zero_grad()
@@ -99,7 +107,7 @@ def train_plainly(dataset, model, settings):
 
 def watch_one_update(dataset, devices, model, settings):
     """What this process holds, and what it computes."""
-    pointer = SpanObjective(dataset, model)
+    pointer = span_objective(dataset, model)
     learner, shapes, types = Learner(pointer, devices, settings, 0, 1), [], set()
     name = next(name for name in learner.stage.weights if name.endswith("intermediate.dense.weight"))
     dense = next(

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import keras
 import numpy as np
@@ -11,12 +11,16 @@ import psutil
 import tensorflow as tf
 from keras import layers
 
+import trainshed
+from runs import fit_arguments
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.optimizers import FusedAdam
+from trainshed.engines.run import NotTheChief, Run
 from trainshed.events import Progress, listening
 from trainshed.problems.images.models.towers import towers
-from trainshed.problems.images.train import Classifier
+from trainshed.problems.images.train import Classifier, open_split
 from trainshed.problems.registered import RegisteredModel
+from trainshed.settings import ModelSettings
 
 BRIGHT = 1.5  # One training image's first pixel is brighter.
 
@@ -120,7 +124,7 @@ def train(dataset, devices, model, settings, checkpoints, seed=0, stop_after=Non
         if isinstance(event, Progress) and event.done == stop_after:
             raise Interrupted
 
-    objective = Classifier(dataset, model, settings, seed)
+    objective = Classifier(*fit_arguments(open_split, dataset, model, settings, seed))
     if stop_after:
         try:
             with listening(stop):
@@ -143,6 +147,23 @@ def train(dataset, devices, model, settings, checkpoints, seed=0, stop_after=Non
         "val_loss": val and float(tf.reduce_mean(val["loss"])),
         "compute_types": {layer.compute_dtype for layer in trained.model.layers},
     }
+
+
+def fit_with_the_helper(devices, settings, checkpoints, loss="huber"):
+    """`trainshed.fit_keras` on 37 rows of two inputs, so that the last batch is short."""
+    run = Run(None, devices, ModelSettings(target="", options={}), settings, 0, checkpoints, checkpoints)
+    left, right = np.random.default_rng(0).normal(size=(2, 37, 3))
+
+    def build():
+        inputs = [keras.Input((3,)), keras.Input((3,))]
+        return keras.Model(inputs, layers.Dense(1)(layers.Concatenate()(inputs)))
+
+    pair = (left, right), (left - right).sum(axis=1)
+    summed = lambda truth, said: tf.reduce_sum(tf.square(truth - said))  # noqa: E731
+    with suppress(NotTheChief):
+        model = trainshed.fit_keras(run, build, summed if loss == "summed" else loss, pair, pair)
+        return {"weights": model.get_weights(), "curves": run.outcome.curves}
+    return None
 
 
 def describe_towers(options):

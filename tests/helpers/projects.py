@@ -84,3 +84,63 @@ class QaProject(Project):
     @property
     def test_rows(self):
         return [json.loads(line) for line in (self.root / "test.jsonl").read_text().splitlines()]
+
+
+OWN_FILES = {
+    "conf/recipe/train/line.yaml": """\
+data: {problem: line, target: y, task: regression}
+model: {shrink: 0.5, steps: 4}
+""",
+    "line.py": """\
+import pickle
+
+import numpy as np
+
+import trainshed
+from line_helper import Line
+
+METRICS = {"median_error": trainshed.Metric(lambda y, p: np.median(abs(y - p)), greater_is_better=False)}
+
+
+def fit(train, val, run):
+    slope = np.polyfit(train.x, train[run.target], 1)[0] * run.params["shrink"]
+    for step in range(run.params["steps"]):
+        run.log({"val_loss": np.mean((slope * val.x - val.y) ** 2) + 1 / (step + 1)}, step)
+    run.warn(f"fitted to {len(train)} rows")
+    (run.model_dir / "model.json").write_bytes(pickle.dumps(Line(slope)))
+
+
+def load(model_dir):
+    return pickle.loads((model_dir / "model.json").read_bytes()).predict
+""",
+    "line_helper.py": """\
+class Line:
+    def __init__(self, slope):
+        self.slope = slope
+
+    def predict(self, table):
+        return 1 * self.slope * table.x
+""",
+    "line_notes.py": "TOKEN = 'nothing imports this'\n",
+}
+
+
+class OwnProject(Project):
+    """A problem of one's own: a straight line, with a helper module whose class is pickled."""
+
+    recipe, name = "train/line", "line"
+
+    @property
+    def photos(self):
+        return self.root / "points.csv"
+
+    def create(self):
+        random = np.random.default_rng(0)
+        x = random.normal(size=400).round(4)
+        rows = "".join(
+            f"{a},{3 * a + random.normal(0, 0.1):.4f},owner-{number}\n" for number, a in enumerate(x)
+        )
+        write_files(self.root, OWN_FILES | {"points.csv": f"x,y,owner\n{rows}"})
+
+    def edit(self, name, old, new):
+        (self.root / name).write_text((self.root / name).read_text().replace(old, new))

@@ -23,6 +23,7 @@ from trainshed.data.images.prepare import prepare
 from trainshed.data.sources.fetch import fetch, open_source
 from trainshed.events import WarningEvent
 from trainshed.problems.images.settings import Data
+from trainshed.problems.problem import Problem
 from trainshed.records import REPORT
 from trainshed.tracking.location import tracking_uri
 
@@ -30,6 +31,7 @@ REPOSITORY = Path(__file__).parents[2]
 STARTUP = REPOSITORY / "tests/helpers" / "startup"
 BIN = Path(sys.executable).parent
 TASKS = ["download", "prepare", "validate", "context", "train", "evaluate", "register"]
+IMAGES = Problem("trainshed.images")
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 PROJECT_FILES = {
@@ -273,9 +275,10 @@ class Project:
     def artifact(self, run_id, name):
         return Path(self.mlflow.download_artifacts(run_id, name, self.root)).read_bytes()
 
-    def model_folder(self, name=None):
-        """Return the folder of version 1."""
-        return Path(self.mlflow.get_model_version(name or self.name, "1").source.removeprefix("file://"))
+    def model_folder(self, name=None, version=1):
+        return Path(
+            self.mlflow.get_model_version(name or self.name, str(version)).source.removeprefix("file://")
+        )
 
     def versions(self, name=None):
         found = self.mlflow.search_model_versions(f"name = '{name or self.name}'")

@@ -51,6 +51,11 @@ class Trainer(AbstractContextManager):
             stop_after=stop_after,
         )
 
+    def with_the_helper(self, **arguments):
+        settings = Train(epochs=2, batch_size=8, optimizer="sgd", lr=0.05, schedule="linear", patience=None)
+        job = {"devices": self.devices(), "settings": settings, "checkpoints": self.new_folder("checkpoints")}
+        return self.group().call("on_worker:fit_with_the_helper", **job, **arguments)
+
     def on_jets(self, dataset, **given):
         options = {"phi_sizes": [6, 5], "f_sizes": [4], "latent_dropout": 0, "f_dropouts": 0}
         return self.group().call(

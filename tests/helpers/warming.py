@@ -3,7 +3,9 @@
 import importlib
 import inspect
 import sqlite3
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 # Modules whose functions run inside the training step.
 TRACED = {
@@ -34,6 +36,14 @@ def keras():
             for function in vars(owner).keys() & functions:
                 _convert_actual(getattr(owner, function), as_a_callee)
     assert not getattr(context_safe(), "_initialized", False), "its forks could not choose their devices"
+
+
+def plots():
+    """A process's first figure loads fonts and fills Matplotlib's caches."""
+    from trainshed.plotting import plot_curves
+
+    with tempfile.TemporaryDirectory() as folder:
+        plot_curves({"train_loss": [1, 0.5], "val_accuracy": [0.5, 1]}, 1, Path(folder) / "curves.png")
 
 
 def flow():

@@ -13,10 +13,9 @@ import pytest
 import trainshed.problems
 from projects import LONG_PASSAGE, GenerationProject, JetsProject, QaProject, colour_of
 from support import COLOURS, TASKS, Project, command, ran, serving
-from trainshed.config.schema import problem_settings
 from trainshed.data.settings import DataSettings
-from trainshed.engines.settings import FinetuneSettings
-from trainshed.problems.interface import Step, declared_metrics
+from trainshed.engines.settings import TrainSettings
+from trainshed.problems.problem import Problem
 from trainshed.problems.qa.metrics import score_answers
 from trainshed.problems.registered import RegisteredModel
 
@@ -188,31 +187,30 @@ def alike(predictions):
     return [each if isinstance(each, bytes) else pytest.approx(each, abs=1e-5) for each in predictions]
 
 
-def gate_metrics(kind):
-    return declared_metrics(problem_settings(f"trainshed.{kind.name}"), "GATE_METRICS")
-
-
 def is_better(kind, score, other):
-    return score > other if gate_metrics(kind)[f"test_{kind.metric}"] == "maximize" else score < other
+    return (
+        score > other
+        if Problem(f"trainshed.{kind.name}").metrics(None)[kind.metric] == "maximize"
+        else score < other
+    )
 
 
 def test_every_packaged_kind_is_listed():
     packages = Path(trainshed.problems.__file__).parent.glob("*/settings.py")
-    assert {kind.name for kind in KINDS} == {file.parent.name for file in packages}
+    assert {kind.name for kind in KINDS} == {file.parent.name for file in packages} - {"defaults"}
 
 
-def test_it_has_the_settings_and_the_steps_of_the_interface(kind):
-    problem = f"trainshed.{kind.name}"
-    settings, steps = problem_settings(problem), ["prepare", "fit", "evaluate", "evaluation_set"]
-    assert issubclass(settings.Data, DataSettings)
-    assert isinstance(settings.TUNING, dict)
-    assert next(iter(gate_metrics(kind))) == f"test_{kind.metric}"
-    if issubclass(settings.Train, FinetuneSettings):
-        steps.append("publish")
-    else:  # Searches and benchmarks take only train recipes.
-        assert declared_metrics(settings, "VALIDATION_METRICS")
-        steps.append("objective")
-    assert [step for step in [*steps, "package", "predict"] if not Step(problem, step).exists()] == []
+def test_it_has_the_settings_and_the_hooks_of_the_interface(kind):
+    problem = Problem(f"trainshed.{kind.name}")
+    problem.check()
+    assert issubclass(problem.setting("Data"), DataSettings)
+    assert issubclass(problem.setting("Train"), TrainSettings)
+    assert isinstance(problem.setting("TUNING"), dict)
+    assert problem.main_metric == kind.metric
+    assert problem.serving_module == f"trainshed.serving.{kind.name}"
+    hooks = ["prepare", "open_split", "fit", "Scorer", "load", "signature", "read_inputs"]
+    hooks.append("publish" if kind.name == "qa" else "objective")
+    assert [hook for hook in hooks if not problem.has(hook)] == []
 
 
 def test_the_first_run_registers_a_champion_with_a_score_beside_its_baseline(kind, project):

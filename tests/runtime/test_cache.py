@@ -139,7 +139,7 @@ def test_both_frameworks_are_in_the_key_of_train_too(project):
     [
         (["serving/image_reader.py"], "prepare"),
         (["engines/keras/optimizers.py"], "train"),
-        (["problems/classification/report.py"], "evaluate"),
+        (["problems/classification/scorer.py"], "evaluate"),
         (["cli/printing.py", "problems/images/models/resnet.py", "tracking/run.py", "errors.py"], "register"),
     ],
 )

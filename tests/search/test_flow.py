@@ -49,7 +49,7 @@ def test_a_grid_of_pfns_runs_once_widens_and_gives_a_winner(project, capsys):
     first = search("[8,8],[12,4]")
     assert statuses(first) == ["completed"] * 2
     assert sorted(ran(first)) == sorted(
-        ["download", "prepare", "context", "train", "train", "rank", "evaluate", "register"]
+        ["download", "prepare", "context", *["train", "score"] * 2, "rank", "evaluate", "register"]
     )
     best = min(first["trials"], key=lambda trial: trial["metrics"]["val_loss"])
     assert (first["best"]["overrides"], best["rank"]) == (best["overrides"], 1)

@@ -156,7 +156,7 @@ def test_the_shown_config_has_axes_in_place_of_one_points_values():
 
 @pytest.mark.parametrize(("metric", "maximizes"), [("val_rmse", False), ("val_avoided_loss", True)])
 def test_a_search_goes_the_way_that_its_metric_declares(monkeypatch, metric, maximizes):
-    declared = {"val_rmse": "minimize", "val_avoided_loss": "maximize"}
-    monkeypatch.setattr("trainshed.problems.jets.settings.VALIDATION_METRICS", declared)
+    declared = {"rmse": "minimize", "avoided_loss": "maximize"}
+    monkeypatch.setattr("trainshed.problems.problem.Problem.own_metrics", lambda _: declared)
     found = search(f"search.metric={metric}")
     assert (found.settings.maximizes, found.warnings) == (maximizes, [])

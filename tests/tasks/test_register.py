@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from support import command, ran
-from trainshed import RunError
+from trainshed import RunError, serving
 from trainshed.cache.digests import file_digest
-from trainshed.problems.images import predictor
+from trainshed.problems.packaging import Packaging, predictor_files
 
 
 def test_a_model_that_does_not_beat_the_baseline_is_registered_with_a_warning_and_no_alias(project):
@@ -78,8 +78,8 @@ def test_a_loss_that_is_not_finite_registers_nothing(project):
 
 
 def test_a_mended_predictor_reaches_the_champion_and_a_comment_makes_no_version(project, monkeypatch, capsys):
-    code = shutil.copytree(predictor.SERVING, project.root / "serving")
-    monkeypatch.setattr(predictor, "SERVING", code)
+    code = shutil.copytree(serving.__path__[0], project.root / "serving")
+    monkeypatch.setattr(Packaging, "files", property(lambda _: predictor_files(code / "images.py")))
 
     def run_with(old, new):
         source = (code / "images.py").read_text()
@@ -87,13 +87,13 @@ def test_a_mended_predictor_reaches_the_champion_and_a_comment_makes_no_version(
         (code / "images.py").write_text(source.replace(old, new))
         return project.run()
 
-    assert ran(run_with('"""MLflow\'s entry point."""', "# Called by MLflow.")) == ["register"]
-    assert ran(run_with("(data_path: str) -> Predictor", "(\n    data_path,\n)")) == []
+    assert ran(run_with("load = Predictor", "load = Predictor  # For MLflow.")) == ["register"]
+    assert ran(run_with("(content: bytes) -> bytes", "(\n    content,\n)")) == []
     assert project.versions() == [1]
 
     mended = run_with("holds no readable image", "is no image")
     assert (ran(mended), mended["model"]["promoted"], project.aliases()) == (
-        ["register"],
+        ["evaluate", "register"],
         True,
         {"champion": 2},
     )

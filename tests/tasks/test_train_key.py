@@ -7,7 +7,9 @@ import pytest
 
 from trainshed.cache.keys import fingerprint
 from trainshed.config.loading import load_config
-from trainshed.problems.interface import Step
+from trainshed.problems.images.settings import AUTO_BACKBONE
+from trainshed.problems.problem import Problem
+from trainshed.tasks.train import FITTING
 
 RECIPES = ["train/mnist", "train/imagenette", "train/images", "train/jets", "train/unet", "finetune/squad"]
 MODULES_LEFT_OUT = [
@@ -24,14 +26,19 @@ LIBRARIES_LEFT_OUT = [
 ]
 
 
-@pytest.fixture(params=RECIPES)
+@pytest.fixture(params=[*RECIPES, "a PyTorch backbone"])
 def config(request):
+    if request.param not in RECIPES:
+        return load_config(
+            "train/images", ["data.source=digits", f"model._target_={AUTO_BACKBONE}", "parallel.replicas=1"]
+        )
     return load_config(request.param, ["data.source=digits"] if request.param == "train/images" else [])
 
 
 def code_of(config):
-    steps = ["fit", "embed"] if config.model.is_frozen else ["fit"]
-    return fingerprint([*(Step(config.data.problem, step).module for step in steps), config.model.module])
+    problem = Problem(config.data.problem, (), config.model.framework)
+    hooks = ["fit", "embed"] if config.model.is_frozen else ["fit"]
+    return fingerprint([FITTING, *map(problem.module, hooks), config.model.module])
 
 
 def test_readers_reports_and_plots_are_left_out(config):
@@ -42,7 +49,9 @@ def test_readers_reports_and_plots_are_left_out(config):
 
 
 def test_the_model_the_step_and_the_framework_are_in_it(config):
-    engine, framework = ("torch", "torch") if config.finetune else ("keras", "tensorflow")
+    engine = config.model.framework
+    framework, other = ("torch", "tensorflow") if engine == "torch" else ("tensorflow", "torch")
+    assert f"library {other}" not in code_of(config)
     needed = {f"code {config.model.module}", f"code trainshed.engines.{engine}.step", f"library {framework}"}
     assert needed <= code_of(config).keys()
 

@@ -84,7 +84,7 @@ def test_prefect_has_the_graph_the_cached_states_and_a_link_to_mlflow(project):
         "validate": {"prepare"},
         "context": set(),
         "train": {"prepare", "context"},
-        "evaluate": {"train", "prepare", "context"},
+        "evaluate": {"train", "prepare", "download", "context"},
         "register": {"download", "prepare", "context", "train", "evaluate"},
     }
     assert summary["mlflow_url"] in shown["mlflow-run"]

@@ -5,20 +5,33 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
-from trainshed.engines.planning import plan_devices
+from trainshed.engines.planning import plan_devices, plan_ranks
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError
 from trainshed.records import (
+    PYTORCH,
     Devices,
+    Framework,
     Record,
 )
 from trainshed.settings import Settings
 from trainshed.workers.hardware import count_visible_gpus
-from trainshed.workers.strategies import ALL_REDUCES, MAX_DEVICES, StrategyName, StrategySettings
+from trainshed.workers.strategies import (
+    ALL_REDUCES,
+    MAX_DEVICES,
+    Parallelism,
+    ParallelSettings,
+    StrategyName,
+    StrategySettings,
+)
 
 BatchKind = Literal["per_device", "global"]
 
 SIMULATED_DEVICES = 4
+STEPS_MODULES: dict[Framework | None, str] = {
+    "keras": "trainshed.benchmark.keras_steps",
+    "torch": "trainshed.benchmark.torch_steps",
+}
 BATCH_NAMES: dict[BatchKind, str] = {"per_device": "fixed batch per device", "global": "fixed global batch"}
 
 
@@ -51,13 +64,15 @@ class BenchmarkSettings(Settings):
 class Point:
     """One configuration to time: a strategy on some number of devices, with one kind of batch."""
 
-    strategy: StrategySettings
+    strategy: Parallelism
     batch: BatchKind | None  # None on one device, where both kinds are the same.
 
     @property
     def name(self) -> str:
-        hosts = " hosts" if self.strategy.hosts else ""
         kind = f", {BATCH_NAMES[self.batch]}" if self.batch else ""
+        if isinstance(self.strategy, ParallelSettings):
+            return f"{PYTORCH} on {self.strategy.replicas}{kind}"
+        hosts = " hosts" if self.strategy.hosts else ""
         return f"{self.strategy.name} on {self.strategy.count}{hosts}{kind}"
 
 
@@ -95,8 +110,10 @@ class Timing(Record):
     baseline: dict[str, float]
 
 
-def list_points(strategy: StrategySettings, benchmark: BenchmarkSettings) -> list[Point]:
+def list_points(strategy: Parallelism, benchmark: BenchmarkSettings) -> list[Point]:
     """Return the points from the most devices down to one, so that a point that does not fit fails early."""
+    if isinstance(strategy, ParallelSettings):
+        return _replica_points(strategy, benchmark)
     names = list(dict.fromkeys(benchmark.strategies or [strategy.name]))
     distributed = [name for name in names if name != "one_device"]
     points = [
@@ -116,11 +133,18 @@ def plan_workload(
     sizes = {"batch_size": train.batch_size, "steps": benchmark.steps, "held_out": benchmark.held_out}
     if largest.kind == "CPU" or largest.simulated:
         sizes |= benchmark.small.model_dump(exclude_none=True)
-    machines = largest.machines[: len(point.strategy.hosts) or 1]
-    replicas = plan_devices(point.strategy, machines, None, largest.precision).replicas
-    batch_size = global_batch(sizes["batch_size"], replicas, point.batch)
+
+    def plan(batch_size: int | None) -> Devices:
+        if isinstance(point.strategy, ParallelSettings):
+            return plan_ranks(
+                point.strategy, largest.machines[: point.strategy.replicas], batch_size, largest.precision
+            )
+        machines = largest.machines[: len(point.strategy.hosts) or 1]
+        return plan_devices(point.strategy, machines, batch_size, largest.precision)
+
+    batch_size = global_batch(sizes["batch_size"], plan(None).replicas, point.batch)
     return Workload(
-        devices=plan_devices(point.strategy, machines, batch_size, largest.precision),
+        devices=plan(batch_size),
         train=train.model_copy(update={"batch_size": batch_size}),
         steps=sizes["steps"],
         warmup_steps=benchmark.warmup_steps,
@@ -139,6 +163,19 @@ def global_batch(size: int, replicas: int, batch: BatchKind | None) -> int:
             "Raise train.batch_size, or set benchmark.batches=per_device."
         )
     return size // replicas * replicas
+
+
+def _replica_points(parallel: ParallelSettings, benchmark: BenchmarkSettings) -> list[Point]:
+    """PyTorch has one way to spread a batch, and cannot simulate several devices on one GPU."""
+    gpus = count_visible_gpus() if parallel.device == "auto" else 0
+    largest = parallel.replicas if parallel.replicas > 1 else gpus or SIMULATED_DEVICES
+    counts = set(benchmark.devices or [count for count in (2, 4, 8, 16, 32, largest) if count <= largest])
+    points = [
+        Point(parallel.model_copy(update={"replicas": count}), batch)
+        for count in sorted(counts - {1}, reverse=True)
+        for batch in dict.fromkeys(benchmark.batches)
+    ]
+    return [*points, Point(parallel.model_copy(update={"replicas": 1}), None)]
 
 
 def _device_counts(strategy: StrategySettings, benchmark: BenchmarkSettings, every_count: bool) -> list[int]:

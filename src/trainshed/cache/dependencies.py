@@ -5,6 +5,7 @@ audit hook sees what Python opens, and a trace function sees the paths that are 
 """
 
 import functools
+import inspect
 import itertools
 import os
 import re
@@ -12,7 +13,8 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import source_from_cache
 from pathlib import Path, PurePath
@@ -40,10 +42,13 @@ SYSTEM_FOLDERS = ("/proc/", "/sys/")
 CALLERS = ("trainshed.tasks.", "trainshed.runtime.", "__main__")
 AUDIT_EVENTS = {"open", "sqlite3.connect", "os.listdir", "os.scandir", "tempfile.mkdtemp"}
 EXISTENCE_CHECKS = ("exists", "isfile", "is_file")
+MAX_CALLS_WITHOUT_A_PATH = 10_000  # Past these, tracing ends: it makes a loop in Python seven times slower.
 MAX_ITEMS = 32  # A longer list or dict is searched once, and only if it begins with a path.
 
 _packages: set[str] = set()  # The packages that count as a user's code.
 _searched: set[tuple[int, int, str]] = set()
+_calls_without_a_path: Counter[tuple[object, ...]] = Counter()
+_between_libraries: dict[tuple[int, int], object] = {}  # By the ids of the code objects that it holds.
 _recordings: list["Recording"] = []
 _thread = threading.local()
 
@@ -92,12 +97,20 @@ def audit(module: str) -> None:
         _packages.add(package)
 
 
-def import_audited(reference: str) -> Callable[..., Any]:
+def use_folders(folders: Sequence[Path]) -> None:
+    """Make the user's modules importable, ahead of any others of the same names."""
+    if folders:
+        sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path[: len(folders)]]
+        sys.dont_write_bytecode = True  # Nothing is written into the user's folders.
+
+
+def import_audited(reference: str) -> Any:
     """Import `module:function`. If it is a user's, what it reads is recorded."""
     audit(module := reference.partition(":")[0])
-    traced = tracing_paths() if module.partition(".")[0] in _packages else lambda function: function
-    function: Callable[..., Any] = traced(traced(resolve_name)(reference))
-    return function
+    if module.partition(".")[0] not in _packages:
+        return resolve_name(reference)
+    found = tracing_paths()(resolve_name)(reference)
+    return tracing_paths()(found) if inspect.isfunction(found) else found
 
 
 @contextmanager
@@ -110,6 +123,20 @@ def tracing_paths() -> Iterator[None]:
     finally:
         sys.settrace(debugger)
         _searched.clear()
+        _calls_without_a_path.clear()
+        _between_libraries.clear()
+
+
+def record_paths_in(settings: Any) -> None:
+    """Record the files that a user's settings name, however their code goes on to read them."""
+    for path in filter(os.path.isfile, _texts_in(settings, depth=3)):
+        _record("file", path)
+
+
+def stop_tracing_paths() -> None:
+    """End the current `tracing_paths` early, since a long loop has begun. What Python opens is still seen."""
+    if sys.gettrace() is _on_traced_call:
+        sys.settrace(None)
 
 
 def write_dependencies(file: Path, dependencies: Dependencies, code_folders: Sequence[Path]) -> None:
@@ -196,22 +223,29 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _on_traced_call(frame: FrameType, *_: object) -> None:
-    is_user_code = _is_user_code(frame)
-    if not (is_user_code or (frame.f_back and _is_user_code(frame.f_back))) or _is_recording():
+    code, caller = frame.f_code, frame.f_back or frame
+    if (call := (id(code), id(caller.f_code))) in _between_libraries or _is_recording():
         return
-    code = frame.f_code
+    is_users = is_user_code(frame)
+    if not (is_users or is_user_code(caller)):
+        _between_libraries[call] = code, caller.f_code
+        return
+    _calls_without_a_path[call] += 1
+    if _calls_without_a_path[call] > MAX_CALLS_WITHOUT_A_PATH:
+        stop_tracing_paths()
     arguments = {} if code.co_name == "<module>" else frame.f_locals
     if code.co_name == "import_module" and _module_of(frame) == "importlib":
         package = str(arguments["name"]).partition(".")[0]
         if package and (spec := find_module(package)) and INSTALLED.search(spec.origin or ""):
             _record("library", package)
     values = [each for name, each in arguments.items() if name != "name"]
-    for path in itertools.chain(*map(_texts_in, [*values, *(code.co_consts if is_user_code else ())])):
+    for path in itertools.chain(*map(_texts_in, [*values, *(code.co_consts if is_users else ())])):
         if os.path.isdir(path):  # noqa: PTH112 - unlike Path's, it takes any text
             # The standard library only looks at a folder, or is audited.
-            if INSTALLED.search(code.co_filename) and not is_user_code and path.strip("./"):
+            if INSTALLED.search(code.co_filename) and not is_users and path.strip("./"):
                 _record("folder", path)
         elif os.path.isfile(path) or code.co_name in EXISTENCE_CHECKS:  # noqa: PTH113
+            _calls_without_a_path[call] = 0
             _record("file", path)
 
 
@@ -265,12 +299,12 @@ def _is_called_by_user_code(frame: FrameType) -> bool:
     for each, _ in traceback.walk_stack(frame):
         if _module_of(each).startswith(CALLERS):
             return False
-        if _is_user_code(each):
+        if is_user_code(each):
             return True
     return False
 
 
-def _is_user_code(frame: FrameType) -> bool:
+def is_user_code(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     is_library = file.startswith(("<", *LIBRARY_FOLDERS)) or INSTALLED.search(file)
     return not is_library or _module_of(frame).partition(".")[0] in _packages

@@ -36,11 +36,11 @@ PLUMBING = {
     *("trainshed.cache.atomic", "trainshed.cache.home", "trainshed.cache.locks"),
     *("trainshed.cache.dependencies", "trainshed.cache.keys"),
     *("trainshed.engines.torch.progress", "trainshed.workers.network"),
+    *("trainshed.problems.problem", "trainshed.problems.static_analysis", "trainshed.problems.tracebacks"),
 }
 ONLY_A_DOCSTRING = re.compile(rb'"""[^"]*"""\n')
 
 _parser_lock = threading.Lock()  # Python 3.11's parser fails when two threads use it.
-_distributions = functools.cache(importlib.metadata.packages_distributions)
 
 Parts = dict[str, str]
 
@@ -76,8 +76,77 @@ def fingerprint(modules: Iterable[str], folders: Sequence[Path] = ()) -> Parts:
 
     Imports are parsed, not run. `folders` are searched before `sys.path`.
     """
-    with _parser_lock:
-        return _fingerprint(list(modules), folders)
+    sources, libraries = imported_by(modules, folders)
+    parts = {"library python": ".".join(map(str, sys.version_info[:2]))}
+    for package in sorted(libraries - PLUMBING):
+        parts |= {f"library {library}": version for library, version in library_versions(package).items()}
+    for name, file in sources.items():
+        source = file.read_bytes()
+        if not (name.startswith("trainshed.") and ONLY_A_DOCSTRING.fullmatch(source)):
+            parts[f"code {name}"] = bytes_digest(source)
+    return parts
+
+
+def imported_by(
+    modules: Iterable[str], folders: Sequence[Path] = (), with_trainshed: bool = True
+) -> tuple[dict[str, Path], set[str]]:
+    """Return the files of `modules` and of the source that they import, and the libraries' names."""
+    importlib.invalidate_caches()
+    pending = list(modules)
+    # An installed package counts as a library, unless one of the given modules lies in it.
+    read_as_source = {"trainshed", *(name.partition(".")[0] for name in pending)}
+    seen = {name for name in PLUMBING if name.startswith("trainshed")}
+    # Most names share a few packages, and each lookup reads the disk.
+    top_of = functools.cache(lambda package: find_module(package, folders))
+    sources, libraries = {}, set()
+    while pending:
+        name = pending.pop()
+        package = name.partition(".")[0]
+        is_standard = package in sys.stdlib_module_names and package not in read_as_source
+        if name in seen or is_standard or (package == "trainshed" and not with_trainshed):
+            continue
+        seen.add(name)
+        if (top := top_of(package)) is None:
+            continue
+        if package not in read_as_source and is_installed(top):
+            libraries.add(package)
+            continue
+        spec = _find_submodule(top, name.split(".")[1:])
+        if "." in name:
+            pending.append(name.rpartition(".")[0])
+        if spec and spec.origin and spec.has_location:
+            sources[name] = file = Path(spec.origin)
+            if file.suffix == ".py":
+                parent = name if spec.submodule_search_locations is not None else name.rpartition(".")[0]
+                pending.extend(_imports_of(file.read_bytes(), spec.origin, parent))
+    return sources, libraries
+
+
+def relative_path(module: str, file: Path) -> Path:
+    """Return where a module's file goes in a folder from which it is to be imported."""
+    packages = module.split(".")
+    return Path(*(packages if file.name == "__init__.py" else packages[:-1]), file.name)
+
+
+def parse_source(source: bytes, path: str) -> ast.Module:
+    try:
+        with _parser_lock:
+            return ast.parse(source, path)
+    except SyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
+
+
+def imported_names(tree: ast.AST, parent: str) -> Iterator[str]:
+    """Yield what the statements under `tree` import. `parent` is the package that they are in."""
+    for node in [tree, *_statements(tree)]:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = parent.split(".")[: parent.count(".") + 2 - node.level] if node.level else []
+            module = ".".join(filter(None, [*base, node.module]))
+            if module:
+                yield module
+                yield from (f"{module}.{alias.name}" for alias in node.names)  # Any of them may be a module.
 
 
 def find_module(name: str, folders: Sequence[Path] = ()) -> ModuleSpec | None:
@@ -94,42 +163,18 @@ def library_versions(package: str) -> dict[str, str]:
     try:
         return {package: importlib.metadata.version(package)}
     except importlib.metadata.PackageNotFoundError:
-        return {name: importlib.metadata.version(name) for name in _distributions().get(package, [])}
+        return {name: importlib.metadata.version(name) for name in _distributions_of(package)}
 
 
-def _fingerprint(pending: list[str], folders: Sequence[Path]) -> Parts:
-    importlib.invalidate_caches()
-    # An installed package counts by its version, unless one of the given modules lies in it.
-    read_as_source = {"trainshed", *(name.partition(".")[0] for name in pending)}
-    seen = set(PLUMBING)
-    # Most names share a few packages, and each lookup reads the disk.
-    top_of = functools.cache(lambda package: find_module(package, folders))
-    versions_of = functools.cache(library_versions)
-    parts = {"library python": ".".join(map(str, sys.version_info[:2]))}
-    while pending:
-        name = pending.pop()
-        package = name.partition(".")[0]
-        if name in seen or (package in PLUMBING | sys.stdlib_module_names and package not in read_as_source):
-            continue
-        seen.add(name)
-        top = top_of(package)
-        if top is None:
-            continue
-        if package not in read_as_source and _is_installed(top):
-            parts |= {f"library {library}": version for library, version in versions_of(package).items()}
-            continue
-        spec = _find_submodule(top, name.split(".")[1:])
-        if "." in name:
-            pending.append(name.rpartition(".")[0])
-        if spec and spec.origin and spec.has_location:
-            source = Path(spec.origin).read_bytes()
-            if package == "trainshed" and ONLY_A_DOCSTRING.fullmatch(source):
-                continue
-            parts[f"code {name}"] = bytes_digest(source)
-            if spec.origin.endswith(".py"):
-                parent = name if spec.submodule_search_locations is not None else name.rpartition(".")[0]
-                pending.extend(_imports_of(source, spec.origin, parent))
-    return parts
+@functools.cache
+def _distributions_of(package: str) -> list[str]:
+    """`packages_distributions` would take a second, since it looks at every installed file."""
+    listed = re.compile(rf"\n{re.escape(package)}[/.\n]")
+    return [
+        each.name
+        for each in importlib.metadata.distributions()
+        if listed.search(f"\n{each.read_text('top_level.txt') or each.read_text('RECORD')}\n")
+    ]
 
 
 def _find_submodule(spec: ModuleSpec | None, parts: Sequence[str]) -> ModuleSpec | None:
@@ -140,29 +185,14 @@ def _find_submodule(spec: ModuleSpec | None, parts: Sequence[str]) -> ModuleSpec
     return spec
 
 
-def _is_installed(spec: ModuleSpec) -> bool:
+def is_installed(spec: ModuleSpec) -> bool:
     location = spec.origin or next(iter(spec.submodule_search_locations or []), "")
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(location).parts)
 
 
 @functools.lru_cache(4096)
 def _imports_of(source: bytes, path: str, parent: str) -> tuple[str, ...]:
-    try:
-        return tuple(_imported_names(ast.parse(source, path), parent))
-    except SyntaxError as error:
-        raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
-
-
-def _imported_names(tree: ast.Module, parent: str) -> Iterator[str]:
-    for node in _statements(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = parent.split(".")[: parent.count(".") + 2 - node.level] if node.level else []
-            module = ".".join(filter(None, [*base, node.module]))
-            if module:
-                yield module
-                yield from (f"{module}.{alias.name}" for alias in node.names)  # Any of them may be a module.
+    return tuple(imported_names(parse_source(source, path), parent))
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:

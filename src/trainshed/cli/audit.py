@@ -17,13 +17,13 @@ from trainshed.cache.home import cache_folder, home
 from trainshed.cache.locks import leasing
 from trainshed.cli.predict import select_gpu
 from trainshed.cli.printing import print_rows
-from trainshed.config.schema import problem_settings
 from trainshed.deployments.servers import configure_environment
 from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError, RunError
 from trainshed.formatting import printable
 from trainshed.gate.names import file_stem
-from trainshed.problems.interface import Audit, Step
+from trainshed.problems.classification.audit import Audit
+from trainshed.problems.packaging import EVALUATION
 from trainshed.records import Dataset
 from trainshed.runtime.display import sanitize, showing_progress
 from trainshed.tracking.versions import DIGEST_TAG, MAX_DATASET_DIGEST_LENGTH, Version
@@ -45,18 +45,24 @@ def audit_command(options: Namespace) -> None:
     name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{file_stem(registry.name, number)}.png"
     with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, leasing() as lease, showing_progress():
         model = registry.fetch(number, Path(scratch))
-        step = Step(model.problem or "", "audit")
-        if not model.problem or not step.exists():
+        if not model.problem or model.metadata.get("task", model.hooks.setting("TASK")) != "classification":
             kind = f"is a model of {model.problem}" if model.problem else "was not made by trainshed"
-            raise InputError(f"{name} {kind}. `trainshed audit` checks only the labels of our classifiers.")
+            raise InputError(
+                f"{name} {kind}. `trainshed audit` checks only a classifier's labels, one for each example."
+            )
         dataset, features = _find_data(registry, registry.version(number), lease)
         sheet.parent.mkdir(mode=0o700, exist_ok=True)
         sheet.unlink(missing_ok=True)
-        with temporary_workers("audit", ONEDNN | problem_settings(model.problem).TUNING) as workers:
+        with temporary_workers("audit", ONEDNN | model.hooks.setting("TUNING")) as workers:
             if has_nvidia_driver():
                 select_gpu(workers, model)
             audit: Audit = workers.any().call(
-                step.function, model=model.folder, dataset=dataset, features=features, sheet=sheet
+                f"{EVALUATION}:audit",
+                problem=model.hooks,
+                folder=model.folder,
+                dataset=dataset,
+                features=features,
+                sheet=sheet,
             )
     history = History(registry)
     last = history.versions.get(history.last_version() or number)

@@ -11,10 +11,10 @@ from trainshed.cores import cpu_quota
 from trainshed.engines.cuda import INSTALL, install_cuda, overwritten_wheels
 from trainshed.errors import RunError
 from trainshed.formatting import printable
-from trainshed.tasks.context import ENGINES, Parallelism
+from trainshed.tasks.context import ENGINES
 from trainshed.workers.group import temporary_workers
 from trainshed.workers.hardware import describe_processor, visible_hardware
-from trainshed.workers.strategies import ParallelSettings, StrategySettings
+from trainshed.workers.strategies import Parallelism, ParallelSettings, StrategySettings
 
 
 def doctor_command(options: Namespace) -> None:

@@ -83,9 +83,14 @@ def _open_registered(folder: Path, scratch: Path) -> Weights:
         with temporary_workers("inspect", {}) as workers:
             workers.any().call("trainshed.weights.graphs:copy_weights", graph=graph.parent, file=copy)
         return replace(open_weights(copy), format="registered Keras model")
+    if program := min(folder.rglob("*.pt2"), default=None):
+        copy = scratch / f"program{SUFFIX}"
+        with temporary_workers("inspect", {}) as workers:
+            workers.any().call("trainshed.weights.programs:copy_weights", program=program, file=copy)
+        return replace(open_weights(copy), format="registered PyTorch model")
     if file := min(folder.rglob(f"*{SUFFIX}"), default=None):
         return replace(open_weights(file.parent), format="registered model (safetensors)")
-    raise InputError("it has neither a TensorFlow graph nor a safetensors file.")
+    raise InputError("it has no TensorFlow graph, PyTorch program or safetensors file.")
 
 
 def _verify(weights: Weights) -> Weights:

@@ -28,6 +28,7 @@ COMMAND_MODULES = {
     "predict": "predict",
     "inspect": "inspect",
     "gc": "gc",
+    "init": "init",
 }
 
 
@@ -96,6 +97,9 @@ def _parser() -> argparse.ArgumentParser:
         if name in ("run", "list", "config", "up", "deploy"):
             added.add_argument("--config-dir", metavar="DIR", help="a folder of your own recipes and models")
         return added
+
+    init = command("init", "write a small project of your own, which runs as it is")
+    init.add_argument("folder", metavar="FOLDER", help="where to write it; no file is replaced")
 
     run = command("run", "run a recipe, such as training or a hyperparameter search", takes_recipe=True)
     run.add_argument("--json", action="store_true", help="print the summary as JSON, and nothing else")

@@ -17,24 +17,24 @@ from typing import Any, BinaryIO, Self
 
 from trainshed.cache.atomic import atomic_write
 from trainshed.cache.home import home
-from trainshed.config.schema import problem_settings
 from trainshed.data.locations import expand_home
 from trainshed.deployments.servers import configure_environment
-from trainshed.engines.settings import ONEDNN, FinetuneSettings
+from trainshed.engines.settings import ONEDNN
 from trainshed.errors import InputError
 from trainshed.events import Progress, emit, warn
 from trainshed.formatting import UNPRINTABLE, printable
 from trainshed.gate.names import file_stem
-from trainshed.problems.interface import Inputs, Request, Step
+from trainshed.problems.interface import Inputs, Request
 from trainshed.problems.registered import RegisteredModel
 from trainshed.runtime.display import sanitize, showing_progress
-from trainshed.tasks.context import KERAS, PYTORCH, warn_of_unusable_gpus
+from trainshed.tasks.context import BY_FRAMEWORK, warn_of_unusable_gpus
 from trainshed.workers.group import Workers, temporary_workers
 from trainshed.workers.hardware import has_nvidia_driver
 
 Row = dict[str, Any]
 
 PREDICT_BATCH = "trainshed.problems.registered:predict_batch"
+READ_WITH_MODEL = "trainshed.problems.preparing:read_with_model"
 QUESTION_OPTIONS = ("question", "context")
 SAMPLING_OPTIONS = ("seed", "count")
 
@@ -60,7 +60,16 @@ def predict_command(options: Namespace) -> None:
         )
         to_terminal = not output and sys.stdout.isatty()
         stack.enter_context(showing_progress(with_bar=not to_terminal))  # A bar would cover the rows.
-        inputs = Step(str(model.problem), "predict").load()(Request(path, typed, model.metadata, scratch))
+        # With no gradients to compute, oneDNN speeds up any model.
+        workers = stack.enter_context(temporary_workers("predict", ONEDNN | model.hooks.setting("TUNING")))
+        if has_nvidia_driver():
+            select_gpu(workers, model)
+
+        def read(path: Path) -> Any:
+            return workers.any().call(READ_WITH_MODEL, folder=model.folder, path=path.absolute())
+
+        request = Request(path, typed, model.metadata, scratch, read if model.hooks.has("read") else None)
+        inputs = model.hooks.load("read_inputs")(request)
         if image_output:
             image_output.check(inputs.total)
         writer = RowWriter(
@@ -70,11 +79,6 @@ def predict_command(options: Namespace) -> None:
             to_terminal,
         )
         file = stack.enter_context(atomic_write(output.resolve())) if output else sys.stdout.buffer
-        # With no gradients to compute, oneDNN speeds up any model.
-        tuning = ONEDNN | problem_settings(model.problem).TUNING
-        workers = stack.enter_context(temporary_workers("predict", tuning))
-        if has_nvidia_driver():
-            select_gpu(workers, model)
         batches = predict_in_batches(
             inputs, lambda rows: workers.any().call(PREDICT_BATCH, folder=model.folder, rows=rows)
         )
@@ -103,7 +107,9 @@ def predict_in_batches(inputs: Inputs, predict: Callable[[list[Row]], list[Row]]
 
 def select_gpu(workers: Workers, model: RegisteredModel) -> None:
     """Confine the worker to one usable GPU, or to none. A model's own code may be too old to do that."""
-    engine = PYTORCH if issubclass(problem_settings(model.problem).Train, FinetuneSettings) else KERAS
+    if model.framework is None:
+        return
+    engine = BY_FRAMEWORK[model.framework]
     warn_of_unusable_gpus(workers.any().call_each(f"{engine.diagnostics}:describe_machine"))
     if not workers.any().call(f"{engine.diagnostics}:select_first_gpu"):
         workers.close()  # Only a process that has not started CUDA can have its GPUs hidden.
@@ -145,6 +151,7 @@ class RowWriter:
         return text.getvalue()
 
     def _as_text(self, cell: Any) -> Any:
+        cell = "; ".join(cell) if isinstance(cell, list) else cell  # The labels of a multi-label model.
         if not isinstance(cell, str):
             return cell
         text = f"'{cell}" if FORMULA.match(cell) else cell
@@ -201,9 +208,8 @@ def _fetch(typed: str, scratch: Path) -> tuple[RegisteredModel, Path]:
 
     registry, version = find_registered(typed)
     model = registry.fetch(version, scratch)
-    reader = model.problem and Step(model.problem, "predict")
-    if not reader or not reader.exists():
-        cause = f", since there is no {reader.module}.predict to read its input" if reader else ""
+    if not model.problem or not (model.hooks.has("read_inputs") or "target" in model.metadata):
+        cause = f", since {model.problem} has no read_inputs" if model.problem else ""
         raise InputError(
             f"trainshed does not know what {typed} takes{cause}. Load it with mlflow.pyfunc, or serve it."
         )

@@ -94,7 +94,7 @@ def model_name(recipe: str, overrides: list[str], config_dir: str | None) -> str
             config = compose(recipe, attempt, ConfigFolders.from_config_dir(config_dir), resolve=False)
             if "${" in str(config.get("register", {}).get("name")):
                 config = resolve_with(config, {})
-            default = str(config.get("search", {}).get("recipe", name)).removeprefix("train/")
+            default = str(config.get("search", {}).get("recipe", name)).rpartition("/")[2]
             return normalize_name(str(config.get("register", {}).get("name", default)))
     return normalize_name(typed.get("register.name", name))
 
@@ -121,8 +121,10 @@ def _base_recipe(recipe: str, values: list[Override], folders: ConfigFolders) ->
     if named is None:
         return None
     base = str(named) if "/" in str(named) else f"train/{named}"
-    if not base.startswith("train/"):
-        raise InputError(f"{flow}.recipe={named} should name a train recipe, such as train/mnist.")
+    if not base.startswith(("train/", "finetune/")):
+        raise InputError(
+            f"{flow}.recipe={named} should name a train or finetune recipe, such as train/mnist."
+        )
     folders.check_recipe(base)
     with _hydra_for(folders, base):
         theirs = _groups_in(_composed([])) if own else []

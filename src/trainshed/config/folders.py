@@ -53,11 +53,29 @@ class ConfigFolders:
             return
         if self.own and (misnamed := self.own / "recipe" / f"{recipe}.yml").exists():
             raise InputError(f"{misnamed} must end in .yaml to be read as a recipe.")
+        if self.own and (
+            misplaced := next(filter(Path.is_file, self._files_outside_the_flows(recipe)), None)
+        ):
+            raise InputError(
+                f"{misplaced} is not in the folder of a flow, so it is no recipe. The flows are "
+                f"{', '.join(FLOWS)}. Move it to {self.own / 'recipe' / FLOWS[0] / misplaced.name}, "
+                f"and run {FLOWS[0]}/{misplaced.stem}."
+            )
+        if "/" in recipe and (flow := recipe.partition("/")[0]) not in FLOWS:
+            raise InputError(
+                f"There is no recipe {recipe}, since {flow} is not a flow. {suggest(flow, FLOWS)}"
+            )
         whole = (name for name in recipes if name.endswith(f"/{recipe}"))
         typed = recipe if "/" in recipe else next(whole, f"{FLOWS[0]}/{recipe}")
         own = self.hint_for_own(f"recipe/{typed}")
         hint = suggest(typed, recipes, otherwise=own)
         raise InputError(f"There is no recipe {recipe}. {hint}" + ("" if own in hint else f" {own}"))
+
+    def _files_outside_the_flows(self, recipe: str) -> list[Path]:
+        assert self.own
+        name, folder = f"{recipe.rpartition('/')[2]}.yaml", self.own / "recipe"
+        others = sorted(each / name for each in folder.glob("*/") if each.name not in FLOWS)
+        return [*others, folder / name]
 
     def hint_for_own(self, name: str) -> str:
         """Return a sentence that says where the user's own file of this name would go."""

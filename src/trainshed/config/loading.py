@@ -13,6 +13,7 @@ from trainshed.data.sources.fetch import check_paths_exist
 from trainshed.engines.planning import check_gpu_count_early, check_strategy_early
 from trainshed.errors import InputError
 from trainshed.tracking.hub import check_token
+from trainshed.workers.strategies import ParallelSettings, StrategySettings
 from trainshed.workers.torchrun import current_launch
 
 
@@ -33,17 +34,20 @@ def load_config(
 def check_against_machine(config: Config) -> None:
     """Refuse what cannot run here, such as missing paths or too few GPUs, before any work begins."""
     check_paths_exist(config.data)
-    launched = current_launch()
-    if config.finetune:
-        parallel = config.finetune.parallel
-        check_gpu_count_early(parallel, launched.processes_here if launched else parallel.processes)
-        check_token(config.finetune.hub)
+    launched, parallelism = current_launch(), config.parallelism()
+    if config.hub:
+        check_token(config.hub)
+    if isinstance(parallelism, ParallelSettings) and not (
+        launched and (config.benchmark or isinstance(config, SearchConfig))
+    ):
+        check_gpu_count_early(parallelism, launched.processes_here if launched else parallelism.processes)
     elif launched:
-        raise InputError("torchrun is for the finetune recipes. The others span hosts with strategy.hosts.")
-    elif config.benchmark:
-        for point in list_points(config.strategy, config.benchmark):
+        raise InputError("torchrun is for training a PyTorch model. Keras spans hosts with strategy.hosts.")
+    elif parallelism and config.benchmark:
+        for point in list_points(parallelism, config.benchmark):
+            assert isinstance(point.strategy, StrategySettings)
             check_strategy_early(point.strategy, None)
-    else:
+    elif parallelism:
         trials = config.search.checked if isinstance(config, SearchConfig) else [config]
         for batch_size in {each.train.batch_size for each in trials}:
             check_strategy_early(config.strategy, batch_size)

@@ -21,12 +21,11 @@ from trainshed.config.overrides import (
     read_override,
     redact_override,
 )
-from trainshed.config.schema import Config, problem_settings, typed_config
+from trainshed.config.schema import Config, typed_config
 from trainshed.config.validation import validate
 from trainshed.data.settings import DataSettings
 from trainshed.errors import InputError, suggest
 from trainshed.formatting import flatten
-from trainshed.problems.interface import declared_metrics
 from trainshed.search.scheduler import Proposer, count_trials
 from trainshed.search.space import Interval, Point, SearchSettings, Space, count_points, grid, probes
 from trainshed.settings import Direction
@@ -34,11 +33,17 @@ from trainshed.settings import Direction
 # Why a setting, or a whole section (with a dot), cannot be an axis.
 WHY_NOT_AN_AXIS = {
     **dict.fromkeys(
-        ["data", "data.labels", *(f"data.{name}" for name in DataSettings.model_fields)],
+        [
+            "data",
+            "data.labels",
+            *(f"data.{name}" for name in [*DataSettings.model_fields, "target", "task", "ignore"]),
+        ],
         "all trials must be scored on the same examples",
     ),
-    **dict.fromkeys(("strategy.", "train.precision"), "all trials run on the same kind of devices"),
-    **dict.fromkeys(("search.", "evaluate.", "register."), "no trial reads it"),
+    **dict.fromkeys(
+        ("strategy.", "parallel.", "train.precision"), "all trials run on the same kind of devices"
+    ),
+    **dict.fromkeys(("search.", "evaluate.", "register.", "hooks.", "hub."), "no trial reads it"),
 }
 # Ray Tune's ways to write an axis, which users may try here.
 TUNE_SAMPLERS = "q?(?:log)?uniform|q?randint|grid_search"
@@ -68,7 +73,9 @@ class Search:
         self.settings = validate(
             SearchSettings, compose(recipe, self._fixed, folders).get("search", {}), "search"
         )
-        self.train_recipe = f"train/{self.settings.recipe.removeprefix('train/')}"
+        self.train_recipe = (
+            self.settings.recipe if "/" in self.settings.recipe else f"train/{self.settings.recipe}"
+        )
 
         listed = {key: given for key, given in flatten(self.settings.space).items() if given is not None}
         self._in_recipe = {key: given for key, given in listed.items() if key not in last}
@@ -82,6 +89,13 @@ class Search:
 
         # These trials' configs are validated now, so that a mistake shows before any training.
         self.checked = [self.config_at(point) for point in self._points_to_check()]
+        problem = self.checked[0].problem
+        if (
+            "metric" not in self.settings.model_fields_set
+            and problem.own_metrics()
+            and not problem.is_packaged
+        ):
+            self.settings = self.settings.model_copy(update={"metric": f"val_{problem.main_metric}"})
         _check_against_recipe(self.settings, self.checked[0])
         if self.settings.direction == "auto":
             direction = _validation_metrics(self.checked[0])[self.settings.metric]
@@ -211,12 +225,14 @@ def _check_against_recipe(settings: SearchSettings, trial: Config) -> None:
         raise InputError(f"search.metric={metric} is not a validation score of {trial.recipe}.{why} {hint}")
     if settings.dask and not importlib.util.find_spec("prefect_dask"):
         raise InputError("search.dask needs the dask extra: in trainshed's folder, `pip install '.[dask]'`.")
-    if settings.dask and trial.strategy.name == "multi_worker":
-        raise InputError("On Dask a trial has one worker. Set strategy=mirrored, or leave search.dask out.")
+    if settings.dask and (trial.strategy.name == "multi_worker" or trial.parallel.processes > 1):
+        instead = "parallel.replicas=1" if trial.parallel.processes > 1 else "strategy=mirrored"
+        raise InputError(f"On Dask a trial has one worker. Set {instead}, or leave search.dask out.")
 
 
 def _validation_metrics(trial: Config) -> dict[str, Direction]:
-    return declared_metrics(problem_settings(trial.data.problem), "VALIDATION_METRICS")
+    metrics = trial.problem.metrics(getattr(trial.data, "task", None))
+    return {f"val_{name}": direction for name, direction in {"loss": "minimize", **metrics}.items()}
 
 
 def _search_warnings(
@@ -240,7 +256,11 @@ def _search_warnings(
         yield f"search.direction={settings.direction} picks the {end} {settings.metric}, which is the worst."
     if settings.sampler != "grid" and (points := count_points(space)) < settings.trials:
         yield f"The space has only {points} point(s). A list gives choices, and interval() a range."
-    if settings.prune and all(trial.train.epochs <= settings.prune_from_epoch for trial in trials):
+    if (
+        settings.prune
+        and trials[0].problem.is_packaged
+        and all(trial.train.epochs <= settings.prune_from_epoch for trial in trials)
+    ):
         yield f"No trial goes past search.prune_from_epoch={settings.prune_from_epoch}, so none is pruned."
 
 

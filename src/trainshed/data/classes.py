@@ -66,7 +66,7 @@ def _refuse_measurements(labels: Collection[str], classes: Set[str]) -> None:
     """Refuse labels that are numbers or names. A set of labels cannot show whether they repeat."""
     fractions = sorted(name for name in classes if re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", name))
     if len(fractions) > MAX_FRACTIONS:
-        kind = f"are measurements, such as {list_some(fractions)}. No packaged recipe predicts a number"
+        kind = f"are measurements, such as {list_some(fractions)}. This recipe predicts classes"
     elif len(classes) > max(MAX_FRACTIONS, len(labels) / 2) and not isinstance(labels, Set):
         kind = f"seldom repeat, as with {list_some(sorted(classes)):.200}, so they are names or measurements"
     else:

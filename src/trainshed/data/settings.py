@@ -10,6 +10,8 @@ from trainshed.data.locations import Location, normalize
 from trainshed.errors import suggest
 from trainshed.settings import Settings
 
+DEFAULT_PROBLEM = "trainshed.images"
+
 Role = Literal["source", "test_source", "labels"]
 LocationText = Annotated[str, AfterValidator(normalize)]
 
@@ -26,8 +28,9 @@ class DataSettings(Settings):
     column_roles: ClassVar[tuple[str, ...]] = ()  # What `columns` can name.
     # A "module:function" of the files and these settings. It emits a `SourceNote`, and `--dry-run` calls it.
     layout_reader: ClassVar[str] = ""
+    uses_checkpoint: ClassVar[bool] = False  # Whether `prepare` takes `pretrained`, as for its tokenizer.
 
-    problem: str = "trainshed.images"
+    problem: str = DEFAULT_PROBLEM
     source: LocationText | Annotated[list[LocationText], Field(min_length=1)]
     test_source: LocationText | Annotated[list[LocationText], Field(min_length=1)] | None = None
     sha256: str | None = None

@@ -2,14 +2,13 @@
 
 import inspect
 import re
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from trainshed.cache.dependencies import audit, tracing_paths
+from trainshed.cache.dependencies import audit, tracing_paths, use_folders
 from trainshed.errors import InputError, suggest
 from trainshed.settings import ModelSettings
 
@@ -18,10 +17,7 @@ Built = TypeVar("Built")
 
 def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) -> Built:
     """Call the model function with `arguments` and its options, and check that it returns a `kind`."""
-    sys.path[:0] = [
-        str(folder) for folder in settings.folders if str(folder) not in sys.path[: len(settings.folders)]
-    ]
-    sys.dont_write_bytecode = True  # Nothing is written into the user's folders.
+    use_folders(settings.folders)
     audit(settings.module)
     with reporting_model_errors(settings):
         module = resolve_name(f"{settings.module}:")
@@ -39,8 +35,18 @@ def build_model(settings: ModelSettings, kind: type[Built], **arguments: Any) ->
         model = function(*arguments.values(), **settings.options)
     if not isinstance(model, kind):
         wanted = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
-        raise InputError(f"{settings.target} should return a {wanted}, not {type(model).__name__}.")
+        raise InputError(
+            f"{settings.target} should return a {wanted}, not {type(model).__name__}.{_hint(model)}"
+        )
     return model
+
+
+def _hint(model: object) -> str:
+    """Say how to choose the framework, for a module whose imports did not show it."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if "torch" in packages:
+        return " To train it with PyTorch, set parallel.replicas=1."
+    return " To train it with Keras, set strategy=one_device." if "keras" in packages else ""
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from trainshed.cache.atomic import atomic_write
 from trainshed.events import Note, emit
 
 FORMAT = 1
+TORCH_HEADER = "header.json"
 MAX_CHECKPOINTS = 2
 TIMING_SUFFIXES = ("_seconds", "_per_second", "_idle_share")  # These metrics differ between equal runs.
 READ_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
@@ -83,6 +84,15 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
         arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
     count = header["variables"]
     return Checkpoint(TrainingState(**header["position"]), arrays[:count], arrays[count:])
+
+
+def load_state(folder: Path) -> TrainingState | None:
+    """Return how far either loop's newest intact checkpoint has come, or None."""
+    if not (step := latest_intact_step(folder)):
+        return None
+    with np.load(checkpoint_file(folder, step)) as stored:
+        header = stored["header"].item() if "header" in stored else stored[TORCH_HEADER]
+    return TrainingState(**json.loads(header)["position"])
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from trainshed.errors import InputError
 from trainshed.events import warn
-from trainshed.records import PYTORCH, Devices, Machine, Pretrained
+from trainshed.records import PLAIN, PYTORCH, Devices, Machine, Pretrained
 from trainshed.workers.hardware import count_visible_gpus
 from trainshed.workers.strategies import ALL_REDUCES, REST, ParallelSettings, StrategySettings
 
@@ -47,6 +47,12 @@ def plan_devices(
         timeout_seconds=strategy.timeout_seconds,
         machines=tuple(machines),
     )
+
+
+def plan_plain() -> Devices:
+    """Return the devices of a job with neither Keras nor PyTorch: one process on the CPU."""
+    alone = plan_devices(StrategySettings(name="one_device"), [Machine((), "", "")], None, "float32")
+    return alone.model_copy(update={"strategy": PLAIN})
 
 
 def check_strategy_early(strategy: StrategySettings, batch_size: int | None) -> None:

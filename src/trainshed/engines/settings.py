@@ -12,7 +12,12 @@ SHORT_PRECISIONS = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_
 # The `TUNING` of the packaged networks, which train up to 1.5 times as fast with it. Other models keep
 # TensorFlow's default: for some gradients, such as a dilated convolution's, oneDNN is far slower on AVX2.
 ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
+LR_FACTOR = "lr_share"  # This attribute of a weight scales its learning rate, and turns off its decay.
+PYTORCH_ONLY = ("max_grad_norm", "recompute", "compile")
 MICRO_BATCHES_PER_STAGE = 4  # Keeps a pipeline's stages idle for under a fifth of the time.
+
+
+ClassWeights = Literal["balanced"] | list[PositiveFloat] | None
 
 
 class TrainSettings(Settings):
@@ -23,7 +28,7 @@ class TrainSettings(Settings):
     micro_batch_size: PositiveInt | None = None  # The most rows that a device takes at once.
     optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
     lr: PositiveFloat = 1e-3
-    schedule: Literal["constant", "cosine"] = "cosine"
+    schedule: Literal["constant", "cosine", "linear"] = "cosine"
     warmup_share: float = Field(0.1, ge=0, lt=1)
     weight_decay: float = Field(0.01, ge=0)
     momentum: float = Field(0.9, ge=0, lt=1)
@@ -31,6 +36,9 @@ class TrainSettings(Settings):
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     checkpoint_seconds: float = Field(60, ge=0)
     retries: NonNegativeInt = 2  # Of each task, after the death of a worker.
+    max_grad_norm: PositiveFloat | None = None
+    recompute: bool = False
+    compile: bool = False
 
     @field_validator("precision", mode="before")
     @classmethod
@@ -47,7 +55,7 @@ class TrainSettings(Settings):
     def for_cache_key(self) -> dict[str, Any]:
         """Return the settings that can change the trained model."""
         # The precision that `auto` resolved to is in the record of the devices.
-        excluded = {"checkpoint_seconds", "retries", "precision"}
+        excluded = {"checkpoint_seconds", "retries", "precision", "recompute"}
         if self.optimizer != "adamw":
             excluded.add("weight_decay")
         if self.optimizer != "sgd":
@@ -56,25 +64,8 @@ class TrainSettings(Settings):
             excluded.add("warmup_share")
         return self.model_dump(mode="json", exclude=excluded)
 
-
-class FinetuneSettings(TrainSettings):
-    """The `train` settings of the PyTorch loop, with defaults for fine-tuning a transformer."""
-
-    epochs: int = Field(2, ge=0)
-    batch_size: PositiveInt = 12
-    lr: PositiveFloat = 3e-5
-    schedule: Literal["constant", "cosine", "linear"] = "linear"  # type: ignore[assignment]
-    patience: PositiveInt | None = None
-    checkpoint_seconds: float = Field(600, ge=0)  # BERT-Large's is 4 GB.
-    max_grad_norm: PositiveFloat | None = 1.0
-    recompute: bool = False
-    compile: bool = False
-
     def micro_batch_rows(self, replicas: int, stages: int) -> int:
-        """Return the most rows that one replica takes at once."""
+        """Return the most rows that one PyTorch replica takes at once."""
         shard = self.batch_size // replicas
         default = math.ceil(shard / (MICRO_BATCHES_PER_STAGE * stages)) if stages > 1 else shard
         return min(self.micro_batch_size or default, shard)
-
-    def for_cache_key(self) -> dict[str, Any]:
-        return {name: value for name, value in super().for_cache_key().items() if name != "recompute"}

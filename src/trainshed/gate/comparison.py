@@ -4,22 +4,22 @@ Runs on a worker. Both registered models predict the same raw test examples, eac
 """
 
 import math
+import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trainshed.data.settings import DataSettings
-from trainshed.data.sources.fetch import open_source
+from trainshed.engines.batches import Rows
 from trainshed.errors import list_some
-from trainshed.events import listening
 from trainshed.gate.records import Comparison, Health, NoComparison
 from trainshed.gate.regressions import MIN_RESAMPLES, ChampionFacts, Regressions, bootstrap_interval
 from trainshed.gate.settings import GateSettings
-from trainshed.problems.interface import Counts, EvaluationSet, ExampleScores, Step
-from trainshed.problems.registered import RegisteredModel, Rows
-from trainshed.records import Dataset, Devices, Source
+from trainshed.problems import evaluation
+from trainshed.problems.interface import Counts, ExampleScores
+from trainshed.problems.registered import EvaluationSet, RegisteredModel
+from trainshed.problems.tracebacks import running_user_code
 
 GAIN_DIGITS = 9  # A difference beyond these is rounding, and so a tie.
 
@@ -33,10 +33,10 @@ def compare(
     settings: GateSettings,
 ) -> tuple[Comparison | NoComparison, list[str]]:
     """Score both models on the test examples that neither has seen. Also return any reasons for a hold."""
-    seen_by_champion, seen_by_challenger = (
-        np.array([digest in model.examples for digest in evaluation_set.digests])
-        for model in (champion, challenger)
-    )
+    try:
+        seen_by_champion, seen_by_challenger = map(evaluation_set.seen_by, (champion, challenger))
+    except ValueError as error:
+        return _unreadable(error), []
     rows = np.flatnonzero(~seen_by_champion & ~seen_by_challenger)
     if not len(rows):
         total = len(evaluation_set.digests)
@@ -45,7 +45,7 @@ def compare(
     try:
         champion_scores = evaluation_set.score_model(champion, rows)
     except ValueError as error:
-        return NoComparison(f"it cannot read today's examples ({str(error).rstrip('.')})"), []
+        return _unreadable(error), []
     challenger_scores = evaluation_set.score_model(challenger, rows)
     metric = str(settings.metric)
 
@@ -94,15 +94,10 @@ def score_champion(
             "unknown_classes": list_some(name[:50] for name in unknown),
         }
     )
-    rows = np.flatnonzero(
-        [
-            digest not in champion.examples and name not in unknown
-            for digest, name in zip(evaluation_set.digests, classes, strict=True)
-        ]
-    )
-    if not len(rows):
-        return unscored
     try:
+        rows = np.flatnonzero(~evaluation_set.seen_by(champion) & [name not in unknown for name in classes])
+        if not len(rows):
+            return unscored
         scores = evaluation_set.score_model(champion, rows)
     except ValueError:  # The comparison says why.
         return unscored
@@ -126,14 +121,22 @@ def compare_versions(
 ) -> tuple[Comparison | NoComparison, list[str]]:
     """Load today's test set and both versions on a worker, and call `compare`."""
     models = RegisteredModel(champion), RegisteredModel(challenger)
-    return compare(_load_evaluation_set(**today), *models, champion_version, facts, settings)
+    with running_user_code(traced=False):
+        return compare(evaluation.evaluation_set(**today), *models, champion_version, facts, settings)
 
 
 def check_champion(
     champion: Path, unscored: Health, facts: ChampionFacts, settings: GateSettings, **today: Any
 ) -> Health:
     """Load today's test set and the champion on a worker, and call `score_champion`."""
-    return score_champion(_load_evaluation_set(**today), RegisteredModel(champion), unscored, facts, settings)
+    with running_user_code(traced=False):
+        return score_champion(
+            evaluation.evaluation_set(**today), RegisteredModel(champion), unscored, facts, settings
+        )
+
+
+def _unreadable(error: ValueError) -> NoComparison:
+    return NoComparison(f"it cannot read today's examples ({textwrap.shorten(str(error), 300).rstrip('.')})")
 
 
 def _is_below_its_reference(
@@ -167,12 +170,3 @@ def _is_worse_on_new_examples(
         [scores.score(str(settings.metric), chosen[group_of].astype(np.int64)) for chosen in choices]
     )
     return bool(np.mean(~(sampled > sampled[0])) < (1 - settings.confidence) / 2)
-
-
-def _load_evaluation_set(
-    dataset: Dataset, source: Source, data: DataSettings, devices: Devices
-) -> EvaluationSet:
-    with listening(lambda event: None):  # `prepare` has already warned about these files.
-        load = Step(dataset.problem, "evaluation_set").load()
-        evaluation_set: EvaluationSet = load(open_source(source, data), data, dataset, devices)
-    return evaluation_set

@@ -9,11 +9,12 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.engines.batches import Rows
 from trainshed.gate.data_changes import MIN_EXAMPLES, Changes, limit_reasons
 from trainshed.gate.records import Health
 from trainshed.gate.settings import MAX_CONFIDENCE, GateSettings
-from trainshed.problems.interface import Counts, EvaluationSet, ExampleScores
-from trainshed.problems.registered import Rows
+from trainshed.problems.interface import Counts, ExampleScores
+from trainshed.problems.registered import EvaluationSet
 
 MIN_RESAMPLES = 2000
 MIN_RESAMPLES_PER_TAIL = 20

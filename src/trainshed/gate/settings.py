@@ -1,15 +1,15 @@
 """The `register` settings: the model's name, and the gate's policy and thresholds."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from trainshed.errors import InputError, suggest
 from trainshed.gate.names import MAX_NAME_LENGTH, is_valid_name, normalize_name
-from trainshed.problems.interface import declared_metrics
+from trainshed.records import Scores
 from trainshed.settings import Direction, Settings
 
-FRACTION_METRICS = ("accuracy", "balanced_accuracy", "auc")
+FRACTION_METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
 MAX_CONFIDENCE = 0.999  # More would take too many resamples.
 
 
@@ -35,19 +35,28 @@ class GateSettings(HoldSettings):
     min_gain: float = Field(0, ge=0)
     floor: float | None = None
     min_examples: PositiveInt = 30  # With fewer, a bootstrap's interval is too narrow to be trusted.
-    _direction: Direction = PrivateAttr()  # The metric decides it, so it is not a setting.
+    _directions: dict[str, Direction] = PrivateAttr()  # The problem's metrics decide them.
 
     @property
     def sign(self) -> int:
         """1 if a higher score is better, and -1 if a lower one is."""
-        return 1 if self._direction == "maximize" else -1
+        return 1 if self._directions[str(self.metric).removeprefix("test_")] == "maximize" else -1
 
-    def for_problem(self, problem: Any) -> Self:
-        """Resolve `metric` against a problem's settings module. It may be typed with or without test_."""
-        offered = declared_metrics(problem, "GATE_METRICS")
-        bare = (self.metric or next(iter(offered))).lower().removeprefix("test_")
-        if f"test_{bare}" not in offered:
-            hint = suggest(bare, [name.removeprefix("test_") for name in offered], "test_")
+    def for_scores(self, scores: Scores) -> Self:
+        """Settle `metric` where the config could not, since it follows from the task or the classes."""
+        if self.metric and self.metric not in scores.metrics and self.metric != scores.main_metric:
+            offered = [name for name in scores.metrics if name.removeprefix("test_") in self._directions]
+            raise InputError(
+                f"register.metric={self.metric} has no value here. Choose from: {', '.join(offered)}."
+            )
+        return self.among(self._directions, scores.main_metric)
+
+    def among(self, offered: dict[str, Direction], default: str | None) -> Self:
+        """Resolve `metric` against a problem's metrics. It may be typed with or without test_."""
+        bare = (self.metric or default or "").removeprefix("test_")
+        bare = bare if bare in offered else bare.lower().removeprefix("test_")
+        if bare and bare not in offered:
+            hint = suggest(bare, offered, "test_")
             raise InputError(
                 f"register.metric={self.metric} is not a score that the gate compares here. {hint}"
             )
@@ -57,8 +66,8 @@ class GateSettings(HoldSettings):
                     f"register.{name}={given:g} is out of reach, since test_{bare} goes from 0 to 1. "
                     f"Did you mean {given / 100:g}?"
                 )
-        chosen = self.model_copy(update={"metric": f"test_{bare}"})
-        chosen._direction = offered[f"test_{bare}"]
+        chosen = self.model_copy(update={"metric": f"test_{bare}" if bare else None})
+        chosen._directions = offered
         return chosen
 
 

@@ -1,4 +1,4 @@
-"""Loads a registered model's folder, runs its predictions, and caches them by example.
+"""Loads a registered model's folder, and runs its predictions.
 
 It does without MLflow, so that the gate's worker can choose the device.
 """
@@ -6,29 +6,24 @@ It does without MLflow, so that the gate's worker can choose the device.
 import functools
 import importlib
 import json
-import os
 import re
 import sys
-import zipfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 
-from trainshed.cache.atomic import atomic_write, read_json
-from trainshed.cache.digests import digest_of
-from trainshed.cache.home import cache_folder
-from trainshed.cache.keys import fingerprint
+from trainshed.cache.atomic import read_json
+from trainshed.engines.batches import Rows
+from trainshed.problems.interface import ExampleScores
+from trainshed.problems.problem import Problem
+from trainshed.problems.tracebacks import running_user_code
+from trainshed.records import Framework
 from trainshed.serving.onednn import avoid_batch_of_one
-
-Rows = NDArray[np.int64]
-
-FORMAT = 1
 
 
 class RegisteredModel:
@@ -39,11 +34,28 @@ class RegisteredModel:
         self.uuid: str = description.get("model_uuid", "")
         self._flavor: dict[str, Any] = description["flavors"].get("python_function", {})
         self._signature: dict[str, Any] = description.get("signature") or {}
+        self.data = folder / self._flavor.get("data", "")
+        self.label = f"version {folder.name}"
+        self.device = ""  # Where to load a PyTorch model, if not on the device that it would choose.
 
     @property
     def problem(self) -> str | None:
         """Its value of `data.problem`, or None for a model that trainshed did not make."""
         return self.metadata["problem"] if "trainshed_format" in self.metadata else None
+
+    @property
+    def hooks(self) -> Problem:
+        """Its problem. A user's is the copy that the model carries, since their folder may be gone."""
+        carried = self.data / "code"
+        return Problem(str(self.problem), [carried] if carried.is_dir() else [])
+
+    @cached_property
+    def framework(self) -> Framework | None:
+        file = self.folder / "requirements.txt"
+        libraries = set(
+            re.findall(r"^[\w-]+", file.read_text("utf-8") if file.exists() else "", re.MULTILINE)
+        )
+        return "keras" if "tensorflow" in libraries else "torch" if "torch" in libraries else None
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
@@ -53,10 +65,10 @@ class RegisteredModel:
     @cached_property
     def examples(self) -> set[str]:
         """The digests of its training and validation examples."""
-        by_split = read_json(self.folder / self._flavor["data"] / "examples.json")
+        by_split = read_json(self.data / "examples.json")
         return {*by_split["train"], *by_split["val"]}
 
-    def load(self, **options: Any) -> Any:
+    def load(self) -> Any:
         """Return the predictor that is stored in the model, as `mlflow.pyfunc.load_model` would load it."""
         code = str(self.folder / (self._flavor.get("code") or "code"))
         sys.path.append(code)
@@ -64,41 +76,42 @@ class RegisteredModel:
             loader = importlib.import_module(self._flavor["loader_module"])
         finally:
             sys.path.remove(code)
-        config = self._flavor.get("config", {}) | options
-        data = self.folder / self._flavor.get("data", "")
-        return loader._load_pyfunc(str(data), *([config] if config else []))
+        device = {"device": self.device} if self.device and self.framework == "torch" else {}
+        config = self._flavor.get("config", {}) | device
+        return loader._load_pyfunc(str(self.data), *([config] if config else []))
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    """The test examples on which the gate compares registered models."""
+
+    digests: list[str]
+    groups: list[str]  # Related examples are right or wrong together, so they are resampled together.
+    # Both raise ValueError if the model cannot read these examples.
+    score_model: Callable[[RegisteredModel, Rows], ExampleScores]
+    classes: list[str] = field(default_factory=list)  # Of each example, where the targets are classes.
+    digests_for: Callable[[RegisteredModel], list[str]] | None = None  # If not `digests`, for every model.
+
+    def seen_by(self, model: RegisteredModel) -> np.ndarray:
+        """Return, for each example, whether the model was trained or chosen on it."""
+        digests = self.digests_for(model) if self.digests_for else self.digests
+        return np.array([digest in model.examples for digest in digests])
 
 
 def predict_batch(folder: Path, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return a prediction for each row, or an `error` for a row that the model refuses."""
     import pandas as pd  # A dry run imports this module, and should not wait for pandas.
 
-    predict = avoid_batch_of_one(_load_once(folder).predict)
-    try:
-        return list(predict(pd.DataFrame(rows, dtype=object)).to_dict("records"))
-    except ValueError as error:
-        # A model refuses a whole batch for one row, so halve the batch until that row stands alone.
-        if half := len(rows) // 2:
-            return predict_batch(folder, rows[:half]) + predict_batch(folder, rows[half:])
-        return [{"error": re.sub(r"^\w+ 0 ", "It ", str(error))}]
-
-
-def cached_outputs(
-    model: RegisteredModel, keys: Sequence[str], rows: Rows, predict: Callable[[Rows], NDArray[Any]]
-) -> NDArray[Any]:
-    """Return `predict(rows)`, computing only the rows whose keys are not yet cached for this model."""
-    name = digest_of([FORMAT, model.uuid, fingerprint([predict.__module__])])[:32]
-    file = cache_folder() / "outputs" / name / "outputs.npz"
-    known: dict[str, Any] = {}
-    with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(file) as stored:
-        known = dict(zip(stored["keys"].tolist(), stored["outputs"], strict=True))
-        os.utime(file.parent)  # For `trainshed gc`, its age counts from its last use.
-    missing = np.array([row for row in rows if keys[row] not in known], np.int64)
-    if len(missing):
-        known |= zip((keys[row] for row in missing), predict(missing), strict=True)
-        with atomic_write(file) as written:
-            np.savez(written, keys=list(known), outputs=list(known.values()))
-    return np.array([known[keys[row]] for row in rows])
+    with running_user_code(traced=False):
+        predict = avoid_batch_of_one(_load_once(folder).predict)
+        try:
+            return list(predict(pd.DataFrame(rows, dtype=object)).to_dict("records"))
+        except ValueError as error:
+            if len(rows) == 1:
+                return [{"error": re.sub(r"^\w+ 0 ", "It ", str(error))}]
+    # A model refuses a whole batch for one row, so halve the batch until that row stands alone.
+    half = len(rows) // 2
+    return predict_batch(folder, rows[:half]) + predict_batch(folder, rows[half:])
 
 
 @functools.cache

@@ -43,8 +43,11 @@ class RecipeFlow(Flow[..., Summary]):
         return stored
 
 
-def prefect_flow(name: str, function: Callable[[Any], None]) -> RecipeFlow:
-    """Return a Prefect flow that loads a recipe's config, and calls `function` with it in a tracked run."""
+def prefect_flow(name: str, function: Callable[[Any], None], loaded: Config | None = None) -> RecipeFlow:
+    """Return a Prefect flow that calls `function` with a recipe's config, in a tracked run.
+
+    The flow loads the config from its parameters, unless the caller has already `loaded` it.
+    """
 
     def run(
         recipe: str, overrides: list[str] | None = None, refresh: bool = False, config_dir: str | None = None
@@ -60,7 +63,9 @@ def prefect_flow(name: str, function: Callable[[Any], None]) -> RecipeFlow:
         """
         hide_in_logs()
         with hiding_credentials():
-            config = load_config(f"{name}/{recipe}", overrides_as_typed(overrides or []), config_dir)
+            config = loaded or load_config(
+                f"{name}/{recipe}", overrides_as_typed(overrides or []), config_dir
+            )
             with tracked_run(config, refresh) as summary:
                 function(config)
             return summary

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from trainshed.cache.dependencies import content_digest
 from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.data.settings import DataSettings
+from trainshed.engines.planning import plan_plain
 from trainshed.errors import Outage, RunError
 from trainshed.events import Metrics, Note, emit, warn
 from trainshed.gate.data_changes import Changes
@@ -33,7 +34,7 @@ from trainshed.gate.records import (
 from trainshed.gate.regressions import ChampionFacts
 from trainshed.gate.rules import decide_against, decide_first, with_holds
 from trainshed.gate.settings import HoldSettings, RegisterSettings
-from trainshed.problems.interface import Step
+from trainshed.problems.problem import Problem
 from trainshed.problems.registered import RegisteredModel
 from trainshed.records import Dataset, Devices, Scores, Source
 from trainshed.runtime.task import Job
@@ -62,6 +63,7 @@ class Gate:
 
     job: Job
     registry: "Registry"
+    problem: Problem
     scores: Scores
     dataset: Dataset
     source: Source
@@ -152,20 +154,24 @@ class Gate:
 
     def _why_incomparable(self, champion: int) -> str | None:
         """Say why the champion cannot be scored on today's test set at all, or return None."""
-        theirs, ours = self._fetch(champion).problem, self.dataset.problem
-        if theirs != ours:
-            kind = f"is for {theirs}" if theirs else "was not made by trainshed"
-            return f"it {kind}, and this version is for {ours}"
-        return None if Step(ours, "evaluation_set").exists() else f"{ours} has no evaluation set for the gate"
+        model, ours = self._fetch(champion), self.dataset.problem
+        # Any model of a table can be compared with another, whichever module made it.
+        if model.problem == ours or (model.problem and self.dataset.task and "target" in model.metadata):
+            return None
+        kind = f"is for {model.problem}" if model.problem else "was not made by trainshed"
+        return f"it {kind}, and this version is for {ours}"
 
     def _on_worker(self, function: str, champion: int, **arguments: Any) -> Any:
         changes, devices = self._changes_since(champion), self.devices.for_one_worker()
+        if self._fetch(champion).framework not in (None, devices.framework):
+            devices = plan_plain()  # A new process, since the two frameworks' CUDA libraries must not meet.
         health = self.registry.version(champion).last_health
         return self.job.workers.on(devices).call(
             f"trainshed.gate.comparison:{function}",
             champion=self._fetch(champion).folder,
             facts=ChampionFacts.of(changes, health),
             settings=self.settings,
+            problem=self.problem,
             dataset=self.dataset,
             source=self.source,
             data=self.data,
@@ -180,12 +186,14 @@ class Gate:
         with closing(self.job.workers.slot("smoke-test", Worker)) as workers:
             try:
                 workers.any().call(
-                    "trainshed.tracking.smoke_test:try_model", folder=folder, problem=self.dataset.problem
+                    "trainshed.tracking.smoke_test:try_model", folder=folder, dataset=self.dataset
                 )
             except LostWorker:
                 raise
             except RunError as error:
                 cause = str(error).partition("\n")[0].rstrip(".")
+                if "FileNotFoundError" in cause:
+                    cause += "; `fit` must copy what `load` reads into run.model_dir"
                 return [f"in a new process, it does not load and answer its own input example ({cause})"]
         return []
 
@@ -326,7 +334,12 @@ def _training_inputs(registry: "Registry", version: Version) -> dict[str, str] |
     train[TARGET_PART] = re.sub(r'^"trainshed\.[\w.]+\.', '"trainshed.', train[TARGET_PART])
     read = registry.report(version, "train/dependencies.json").get("dependencies", {})
     return {
-        **{part: value for part, value in train.items() if not part.startswith(PARTS_THAT_UPGRADES_CHANGE)},
+        **{
+            part: value
+            for part, value in train.items()
+            # An upgrade may add a setting, which is then off.
+            if not part.startswith(PARTS_THAT_UPGRADES_CHANGE) and value not in ("null", "false")
+        },
         **{part: value for part, value in evaluate.items() if part.startswith("setting evaluate.")},
         "files": content_digest(read),
     }

@@ -26,7 +26,7 @@ from trainshed.tracking.run import TrackedRun
 from trainshed.workers.calls import LostWorker
 
 TASKS_THAT_TRAIN = ("train", "measure")
-TASKS_WITHOUT_A_MODEL = ("download", "prepare", "context")
+TASKS_WITHOUT_A_MODEL = ("download", "prepare", "check_data", "context")
 # The words of NumPy, TensorFlow and PyTorch, and ours for a worker that the kernel may have killed.
 NO_MEMORY = re.compile(
     r"MemoryError|ResourceExhaustedError|can't allocate memory|bad_alloc|start new thread|lack of memory"

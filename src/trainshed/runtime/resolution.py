@@ -8,13 +8,18 @@ from dataclasses import asdict, dataclass
 from trainshed.cache.atomic import read_json, write_json
 from trainshed.cache.digests import digest_of
 from trainshed.cache.home import cache_folder
+from trainshed.config.schema import Config
 from trainshed.data.settings import DataSettings
+from trainshed.engines.planning import resolve_stages
 from trainshed.errors import InputError
 from trainshed.gate.records import Champion
 from trainshed.problems.interface import EvaluateSettings
+from trainshed.problems.static_analysis import frameworks_of
+from trainshed.records import Dataset, Pretrained
 from trainshed.runtime.task import current_session
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import pin_transformer, pin_weights
+from trainshed.workers.strategies import Parallelism, ParallelSettings
 
 
 @dataclass(frozen=True)
@@ -29,21 +34,51 @@ class EvaluatorVersion:
         return f"{self.name}/{self.version}"
 
 
-def resolve_finetuned(model: ModelSettings) -> ModelSettings:
-    """Return a fine-tuning's settings, with `model.pretrained` resolved to exact files."""
-    options = dict(model.options)
-    pretrained = pin_transformer(str(options.pop("pretrained")))
-    return model.model_copy(update={"options": options, "pretrained": pretrained})
+def resolve_pretrained(
+    model: ModelSettings, data: DataSettings, pinned: dict[str, Pretrained] | None = None
+) -> ModelSettings:
+    """Return the settings with the checkpoint that training starts from, if any, resolved to exact files.
 
+    `pinned` remembers the checkpoints by name, for a caller that resolves several models.
+    """
+    known = {} if pinned is None else pinned
 
-def resolve_pretrained(model: ModelSettings) -> ModelSettings:
-    """Return the settings with the checkpoint that training starts from, if any, resolved to exact files."""
+    def pin(name: str) -> Pretrained:
+        if name not in known:
+            known[name] = pin_weights(name) if model.start else pin_transformer(name)
+        return known[name]
+
+    if data.uses_checkpoint:
+        options = dict(model.options)
+        pretrained = pin(str(options.pop("pretrained")))
+        return model.model_copy(update={"options": options, "pretrained": pretrained})
     if (name := model.named_checkpoint) is None:
         return model
-    pretrained = pin_transformer(name) if model.backbone else pin_weights(name)
-    if model.backbone:
-        model.backbone.check(pretrained)
-    return model.model_copy(update={"pretrained": pretrained})
+    if not model.backbone:
+        return model.model_copy(update={"pretrained": pin(name)})
+    pretrained = pin(name)
+    target = model.backbone.builder(pretrained, model.target)
+    module, _, function = target.rpartition(".")
+    framework = next(iter(frameworks_of(module, function, model.folders)), model.framework)
+    return model.model_copy(update={"pretrained": pretrained, "target": target, "framework": framework})
+
+
+def resolve_parallelism(config: Config, model: ModelSettings) -> Parallelism | None:
+    """Return the section that spreads the resolved model, with a count of layers for each pipeline stage."""
+    parallelism = config.parallelism(model)
+    if not isinstance(parallelism, ParallelSettings):
+        return parallelism
+    if parallelism.stages > 1 and not config.data.uses_checkpoint:
+        raise InputError(
+            "parallel.layers_per_stage splits a text encoder. For this model, use parallel.replicas."
+        )
+    return resolve_stages(parallelism, model.pretrained)
+
+
+def check_metric(config: Config, dataset: Dataset) -> None:
+    """Refuse a `register.metric` of another task, where only the data has shown which the task is."""
+    if isinstance(dataset, Dataset):  # Else this is a dry run.
+        config.register.among(config.problem.metrics(dataset.task), None)
 
 
 def current_champion(name: str) -> Champion:

@@ -13,7 +13,7 @@ from prefect import get_run_logger
 from trainshed.cache.entries import Entry
 from trainshed.cache.home import explaining_a_full_disk, log_file
 from trainshed.cache.locks import waiting_for
-from trainshed.config.schema import Config, problem_settings
+from trainshed.config.schema import Config
 from trainshed.credentials import hiding_credentials, redact
 from trainshed.errors import Outage, Pruned
 from trainshed.events import SourceNote, WarningEvent, listening
@@ -37,10 +37,11 @@ class RunSession:
     def __init__(self, config: Config, refresh: bool, lease: Callable[[str], None], run: TrackedRun) -> None:
         self.refresh, self.lease, self.run = refresh, lease, run
         self.retries, self.lineage = config.train.retries, config.lineage
-        problem = problem_settings(config.data.problem)
-        self.example_size: str = getattr(problem, "EXAMPLE_SIZE", "")
+        self.example_size: str = config.problem.setting("EXAMPLE_SIZE")
         self.child_run = ChildRun("")
-        self.workers = Workers(log_file(f"worker-{self.run.id}"), problem.TUNING | config.model.tuning)
+        self.workers = Workers(
+            log_file(f"worker-{self.run.id}"), config.problem.setting("TUNING") | config.model.tuning
+        )
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
         self.model_name = None if config.benchmark else config.register.name
@@ -237,7 +238,7 @@ def _outcome_of(
         outcome = outcome_of_verdict(model.verdict, bool(model.held))
     elif model and model.held:
         outcome = "still held"
-    elif reasons:
+    elif reasons.keys() - {"check_data"}:  # That one runs every time.
         outcome = "no new version" if model else "finished"
     else:
         outcome = "nothing to do"

@@ -86,7 +86,7 @@ class Summary(BaseModel):
                 self.devices = record.describe()
             case Model() if not task.cached:
                 task.resumed_from_step = record.resumed_from_step
-            case Scores():
+            case Scores() if task.name == "evaluate":
                 self.metrics |= record.metrics
             case Scaling():
                 measured = {

@@ -96,7 +96,7 @@ class TrialTable:
                 str(trial.number),
                 self._activity(trial) if trial in running else _status(trial),
                 str(trial.epochs),
-                f"{trial.curves['val_loss'][-1]:.4f}" if trial.epochs else "",
+                f"{trial.curves['val_loss'][-1]:.4f}" if "val_loss" in trial.curves else "",
                 f"{trial.metrics[metric]:.4f}" if metric in trial.metrics else "",
                 " ".join(hyperparameter_values(trial)),
             ]

@@ -56,6 +56,8 @@ def median_pruner(settings: SearchSettings, history: Sequence[Trial]) -> Callabl
     def should_prune(trial: Trial) -> str | None:
         # A metric such as the AUC is known only at the end.
         metric = settings.metric if settings.metric in trial.curves else "val_loss"
+        if metric not in trial.curves:  # A user's own loop has logged neither.
+            return None
         study = optuna.create_study(
             direction="maximize" if metric == settings.metric and settings.maximizes else "minimize",
             pruner=optuna.pruners.MedianPruner(settings.prune_after_trials, settings.prune_from_epoch),

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from trainshed.engines.checkpoints import TIMING_SUFFIXES
 from trainshed.errors import list_some
 from trainshed.records import Record
 
@@ -35,11 +36,11 @@ class Trial(BaseModel):
 
     @property
     def epochs(self) -> int:
-        return len(self.curves.get("val_loss", ()))
+        return max(map(len, self.curves.values()), default=0)
 
     def add_epoch(self, metrics: dict[str, float]) -> None:
-        names = [name for name in metrics if name != "epoch_seconds"]
-        self.curves = {name: [*self.curves.get(name, ()), metrics[name]] for name in names}
+        names = [name for name in metrics if not name.endswith(TIMING_SUFFIXES)]
+        self.curves = self.curves | {name: [*self.curves.get(name, ()), metrics[name]] for name in names}
 
     def outcome(self) -> dict[str, Any]:
         """Return the fields that are the same in a run and in its repeat from the cache."""

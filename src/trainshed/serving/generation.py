@@ -12,6 +12,7 @@ from .graph import load_graph
 from .noise import checked_seed, initial_noise
 from .onednn import avoid_batch_of_one
 from .pixels import as_png
+from .pyfunc import pyfunc_loader
 
 BATCH_SIZE = 32
 
@@ -41,7 +42,7 @@ class Predictor:
             images += velocity / self.steps
         return np.asarray(np.rint((images.clip(-1, 1) + 1) * 127.5), np.uint8)
 
-    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+    def __call__(self, model_input: pd.DataFrame) -> pd.DataFrame:
         labels = np.array([self._class_index(*each) for each in enumerate(model_input["label"])], np.int64)
         seeds = np.array([checked_seed(*each) for each in enumerate(model_input["seed"])], np.int64)
         files: list[bytes] = []
@@ -59,6 +60,5 @@ class Predictor:
         return self.classes.index(str(label))
 
 
-def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> Predictor:
-    """MLflow's entry point."""
-    return Predictor(Path(data_path), **(model_config or {}))
+load = Predictor
+_load_pyfunc = pyfunc_loader(load)

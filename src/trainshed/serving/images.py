@@ -21,22 +21,23 @@ from .image_reader import (
     serving_max_pixels,
 )
 from .onednn import avoid_batch_of_one
+from .pyfunc import pyfunc_loader, with_labels
 
 BATCH_SIZE = 64
 BASE64 = re.compile(rb"(?!P[1-6]\s)[A-Za-z0-9+/=\s]+")  # A plain PGM file is such text too.
 
 
 class Predictor:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, device: str | None = None) -> None:
         description = json.loads((folder / "model.json").read_bytes())
         self.classes: list[str] = description["classes"]
         self.reader = Reader.of(description["reader"])
-        self.graph = load_graph(folder)
+        self.graph = load_graph(folder, device)
 
     def log_probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         return np.asarray(avoid_batch_of_one(self.graph.serve)(pixels))
 
-    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+    def __call__(self, model_input: pd.DataFrame) -> pd.DataFrame:
         files = list(model_input["image"])
         rows: list[NDArray[np.float64]] = []
         for start in range(0, len(files), BATCH_SIZE):
@@ -44,13 +45,7 @@ class Predictor:
                 self._read(file, row) for row, file in enumerate(files[start : start + BATCH_SIZE], start)
             ]
             rows.extend(np.exp(self.log_probabilities(np.stack(pixels)), dtype=np.float64))
-        return pd.DataFrame(
-            {
-                "label": [self.classes[row.argmax()] for row in rows],
-                "probability": [row.max() for row in rows],
-                "probabilities": [row.tolist() for row in rows],
-            }
-        )
+        return pd.DataFrame(np.reshape(rows, (-1, len(self.classes))), columns=self.classes)
 
     def _read(self, content: bytes, row: int) -> NDArray[np.uint8]:
         limit = serving_max_pixels()
@@ -75,6 +70,5 @@ def _decode_base64(content: bytes) -> bytes:
     return content
 
 
-def _load_pyfunc(data_path: str) -> Predictor:
-    """MLflow's entry point."""
-    return Predictor(Path(data_path))
+load = Predictor
+_load_pyfunc = pyfunc_loader(load, with_labels)

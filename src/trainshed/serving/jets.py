@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .graph import load_graph
 from .particles import BadJet, Counts, Reader
+from .pyfunc import pyfunc_loader, with_labels
 
 BATCH_SIZE = 1024
 
@@ -24,7 +25,7 @@ class Predictor:
     def log_probabilities(self, features: NDArray[np.float32], counts: Counts) -> NDArray[np.float32]:
         return np.asarray(self.graph.serve(features, counts))
 
-    def predict(self, model_input: Any) -> pd.DataFrame:
+    def __call__(self, model_input: Any) -> pd.DataFrame:
         """Classify an array of jets, a list of jets of any lengths, or a frame with a column of them."""
         jets = list(model_input.iloc[:, 0] if isinstance(model_input, pd.DataFrame) else model_input)
         rows: list[NDArray[np.float64]] = []
@@ -34,15 +35,8 @@ class Predictor:
             except BadJet as error:
                 raise BadJet(start + error.row, error.cause) from None
             rows.extend(np.exp(self.log_probabilities(features, counts), dtype=np.float64))
-        return pd.DataFrame(
-            {
-                "label": [self.classes[row.argmax()] for row in rows],
-                "probability": [row.max() for row in rows],
-                "probabilities": [row.tolist() for row in rows],
-            }
-        )
+        return pd.DataFrame(np.reshape(rows, (-1, len(self.classes))), columns=self.classes)
 
 
-def _load_pyfunc(data_path: str) -> Predictor:
-    """MLflow's entry point."""
-    return Predictor(Path(data_path))
+load = Predictor
+_load_pyfunc = pyfunc_loader(load, with_labels)

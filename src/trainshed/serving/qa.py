@@ -1,9 +1,9 @@
 """The registered question-answering model: questions and passages in, answers out."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,12 @@ from transformers import AutoModelForQuestionAnswering
 
 from .batches import CHECKPOINT, Batcher
 from .passages import base_before, chunk_questions, is_inside_a_character, length_fault, serving_max_chars
+from .pyfunc import pyfunc_loader
 from .torch_gpus import find_gpus, turn_off_tf32
 from .windows import Numbers, Windower, Windows
 
 Floats = NDArray[np.float32]
+Answer = tuple[str, float, int, int]
 
 OUTPUTS = {"answer": object, "score": np.float64, "start": np.int64, "end": np.int64}
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 16_384
@@ -37,7 +39,7 @@ class Spans:
     def concatenate(cls, parts: list["Spans"]) -> "Spans":
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
-    def answers(self, contexts: list[str], threshold: float | None) -> list[tuple[str, float, int, int]]:
+    def answers(self, contexts: list[str], threshold: float | None) -> list[Answer]:
         """Return (text, score, start, end) for each. With no threshold, only empty passages get none."""
         answers = []
         for row, context in enumerate(contexts):
@@ -83,7 +85,15 @@ class Predictor:
             logits[:, tokens[is_real]] = both[:, is_real]
         return logits
 
-    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+    def __call__(self, model_input: pd.DataFrame) -> pd.DataFrame:
+        answers = [answer for chunk, *_ in self.answer_in_chunks(model_input) for answer in chunk]
+        # pandas's own type for text cannot hold half of a surrogate pair.
+        return pd.DataFrame(answers, columns=list(OUTPUTS), dtype=object).astype(OUTPUTS)
+
+    def answer_in_chunks(
+        self, model_input: pd.DataFrame
+    ) -> Iterator[tuple[list[Answer], Spans, Windows, Floats]]:
+        """Yield the answers of a few questions at a time, with the spans, windows and logits behind them."""
         texts = model_input[["question", "context"]]
         if len(missing := np.argwhere(texts.isna())):
             row, column = missing[0]
@@ -94,13 +104,11 @@ class Predictor:
                 raise ValueError(f"Row {row} {cause}")
             if not question.strip():  # An empty question has no answer, just like an empty passage.
                 contexts[row] = ""
-        answers = []
         for chunk in chunk_questions(questions, contexts):
             windows = self.windower.cut(questions[chunk], contexts[chunk])
-            spans = best_spans(windows, self.logits(windows), self.max_answer_tokens)
-            answers += spans.answers(contexts[chunk], self.no_answer_threshold)
-        # pandas's own type for text cannot hold half of a surrogate pair.
-        return pd.DataFrame(answers, columns=list(OUTPUTS), dtype=object).astype(OUTPUTS)
+            logits = self.logits(windows)
+            spans = best_spans(windows, logits, self.max_answer_tokens)
+            yield spans.answers(contexts[chunk], self.no_answer_threshold), spans, windows, logits
 
 
 def best_spans(windows: Windows, logits: Floats, max_tokens: int) -> Spans:
@@ -138,9 +146,8 @@ def log_sum_exp(logits: Floats, windows: Windows) -> Floats:
     return np.asarray(peaks + np.log(sums))
 
 
-def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> Predictor:
-    """MLflow's entry point."""
-    return Predictor(Path(data_path), **(model_config or {}))
+load = Predictor
+_load_pyfunc = pyfunc_loader(load)
 
 
 def _running_max(values: Floats, first_tokens: Numbers, stops: Numbers, width: int) -> Floats:

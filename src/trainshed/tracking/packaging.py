@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,8 @@ from mlflow.types.schema import AnyType, Array
 
 from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import library_versions
-from trainshed.problems.interface import Packaging
+from trainshed.problems.packaging import Packaging, predictor_digest
 from trainshed.records import Scores
-from trainshed.tracking.predictors import predictor_digest, predictor_files
 from trainshed.tracking.registry import MLMODEL, Registry
 from trainshed.tracking.run import TrackedRun
 from trainshed.tracking.versions import IDENTITY_TAG, MODEL_ID_TAG, Version, stored_key
@@ -31,7 +31,7 @@ def add_version(
     """Upload the model, and register it as a new version of `name` with no alias."""
     client = run.client
     logged = client.create_logged_model(run.experiment_id, "model", run.id)
-    folder = _save_in(packaging, scores, logged.artifact_location, run.id, logged.model_id, scratch)
+    folder = _save_in(packaging, logged.artifact_location, run.id, logged.model_id, scratch)
     client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     try:
@@ -51,12 +51,10 @@ def add_version(
     )
 
 
-def restore_files(
-    registry: Registry, version: Version, packaging: Packaging, scores: Scores, scratch: Path
-) -> None:
+def restore_files(registry: Registry, version: Version, packaging: Packaging, scratch: Path) -> None:
     """Upload a version's lost files to their old place, so that it keeps its number, verdict and aliases."""
     files = registry.files(version.number)
-    folder = _save_in(packaging, scores, files.artifact_uri, version.run_id, version.model_id, scratch)
+    folder = _save_in(packaging, files.artifact_uri, version.run_id, version.model_id, scratch)
     last = (folder / MLMODEL).rename(scratch / MLMODEL)  # It marks the files as complete, so it goes last.
     files.log_artifacts(str(folder))
     files.log_artifact(str(last))
@@ -66,23 +64,28 @@ def has_predictor(registry: Registry, version: Version, packaging: Packaging) ->
     """Return whether the version has the code and signature of `packaging`. Its weights are not fetched."""
     files = registry.files(version.number)
     with tempfile.TemporaryDirectory() as scratch:
-        signature = Model.load(files.download_artifacts(MLMODEL, scratch)).signature
+        stored = Model.load(files.download_artifacts(MLMODEL, scratch))
         [package] = Path(files.download_artifacts("code", scratch)).iterdir()
-        return bool(signature == signature_of(packaging)) and (
-            predictor_digest(package.glob("*.py")) == predictor_digest(predictor_files(packaging.loader))
+        return (
+            stored.signature == signature_of(packaging)
+            and (stored.metadata or {}).get("code") == packaging.metadata.get("code")
+            and predictor_digest(package.glob("*.py")) == predictor_digest(packaging.files)
         )
 
 
-def save_model_folder(
-    packaging: Packaging, serving: dict[str, Any], description: Model, folder: Path
-) -> None:
+def save_model_folder(packaging: Packaging, description: Model, folder: Path) -> None:
     """Write the model with its predictor's code, its signature and its pinned requirements."""
-    sources = predictor_files(packaging.loader)
+    sources = packaging.files
     # Python imports a name once, so versions with different code need different names to load side by side.
     package = f"predictor_{digest_of({file.name: file_digest(file) for file in sources})[:16]}"
-    versions = [library_versions(library) for library in ["mlflow", *packaging.libraries]]
-    example = packaging.example
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    versions = {
+        name: version
+        for each in ["mlflow", *packaging.libraries]
+        for name, version in library_versions(each).items()
+    }
+    example = packaging.signature.example
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*An input example was not provided")  # It would be a user's row.
         code = Path(scratch) / package
         code.mkdir()
         (code / "__init__.py").touch()
@@ -91,24 +94,21 @@ def save_model_folder(
         mlflow.pyfunc.save_model(
             str(folder),
             mlflow_model=description,
-            loader_module=f"{package}.{packaging.loader.stem}",
+            loader_module=f"{package}.{packaging.loader.rpartition('.')[2]}",
             code_paths=[str(code)],
             data_path=str(packaging.data),
             signature=signature_of(packaging),
             input_example=pd.DataFrame(example) if isinstance(example, dict) else example,
-            model_config=serving or None,
+            model_config=packaging.serving or None,
             # Without a build's label, such as torch's +cpu, which PyPI does not have.
-            pip_requirements=[
-                f"{name}=={version.partition('+')[0]}"
-                for found in versions
-                for name, version in found.items()
-            ],
+            pip_requirements=[f"{name}=={version.partition('+')[0]}" for name, version in versions.items()],
             metadata={"trainshed_format": FORMAT, **packaging.metadata},
         )
 
 
 def signature_of(packaging: Packaging) -> ModelSignature:
-    return ModelSignature(_schema(packaging.inputs) if packaging.inputs else None, _schema(packaging.outputs))
+    inputs, outputs = packaging.signature.inputs, packaging.signature.outputs
+    return ModelSignature(_schema(inputs) if inputs else None, _schema(outputs))
 
 
 def _schema(columns: dict[str, str]) -> Schema:
@@ -123,12 +123,11 @@ def _type(kind: str) -> Any:
 
 def _save_in(
     packaging: Packaging,
-    scores: Scores,
     location: str,
     run_id: str | None,
     model_id: str | None,
     scratch: Path,
 ) -> Path:
-    description = Model(artifact_path=location, run_id=run_id, model_id=model_id)
-    save_model_folder(packaging, scores.serving, description, scratch / "model")
+    description = Model(artifact_path=location, run_id=run_id, model_id=model_id, model_uuid=packaging.uuid)
+    save_model_folder(packaging, description, scratch / "model")
     return scratch / "model"

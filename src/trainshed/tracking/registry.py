@@ -41,6 +41,7 @@ from trainshed.tracking.versions import (
     stored_key,
 )
 
+ANNOUNCED_TAG = "trainshed.after_promotion"
 LOCK_TAG_PREFIX = "trainshed.turn."
 # The lock is held for a few calls, so another home's tag that stays this long has lost its process.
 LOCK_EXPIRY_SECONDS = 60
@@ -155,6 +156,16 @@ class Registry:
                             overruled, VERDICT_TAG, f"not judged: version {version} was promoted by hand"
                         )
         return previous
+
+    def last_announced(self) -> int | None:
+        """Return the champion that `hooks.after_promotion` last saw: 0 for none, and None if it never ran."""
+        text = self.client.get_registered_model(self.name).tags.get(ANNOUNCED_TAG)
+        return int(json.loads(text)["version"]) if text else None
+
+    def record_announced(self, version: int) -> None:
+        self.client.set_registered_model_tag(
+            self.name, ANNOUNCED_TAG, json.dumps({"format": 1, "version": version})
+        )
 
     def _set_alias(self, alias: str, version: int) -> None:
         self.client.set_registered_model_alias(self.name, alias, str(version))

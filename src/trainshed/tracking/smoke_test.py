@@ -1,22 +1,38 @@
-"""The smoke test: a new worker loads a model as a service would, and sends it its own input example."""
+"""The smoke test: a new worker loads a model as a service would, and sends it an example."""
 
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 
+from trainshed.data.frames import open_frame
+from trainshed.records import Dataset
 
-def try_model(folder: Path, problem: str) -> None:
+SAMPLE_ROWS = 4
+
+
+def try_model(folder: Path, dataset: Dataset) -> None:
     """Raise unless the model answers, with neither trainshed nor the problem's package to import."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The run's own worker may still hold the GPU's memory.
-    with _unimportable({"trainshed", problem.partition(".")[0]}):
+    # A made-up row of a table may hold a category or a date that the model rightly refuses.
+    rows = open_frame(dataset, "test").head(SAMPLE_ROWS) if dataset.task else None
+    # In another folder, a file that `load` reads by a relative path is as absent as it will be in service.
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        chdir(empty),
+        _unimportable({"trainshed", dataset.problem.partition(".")[0]}),
+    ):
         model = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
-        if (example := model.input_example) is None:
+        example = (
+            model.input_example if rows is None else rows[model.metadata.get_input_schema().input_names()]
+        )
+        if example is None:
             return
         predictions = pd.DataFrame(model.predict(example))
     if len(predictions) != len(example):

@@ -13,7 +13,7 @@ from typing import Any
 from trainshed.cache.digests import digest_of
 from trainshed.cache.entries import Entry, file_digests
 from trainshed.cache.home import cache_folder
-from trainshed.cache.keys import find_module, fingerprint
+from trainshed.cache.keys import fingerprint, imported_by, relative_path
 from trainshed.cache.locks import leasing, lock
 from trainshed.events import Progress, emit
 from trainshed.records import Dataset, Pretrained
@@ -55,12 +55,8 @@ def _ship_code(worker: RemoteWorker, call: Call) -> Path:
     modules = [*(function.partition(":")[0] for function in functions), *(model.module for model in models)]
     folders = [folder for model in models for folder in model.folders]
     ours = fingerprint(modules, folders)
-    files = {}
-    for kind, _, name in (part.partition(" ") for part in ours):
-        if kind == "code" and not name.startswith("trainshed.") and (spec := find_module(name, folders)):
-            source = Path(str(spec.origin))
-            packages = name.split(".")[: None if spec.submodule_search_locations is not None else -1]
-            files["/".join([*packages, source.name])] = source
+    sources, _ = imported_by(modules, folders, with_trainshed=False)
+    files = {relative_path(name, file).as_posix(): file for name, file in sources.items()}
     folder = _ship_files(worker, "code", files)
     check_same_code(worker.name, ours, worker.call(f"{__name__}:adopt_code", folder=folder, modules=modules))
     return folder

@@ -105,6 +105,11 @@ class ParallelSettings(Settings):
     timeout_seconds: float = Field(TIMEOUT_SECONDS, ge=2, le=86_400)
 
     @property
+    def count(self) -> int:
+        """The number of devices that share a batch, as in `StrategySettings`."""
+        return self.replicas
+
+    @property
     def stages(self) -> int:
         return len(self.layers_per_stage or ()) or 1
 
@@ -129,6 +134,9 @@ class ParallelSettings(Settings):
                 f"devices, and the most is {MAX_DEVICES}"
             )
         return self
+
+
+Parallelism = StrategySettings | ParallelSettings
 
 
 def _count(devices: int | list[str] | None) -> int | None:

@@ -274,7 +274,7 @@ def test_a_model_keeps_its_range_in_predict_as_an_evaluator_and_at_the_gate(proj
 
     write_set(scans, eight_bits, range(40, 60))
     summary = project.run(*settings)
-    assert "refuses 10 of 30 test images" in " ".join(summary["warnings"])
+    assert "refuses 10 of 30 test examples" in " ".join(summary["warnings"])
     assert project.aliases("scans")["champion"] == 2
 
 

@@ -18,7 +18,7 @@ from trainshed.data.images.layout import find_examples
 from trainshed.data.prepared import open_split
 from trainshed.data.sources.fetch import open_in_place
 from trainshed.events import SourceNote
-from trainshed.problems.images.predictor import predict
+from trainshed.problems.images.predictor import read_inputs
 from trainshed.problems.images.settings import Data
 from trainshed.problems.interface import Request
 
@@ -433,11 +433,11 @@ def test_parquet_with_embedded_images_gives_what_their_folders_give(hub, tmp_pat
 
 def test_predict_takes_embedded_images_and_no_row_number_for_a_file(hub, tmp_path):
     shard = hub / "data/train-00000-of-00001.parquet"
-    item = list(predict(Request(shard, {}, {}, tmp_path)).items)[3]
+    item = list(read_inputs(Request(shard, {}, {}, tmp_path)).items)[3]
     assert item.id_fields == {"input": f"{shard}#3"}
     assert item.read() == {"image": (tmp_path / "folders/train/blue/3.png").read_bytes()}
     write_files(tmp_path / "new", {"1.png": "one", "list.csv": "id,name\n0,1.png\n"})
-    [item] = predict(Request(tmp_path / "new/list.csv", {}, {}, tmp_path)).items
+    [item] = read_inputs(Request(tmp_path / "new/list.csv", {}, {}, tmp_path)).items
     assert item.read() == {"image": b"one"}
 
 

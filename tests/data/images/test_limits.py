@@ -14,7 +14,7 @@ import zlib
 
 import pytest
 
-from support import command, write_classes, write_files, write_image
+from support import IMAGES, command, write_classes, write_files, write_image
 from trainshed.problems.images.settings import Data
 from trainshed.records import Source
 from trainshed.tasks.download import download
@@ -164,7 +164,7 @@ def test_a_limit_is_in_no_cache_key(tmp_path):
     raised = Data(source=usual.source, max_unpacked_gb=9e3, max_files=10**9, max_array_gb=1, max_pixels=10**9)
     source = Source(digest="", files=3, url_versions={})
     assert download.entry(usual).name == download.entry(raised).name
-    assert prepare.entry(source, usual).name == prepare.entry(source, raised).name
+    assert prepare.entry(IMAGES, source, usual).name == prepare.entry(IMAGES, source, raised).name
 
 
 def test_a_registered_model_has_the_limit_and_gives_the_causes_that_training_gives(project, tmp_path, capsys):

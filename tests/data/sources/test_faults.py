@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from downloads import CHECKSUM, WHOLE, stored
-from support import warnings, write_classes, write_image
+from support import IMAGES, warnings, write_classes, write_image
 from trainshed import InputError
 from trainshed.data.formats.idx import write_idx
 from trainshed.data.sources import urls
@@ -108,7 +108,7 @@ def test_a_file_that_changes_after_download_gives_no_prepared_entry(tmp_path, ho
     source = stored(download, data)
     (photos / name).unlink() if vanishes else write_idx(photos / name, np.arange(40, dtype=np.uint8) % 3)
     with pytest.raises(RunError, match=f"{name} changed while the run was reading"):
-        stored(prepare, source, data)
+        stored(prepare, IMAGES, source, data)
     assert not list(home.glob("cache/prepare/*"))
 
 
@@ -130,6 +130,6 @@ def test_a_source_that_changes_between_its_key_and_its_download_is_not_reused(tm
 
 def test_a_new_empty_folder_is_a_reason_to_prepare_again(tmp_path):
     data = Data(source=str(write_classes(tmp_path / "photos", 1)))
-    before = prepare.entry(stored(download, data), data).name
+    before = prepare.entry(IMAGES, stored(download, data), data).name
     (tmp_path / "photos/pink").mkdir()
-    assert prepare.entry(stored(download, data), data).name != before
+    assert prepare.entry(IMAGES, stored(download, data), data).name != before

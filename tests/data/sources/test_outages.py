@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from downloads import CHECKSUM, WHOLE, stored
-from support import warnings
+from support import IMAGES, warnings
 from trainshed import InputError
 from trainshed.data.sources import urls
 from trainshed.problems.images.settings import Data
@@ -98,4 +98,7 @@ def test_offline_needs_an_earlier_download_and_is_not_offered_without_one(server
 
 def test_offline_is_in_no_cache_key(server):
     source = stored(download, Data(source=server.url))
-    assert len({prepare.entry(source, Data(source=server.url, offline=on)).name for on in (True, False)}) == 1
+    assert (
+        len({prepare.entry(IMAGES, source, Data(source=server.url, offline=on)).name for on in (True, False)})
+        == 1
+    )

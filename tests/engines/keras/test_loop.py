@@ -30,7 +30,10 @@ def test_a_warm_worker_repeats_a_job_exactly_and_the_seed_matters(on_one):
     assert largest_difference(first, other_seed) > 0.01
 
 
-@pytest.mark.parametrize("change", [{"augment": AUGMENT}, {"label_smoothing": 0.2}, {"weight_decay": 0.5}])
+@pytest.mark.parametrize(
+    "change",
+    [{"augment": AUGMENT}, {"label_smoothing": 0.2}, {"weight_decay": 0.5}, {"class_weights": [9, 1, 1]}],
+)
 def test_a_setting_has_an_effect(on_one, change):
     assert largest_difference(on_one(), on_one(**change)) > 1e-3
 

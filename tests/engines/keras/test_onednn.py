@@ -10,7 +10,6 @@ from kernels_run import log_kernels, slow_convolutions
 from support import write_classes, write_files, write_image
 from trainshed.cli.predict import PREDICT_BATCH
 from trainshed.config.loading import load_config
-from trainshed.config.schema import problem_settings
 from trainshed.tracking.registry import find_registry
 from trainshed.workers.group import Workers
 from trainshed.workers.process import TUNING
@@ -61,9 +60,7 @@ def test_the_check_sees_the_reference_kernel(tmp_path, monkeypatch):
 def test_only_the_packaged_networks_turn_it_on(project, monkeypatch):
     log_kernels(monkeypatch)
     own = load_config("train/colours", ["data.source=photos"], project.root / "conf")
-    assert (
-        "TF_ENABLE_ONEDNN_OPTS" not in TUNING | problem_settings(own.data.problem).TUNING | own.model.tuning
-    )
+    assert "TF_ENABLE_ONEDNN_OPTS" not in TUNING | own.problem.setting("TUNING") | own.model.tuning
     for recipe in ("train/imagenette", "train/images", "train/unet"):
         assert load_config(recipe, ["data.source=photos"]).model.tuning == {"TF_ENABLE_ONEDNN_OPTS": "1"}
 

@@ -9,7 +9,7 @@ from made_jets import make_jets, prepared_jets, write_jets
 from support import prepared, warnings, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
 from trainshed.engines.planning import warn_about_devices
-from trainshed.errors import RunError
+from trainshed.errors import InputError, RunError
 from trainshed.workers.strategies import StrategySettings
 
 STRATEGIES = {
@@ -19,7 +19,7 @@ STRATEGIES = {
 }
 # Of 17 training rows, batches of 8 leave fewer rows than replicas and batches of 12 leave uneven shares.
 JOBS = {
-    "adamw, augmented": {"model": "plain", "augment": AUGMENT},
+    "adamw, augmented": {"model": "plain", "augment": AUGMENT, "class_weights": [1, 2, 3]},
     "batch norm on uneven shares": {"model": "normalised", "optimizer": "sgd", "batch_size": 12},
     "batch norm on one row": {"model": "normalised", "optimizer": "sgd"},
     "penalties": {"model": "penalised", "optimizer": "adam", "batch_size": 12},
@@ -93,6 +93,21 @@ def test_the_weights_and_metrics_are_one_devices(on_one, distributed, job):
 
 def test_so_they_are_with_accumulation_penalties_and_sparse_gradients(on_one, distributed):
     assert_alike(on_one("penalties"), distributed(**JOBS["penalties"], micro_batch_size=2))
+
+
+@pytest.fixture(scope="module")
+def helper_on_one(tmp_path_factory):
+    with Trainer(None, tmp_path_factory) as train:
+        return train.with_the_helper()
+
+
+def test_so_they_are_inside_a_users_fit_which_refuses_a_loss_that_cannot_be_shared(
+    helper_on_one, distributed
+):
+    assert_alike(helper_on_one, distributed.with_the_helper())
+    if distributed.strategy.name == "mirrored":
+        with pytest.raises(InputError, match="neither a value for each example nor their mean"):
+            distributed.with_the_helper(loss="summed")
 
 
 def test_an_overflow_on_any_replica_makes_all_of_them_skip_the_update(on_one, distributed):

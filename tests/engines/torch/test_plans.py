@@ -8,10 +8,10 @@ import pytest
 
 from made_questions import made_questions, write_lines
 from trainshed.engines.planning import plan_ranks
-from trainshed.engines.settings import FinetuneSettings
 from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics
 from trainshed.problems.qa.prepared import PreparedSplit
+from trainshed.problems.qa.settings import Train
 from trainshed.settings import ModelSettings
 from trainshed.weights.pretrained import pin_transformer
 from trainshed.workers.group import Workers
@@ -51,7 +51,7 @@ def call(scratch, worker, dataset, tiny_bert):
     machine = worker.call("trainshed.engines.torch.diagnostics:describe_machine")
 
     def call(function, plan, settings, **more):
-        parallel, train = ParallelSettings(device="cpu", **plan), FinetuneSettings(**SETTINGS | settings)
+        parallel, train = ParallelSettings(device="cpu", **plan), Train(**SETTINGS | settings)
         devices = plan_ranks(parallel, [machine] * parallel.processes, BATCH, train.precision)
         job = {"dataset": dataset, "devices": devices, "model": starting_from(tiny_bert), "settings": train}
         with closing(Workers(scratch / "plan.log")) as workers:
@@ -75,7 +75,7 @@ def plain(worker, dataset, tiny_bert):
 
 
 def train_plainly(worker, dataset, pretrained):
-    job = {"dataset": dataset, "model": starting_from(pretrained), "settings": FinetuneSettings(**SETTINGS)}
+    job = {"dataset": dataset, "model": starting_from(pretrained), "settings": Train(**SETTINGS)}
     return worker.call("on_torch:train_plainly", **job)
 
 
@@ -223,7 +223,7 @@ def test_an_epoch_has_each_window_once_and_next_to_no_padding():
     from trainshed.engines.torch.objective import training_batches  # It loads PyTorch.
 
     lengths = np.clip(np.random.default_rng(0).lognormal(5, 0.35, 5003), 30, 384).astype(int)
-    first, second = (training_batches(lengths, 12, seed=0, epoch=epoch) for epoch in range(2))
+    first, second = (training_batches(len(lengths), lengths, 12, seed=0, epoch=epoch) for epoch in range(2))
     assert sorted(np.concatenate(first)) == list(range(5003))
     assert sum(len(rows) * lengths[rows].max() for rows in first) < 1.02 * lengths.sum()
     assert not {frozenset(rows) for rows in first} & {frozenset(rows) for rows in second}

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,9 +7,9 @@ from PIL import Image
 from scipy.special import log_softmax
 from sklearn import metrics as reference
 
+from scored import summarised
+from trainshed.plotting import plot_curves
 from trainshed.problems.classification.metrics import Predictions
-from trainshed.problems.classification.report import write_report
-from trainshed.records import Dataset, Model
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -17,12 +18,18 @@ def test_scores_agree_with_scikit_learn(seed):
     labels = generator.choice(4, 200, p=[0.5, 0.3, 0.15, 0.05])
     logs = log_softmax(generator.normal(size=(200, 4)) + np.eye(4)[labels], axis=1)
     answers, predicted = Predictions(labels, logs), logs.argmax(axis=1)
-    assert answers.scores("test").metrics == pytest.approx(
+    assert summarised("trainshed.images", labels, logs)[1].metrics == pytest.approx(
         {
             "test_loss": reference.log_loss(labels, np.exp(logs)),
             "test_accuracy": reference.accuracy_score(labels, predicted),
             "test_balanced_accuracy": reference.balanced_accuracy_score(labels, predicted),
+            "test_macro_f1": reference.f1_score(labels, predicted, average="macro"),
+            "test_auc": reference.roc_auc_score(labels, np.exp(logs), multi_class="ovr"),
+            "baseline_loss": reference.log_loss(labels, np.tile(np.bincount(labels) / 200, (200, 1))),
             "baseline_accuracy": np.mean(labels == 0),
+            "baseline_balanced_accuracy": 0.25,
+            "baseline_macro_f1": reference.f1_score(labels, 0 * labels, average="macro"),
+            "baseline_auc": 0.5,
         }
     )
     ours = [
@@ -46,10 +53,10 @@ def test_a_constant_answer_is_no_better_than_the_baseline_and_gets_a_report_what
     tmp_path, titles
 ):
     logs = log_softmax(np.tile(np.eye(len(titles))[0], (3, 1)), axis=1)
-    model = Model.model_construct(curves={"train_loss": [1.0], "train_accuracy": [0.5]}, kept_epoch=1)
-    answers = Predictions(np.array([0, 0, 1]), logs)
-    write_report(answers, model, Dataset.model_construct(class_titles=titles), tmp_path)
-    scores = answers.scores("test")
+    images = SimpleNamespace(pixels=np.zeros((3, 2, 2, 3), np.uint8))
+    scorer, scores = summarised("trainshed.images", np.array([0, 0, 1]), logs, titles, images=images)
+    scorer.report(scorer.model, logs, tmp_path)
+    plot_curves({"train_loss": [1.0], "train_accuracy": [0.5]}, 1, tmp_path / "curves.png")
     assert not scores.beats_baseline
     assert scores.metrics["test_balanced_accuracy"] == 0.5
     table = json.loads((tmp_path / "per_class.table.json").read_text())["data"]

@@ -34,7 +34,7 @@ def build(twins, tmp_path_factory):
         return trainer.group().call(
             "on_generator:built",
             dataset=trainer.dataset,
-            model=resolve_pretrained(config.model),
+            model=resolve_pretrained(config.model, config.data),
             settings=config.train,
             inputs=inputs,
         )

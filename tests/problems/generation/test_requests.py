@@ -7,12 +7,12 @@ import pytest
 from support import write_files
 from trainshed.cli.predict import ImageOutput, predict_in_batches
 from trainshed.errors import InputError
-from trainshed.problems.generation.predictor import predict
+from trainshed.problems.generation.predictor import read_inputs
 from trainshed.problems.interface import Request
 
 
 def asked(classes=("3", "7", "a, b", "café"), **typed):
-    inputs = predict(
+    inputs = read_inputs(
         Request(None, {name: str(value) for name, value in typed.items()}, {"draws": list(classes)}, Path())
     )
     rows = [row for batch in predict_in_batches(inputs, lambda rows: [{}] * len(rows)) for row in batch]

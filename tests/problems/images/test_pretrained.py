@@ -49,7 +49,7 @@ def checkpoint(made, tmp_path):
 
 def start_from(folder, *overrides):
     config = load_config("train/images", ["data.source=photos", f"model.pretrained={folder}", *overrides])
-    return resolve_pretrained(config.model)
+    return resolve_pretrained(config.model, config.data)
 
 
 def features(trainer, folder, images=IMAGES):
@@ -73,19 +73,27 @@ def test_a_grey_image_counts_as_three_equal_colours(trainer, checkpoint):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "vit"}, "is a vit. Give a plain ResNet, such as timm/resnet18.a1_in1k"),
+        ({"model_type": "bert"}, "is a bert. Give a plain ResNet, such as timm/resnet18.a1_in1k"),
         ({"architecture": "resnet50d"}, "is a resnet50d."),
-        ({"model_type": None}, "names no network"),
-        ({"hidden_act": "gelu"}, 'has hidden_act="gelu"'),
-        ({"downsample_in_first_stage": True}, "has downsample_in_first_stage=true"),
-        ({"depths": "deep"}, 'has depths="deep"'),
+        ({"num_channels": 3}, "names no network"),
+        ({"architecture": "resnet18", "model_args": {"stem_width": 32}}, "has model_args="),
+        ({"model_type": "resnet", "depths": "deep"}, 'has depths="deep"'),
     ],
 )
 def test_another_network_is_refused_by_its_config(checkpoint, config, message):
-    file = checkpoint / "config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | config))
+    (checkpoint / "config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match=re.escape(message)):
         start_from(checkpoint)
+
+
+@pytest.mark.parametrize(
+    "config", [{"model_type": "vit"}, {"hidden_act": "gelu"}, {"downsample_in_first_stage": True}]
+)
+def test_an_encoder_that_keras_cannot_rebuild_goes_to_pytorch(checkpoint, config):
+    assert start_from(checkpoint).framework == "keras"
+    file = checkpoint / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | config))
+    assert start_from(checkpoint).framework == "torch"
 
 
 def test_a_bare_networks_name_points_to_its_weights():
@@ -154,7 +162,8 @@ def test_backbones_can_be_an_axis_unless_a_folder_has_that_name(tmp_path, monkey
 def test_an_own_models_option_named_pretrained_is_passed_on(tmp_path):
     own = {"conf/model/own.yaml": "_target_: own_model.build\npretrained: imagenet\n"}
     write_files(tmp_path, PROJECT_FILES | own)
-    model = resolve_pretrained(load_config("train/digits", ["model=own"], tmp_path / "conf").model)
+    config = load_config("train/digits", ["model=own"], tmp_path / "conf")
+    model = resolve_pretrained(config.model, config.data)
     assert (model.options, model.pretrained) == ({"pretrained": "imagenet"}, None)
 
 
@@ -205,4 +214,4 @@ def test_only_new_photos_are_embedded_and_the_gate_compares_the_models(project, 
 
     # A search's only trial is that same model.
     search = ["search.recipe=train/images", "search.space=null"]
-    assert ran(run(table, *search, recipe="search/images")[0]) == ["context", "rank"]
+    assert ran(run(table, *search, recipe="search/images")[0]) == ["context", "score", "rank"]

@@ -15,7 +15,7 @@ from trainshed.cli.predict import predict_in_batches
 from trainshed.data.formats.arrays import list_arrays
 from trainshed.data.formats.limits import Limits
 from trainshed.problems.interface import Request
-from trainshed.problems.jets.predictor import predict
+from trainshed.problems.jets.predictor import read_inputs
 from trainshed.serving.particles import Reader
 
 X, Y = make_jets()
@@ -25,7 +25,7 @@ READER = Reader("jet", 0, 4)
 
 def predicted(path, reader=READER):
     """What `predict` gives the model, or its error, by row."""
-    inputs = predict(Request(path, {}, vars(reader), path.parent))
+    inputs = read_inputs(Request(path, {}, vars(reader), path.parent))
     return [row for batch in predict_in_batches(inputs, lambda given: given) for row in batch]
 
 
@@ -194,12 +194,12 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 import psutil
-from trainshed.problems.jets.predictor import Request, predict
+from trainshed.problems.jets.predictor import Request, read_inputs
 
 resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 30_000_000] * 2)
 resource.setrlimit(resource.RLIMIT_FSIZE, [0, 0])
 folder = Path(sys.argv[1])
-for item in predict(Request(folder, {}, {"features": "jet", "pad_value": 0, "columns": 4}, folder)).items:
+for item in read_inputs(Request(folder, {}, {"features": "jet", "pad_value": 0, "columns": 4}, folder)).items:
     try:
         item.read()
     except Exception as error:

@@ -19,7 +19,7 @@ from trainshed.data.locations import list_files
 from trainshed.data.sources.fetch import Files
 from trainshed.problems.interface import Request
 from trainshed.problems.jets.layout import describe_layout
-from trainshed.problems.jets.predictor import predict
+from trainshed.problems.jets.predictor import read_inputs
 from trainshed.problems.jets.settings import Data
 from trainshed.serving.particles import Reader
 
@@ -55,7 +55,7 @@ def read(tmp_path_factory):
 
 
 def predicted(path):
-    inputs = predict(Request(path, {}, vars(READER), path.parent))
+    inputs = read_inputs(Request(path, {}, vars(READER), path.parent))
     return [row for batch in predict_in_batches(inputs, lambda given: given) for row in batch]
 
 

@@ -5,13 +5,13 @@ import pytest
 from scipy.special import log_softmax
 from sklearn import metrics as reference
 
+from scored import summarised
 from trainshed.problems.classification.metrics import Roc
-from trainshed.problems.jets.metrics import score_jets
 
 
 def scores(labels, logits, counts, weights):
-    jets = SimpleNamespace(labels=labels, counts=counts, weights=weights, take=lambda _: ())
-    return score_jets(jets, lambda: log_softmax(logits, axis=1).astype(np.float32)).scores("test")
+    logs = log_softmax(logits, axis=1).astype(np.float32)
+    return summarised("trainshed.jets", labels, logs, jets=SimpleNamespace(counts=counts, weights=weights))[1]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -10,6 +10,7 @@ import pytest
 import requests
 import yaml
 
+import trainshed
 from hub import stand_in_hub
 from made_questions import made_questions, write_lines, write_table
 from projects import LONG_PASSAGE, QaProject
@@ -32,6 +33,18 @@ from trainshed.tracking.registry import find_registered
 @pytest.fixture(scope="module")
 def project_class():
     return QaProject
+
+
+def test_a_search_ranks_fine_tunings_on_validation_data_and_reuses_one_that_exists(project):
+    axes = project.overrides(
+        "search.recipe=finetune/qa", "search.space=null", "search.metric=val_f1", "train.epochs=0,3"
+    )
+    with project.connected():
+        summary = trainshed.run("search/pfn", [*axes, "search.parallel=1"])
+    assert [trial["rank"] for trial in summary["trials"]] == [2, 1]
+    assert (ran(summary).count("train"), summary["metrics"]) == (1, project.first["metrics"])
+    assert summary["best"]["command"].startswith("trainshed run finetune/qa ")
+    assert project.versions() == [1]
 
 
 def test_a_run_learns_and_logs_its_predictions(project):

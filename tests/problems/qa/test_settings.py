@@ -29,7 +29,7 @@ IPU_PLAN = {
 )
 def test_the_recipes_have_the_published_settings(recipe, pretrained, batch_size, lr, stages):
     config = load_config(f"finetune/{recipe}")
-    assert (config.model.options["pretrained"], config.finetune.parallel.layers_per_stage) == (
+    assert (config.model.options["pretrained"], config.parallel.layers_per_stage) == (
         pretrained,
         stages,
     )
@@ -47,13 +47,13 @@ def test_the_recipes_have_the_published_settings(recipe, pretrained, batch_size,
         ("finetune/squad", "parallel.layers_per_stage=4", r"as in \[3,7,7,7\]"),
         ("finetune/squad", "strategy=mirrored", "strategy is for Keras"),
         ("finetune/squad", "model=mlp", "needs a model that answers questions"),
-        ("finetune/squad", "data=digits", "is for the train recipes"),
+        ("finetune/squad", "data=digits", "needs a model that classifies images"),
         ("finetune/squad", "data.window=128", "Set data.stride=42"),
         ("finetune/squad", "data.test_share=1", "set train.epochs=0"),
         ("finetune/squad", "hub.repo=mine", "OWNER/NAME"),
         ("finetune/squad", "hub.token=hf_secret", "^hub.token is not a setting[^_]*$"),
-        ("train/digits", "data=squad", "is for the finetune recipes"),
-        ("train/digits", "parallel.replicas=2", "parallel is not a setting"),
+        ("train/digits", "data=squad", "needs a model that answers questions"),
+        ("train/digits", "parallel.replicas=2", "parallel is for PyTorch"),
     ],
 )
 def test_a_wrong_setting_is_refused_with_the_way_out(recipe, override, message):
@@ -68,20 +68,20 @@ def planned(tmp_path, *overrides, **changes):
 
 def test_an_ipu_config_is_the_plan_and_what_is_typed_wins(tmp_path):
     config = planned(tmp_path)
-    parallel = config.finetune.parallel
+    parallel = config.parallel
     assert (parallel.layers_per_stage, parallel.replicas, parallel.shard_optimizer) == ([0, 4, 4, 4], 2, True)
     assert (config.train.batch_size, config.train.micro_batch_size, config.train.recompute) == (256, 8, True)
     [ignored] = config.warnings
     assert ignored.endswith("off an IPU: enable_half_partials, matmul_proportion.")
 
     typed = planned(tmp_path, "parallel.replicas=1", "train.recompute=false", gradient_accumulation_steps=512)
-    assert (typed.finetune.parallel.replicas, typed.train.recompute, typed.train.micro_batch_size) == (
+    assert (typed.parallel.replicas, typed.train.recompute, typed.train.micro_batch_size) == (
         1,
         False,
         1,
     )
     assert "the batch stays train.batch_size=256" in typed.warnings[1]
-    assert planned(tmp_path, layers_per_ipu=[-1]).finetune.parallel.layers_per_stage == [-1] * 4
+    assert planned(tmp_path, layers_per_ipu=[-1]).parallel.layers_per_stage == [-1] * 4
 
 
 @pytest.mark.parametrize(
@@ -140,8 +140,8 @@ def test_torchruns_processes_fill_the_plan(monkeypatch):
     }
     for name, value in launch.items():
         monkeypatch.setenv(name, str(value))
-    assert load_config("finetune/squad-large").finetune.parallel.replicas == 2
+    assert load_config("finetune/squad-large").parallel.replicas == 2
     with pytest.raises(InputError, match=r"torchrun started 8 processes, and 1 replica.* need 4"):
         load_config("finetune/squad-large", ["parallel.replicas=1"])
-    with pytest.raises(InputError, match="torchrun is for the finetune recipes"):
+    with pytest.raises(InputError, match="torchrun is for training a PyTorch model"):
         check_against_machine(load_config("train/digits"))

@@ -16,7 +16,7 @@ from trainshed.errors import InputError
 from trainshed.events import Note
 from trainshed.problems.interface import Request
 from trainshed.problems.qa.answers import find_occurrences, locate_answers
-from trainshed.problems.qa.predictor import predict
+from trainshed.problems.qa.predictor import read_inputs
 from trainshed.problems.qa.prepared import Answer, PreparedSplit, Question, write_split
 from trainshed.problems.qa.questions import read_questions, with_distinct_ids
 from trainshed.serving.passages import CHUNK_CHARS, chunk_questions
@@ -261,7 +261,7 @@ def test_a_document_is_read_in_a_few_times_its_size(tmp_path):
     path.write_text(json.dumps({"data": [{"paragraphs": [{"context": "A.", "qas": asked}] * 200}]}))
     tracemalloc.start()
     try:
-        count = sum(1 for _ in predict(Request(path, {}, METADATA, tmp_path)).items)
+        count = sum(1 for _ in read_inputs(Request(path, {}, METADATA, tmp_path)).items)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -276,7 +276,7 @@ def test_an_emoji_in_a_cell_of_json_is_one_character(tmp_path):
 
 
 def predicted(path, typed=None, **metadata):
-    inputs = predict(Request(path, typed or {}, METADATA | metadata, None))
+    inputs = read_inputs(Request(path, typed or {}, METADATA | metadata, None))
     return [row for batch in predict_in_batches(inputs, lambda given: given) for row in batch]
 
 
@@ -307,12 +307,12 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 import psutil
-from trainshed.problems.qa.predictor import Request, predict
+from trainshed.problems.qa.predictor import Request, read_inputs
 from trainshed.problems.qa.questions import read_questions
 
 resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 100_000_000] * 2)
 path = Path(sys.argv[1])
-[item] = predict(Request(path, {}, {"max_passage_chars": 5_000_000}, path.parent)).items
+[item] = read_inputs(Request(path, {}, {"max_passage_chars": 5_000_000}, path.parent)).items
 for read in (item.read, lambda: read_questions(path, path.name)):
     try:
         read()

@@ -39,6 +39,13 @@ def activate(devices: Devices) -> tf.distribute.Strategy:
     return _local_strategy(devices.strategy, names, devices.all_reduce)
 
 
+def start(devices: Devices, seed: int) -> str:
+    """Set Keras up for a problem's code, and return the name of its device."""
+    activate(devices)
+    reset_framework(seed, "float32")
+    return "gpu:0" if devices.gpus else "cpu"
+
+
 def reset_framework(seed: int, precision: str) -> None:
     """Reset Keras's global state, so that a warm worker behaves like a new one."""
     keras.backend.clear_session()

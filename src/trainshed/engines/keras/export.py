@@ -1,8 +1,7 @@
-"""Writes what a registered Keras model holds: its graph, its description and its examples' digests."""
+"""Exports a Keras model as a TensorFlow graph, which is served with none of the code that built it."""
 
 import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -10,53 +9,16 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.cache.atomic import write_json
-from trainshed.cache.digests import digest_of
-from trainshed.engines.keras.loop import Trained
 from trainshed.engines.keras.objective import Batch
+from trainshed.engines.run import Run
 from trainshed.errors import RunError
-from trainshed.events import Metrics, emit
-from trainshed.records import SERVED, Dataset, Model, Scores
-
-FORMAT = 1
 
 
-def export_model(
-    trained: Trained,
-    serve: Callable[..., tf.Tensor],
-    probe: Batch,
-    dataset: Dataset,
-    preprocessing: dict[str, Any],
-    examples: dict[str, list[str]],
-    validate: Callable[[Callable[..., tf.Tensor]], Scores],
-    out: Path,
-) -> Model:
-    """Write the files to serve under `out`, and return the model's record.
-
-    `validate` gets the exported graph, so that a search ranks what would be served.
-    """
-    served = out / SERVED
-    graph, graph_digest = _export_graph(trained.model, serve, probe, served / "graph")
-    description = {"format": FORMAT, "classes": dataset.classes, **preprocessing}
-    write_json(served / "model.json", description)
-    write_json(served / "examples.json", examples)
-    validation = validate(graph) if dataset.sizes["val"] else None
-    if validation:
-        emit(Metrics({f"kept_{name}": value for name, value in validation.metrics.items()}))
-    return Model(
-        problem=dataset.problem,
-        digest=digest_of([graph_digest, description]),
-        weights=trained.model.count_params(),
-        curves=trained.curves,
-        kept_epoch=trained.kept_epoch,
-        resumed_from_step=trained.resumed_from_step,
-        validation=validation,
-    )
-
-
-def _export_graph(
-    model: keras.Model, serve: Callable[..., tf.Tensor], probe: Batch, folder: Path
-) -> tuple[Callable[..., tf.Tensor], str]:
-    """Save `serve`, whose arguments are like `probe`. Returns its graph, and a digest of its function."""
+def export_graph(
+    run: Run, model: keras.Model, serve: Callable[..., tf.Tensor], probe: Batch, preprocessing: dict[str, Any]
+) -> Callable[..., tf.Tensor]:
+    """Save `serve`, whose arguments are like `probe`, with a description of the model. Return its graph."""
+    folder = run.model_dir / "graph"
     archive = keras.export.ExportArchive()
     archive.track(model)
     signature = [tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in probe]
@@ -71,4 +33,5 @@ def _export_graph(
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(array.tobytes())
-    return graph, digest.hexdigest()
+    run.describe_export(digest.hexdigest(), model.count_params(), preprocessing)
+    return graph  # type: ignore[no-any-return]

@@ -18,6 +18,7 @@ from trainshed.engines.batches import (
     check_finite,
     in_batches,
     remaining_epochs,
+    warn_about_micro_batches,
 )
 from trainshed.engines.checkpoints import Arrays, Checkpoint, TrainingState, load_checkpoint, save_checkpoint
 from trainshed.engines.keras.devices import activate, reset_framework
@@ -30,7 +31,6 @@ from trainshed.events import Metrics, Progress, emit, warn
 from trainshed.records import Devices
 from trainshed.workers.network import this_worker
 
-FEW_ROWS = 8  # Batch normalisation over fewer may not learn at all.
 FEW_STEPS = 30  # A job with fewer updates gets a warning.
 
 
@@ -92,7 +92,7 @@ class TrainingSetup:
                 raise InputError("The model has no trainable weights.")
             self.optimizer = build_optimizer(settings, self.model, total_steps, devices.precision)
         if learning_batch_norms(self.model):
-            _warn_about_micro_batches(settings, devices.replicas)
+            warn_about_micro_batches(settings, devices.replicas)
         self.steps = Steps(self.strategy, objective, self.model, self.optimizer)
         self.feed = Feeder(self.strategy, settings.micro_batch_size).feed
 
@@ -198,18 +198,6 @@ class _TrainingLoop:
             values = [variable.numpy() for variable in self.variables]
             save_checkpoint(self.checkpoints, Checkpoint(self.state, values, self.best_weights))
         self.saved_at = time.monotonic()
-
-
-def _warn_about_micro_batches(settings: TrainSettings, replicas: int) -> None:
-    rows = (settings.micro_batch_size or settings.batch_size) * replicas
-    if rows < settings.batch_size:
-        effect = (
-            "may keep the model from learning at all" if rows < FEW_ROWS else "changes the update a little"
-        )
-        warn(
-            f"With train.micro_batch_size={settings.micro_batch_size}, batch normalisation sees at most "
-            f"{rows:,} of a batch's {settings.batch_size:,} examples at once, which {effect}."
-        )
 
 
 def _variable_creator(devices: Devices) -> Callable[..., tf.Variable]:

@@ -37,10 +37,16 @@ class CompiledLoss:
             targets = tf.cast(labels[:, None], tf.float32)
         else:
             targets = tf.one_hot(labels, outputs.shape[-1]) if self.one_hot else labels
-        losses = tf.cast(self.function(targets, tf.cast(outputs, tf.float32)), tf.float32)
-        if losses.shape.rank == 0:  # It is a mean, so giving it to every row keeps its weight.
-            return tf.fill(tf.shape(labels), losses)
-        return tf.reduce_mean(tf.reshape(losses, (tf.shape(labels)[0], -1)), axis=1)
+        return per_row(self.function, targets, tf.cast(outputs, tf.float32))
+
+
+def per_row(loss: Any, targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+    """Return a user's loss for each row. A mean is given to every row, which keeps its weight."""
+    function = loss.call if isinstance(loss, keras.losses.Loss) else loss  # Before the mean over the rows.
+    losses, rows = tf.cast(function(targets, outputs), tf.float32), tf.shape(outputs)[0]
+    if losses.shape.rank == 0:
+        return tf.fill([rows], losses)
+    return tf.reduce_mean(tf.reshape(losses, (rows, -1)), axis=1)
 
 
 class Head:
@@ -123,10 +129,9 @@ def _adapt_loss(
             f"{settings.target} ends in {activation}, but its loss {name} has from_logits={from_logits}. "
             f"Compile it with from_logits={not from_logits}."
         )
-    function = loss.call if isinstance(loss, keras.losses.Loss) else loss  # Before the mean over the rows.
     causes = []
     for one_hot in (True, False):
-        candidate = CompiledLoss(name, function, one_hot)
+        candidate = CompiledLoss(name, loss, one_hot)
         if (cause := _why_unfit(candidate, activation, num_outputs)) is None:
             return candidate
         causes.append(cause)

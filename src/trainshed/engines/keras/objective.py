@@ -30,9 +30,6 @@ class Objective(Protocol):
 
     def val_batch(self, rows: Rows) -> Batch: ...
 
-    def baseline(self, rows: Rows) -> dict[str, float]:
-        """Return a trivial model's metrics on these validation rows."""
-
     def measure(
         self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
     ) -> dict[str, tf.Tensor]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from trainshed.engines.settings import TrainSettings
+from trainshed.engines.settings import LR_FACTOR, TrainSettings
 
 WARMUP_START = 0.04  # The first learning rate, as a fraction of the peak.
-LR_FACTOR = "lr_share"  # This attribute of a variable scales its learning rate, and turns off its decay.
 AVERAGE_WARMUP_STEPS = 10
 
 
@@ -130,10 +130,22 @@ def _scale_learning_rates(optimizer: keras.optimizers.Optimizer, variables: list
     optimizer.exclude_from_weight_decay(variables)
 
 
-def _schedule(settings: TrainSettings, total_steps: int) -> float | keras.optimizers.schedules.CosineDecay:
+class _LinearDecay(keras.optimizers.schedules.LearningRateSchedule):  # type: ignore[misc]
+    def __init__(self, peak: float, warmup: int, total: int) -> None:
+        self.peak, self.warmup, self.total = peak, warmup, total
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        step = keras.ops.cast(step, "float32")
+        falling = (self.total - step) / max(self.total - self.warmup, 1)
+        return self.peak * tf.minimum((step + 1) / max(self.warmup, 1), tf.minimum(falling, 1))
+
+
+def _schedule(settings: TrainSettings, total_steps: int) -> Any:
     if settings.schedule == "constant":
         return settings.lr
     warmup = int(total_steps * settings.warmup_share)
+    if settings.schedule == "linear":
+        return _LinearDecay(settings.lr, warmup, total_steps)
     return keras.optimizers.schedules.CosineDecay(
         initial_learning_rate=settings.lr * WARMUP_START if warmup else settings.lr,
         decay_steps=max(total_steps - warmup, 1),

@@ -1,4 +1,4 @@
-"""Training a transformers encoder with PyTorch, over replicas and pipeline stages.
+"""Training any `torch.nn.Module` over replicas, and a transformers encoder over pipeline stages too.
 
 loop.py runs the epochs, step.py makes one update, and objective.py says what a problem supplies.
 """

@@ -49,7 +49,7 @@ def activate(devices: Devices) -> Rank:
     if len(neighbours) > 1 and not is_users_choice:
         torch.set_num_threads(max(count_cores() // len(neighbours), 1))
     if devices.gpus:
-        device = _take_gpu(neighbours.index(this_worker.rank))
+        device = _take_gpu(devices.gpus[neighbours.index(this_worker.rank)])
     else:
         device = torch.device("cpu")
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Autograd and the optimizers would still call on CUDA.
@@ -58,6 +58,12 @@ def activate(devices: Devices) -> Rank:
         if devices.count > 1
         else Rank(device)
     )
+
+
+def start(devices: Devices, seed: int) -> str:
+    """Set PyTorch up for a problem's code, and return the name of its device."""
+    torch.manual_seed(seed)
+    return str(activate(devices).device)
 
 
 def _take_gpu(index: int) -> torch.device:

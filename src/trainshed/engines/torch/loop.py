@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import time
 import zipfile
 from collections.abc import Callable, Iterator
@@ -13,20 +14,30 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from trainshed.engines.batches import announce_resuming, check_finite, remaining_epochs
-from trainshed.engines.checkpoints import TrainingState, checkpoint_file, latest_intact_step, new_checkpoint
-from trainshed.engines.settings import FinetuneSettings
+from trainshed.engines.batches import (
+    announce_resuming,
+    check_finite,
+    remaining_epochs,
+    warn_about_micro_batches,
+)
+from trainshed.engines.checkpoints import (
+    TORCH_HEADER,
+    TrainingState,
+    checkpoint_file,
+    latest_intact_step,
+    new_checkpoint,
+)
+from trainshed.engines.settings import TrainSettings
 from trainshed.engines.torch.devices import Rank
 from trainshed.engines.torch.objective import Objective, by_length, training_batches
 from trainshed.engines.torch.optimizer import learning_rate
 from trainshed.engines.torch.progress import TimeEstimate, describe_micro_batches, measure_idle_time
-from trainshed.engines.torch.step import Learner
+from trainshed.engines.torch.step import Learner, Sums
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.records import Devices
 from trainshed.workers.network import this_worker
 
 FORMAT = 1
-HEADER = "header.json"
 LOSS_CURVE_POINTS = 20
 MIN_STEPS_PER_POINT = 10
 
@@ -37,14 +48,14 @@ NamedTensors = dict[str, torch.Tensor]
 class Trained:
     """A trained model and its learning curves."""
 
-    model: Any  # Whole, in float32 and on the CPU.
+    model: Any  # Whole, in float32, on the CPU and in evaluation mode.
     curves: dict[str, list[float]]
     kept_epoch: int
     resumed_from_step: int
 
 
 def train_model(
-    objective: Objective, devices: Devices, settings: FinetuneSettings, seed: int, checkpoints: Path
+    objective: Objective, devices: Devices, settings: TrainSettings, seed: int, checkpoints: Path
 ) -> Trained | None:
     """Train a model, resuming from the newest checkpoint if there is one.
 
@@ -56,9 +67,10 @@ def train_model(
     learner, state = loop.learner, loop.state
     model: Any = None
     if this_worker.is_chief:
-        model = learner.build_full_model() if devices.stages else learner.stage.module.cpu()
-    for name, value in _gather_on_chief(loop.best_weights or dict(learner.stage.weights), learner.rank):
-        model.get_parameter(name).data = value
+        is_altered = devices.stages or settings.compile or settings.recompute
+        model = (learner.build_full_model() if is_altered else learner.stage.module).cpu().eval()
+    for name, value in _gather_on_chief(loop.best_weights or learner.stage.tensors, learner.rank):
+        operator.attrgetter(name)(model).data = value
     if model is None:
         return None
     kept_epoch = state.best_epoch if loop.best_weights else state.epoch
@@ -68,9 +80,12 @@ def train_model(
 
 class _TrainingLoop:
     def __init__(
-        self, objective: Objective, devices: Devices, settings: FinetuneSettings, seed: int, checkpoints: Path
+        self, objective: Objective, devices: Devices, settings: TrainSettings, seed: int, checkpoints: Path
     ) -> None:
-        self.lengths = objective.lengths
+        self.sizes, self.is_grouped = objective.sizes, objective.lengths is not None
+        self.lengths = objective.lengths or {
+            split: np.ones(size, np.int64) for split, size in self.sizes.items()
+        }
         self.settings = settings
         self.seed = seed
         self.checkpoints = checkpoints
@@ -83,7 +98,7 @@ class _TrainingLoop:
 
     def resume(self) -> int:
         """Restore this process's part of the newest checkpoint, and return its step, or 0."""
-        learner, weights = self.learner, self.learner.stage.weights
+        learner, weights = self.learner, self.learner.stage.tensors
 
         def is_local(key: str) -> bool:
             kind, name, *_ = key.split("/")
@@ -107,6 +122,8 @@ class _TrainingLoop:
         if not self.total_steps:
             return
         emit(Note(describe_micro_batches(self.learner)))
+        if self.learner.has_batch_norm:
+            warn_about_micro_batches(self.settings, self.learner.rank.replicas)
         steps_left = self.total_steps - self.state.step
         tokens_left = int(self.lengths["train"].sum()) * steps_left // self.steps_per_epoch
         estimate = TimeEstimate(tokens_left, steps_left)
@@ -116,15 +133,17 @@ class _TrainingLoop:
     def _train_epoch(self, epoch: int, estimate: TimeEstimate) -> dict[str, float]:
         """Train on what is left of the epoch. Returns the metrics of the pipeline's idle time."""
         state, learner, lengths = self.state, self.learner, self.lengths["train"]
-        batches = training_batches(lengths, self.settings.batch_size, self.seed, epoch)
+        batches = training_batches(
+            len(lengths), lengths if self.is_grouped else None, self.settings.batch_size, self.seed, epoch
+        )
         seconds_before, learner.runner.busy_seconds = state.seconds, 0
         for rows in batches[state.step - epoch * self.steps_per_epoch :]:
             started = time.monotonic()
-            loss = learner.train(rows, state.step)
-            check_finite(loss, state, self.settings)
+            sums = learner.train(rows, state.step, epoch)
+            check_finite(sums["loss"], state, self.settings)
             state.step += 1
             state.seconds += time.monotonic() - started
-            self._add_loss(loss, len(rows))
+            self._add_metrics(sums, len(rows))
             estimate.after_step(int(lengths[rows].sum()))
             # The chief's clock decides, since every process takes part in a checkpoint.
             is_due = (
@@ -135,11 +154,14 @@ class _TrainingLoop:
             emit(Progress("training", state.step, self.total_steps))
         return measure_idle_time(learner, state.seconds - seconds_before)
 
-    def _add_loss(self, loss: float, rows: int) -> None:
+    def _add_metrics(self, added: Sums, rows: int) -> None:
         state, sums = self.state, self.state.sums
-        for name, value in {"loss": loss, "recent_loss": loss, "recent_rows": rows}.items():
+        for name, value in {**added, "recent_loss": added["loss"], "recent_rows": rows}.items():
             sums[name] = sums.get(name, 0) + value
-        if state.step % max(self.total_steps // LOSS_CURVE_POINTS, MIN_STEPS_PER_POINT) == 0:
+        if (
+            self.is_grouped
+            and state.step % max(self.total_steps // LOSS_CURVE_POINTS, MIN_STEPS_PER_POINT) == 0
+        ):
             recent = sums.pop("recent_loss") / sums.pop("recent_rows")
             state.step_losses.append([state.step, recent])
             emit(Metrics({"step_loss": recent}, state.step, "step"))
@@ -148,23 +170,23 @@ class _TrainingLoop:
         """Validate, record the epoch's metrics, keep the weights if they are the best, and checkpoint."""
         state, train, val = self.state, self.lengths["train"], self.lengths["val"]
         batches = by_length(np.arange(len(val)), val, self.settings.batch_size)
-        losses = [self.learner.validate(rows) for rows in batches]
+        measured, names = [self.learner.validate(rows) for rows in batches], self.learner.objective.metrics
         # With no validation rows, nothing else would show that the last update broke the model.
         first_batch = np.arange(len(train))[: self.settings.batch_size]
-        last_loss = sum(losses) if losses else self.learner.validate(first_batch, "train")
-        check_finite(last_loss, state, self.settings)
+        for sums in measured or [self.learner.validate(first_batch, "train")]:
+            check_finite(sums["loss"], state, self.settings)
         metrics = {
-            "train_loss": state.sums["loss"] / len(train),
-            **({"val_loss": sum(losses) / len(val)} if losses else {}),
+            **{f"train_{name}": state.sums[name] / len(train) for name in names},
+            **{f"val_{name}": sum(sums[name] for sums in measured) / len(val) for name in names if measured},
             "lr": learning_rate(self.settings, state.step - 1, self.total_steps),
             "epoch_seconds": state.seconds,
-            "windows_per_second": len(train) / state.seconds,
+            f"{self.learner.row_name}_per_second": len(train) / state.seconds,
             **idle_metrics,
         }
         state.history.append(metrics)
         state.sums, state.seconds = {}, 0
         if self.settings.patience is not None and state.best_epoch == state.epoch:
-            weights = self.learner.stage.weights
+            weights = self.learner.stage.tensors
             self.best_weights = {name: each.detach().to("cpu", copy=True) for name, each in weights.items()}
         self._save_checkpoint()
         emit(Metrics(metrics, state.epoch))
@@ -172,7 +194,7 @@ class _TrainingLoop:
     def _save_checkpoint(self) -> None:
         learner = self.learner
         kinds: dict[str, Any] = {
-            "weights": learner.stage.weights,
+            "weights": learner.stage.tensors,
             "optimizer": learner.optimizer.state(),
             "best": self.best_weights,
         }
@@ -213,7 +235,7 @@ def _write_checkpoint(
         list(tensors)  # Iterating sends this process's tensors.
         return
     with new_checkpoint(folder, step) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(HEADER, json.dumps({"format": FORMAT, **header}))
+        archive.writestr(TORCH_HEADER, json.dumps({"format": FORMAT, **header}))
         for name, tensor in tensors:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, tensor.numpy(), allow_pickle=False)
@@ -227,5 +249,7 @@ def _read_checkpoint(
     if not (step := int(rank.sum_over_job(step)[0])):
         return None
     with np.load(checkpoint_file(folder, step)) as stored:
-        local = {name: torch.from_numpy(stored[name]) for name in stored if name != HEADER and wanted(name)}
-        return json.loads(stored[HEADER]), local
+        local = {
+            name: torch.from_numpy(stored[name]) for name in stored if name != TORCH_HEADER and wanted(name)
+        }
+        return json.loads(stored[TORCH_HEADER]), local

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainshed.engines.settings import FinetuneSettings
+from trainshed.engines.settings import LR_FACTOR, TrainSettings
 from trainshed.engines.torch.devices import Rank
 
 EPSILON = 1e-6  # BERT's own. With torch's 1e-8, rounding noise in a zero gradient becomes an update.
@@ -16,12 +16,15 @@ class Optimizer:
     """AdamW or SGD over one stage's weights. `held` has those whose optimizer state is in this process."""
 
     def __init__(
-        self, weights: dict[str, nn.Parameter], settings: FinetuneSettings, rank: Rank, sharded: bool
+        self, weights: dict[str, nn.Parameter], settings: TrainSettings, rank: Rank, sharded: bool
     ) -> None:
         decay = settings.weight_decay if settings.optimizer == "adamw" else 0
+        alike: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for weight in weights.values():
+            factor = getattr(weight, LR_FACTOR, None)
+            alike.setdefault((factor or 1, decay if weight.ndim > 1 and not factor else 0), []).append(weight)
         groups = [
-            {"params": [weight for weight in weights.values() if weight.ndim > 1], "weight_decay": decay},
-            {"params": [weight for weight in weights.values() if weight.ndim < 2], "weight_decay": 0},
+            {"params": same, LR_FACTOR: each[0], "weight_decay": each[1]} for each, same in alike.items()
         ]
         is_sgd = settings.optimizer == "sgd"
         kind: Any = torch.optim.SGD if is_sgd else torch.optim.AdamW
@@ -40,7 +43,7 @@ class Optimizer:
 
     def step(self, rate: float) -> None:
         for group in self._optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group[LR_FACTOR]
         self._optimizer.step()
 
     def state(self) -> dict[str, torch.Tensor]:
@@ -56,7 +59,7 @@ class Optimizer:
         self._local.state[self.held[name]][slot] = value.to(self.held[name].device)
 
 
-def learning_rate(settings: FinetuneSettings, step: int, total_steps: int) -> float:
+def learning_rate(settings: TrainSettings, step: int, total_steps: int) -> float:
     """Return the learning rate of update `step`, counted from 0. It is never zero."""
     if settings.schedule == "constant":
         return settings.lr

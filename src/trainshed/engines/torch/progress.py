@@ -37,7 +37,7 @@ def describe_micro_batches(learner: Learner) -> str:
     rank = learner.rank
     count = math.ceil(learner.settings.batch_size / rank.replicas / learner.micro_batch_rows)
     text = (
-        f"{learner.total_steps:,} updates of {learner.settings.batch_size:,} windows: "
+        f"{learner.total_steps:,} updates of {learner.settings.batch_size:,} {learner.row_name}: "
         f"{count:,} micro-batch(es) of up to {learner.micro_batch_rows:,} "
         f"on each of {rank.replicas} replica(s)"
     )

@@ -1,4 +1,4 @@
-"""A pipeline stage: the part of a transformers encoder that one process holds."""
+"""The part of a model that one process holds: all of it, or a transformers encoder's pipeline stage."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainshed.engines.settings import FinetuneSettings
+from trainshed.engines.settings import TrainSettings
 from trainshed.engines.torch.devices import Rank
 from trainshed.errors import InputError, list_some
 
@@ -19,9 +19,10 @@ NO_PIPELINE = "Set parallel.layers_per_stage=null, and use parallel.replicas."
 class Stage:
     """The model with the other stages' modules removed, so that its own `forward` still makes the masks."""
 
-    def __init__(self, model: Any, counts: tuple[int, ...], rank: Rank, settings: FinetuneSettings) -> None:
+    def __init__(self, model: Any, counts: tuple[int, ...], rank: Rank, settings: TrainSettings) -> None:
         names = {weight: name for name, weight in model.named_parameters()}
-        self.width: int = model.config.hidden_size
+        self.width: int = model.config.hidden_size if counts else 0
+        self._is_whole = not counts
         self.is_last = rank.stage == rank.stages - 1
         self._stage_input = _StageInput()
         if settings.recompute:
@@ -30,6 +31,8 @@ class Stage:
             self._keep_own_layers(model, counts, rank.stage)
         self.module = (model if self.is_last else model.base_model).to(rank.device)
         self.weights = {names[weight]: weight for weight in self.module.parameters() if weight.requires_grad}
+        if not self.weights and self._is_whole:
+            raise InputError("The model has no trainable weights.")
         if rank.device.type == "cpu":
             for weight in self.weights.values():
                 weight.data = weight.data.clone()  # Until now a view of the whole checkpoint's file.
@@ -38,10 +41,19 @@ class Stage:
             for layer in _find_layers(model, counts[rank.stage] if counts else None) or [self.module]:
                 layer.compile(dynamic=True)
 
-    def __call__(self, inputs: dict[str, torch.Tensor], hidden: torch.Tensor | None) -> Any:
+    @property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """What training changes: the weights, and buffers such as batch normalisation's statistics."""
+        stored = self.module.state_dict() if self._is_whole else {}
+        return {
+            **self.weights,
+            **{name: each for name, each in self.module.named_buffers() if name in stored},
+        }
+
+    def __call__(self, inputs: Any, hidden: torch.Tensor | None) -> Any:
         """Return the model's output in the last stage, and hidden states in the others."""
         self._stage_input.hidden = hidden
-        output = self.module(**inputs)
+        output = self.module(**inputs) if isinstance(inputs, dict) else self.module(*inputs)
         self._stage_input.hidden = None
         return output if self.is_last else output[0]
 
@@ -88,6 +100,8 @@ class _StageInput(nn.Module):
 
 
 def _find_layers(model: Any, count: int | None) -> nn.ModuleList | None:
+    if not hasattr(model, "base_model"):
+        return None
     wanted = model.config.num_hidden_layers if count is None else count
     lists = (module for module in model.base_model.modules() if isinstance(module, nn.ModuleList))
     return next((layers for layers in lists if len(layers) == wanted), None)
@@ -95,11 +109,11 @@ def _find_layers(model: Any, count: int | None) -> nn.ModuleList | None:
 
 def _recompute_layers(model: Any, device: torch.device) -> None:
     """Turn on gradient checkpointing."""
-    if not model.supports_gradient_checkpointing:
-        raise InputError(
-            f"A {model.config.model_type} model cannot recompute its layers. Set train.recompute=false."
-        )
+    able = [each for each in model.modules() if getattr(each, "supports_gradient_checkpointing", False)]
+    if not able:
+        kind = model.config.model_type if hasattr(model, "base_model") else "plain PyTorch"
+        raise InputError(f"A {kind} model cannot recompute its layers. Set train.recompute=false.")
     options: dict[str, Any] = {"use_reentrant": False}
     if device.type == "mps":  # There torch would recompute with other dropout masks, and so other gradients.
         options["context_fn"] = partial(replay_random_state, torch.mps)
-    model.gradient_checkpointing_enable(options)
+    able[0].gradient_checkpointing_enable(options)

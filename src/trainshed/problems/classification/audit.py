@@ -1,13 +1,13 @@
 """Estimates for each label the probability that it is wrong, from a classifier's predictions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.manifest import MANIFEST, Manifest, Row
 from trainshed.events import Progress, emit
-from trainshed.problems.interface import Audit, Finding
 from trainshed.records import SPLITS, Dataset, Split
 
 FOLDS = 5
@@ -26,6 +26,24 @@ FITTED_NOTE = (
     "All were checked by the registered model. It was fitted to the training examples, "
     "so it misses the wrong labels among them that it has memorised. A weak model also lists right labels."
 )
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An example whose label is probably wrong."""
+
+    input: str
+    label: str
+    suggested: str
+    score: float  # The estimated probability that the label is wrong.
+    split: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: list[Finding]  # The highest score first.
+    examples: int  # How many were checked.
+    notes: list[str]  # How they were checked, and what limits that.
 
 
 def audit_labels(

@@ -1,6 +1,6 @@
 """A classifier's predictions on one split, and the metrics that follow from them."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,12 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from trainshed.data.prepared import FeatureSplit, PixelSplit
-from trainshed.events import Progress, emit
-from trainshed.records import Scores, Split
-from trainshed.serving.onednn import avoid_batch_of_one
-
-BATCH_SIZE = 64
+MIN_PROBABILITY = 1e-12  # Given to a class that the model rules out, so that its loss stays finite.
 
 
 @dataclass(frozen=True)
@@ -36,20 +31,39 @@ class Predictions:
         np.add.at(counts, (self.labels, self.predicted), 1)
         return counts
 
-    def scores(self, split: Split, counts: NDArray[np.int64] | int = 1) -> Scores:
-        """Return the split's metrics. `counts` says how often each example appears in a resample."""
+    def score(self, metric: str, counts: NDArray[np.int64] | int = 1) -> float:
+        """Return a metric by name. `counts` says how often each example appears in a resample."""
         weights = counts * (np.ones(len(self.labels)) if self.weights is None else self.weights)
-        examples = np.bincount(self.labels, weights)
-        correct = np.bincount(self.labels, weights * (self.predicted == self.labels))
-        true_log_probabilities = self.log_probabilities[np.arange(len(self.labels)), self.labels]
-        metrics = {
-            f"{split}_loss": float(-np.average(true_log_probabilities, weights=weights)),
-            f"{split}_accuracy": float(correct.sum() / examples.sum()),
-            f"{split}_balanced_accuracy": float(np.mean(correct[examples > 0] / examples[examples > 0])),
-            # The split's own majority, so that no constant prediction can beat it.
-            f"{baseline_name(split)}_accuracy": float(examples.max() / examples.sum()),
-        }
-        return Scores(metrics=metrics, beats_baseline=bool(correct.sum() > examples.max()))
+        name, classes = metric.removeprefix("test_"), self.log_probabilities.shape[1]
+        if name == "loss":
+            of_truth = self.log_probabilities[np.arange(len(self.labels)), self.labels]
+            return float(-np.average(of_truth, weights=weights))
+        if name == "auc":
+            curves = self.roc_curves(weights)
+            return float(np.mean([curve.auc for curve in curves.values()])) if curves else math.nan
+        examples, predicted = (np.bincount(each, weights, classes) for each in (self.labels, self.predicted))
+        correct = np.bincount(self.labels, weights * (self.predicted == self.labels), classes)
+        if name == "accuracy":
+            return float(correct.sum() / examples.sum())
+        total = {"balanced_accuracy": examples, "macro_f1": (examples + predicted) / 2}[name]
+        return float(np.mean(correct[total > 0] / total[total > 0]))
+
+    def roc_curves(self, weights: NDArray[np.float64]) -> dict[int, "Roc"]:
+        """Return a ROC curve for each signal class: the second of two classes, or each of more in turn."""
+        present = np.flatnonzero(np.bincount(self.labels, weights))
+        signals = present[1:] if len(present) <= 2 else present
+        return {int(each): Roc.of(self.labels == each, self._log_odds[:, each], weights) for each in signals}
+
+    @cached_property
+    def _log_odds(self) -> NDArray[np.float32]:
+        """Each class against the rest. Probabilities near 1 would round to the same number."""
+        rows, logs = np.arange(len(self.labels)), self.log_probabilities
+        others = logs.copy()
+        others[rows, self.predicted] = -np.inf
+        with np.errstate(divide="ignore"):  # Only the likeliest class can be near 1, and it is replaced.
+            rest = np.log1p(-np.exp(logs).clip(max=1))
+        rest[rows, self.predicted] = np.logaddexp.reduce(others, axis=1)
+        return np.asarray(logs - rest)
 
     def per_class(self, names: list[str]) -> list[dict[str, Any]]:
         examples, predicted = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
@@ -81,7 +95,7 @@ class Roc:
     num_background: int
 
     @classmethod
-    def of(cls, is_signal: NDArray[np.bool_], scores: ArrayLike, weights: NDArray[np.float64]) -> "Roc":
+    def of(cls, is_signal: NDArray[np.bool_], scores: ArrayLike, weights: NDArray[Any]) -> "Roc":
         # Equal scores pass a threshold together, which matters when the score is a count.
         _, rank = np.unique(-np.asarray(scores, np.float64), return_inverse=True)
         signal, background = (
@@ -101,20 +115,6 @@ class Roc:
         around = slice(after - 1, after + 1)
         passing = float(np.interp(efficiency, self.tpr[around], self.fpr[around]))
         return 1 / passing if passing else float(self.num_background)
-
-
-def predict_all(split: PixelSplit | FeatureSplit, log_probabilities: Callable[..., Any]) -> Predictions:
-    total = len(split.labels)
-    inputs = split.pixels if isinstance(split, PixelSplit) else split.features
-    batches = []
-    for start in range(0, total, BATCH_SIZE):
-        batches.append(avoid_batch_of_one(log_probabilities)(np.asarray(inputs[start : start + BATCH_SIZE])))
-        emit(Progress("scoring", min(start + BATCH_SIZE, total), total))
-    return Predictions(split.labels, np.concatenate(batches))
-
-
-def baseline_name(split: Split) -> str:
-    return "baseline" if split == "test" else f"{split}_baseline"
 
 
 def _ratio(part: int, whole: int) -> float | None:

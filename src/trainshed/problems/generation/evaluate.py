@@ -1,28 +1,27 @@
-"""Evaluates an exported generator: its test loss, a grid of samples, and the gate's scoring."""
+"""Scores a generator by its loss on each image, and shows its samples, to the eye and to a classifier."""
 
 import functools
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.cache.atomic import read_json
 from trainshed.cache.digests import digest_of
 from trainshed.data.images.decoding import give_same_pixels
-from trainshed.data.images.settings import Data
-from trainshed.data.prepared import open_split, reader_settings
-from trainshed.data.settings import Role
-from trainshed.data.sources.fetch import Files
-from trainshed.engines.batches import in_batches
-from trainshed.engines.keras.devices import activate
-from trainshed.events import Metrics, Note, Progress, emit, warn
+from trainshed.data.prepared import PixelSplit, open_split, reader_settings
+from trainshed.engines.batches import Rows, in_batches
+from trainshed.events import Note, Progress, emit, warn
 from trainshed.plotting import saving_figure, tick_labels
-from trainshed.problems.classification.report import plot_curves
+from trainshed.problems import scorer
+from trainshed.problems.generation import flow_matching
 from trainshed.problems.generation.evaluator import Evaluator, score_samples
-from trainshed.problems.generation.flow_matching import Floats, example_losses, score_split
-from trainshed.problems.generation.settings import Evaluate
-from trainshed.problems.interface import EvaluationSet, ExampleScores
-from trainshed.problems.registered import RegisteredModel, Rows, cached_outputs
-from trainshed.records import REPORT, SERVED, Dataset, Devices, Model, Scores
+from trainshed.problems.generation.flow_matching import Baseline, Floats, example_losses
+from trainshed.problems.interface import ExampleScores
+from trainshed.problems.scorer import Outputs, Servable
+from trainshed.records import Dataset
 from trainshed.serving.generation import BATCH_SIZE, Predictor
 from trainshed.serving.image_reader import Reader
 
@@ -31,72 +30,66 @@ GRID_COLUMNS = 10
 INCHES_PER_SAMPLE = 0.6
 
 
-def evaluate(
-    model: Model,
-    dataset: Dataset,
-    devices: Devices,
-    out: Path,
-    settings: Evaluate,
-    judge: RegisteredModel | None = None,
-) -> Scores:
-    activate(devices)  # Else TensorFlow would take every GPU in sight.
-    evaluator = Evaluator(judge, dataset, settings.judge_range) if judge else None
-    predictor = Predictor(model.folder / SERVED, settings.guidance, settings.steps)
-    if not predictor.description["guidable"] and settings.guidance != 1:
-        warn("The model has never been trained without a class, so evaluate.guidance is taken as 1.")
-        predictor.guidance = 1
-    _plot_samples(predictor, dataset, out / REPORT / "samples.png")
-    if model.curves:
-        plot_curves(model.curves, model.kept_epoch, out / REPORT / "curves.png")
-    held_out = score_split(predictor.velocity, dataset, "test")
-    metrics = dict(held_out.metrics)
-    if evaluator:
-        metrics |= score_samples(
-            functools.partial(_generate, predictor), evaluator, dataset, settings.samples
-        )
-    emit(Metrics(metrics))
-    if not judge:
-        emit(Note("no classifier has looked at the samples: name a registered one in evaluate.judge"))
-    if not held_out.beats_baseline:
-        warn(
-            f"The model does not beat the baseline: its loss is {metrics['test_loss']:.3f}, and knowing "
-            f"only each pixel's mean and variance gives {metrics['baseline_loss']:.3f}."
-        )
-    serving = {"guidance": float(predictor.guidance), "steps": predictor.steps}
-    return Scores(metrics=metrics, beats_baseline=held_out.beats_baseline, serving=serving)
+class Scorer(scorer.Scorer):
+    batch_size = flow_matching.BATCH_SIZE
+    baseline_name = "knowing only each pixel's mean and variance"
 
+    @cached_property
+    def images(self) -> PixelSplit:
+        return open_split(self.dataset, self.split)
 
-def evaluation_set(files: dict[Role, Files], data: Data, dataset: Dataset, devices: Devices) -> EvaluationSet:
-    """Return the test set for the gate, which compares generators by their loss on each image."""
-    activate(devices)  # Else TensorFlow would take every GPU in sight.
-    test, reader = open_split(dataset, "test"), reader_settings(dataset)
-    # The loss depends on the image's class, and on how the image was read.
-    keys = [
-        digest_of([digest, dataset.classes[label], reader])
-        for digest, label in zip(test.digests, test.labels, strict=True)
-    ]
+    def targets(self, rows: Rows) -> NDArray[np.int64]:
+        return self.images.labels[rows]
 
-    def compute_losses(model: RegisteredModel, rows: Rows) -> NDArray[np.float64]:
-        predictor = model.load()
-        if not give_same_pixels(Reader.of(predictor.description["reader"]), Reader.of(reader)):
+    def cache_keys(self, model: Servable) -> list[str]:
+        """The loss also depends on the image's class, and on how the image was read."""
+        reader = reader_settings(self.dataset)
+        return [digest_of([row.digest, row.target, reader]) for row in self.examples]
+
+    def predict(self, predictor: Any, rows: Rows) -> Outputs:
+        theirs, ours = Reader.of(predictor.description["reader"]), Reader.of(reader_settings(self.dataset))
+        if not give_same_pixels(theirs, ours):
             raise ValueError(
                 "it was trained with another data.image_size, data.channels or data.resize, "
                 "or on another range of pixel values, and losses on other pixels cannot be compared"
             )
         own = predictor.classes
         # A class that the model does not know gets its unconditional label.
-        own_labels = np.array([own.index(name) if name in own else len(own) for name in dataset.classes])
+        own_labels = np.array([own.index(name) if name in own else len(own) for name in self.dataset.classes])
 
         def velocity(noisy: Floats, times: Floats, labels: NDArray[np.int64]) -> Floats:
             return np.asarray(predictor.velocity(noisy, times, own_labels[labels]))
 
-        return example_losses(velocity, test, rows)
+        return example_losses(velocity, self.images, rows)
 
-    def score_model(model: RegisteredModel, rows: Rows) -> ExampleScores:
-        losses = cached_outputs(model, keys, rows, lambda missing: compute_losses(model, missing))
-        return ExampleScores(lambda metric, counts: float(np.average(losses, weights=counts)), losses=losses)
+    def score(self, model: Servable, outputs: Outputs, rows: Rows) -> ExampleScores:
+        return ExampleScores(self.with_own_metrics(rows, lambda: outputs), losses=outputs)
 
-    return EvaluationSet.of(dataset, score_model)
+    def baseline(self) -> dict[str, float]:
+        velocity = Baseline(open_split(self.dataset, "train")).velocity
+        return {"loss": float(example_losses(velocity, self.images, np.arange(len(self.examples))).mean())}
+
+    def calibrate(self, model: Servable) -> dict[str, Any]:
+        guidance = self.scoring.settings.guidance
+        if guidance != 1 and not read_json(model.data / "model.json")["guidable"]:
+            warn("The model has never been trained without a class, so evaluate.guidance is taken as 1.")
+            guidance = 1
+        return {"guidance": float(guidance), "steps": self.scoring.settings.steps}
+
+    def more_metrics(self, model: Servable, outputs: Outputs) -> dict[str, float]:
+        settings, judge = self.scoring.settings, self.scoring.evaluators.get("judge")
+        if self.split != "test":
+            return {}
+        if not judge:
+            emit(Note("no classifier has looked at the samples: name a registered one in evaluate.judge"))
+            return {}
+        evaluator = Evaluator(judge, self.dataset, settings.judge_range)
+        return score_samples(
+            functools.partial(_generate, model.load()), evaluator, self.dataset, settings.samples
+        )
+
+    def report(self, model: Servable, outputs: Outputs, folder: Path) -> None:
+        _plot_samples(model.load(), self.dataset, folder / "samples.png")
 
 
 def _generate(predictor: Predictor, labels: NDArray[np.int64]) -> NDArray[np.uint8]:

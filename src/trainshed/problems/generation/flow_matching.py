@@ -10,11 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.prepared import PixelSplit, open_split
+from trainshed.data.prepared import PixelSplit
 from trainshed.engines.batches import Rows, in_batches
-from trainshed.events import Progress, emit
-from trainshed.problems.classification.metrics import baseline_name
-from trainshed.records import Dataset, Scores, Split
 from trainshed.serving.onednn import avoid_batch_of_one
 
 Floats = NDArray[np.float32]
@@ -74,19 +71,9 @@ def mean_squared_errors(predicted: Floats, points: PathPoints) -> NDArray[np.flo
 
 
 def example_losses(velocity: Callable[..., Any], split: PixelSplit, rows: Rows) -> NDArray[np.float64]:
-    found = []
-    for index, batch in enumerate(in_batches(rows, BATCH_SIZE)):
+    def of_batch(batch: Rows) -> NDArray[np.float64]:
         points = evaluation_points(split, batch)
         predicted = avoid_batch_of_one(velocity)(points.noisy, points.times, points.labels)
-        found.append(mean_squared_errors(np.asarray(predicted), points))
-        emit(Progress("scoring", index * BATCH_SIZE + len(batch), len(rows)))
-    return np.concatenate(found)
+        return mean_squared_errors(np.asarray(predicted), points)
 
-
-def score_split(velocity: Callable[..., Any], dataset: Dataset, name: Split) -> Scores:
-    split, baseline = open_split(dataset, name), Baseline(open_split(dataset, "train"))
-    rows = np.arange(len(split.labels))
-    loss = float(example_losses(velocity, split, rows).mean())
-    baseline_loss = float(example_losses(baseline.velocity, split, rows).mean())
-    metrics = {f"{name}_loss": loss, f"{baseline_name(name)}_loss": baseline_loss}
-    return Scores(metrics=metrics, beats_baseline=loss < baseline_loss)
+    return np.concatenate(list(map(of_batch, in_batches(rows, BATCH_SIZE))))

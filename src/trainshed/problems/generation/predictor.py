@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainshed.cache.atomic import read_json
 from trainshed.data.formats.label_columns import LABEL_NAMES, cell_text, normalize_label
@@ -15,9 +16,11 @@ from trainshed.data.formats.tables import Row, is_table, read_items
 from trainshed.data.images.layout import IMAGE_SUFFIXES
 from trainshed.data.locations import expand_home
 from trainshed.errors import InputError, list_some, nearest
-from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable_item
-from trainshed.records import SERVED, Model
+from trainshed.problems.interface import Inputs, Item, Request, Signature, unreadable_item
 from trainshed.serving.noise import SEEDS
+
+if TYPE_CHECKING:  # Hooks are found by reading this file, and `load` is imported only on workers.
+    from trainshed.serving.generation import load as load
 
 BATCH_SIZE = 32
 MAX_IMAGES = 1_000_000
@@ -32,20 +35,17 @@ class SampleRequest:
     seed: int | None = None
 
 
-def package(model: Model) -> Packaging:
-    classes = read_json(model.folder / SERVED / "model.json")["classes"]
-    return Packaging(
-        loader=SERVING / "generation.py",
-        data=model.folder / SERVED,
+def signature(model_dir: Path) -> Signature:
+    classes = read_json(model_dir / "model.json")["classes"]
+    return Signature(
         inputs={"label": "any", "seed": "long"},  # So that the class "7" may be given as 7.
         outputs={"image": "binary"},
         example={"label": classes[:1], "seed": [0]},
-        libraries=["numpy", "pandas", "PIL", "tensorflow"],
         metadata={"draws": classes},
     )
 
 
-def predict(request: Request) -> Inputs:
+def read_inputs(request: Request) -> Inputs:
     """Return an item for each image to generate: `--count` of them for each label."""
     classes: list[str] = request.metadata["draws"]
     first_seed, count = int(request.options.get("seed", 0)), int(request.options.get("count", 1))

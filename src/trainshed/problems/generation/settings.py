@@ -9,10 +9,8 @@ from trainshed.data.images.settings import Data as Data
 from trainshed.engines.settings import TrainSettings
 from trainshed.problems.interface import EvaluateSettings
 
-VALIDATION_METRICS = {"val_loss": "minimize"}
-GATE_METRICS = {"test_loss": "minimize"}
+PURPOSE = "generates images", "train/unet"
 EXAMPLE_SIZE = "data.image_size"
-TUNING: dict[str, str] = {}
 
 
 class Train(TrainSettings):

@@ -1,91 +1,69 @@
 """Trains a generator by flow matching, and exports the function that predicts its velocity."""
 
-from __future__ import annotations
-
 import functools
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from trainshed.data.images.augment import Augmenter
-from trainshed.data.prepared import describe_reader, open_split
-from trainshed.engines.batches import Rows
+from trainshed.data.prepared import PixelSplit, describe_reader
+from trainshed.data.prepared import open_split as open_split
+from trainshed.engines.batches import Rows, predict_in_batches
 from trainshed.engines.building import build_model, reporting_model_errors
-from trainshed.engines.keras.export import export_model
+from trainshed.engines.keras.export import export_graph
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import loss_name, read_loss
 from trainshed.engines.keras.objective import Batch
+from trainshed.engines.run import Run
 from trainshed.errors import InputError, list_some
 from trainshed.events import Note, emit, warn
 from trainshed.problems.generation.flow_matching import (
+    BATCH_SIZE,
     Baseline,
     evaluation_points,
     example_losses,
     sample_points,
-    score_split,
 )
-from trainshed.records import Dataset, Devices, Model
 from trainshed.settings import ModelSettings
 from trainshed.weights.opening import Subtree
-
-if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
-    from trainshed.problems.generation.settings import Train
 
 CLASS_EMBEDDING = "class_emb.embedding"
 NOISE_STREAM = 2  # The loop shuffles with stream 0, and augmentation has 1.
 
 
-def fit(
-    dataset: Dataset,
-    devices: Devices,
-    model: ModelSettings,
-    train: Train,
-    seed: int,
-    out: Path,
-    checkpoints: Path,
-) -> Model | None:
-    """Train a generator and export it to `out`. Only the chief worker returns a model."""
-    if model.pretrained:
-        emit(Note(f"starting from {model.pretrained.path}"))
-    matching = objective(dataset, model, train, seed)
-    trained = train_model(matching, devices, train, seed, checkpoints, train.average_decay)
-    if trained is None:
-        return None
+def fit(train: PixelSplit, val: PixelSplit, run: Run) -> None:
+    pretrained, settings, dataset = run.model.pretrained, run.settings, run.dataset
+    if pretrained:
+        emit(Note(f"starting from {pretrained.path}"))
+    matching = objective(train, val, run)
+    model = run.train_with(train_model, matching, settings.average_decay)
     rows, classes = matching.restored_rows, len(dataset.classes)
     if rows not in (None, classes, classes + 1):
         warn(
-            f"{model.pretrained} has {rows} rows of classes, and the data has {classes} classes, "
+            f"{pretrained} has {rows} rows of classes, and the data has {classes} classes, "
             "so the class embedding started afresh."
         )
-    is_guidable = rows == classes + 1 or bool(train.epochs and train.label_dropout)
-    return export_model(
-        trained,
-        functools.partial(matching.velocity, trained.model),
-        matching.probe,
-        dataset,
-        {"shape": dataset.example_shape, **describe_reader(dataset), "guidable": is_guidable},
-        examples={"train": matching.train.digests, "val": matching.val.digests},
-        validate=lambda graph: score_split(graph, dataset, "val"),
-        out=out,
-    )
+    is_guidable = rows == classes + 1 or bool(settings.epochs and settings.label_dropout)
+    description = {"shape": dataset.example_shape, **describe_reader(dataset), "guidable": is_guidable}
+    graph = export_graph(run, model, functools.partial(matching.velocity, model), matching.probe, description)
+    losses = functools.partial(example_losses, graph, val)
+    run.outcome.val_outputs = predict_in_batches(losses, len(val.labels), BATCH_SIZE)
 
 
-def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> FlowMatching:
-    return FlowMatching(dataset, model, train, seed)
+def objective(train: PixelSplit, val: PixelSplit, run: Run) -> "FlowMatching":
+    return FlowMatching(train, val, run)
 
 
 class FlowMatching:
     """The flow-matching objective, with label dropout for classifier-free guidance."""
 
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
+    def __init__(self, train: PixelSplit, val: PixelSplit, run: Run) -> None:
+        dataset, self.train, self.val = run.dataset, train, val
         self.sizes, self.shape = dataset.sizes, tuple(dataset.example_shape)
         self.no_class = len(dataset.classes)  # The unconditional label, which follows the last class.
-        self.model_settings, self.settings, self.seed = model, settings, seed
-        self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
-        self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
+        self.model_settings, self.settings, self.seed = run.model, run.settings, run.seed
+        self.augmenter = Augmenter(self.settings.augment, run.seed, train.pixels)
         self.restored_rows: int | None = None
         self.probe = (
             np.random.default_rng(0).standard_normal((2, *self.shape), np.float32),

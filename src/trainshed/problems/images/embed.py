@@ -1,88 +1,42 @@
-"""The `embed` step: passes images through a frozen backbone, reusing the features of earlier runs."""
+"""Builds a pretrained Keras backbone, and embeds images with it."""
 
-import shutil
-import uuid
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
+import keras
 import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
 
-from trainshed.cache.atomic import write_json
-from trainshed.cache.dependencies import content_digest, recorded
-from trainshed.cache.digests import bytes_digest, digest_of, file_digest
-from trainshed.cache.keys import fingerprint
-from trainshed.data.images.reuse import RowCache, list_file
-from trainshed.data.prepared import READER_FILE, features_file, index_file, open_split
-from trainshed.engines.keras.devices import activate, reset_framework
-from trainshed.errors import InputError
-from trainshed.events import Metrics, Note, Progress, emit
-from trainshed.problems.images.backbone import build_backbone, embedder
-from trainshed.records import Dataset, Devices, Split
+from trainshed.engines.building import build_model
+from trainshed.engines.keras.devices import start
+from trainshed.problems.images.features import write_features
+from trainshed.records import Dataset, Devices
 from trainshed.settings import ModelSettings
 
-# Test images are scored by the exported model, the very one that is served.
-EMBEDDED_SPLITS: tuple[Split, ...] = ("train", "val")
 
-
-def embed(
-    dataset: Dataset,
-    devices: Devices,
-    model: ModelSettings,
-    out: Path,
-    checkpoints: Path,
-    earlier: Sequence[Path],
-) -> Dataset:
-    """Write the training and validation images' features to `out`, and return them as a data set."""
-    assert model.pretrained
-    activate(devices)
-    reset_framework(0, "float32")  # As the model is served.
+def embed(dataset: Dataset, devices: Devices, model: ModelSettings, **folders: Any) -> Dataset:
+    start(devices, 0)
     backbone = build_backbone(model, tuple(dataset.example_shape))
-    width, features_of = backbone.output_shape[-1], embedder(backbone)
-    depends_on = {
-        "backbone": [model.target, model.options, model.pretrained.digest],
-        "code": fingerprint([__name__, model.module], model.folders),
-        "files": content_digest(recorded()),
-        "pixels": dataset.example_shape,
-        "device": devices.kind,
-    }
-    maker = RowCache(depends_on, width * np.dtype(np.float32).itemsize)
-    splits = {split: open_split(dataset, split) for split in EMBEDDED_SPLITS}
-    keys = {split: [bytes_digest(row.tobytes()) for row in rows.pixels] for split, rows in splits.items()}
-    total, done, embedded = sum(map(len, keys.values())), 0, 0
-    # The drafts lie among the checkpoints, where a run that resumes after a kill finds them.
-    checkpoints.mkdir(parents=True, exist_ok=True)
-    drafts = {split: checkpoints / uuid.uuid4().hex for split in EMBEDDED_SPLITS}
-    with maker.reusing(earlier, keys["train"] + keys["val"]) as find:
-        for split, rows in splits.items():
-            with maker.writing(drafts[split]) as write:
-                for key, image in zip(keys[split], rows.pixels, strict=True):
-                    found = find(key)
-                    write(key, found or _check_finite(features_of(image).tobytes(), model))
-                    done, embedded = done + 1, embedded + (found is None)
-                    emit(Progress("embedding images", done, total))
-    emit(Note(f"embedded {embedded:,} image(s), and took {total - embedded:,} from earlier runs"))
-    emit(Metrics({"embedded_pictures": embedded}))
-
-    shutil.copyfile(dataset.folder / READER_FILE, out / READER_FILE)
-    for split, rows in splits.items():
-        list_file(drafts[split]).rename(list_file(features_file(out, split)))
-        drafts[split].rename(features_file(out, split))
-        write_json(index_file(out, split), {"labels": rows.labels.tolist(), "digests": rows.digests})
-    digest = digest_of(
-        [dataset.fit_digest, [file_digest(features_file(out, split)) for split in EMBEDDED_SPLITS]]
-    )
-    return Dataset(
-        problem=dataset.problem,
-        digest=digest,
-        fit_digest=digest,
-        sizes=dataset.sizes | {"test": 0},
-        classes=dataset.classes,
-        class_titles=dataset.classes,
-        example_shape=[width],
-    )
+    return write_features(embedder(backbone), __name__, dataset, devices, model, **folders)
 
 
-def _check_finite(row: bytes, model: ModelSettings) -> bytes:
-    if not np.isfinite(np.frombuffer(row, np.float32)).all():
-        raise InputError(f"{model.pretrained} gives NaN or infinity for an image. Give another checkpoint.")
-    return row
+def build_backbone(model: ModelSettings, shape: tuple[int, ...]) -> keras.Model:
+    return build_model(model, keras.Model, input_shape=shape, pretrained=model.pretrained)
+
+
+def embedder(backbone: keras.Model) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
+    """Return a function that embeds one image. In a batch, the last bits could depend on its position."""
+    # The weights become constants. With variables, oneDNN would take its reference kernel for one image.
+    weights = [
+        [variable.numpy() for variable in variables]
+        for variables in (backbone.trainable_variables, backbone.non_trainable_variables)
+    ]
+
+    def embed(image: tf.Tensor) -> tf.Tensor:
+        features, _ = backbone.stateless_call(*weights, tf.cast(image[None], tf.float32), training=False)
+        return tf.cast(features[0], tf.float32)
+
+    signature = [tf.TensorSpec(backbone.input_shape[1:], tf.uint8)]
+    graph = tf.function(embed, input_signature=signature, autograph=False)
+    return lambda image: np.asarray(graph(np.asarray(image)))

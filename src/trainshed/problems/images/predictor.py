@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,40 +17,34 @@ from trainshed.errors import InputError
 from trainshed.problems.inputs import list_input_files, predict_limits
 from trainshed.problems.interface import (
     CLASSIFIER_FIELDS,
-    SERVING,
+    CLASSIFIER_OUTPUTS,
     Inputs,
     Item,
-    Packaging,
     Request,
+    Signature,
     unreadable_item,
 )
-from trainshed.records import SERVED, Model
 from trainshed.serving.image_reader import MAX_PIXELS_VARIABLE, Reader, max_file_bytes, serving_max_pixels
 from trainshed.serving.pixels import as_png
+
+if TYPE_CHECKING:  # Hooks are found by reading this file, and `load` is imported only on workers.
+    from trainshed.serving.images import load as load
 
 BATCH_SIZE = 32
 
 
-def package(model: Model) -> Packaging:
-    description = read_json(model.folder / SERVED / "model.json")
+def signature(model_dir: Path) -> Signature:
+    description = read_json(model_dir / "model.json")
     # The example is synthetic, so that none of the user's images travels with the model.
     pixels = np.asarray(Image.radial_gradient("L").resize((32, 32)))
     pixel_range = Reader.of(description["reader"]).pixel_range
     example, metadata = as_png(pixels), {"classes": description["classes"]}
     if not pixel_range.takes_8_bit:
         example, metadata["pixel_range"] = pixel_range.as_tiff(pixels), asdict(pixel_range)
-    return Packaging(
-        loader=SERVING / "images.py",
-        data=model.folder / SERVED,
-        inputs={"image": "binary"},
-        outputs={"label": "string", "probability": "double", "probabilities": "double[]"},
-        example={"image": [example]},
-        libraries=["numpy", "pandas", "PIL", "pillow_heif", "tensorflow"],
-        metadata=metadata,
-    )
+    return Signature({"image": "binary"}, CLASSIFIER_OUTPUTS, {"image": [example]}, metadata)
 
 
-def predict(request: Request) -> Inputs:
+def read_inputs(request: Request) -> Inputs:
     """Return an item for each image file, and for each row of an IDX file."""
     try:
         max_bytes = max_file_bytes(serving_max_pixels())

@@ -7,15 +7,21 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from trainshed.data.images.augment import Augment
 from trainshed.data.images.settings import Data as Data
-from trainshed.engines.settings import ONEDNN, TrainSettings
-from trainshed.problems.images.models.resnet_config import ARCHITECTURES, read_architecture
+from trainshed.engines.settings import ONEDNN, ClassWeights, TrainSettings
+from trainshed.errors import InputError
+from trainshed.problems.images.models.resnet_config import (
+    ARCHITECTURES,
+    is_transformers_encoder,
+    read_architecture,
+)
 from trainshed.records import Pretrained
 from trainshed.settings import Backbone, ModelSettings, Settings
 
-VALIDATION_METRICS = {"val_loss": "minimize", "val_accuracy": "maximize", "val_balanced_accuracy": "maximize"}
-GATE_METRICS = {"test_accuracy": "maximize", "test_balanced_accuracy": "maximize", "test_loss": "minimize"}
+TASK = "classification"
+MAIN_METRIC = "accuracy"
+PURPOSE = "classifies images", "train/mnist"
 EXAMPLE_SIZE = "data.image_size"
-TUNING: dict[str, str] = {}
+AUTO_BACKBONE = "trainshed.problems.images.models.auto.backbone"
 
 Widths = Annotated[list[PositiveInt], Field(min_length=1)]
 
@@ -24,6 +30,7 @@ class Train(TrainSettings):
     label_smoothing: float = Field(0, ge=0, lt=1)
     pixels: Literal["auto", "standardised", "raw"] = "auto"
     augment: Augment = Augment()
+    class_weights: ClassWeights = None
 
     def ignored_settings(self, model: ModelSettings) -> list[str]:
         warnings = super().ignored_settings(model)
@@ -65,8 +72,15 @@ class PretrainedResNet(Backbone, PackagedModel):
             raise ValueError(f"names a network but not its weights; try timm/{network}.a1_in1k")
         return name
 
-    def check(self, pretrained: Pretrained) -> None:
-        read_architecture(pretrained)
+    def builder(self, pretrained: Pretrained, target: str) -> str:
+        """A plain ResNet is rebuilt in Keras. Any other image encoder runs in PyTorch."""
+        try:
+            read_architecture(pretrained)
+        except InputError:
+            if not is_transformers_encoder(pretrained):
+                raise
+            return AUTO_BACKBONE
+        return target
 
 
 class Towers(PackagedModel):

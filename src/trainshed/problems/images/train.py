@@ -1,11 +1,4 @@
-"""Trains an image classifier and exports it with its preprocessing."""
-
-from __future__ import annotations
-
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+"""Trains a Keras image classifier, and exports it with its preprocessing."""
 
 import keras
 import numpy as np
@@ -13,104 +6,55 @@ import tensorflow as tf
 from keras import layers
 from numpy.typing import NDArray
 
-from trainshed.data.images.augment import Augmenter
-from trainshed.data.prepared import (
-    FeatureSplit,
-    PixelSplit,
-    describe_reader,
-    open_features,
-    open_split,
-    reader_settings,
-)
-from trainshed.engines.batches import Rows
+from trainshed.data.prepared import describe_reader
+from trainshed.engines.batches import predict_in_batches
 from trainshed.engines.building import build_model
-from trainshed.engines.keras.export import export_model
+from trainshed.engines.keras.export import export_graph
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import Head
-from trainshed.engines.keras.objective import Batch
-from trainshed.engines.keras.optimizers import LR_FACTOR
+from trainshed.engines.run import Run
+from trainshed.engines.settings import LR_FACTOR
 from trainshed.events import Note, emit, warn
-from trainshed.problems.classification.metrics import predict_all
-from trainshed.problems.images.backbone import build_backbone, embedder
-from trainshed.records import Dataset, Devices, Model, Scores
-from trainshed.settings import ModelSettings
-
-if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
-    from trainshed.problems.images.settings import Train
-
-# Statistics come from the first rows, which `prepare` has put in a random order.
-PIXEL_SAMPLE_SIZE = 1024
-FEATURE_SAMPLE_SIZE = 128
-FEATURE_NORM = 16
+from trainshed.problems.images.embed import build_backbone, embedder
+from trainshed.problems.images.examples import BATCH_SIZE, Examples, ImageSplit, feature_scaling, inputs_of
+from trainshed.problems.images.examples import open_split as open_split
 
 
-def fit(
-    dataset: Dataset,
-    devices: Devices,
-    model: ModelSettings,
-    train: Train,
-    seed: int,
-    out: Path,
-    checkpoints: Path,
-) -> Model | None:
-    """Train a classifier and export it to `out`. Only the chief worker returns a model."""
-    classifier = objective(dataset, model, train, seed)
-    trained = train_model(classifier, devices, train, seed, checkpoints)
-    if trained is None:
-        return None
-    fitted = trained.model
+def fit(train: ImageSplit, val: ImageSplit, run: Run) -> None:
+    classifier = objective(train, val, run)
+    fitted = run.train_with(train_model, classifier)
     whole = classifier.with_backbone(fitted) if isinstance(classifier, Frozen) else fitted
 
-    def validate(graph: Callable[..., Any]) -> Scores:
-        def from_features(features: Any) -> Any:
-            return classifier.log_probabilities(fitted, features, training=False)
+    def serve(pixels: tf.Tensor) -> tf.Tensor:
+        return classifier.log_probabilities(whole, pixels, training=False)
 
-        return predict_all(classifier.val, from_features if model.is_frozen else graph).scores("val")
+    def from_features(features: tf.Tensor) -> tf.Tensor:
+        return classifier.log_probabilities(fitted, features, training=False)
 
-    return export_model(
-        replace(trained, model=whole),
-        lambda pixels: classifier.log_probabilities(whole, pixels, training=False),
-        (classifier.probe,),
-        dataset,
-        describe_reader(dataset),
-        examples={"train": classifier.train.digests, "val": classifier.val.digests},
-        validate=validate,
-        out=out,
+    graph = export_graph(run, whole, serve, (classifier.probe,), describe_reader(run.dataset))
+    predict = from_features if run.model.is_frozen else graph
+    run.outcome.val_outputs = predict_in_batches(
+        lambda rows: predict(inputs_of(val, rows)), len(val.labels), BATCH_SIZE
     )
 
 
-def objective(
-    dataset: Dataset, model: ModelSettings, train: Train, seed: int
-) -> Classifier | FineTuned | Frozen:
-    if model.is_frozen:
-        return Frozen(dataset, model, train)
-    return (FineTuned if model.backbone else Classifier)(dataset, model, train, seed)
+def objective(train: ImageSplit, val: ImageSplit, run: Run) -> "Classifier | FineTuned | Frozen":
+    kind = Frozen if run.model.is_frozen else FineTuned if run.model.backbone else Classifier
+    return kind(train, val, run)
 
 
-class ImageObjective:
-    """The loss and metrics of every image classifier. Subclasses supply the model and its batches."""
+class ImageObjective(Examples):
+    """The loss and metrics of every image classifier. Subclasses supply the model."""
 
-    train: PixelSplit | FeatureSplit
-    val: PixelSplit | FeatureSplit
-
-    def __init__(
-        self, dataset: Dataset, model: ModelSettings, settings: Train, shape: tuple[int, ...]
-    ) -> None:
-        self.sizes = dataset.sizes
-        self.shape = shape
-        self.head = Head(model, len(dataset.classes))
-        self.model_settings = model
-        self.smoothing = settings.label_smoothing
-        self.probe = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
+    def __init__(self, train: ImageSplit, val: ImageSplit, run: Run) -> None:
+        super().__init__(train, val, run)
+        self.head = Head(run.model, self.classes)
 
     def outputs(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
         return model(tf.cast(inputs, tf.float32), training=training)
 
     def log_probabilities(self, model: keras.Model, inputs: tf.Tensor, training: bool) -> tf.Tensor:
         return self.head.log_probabilities(self.outputs(model, inputs, training))
-
-    def baseline(self, rows: Rows) -> dict[str, float]:
-        return {"accuracy": float(np.bincount(self.val.labels[rows]).max() / len(rows))}
 
     def measure(
         self, model: keras.Model, batch: tuple[tf.Tensor, ...], training: bool
@@ -124,38 +68,19 @@ class ImageObjective:
         else:
             uniform_loss = -tf.reduce_mean(log_probabilities, axis=1)
             objective = (1 - self.smoothing) * loss + self.smoothing * uniform_loss
+        if self.class_weights is not None:
+            weights = tf.gather(self.class_weights, labels)
+            objective, loss = objective * weights, loss * weights
         return {"objective": objective, "loss": loss, "accuracy": correct}
 
 
-class PixelObjective(ImageObjective):
-    """Feeds a model images, which are augmented for training."""
-
-    train: PixelSplit
-    val: PixelSplit
-
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
-        super().__init__(dataset, model, settings, tuple(dataset.example_shape))
-        self.train, self.val = open_split(dataset, "train"), open_split(dataset, "val")
-        self.augmenter = Augmenter(settings.augment, seed, self.train.pixels)
-
-    def train_batch(self, rows: Rows, epoch: int) -> Batch:
-        return self.augmenter.batch(rows, epoch), self.train.labels[rows]
-
-    def val_batch(self, rows: Rows) -> Batch:
-        return np.asarray(self.val.pixels[rows]), self.val.labels[rows]
-
-
-class Classifier(PixelObjective):
+class Classifier(ImageObjective):
     """Trains whatever `model._target_` builds, on raw or standardised pixels."""
 
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train, seed: int) -> None:
-        super().__init__(dataset, model, settings, seed)
-        self.pixels = settings.pixels
-
-        sample = self.train.pixels[:PIXEL_SAMPLE_SIZE]
-        mean = np.mean([image.mean(axis=(0, 1)) for image in sample], axis=0)
-        variance = np.mean([np.square(image - mean).mean(axis=(0, 1)) for image in sample], axis=0)
-        self.mean, self.std = mean.astype(np.float32), np.sqrt(variance).clip(1).astype(np.float32)
+    def __init__(self, train: ImageSplit, val: ImageSplit, run: Run) -> None:
+        super().__init__(train, val, run)
+        self.pixels = run.settings.pixels
+        self.mean, self.std = self.pixel_statistics()
 
     def build(self) -> keras.Model:
         model = build_model(
@@ -188,7 +113,7 @@ class Classifier(PixelObjective):
         return tf.reshape(scaled, (-1, *self.shape))
 
 
-class FineTuned(PixelObjective):
+class FineTuned(ImageObjective):
     """Trains a pretrained backbone together with a new linear head."""
 
     sample: NDArray[np.float32] | None = None
@@ -199,41 +124,24 @@ class FineTuned(PixelObjective):
         for variable in backbone.trainable_variables:
             setattr(variable, LR_FACTOR, self.model_settings.backbone.backbone_lr_share)
         if self.sample is None:  # The model that is exported must be centred as the one that was trained.
-            self.sample = np.stack(list(map(embedder(backbone), self.train.pixels[:FEATURE_SAMPLE_SIZE])))
+            self.sample = np.stack(list(map(embedder(backbone), self.first_inputs())))
         return _stack(backbone, _linear_head(self.sample, self.head.classes))
 
 
 class Frozen(ImageObjective):
     """Trains a linear head alone, on the features that `embed` has made."""
 
-    train: FeatureSplit
-    val: FeatureSplit
-
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
-        reader = reader_settings(dataset)
-        shape = reader["image_size"], reader["image_size"], reader["channels"]
-        super().__init__(dataset, model, settings, shape)
-        self.train, self.val = open_features(dataset, "train"), open_features(dataset, "val")
-
     def build(self) -> keras.Model:
-        return _linear_head(self.train.features[:FEATURE_SAMPLE_SIZE], self.head.classes)
+        return _linear_head(self.first_inputs(), self.head.classes)
 
     def with_backbone(self, trained: keras.Model) -> keras.Model:
         return _stack(build_backbone(self.model_settings, self.shape), trained)
 
-    def train_batch(self, rows: Rows, epoch: int) -> Batch:
-        return np.asarray(self.train.features[rows]), self.train.labels[rows]
-
-    def val_batch(self, rows: Rows) -> Batch:
-        return np.asarray(self.val.features[rows]), self.val.labels[rows]
-
 
 def _linear_head(sample: NDArray[np.float32], classes: int) -> keras.Model:
-    """Build a head that centres and rescales the features, so that one `train.lr` suits every backbone."""
-    mean = sample.mean(axis=0, dtype=np.float64)
-    scale = FEATURE_NORM / (np.sqrt(np.square(sample - mean).sum(axis=1).mean()) or 1)
-    features = keras.Input(mean.shape)
-    centred = layers.Rescaling(float(scale), (-mean * scale).tolist(), dtype="float32")(features)
+    scale, offset = feature_scaling(sample)
+    features = keras.Input(offset.shape)
+    centred = layers.Rescaling(scale, offset.tolist(), dtype="float32")(features)
     # Start from zero: random weights are noise that a few photos cannot undo, and that spoils the backbone.
     return keras.Model(features, layers.Dense(classes, kernel_initializer="zeros")(centred))
 

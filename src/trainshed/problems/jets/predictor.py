@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,11 @@ from trainshed.events import Note, emit
 from trainshed.problems.inputs import InputFile, list_input_files, predict_limits
 from trainshed.problems.interface import (
     CLASSIFIER_FIELDS,
-    SERVING,
+    CLASSIFIER_OUTPUTS,
     Inputs,
     Item,
-    Packaging,
     Request,
+    Signature,
     unreadable_item,
 )
 from trainshed.problems.jets.data import check_radians, warn_about_padding
@@ -31,31 +31,30 @@ from trainshed.problems.jets.layout import (
     could_be_particles,
     describe_arrays,
 )
-from trainshed.records import SERVED, Model
 from trainshed.serving.particles import Reader, jets_per_chunk
+
+if TYPE_CHECKING:  # Hooks are found by reading this file, and `load` is imported only on workers.
+    from trainshed.serving.jets import load as load
 
 # Made up, so that none of the user's jets travels with the model: a pion and a photon.
 EXAMPLE = [[300.0, 0.1, 1.0, 211.0], [200.0, 0.2, 1.1, 22.0]]
 MAX_BATCH_SIZE = 1024
 
 
-def package(model: Model) -> Packaging:
-    description = read_json(model.folder / SERVED / "model.json")
+def signature(model_dir: Path) -> Signature:
+    description = read_json(model_dir / "model.json")
     reader = description["reader"]
     particles = [np.resize(particle, reader["columns"]) for particle in EXAMPLE]
-    return Packaging(
-        loader=SERVING / "jets.py",
-        data=model.folder / SERVED,
+    return Signature(
         # A schema would hold callers to one float type and one padded length, or check each number in Python.
         inputs=None,
-        outputs={"label": "string", "probability": "double", "probabilities": "double[]"},
+        outputs=CLASSIFIER_OUTPUTS,
         example=np.array([[*particles, [reader["pad_value"]] * reader["columns"]]]),
-        libraries=["numpy", "pandas", "tensorflow"],
         metadata={"classes": description["classes"], **reader},
     )
 
 
-def predict(request: Request) -> Inputs:
+def read_inputs(request: Request) -> Inputs:
     """Return an item for each jet in the given files."""
     files = list_input_files(request, holds_arrays, ".npz, .npy or HDF5 files")
     model, limits = request.metadata, predict_limits()

@@ -2,26 +2,15 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from trainshed.data.settings import DataSettings
-from trainshed.engines.settings import TrainSettings
+from trainshed.engines.settings import ClassWeights, TrainSettings
 from trainshed.settings import Settings
 
-VALIDATION_METRICS = {
-    "val_loss": "minimize",
-    "val_accuracy": "maximize",
-    "val_balanced_accuracy": "maximize",
-    "val_auc": "maximize",
-    "val_rejection_at_50": "maximize",
-}
-GATE_METRICS = {
-    "test_auc": "maximize",
-    "test_accuracy": "maximize",
-    "test_balanced_accuracy": "maximize",
-    "test_loss": "minimize",
-    "test_rejection_at_50": "maximize",
-}
+TASK = "classification"
+MAIN_METRIC = "auc"
+PURPOSE = "classifies jets", "train/jets"
 # oneDNN prepares its kernels anew for each shape, and every batch has another number of particles.
 TUNING = {"TF_ENABLE_ONEDNN_OPTS": "0"}
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
@@ -38,7 +27,7 @@ class Data(DataSettings):
 
 
 class Train(TrainSettings):
-    class_weights: Literal["balanced"] | list[PositiveFloat] | None = None
+    class_weights: ClassWeights = None
 
 
 class Pfn(Settings):

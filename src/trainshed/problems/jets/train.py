@@ -1,78 +1,60 @@
 """Trains a jet tagger and exports it with its preprocessing."""
 
-from __future__ import annotations
-
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from trainshed.data.prepared import reader_settings
-from trainshed.engines.batches import Rows
+from trainshed.engines.batches import Rows, class_weights, predict_in_batches
 from trainshed.engines.building import build_model
-from trainshed.engines.keras.export import export_model
+from trainshed.engines.keras.export import export_graph
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import Head
 from trainshed.engines.keras.objective import Batch
-from trainshed.errors import InputError
-from trainshed.problems.jets.metrics import score_jets
+from trainshed.engines.run import Run
 from trainshed.problems.jets.prepared import Jets
-from trainshed.records import Dataset, Devices, Model
 from trainshed.serving.particles import Reader
-from trainshed.settings import ModelSettings
 
-if TYPE_CHECKING:  # That module imports the readers, which must stay out of the cache key.
-    from trainshed.problems.jets.settings import Train
-
+BATCH_SIZE = 1024
 CHUNK_PARTICLES = 2**16
 # The scales of data.features=jet: the pT fraction, the two angles, and the one-hot id. A jet's ids sum to
 # its number of particles, and at full size would drown the rest.
 JET_SCALES = np.array([3, 1, 1, *[0.1] * 10])
 
 
-def fit(
-    dataset: Dataset,
-    devices: Devices,
-    model: ModelSettings,
-    train: Train,
-    seed: int,
-    out: Path,
-    checkpoints: Path,
-) -> Model | None:
-    """Train a tagger and export it to `out`. Only the chief worker returns a model."""
-    tagger = Tagger(dataset, model, train)
-    trained = train_model(tagger, devices, train, seed, checkpoints)
-    if trained is None:
-        return None
-    return export_model(
-        trained,
-        lambda features, counts: tagger.log_probabilities(trained.model, features, counts, training=False),
+open_split = Jets
+
+
+def fit(train: Jets, val: Jets, run: Run) -> None:
+    tagger = objective(train, val, run)
+    model = run.train_with(train_model, tagger)
+    # The probe follows the statistics, so its outputs alone would not show them in the digest.
+    scales = {"mean": tagger.mean.tolist(), "spread": tagger.std.tolist()}
+    graph = export_graph(
+        run,
+        model,
+        lambda features, counts: tagger.log_probabilities(model, features, counts, training=False),
         tagger.probe,
-        dataset,
-        # The probe follows the statistics, so its outputs alone would not show them in the digest.
-        {"reader": reader_settings(dataset), "mean": tagger.mean.tolist(), "spread": tagger.std.tolist()},
-        examples={"train": tagger.train.digests, "val": tagger.val.digests},
-        validate=lambda graph: score_jets(tagger.val, graph).scores("val"),
-        out=out,
+        {"reader": reader_settings(run.dataset), **scales},
+    )
+    run.outcome.val_outputs = predict_in_batches(
+        lambda rows: graph(*val.take(rows)), len(val.labels), BATCH_SIZE
     )
 
 
-def objective(dataset: Dataset, model: ModelSettings, train: Train, seed: int) -> Tagger:
-    return Tagger(dataset, model, train)
+def objective(train: Jets, val: Jets, run: Run) -> "Tagger":
+    return Tagger(train, val, run)
 
 
 class Tagger:
     """The objective: cross-entropy or the model's own loss, weighted by example and by class."""
 
-    def __init__(self, dataset: Dataset, model: ModelSettings, settings: Train) -> None:
-        self.sizes = dataset.sizes
-        self.model_settings = model
-        self.head = Head(model, len(dataset.classes))
-        self.train, self.val = Jets(dataset, "train"), Jets(dataset, "val")
-        by_class = _class_weights(settings, self.train, dataset.classes)
+    def __init__(self, train: Jets, val: Jets, run: Run) -> None:
+        dataset, self.model_settings = run.dataset, run.model
+        self.sizes, self.train, self.val = dataset.sizes, train, val
+        self.head = Head(run.model, len(dataset.classes))
+        by_class = class_weights(run.settings.class_weights, train.labels, dataset.classes, train.weights)
         self.train_weights, self.val_weights = (
             _example_weights(jets, by_class) for jets in (self.train, self.val)
         )
@@ -122,19 +104,6 @@ class Tagger:
         self, model: keras.Model, features: tf.Tensor, counts: tf.Tensor, training: bool
     ) -> tf.Tensor:
         return model(((features - self.mean) / self.std, counts), training=training)
-
-
-def _class_weights(settings: Train, train: Jets, classes: list[str]) -> NDArray[np.float64]:
-    if settings.class_weights == "balanced":
-        totals = np.bincount(train.labels, train.weights, len(classes))
-        return np.asarray(1 / np.where(totals > 0, totals, totals.max()), np.float64)
-    given = settings.class_weights or [1.0] * len(classes)
-    if len(given) != len(classes):
-        raise InputError(
-            f"train.class_weights has {len(given)} weight(s), "
-            f"and needs one for each class: {', '.join(classes)}."
-        )
-    return np.array(given)
 
 
 def _example_weights(jets: Jets, by_class: NDArray[np.float64]) -> NDArray[np.float32]:

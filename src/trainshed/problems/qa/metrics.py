@@ -13,6 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.problems.interface import Metric
+
 # How the Unicode names of their characters begin.
 UNSPACED_SCRIPTS = (
     *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "BOPOMOFO", "YI "),
@@ -41,6 +43,21 @@ def score_answers(
         targets = [target for target in map(split, accepted) if target] or [[]]
         scores[row] = words in targets, max(_f1(words, target) for target in targets)
     return 100 * scores
+
+
+def exact_match(targets: Sequence[tuple[list[str], str]], predicted: Sequence[str]) -> NDArray[np.float64]:
+    """Score each answer, given its question's right answers and passage."""
+    return score_answers(predicted, *zip(*targets, strict=True))[:, 0]
+
+
+def f1(targets: Sequence[tuple[list[str], str]], predicted: Sequence[str]) -> NDArray[np.float64]:
+    return score_answers(predicted, *zip(*targets, strict=True))[:, 1]
+
+
+METRICS = {
+    "f1": Metric(f1, greater_is_better=True),
+    "exact_match": Metric(exact_match, greater_is_better=True),
+}
 
 
 def best_threshold(null_odds: NDArray[np.float32], answering: AnswerScores, declining: AnswerScores) -> float:

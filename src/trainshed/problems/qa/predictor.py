@@ -4,36 +4,35 @@ import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainshed.cache.atomic import read_json
 from trainshed.errors import InputError
 from trainshed.problems.inputs import list_wanted_files
-from trainshed.problems.interface import SERVING, Inputs, Item, Packaging, Request, unreadable_item
+from trainshed.problems.interface import Inputs, Item, Request, Signature, unreadable_item
 from trainshed.problems.qa.prepared import Question
 from trainshed.problems.qa.questions import QUESTION_COLUMNS, could_hold_questions, iter_questions
-from trainshed.records import SERVED, Model
 from trainshed.serving.passages import length_fault, serving_max_chars
+
+if TYPE_CHECKING:  # Hooks are found by reading this file, and `load` is imported only on workers.
+    from trainshed.serving.qa import load as load
 
 EXAMPLE = {"question": ["When does the ferry leave?"], "context": ["The ferry to the island leaves at noon."]}
 BATCH_SIZE = 256
 OUTPUT_FIELDS = ("id", "answer", "score", "start", "end")
 
 
-def package(model: Model) -> Packaging:
-    description = read_json(model.folder / SERVED / "model.json")
-    return Packaging(
-        loader=SERVING / "qa.py",
-        data=model.folder / SERVED,
+def signature(model_dir: Path) -> Signature:
+    description = read_json(model_dir / "model.json")
+    return Signature(
         inputs={"question": "string", "context": "string"},
         outputs={"answer": "string", "score": "double", "start": "long", "end": "long"},
         example=EXAMPLE,
-        libraries=["numpy", "pandas", "tokenizers", "torch", "transformers"],
         metadata={key: description[key] for key in ("base_model", "window", "stride", "max_passage_chars")},
     )
 
 
-def predict(request: Request) -> Inputs:
+def read_inputs(request: Request) -> Inputs:
     """Return an item for each question in a file or a folder, or for the one on the command line."""
     try:
         max_chars = serving_max_chars(request.metadata["max_passage_chars"])

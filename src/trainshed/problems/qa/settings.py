@@ -1,16 +1,16 @@
 """The settings of question answering, and of its encoder. Checking them loads no framework."""
 
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from trainshed.data.settings import DataSettings
-from trainshed.engines.settings import FinetuneSettings
+from trainshed.engines.settings import TrainSettings
 from trainshed.problems.interface import EvaluateSettings
 from trainshed.serving.passages import MAX_PASSAGE_CHARS
 from trainshed.settings import Settings
 
-GATE_METRICS = {"test_f1": "maximize", "test_exact_match": "maximize"}
+PURPOSE = "answers questions", "finetune/squad"
 EXAMPLE_SIZE = "data.window"
 TUNING = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 ROLES = ("question", "context", "answer", "answer_start", "id", "title", "split")
@@ -18,6 +18,7 @@ ROLES = ("question", "context", "answer", "answer_start", "id", "title", "split"
 
 class Data(DataSettings):
     column_roles = ROLES
+    uses_checkpoint = True
     layout_reader = "trainshed.problems.qa.questions:gather_questions"
 
     test_share: float = Field(0.2, gt=0, le=1)  # 1 is for scoring a checkpoint as it is.
@@ -35,8 +36,16 @@ class Data(DataSettings):
         return self
 
 
-class Train(FinetuneSettings):
-    pass
+class Train(TrainSettings):
+    """The defaults are those for fine-tuning a transformer."""
+
+    epochs: int = Field(2, ge=0)
+    batch_size: PositiveInt = 12
+    lr: PositiveFloat = 3e-5
+    schedule: Literal["constant", "cosine", "linear"] = "linear"
+    patience: PositiveInt | None = None
+    checkpoint_seconds: float = Field(600, ge=0)  # BERT-Large's is 4 GB.
+    max_grad_norm: PositiveFloat | None = 1.0
 
 
 class Evaluate(EvaluateSettings):

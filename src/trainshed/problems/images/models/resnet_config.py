@@ -43,8 +43,16 @@ REQUIRED_OPTIONS = {
 
 def unsupported(pretrained: Pretrained, cause: str) -> InputError:
     return InputError(
-        f"{pretrained} {cause}. Give a plain ResNet, such as timm/resnet18.a1_in1k or microsoft/resnet-50."
+        f"{pretrained} {cause}. Give a plain ResNet, such as timm/resnet18.a1_in1k, "
+        "or an image encoder in transformers' format, such as facebook/dinov2-small."
     )
+
+
+def is_transformers_encoder(pretrained: Pretrained) -> bool:
+    """Return whether the config is that of a transformers model that takes images."""
+    config = _read(pretrained, "config.json")
+    takes_images = not config.keys().isdisjoint(("image_size", "num_channels", "patch_size", "vision_config"))
+    return takes_images and config.get("model_type") not in (None, "timm_wrapper")
 
 
 def read_architecture(pretrained: Pretrained) -> Architecture:

@@ -1,49 +1,28 @@
-"""The `finetune` flow's config: its `parallel` and `hub` sections."""
+"""The `parallel` section of a PyTorch job, as torchrun or an IPU config changes it."""
 
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from trainshed.config.ipu import IpuPlan
 from trainshed.config.overrides import typed_keys
 from trainshed.config.validation import validate
-from trainshed.data.settings import DataSettings
-from trainshed.engines.planning import check_batch_splits
-from trainshed.engines.settings import FinetuneSettings, TrainSettings
 from trainshed.errors import InputError
-from trainshed.settings import ModelSettings
-from trainshed.tracking.hub import HubSettings
 from trainshed.workers.strategies import ParallelSettings
 from trainshed.workers.torchrun import current_launch
 
 
-@dataclass(frozen=True)
-class Finetuning:
-    """The sections that only a finetune recipe has."""
-
-    parallel: ParallelSettings
-    hub: HubSettings
+def parallel_settings(composed: dict[str, Any]) -> ParallelSettings:
+    return _under_torchrun(_parallel(composed))
 
 
-def finetune_settings(
-    composed: dict[str, Any], data: DataSettings, model: ModelSettings, train: TrainSettings
-) -> Finetuning:
-    """Validate the `parallel` and `hub` sections, and check that the rest can be fine-tuned."""
-    if "pretrained" not in model.options:
-        raise InputError(f"{model.target} has no model.pretrained to fine-tune. Use model=encoder.")
-    if data.test_share == 1 and train.epochs:
-        raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
-    parallel = _under_torchrun(_parallel(composed))
-    check_batch_splits(train.batch_size, parallel.replicas, None if current_launch() else "parallel.replicas")
-    return Finetuning(parallel, validate(HubSettings, _section(composed, "hub"), "hub"))
-
-
-def with_ipu_plan(composed: dict[str, Any], typed: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+def with_ipu_plan(
+    composed: dict[str, Any], typed: Sequence[str], batch_size: Any
+) -> tuple[dict[str, Any], list[str]]:
     """Return the config with `parallel.ipu_config` applied, and any warnings.
 
-    The file wins over the recipe, and a typed override wins over both.
+    The file wins over the recipe, and a typed override wins over both. `batch_size` is the default.
     """
     file = _parallel(composed).ipu_config
     if file is None:
@@ -63,7 +42,7 @@ def with_ipu_plan(composed: dict[str, Any], typed: Sequence[str]) -> tuple[dict[
         replicas = _parallel(composed).replicas
     except InputError as error:
         raise InputError(f"{plan.name} gives {error}") from None
-    batch_size = composed["train"].get("batch_size", FinetuneSettings().batch_size)
+    batch_size = composed["train"].get("batch_size", batch_size)
     if plan.micro_batches and "train.micro_batch_size" not in overridden and isinstance(batch_size, int):
         size = max(math.ceil(batch_size / (replicas * plan.micro_batches)), 1)
         composed["train"]["micro_batch_size"] = size
@@ -93,8 +72,6 @@ def _under_torchrun(parallel: ParallelSettings) -> ParallelSettings:
 
 
 def _parallel(composed: dict[str, Any]) -> ParallelSettings:
-    return validate(ParallelSettings, _section(composed, "parallel"), "parallel")
-
-
-def _section(composed: dict[str, Any], name: str) -> Any:
-    return {} if composed.get(name) is None else composed[name]
+    return validate(
+        ParallelSettings, {} if composed.get("parallel") is None else composed["parallel"], "parallel"
+    )

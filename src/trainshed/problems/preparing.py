@@ -1,0 +1,22 @@
+"""Calls a problem's `prepare`, or its `read`."""
+
+from pathlib import Path
+from typing import Any
+
+from trainshed.problems.problem import Problem
+from trainshed.problems.registered import RegisteredModel
+from trainshed.problems.tracebacks import running_user_code
+from trainshed.records import Dataset
+
+
+def prepare_data(problem: Problem, **arguments: Any) -> Dataset:
+    with running_user_code(traced=False):
+        own = {"read": problem.load("read")} if problem.has("read") and not problem.has("prepare") else {}
+        dataset: Dataset = problem.load("prepare")(**arguments, **own)
+    return dataset
+
+
+def read_with_model(folder: Path, path: Path) -> Any:
+    """Return what the `read` that a registered model carries makes of a file or a folder."""
+    with running_user_code(traced=False):
+        return RegisteredModel(folder).hooks.load("read")(path)
