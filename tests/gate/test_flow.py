@@ -1,14 +1,14 @@
 import json
 import shutil
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from support import command, ran, write_classes
 from trainshed.gate.records import Health, Verdict, VerdictBasis
 from trainshed.tracking import versions
-from trainshed.tracking.registry import LOCK_TAG_PREFIX, find_registry
+from trainshed.tracking.registry import LOCK_TAG_PREFIX, find_registry, registry_lock
 
 
 def listed(capsys, name="colours"):
@@ -114,3 +114,14 @@ def test_machines_that_share_only_the_registry_hold_its_lock_one_at_a_time(proje
     monkeypatch.setattr("trainshed.tracking.registry.LOCK_EXPIRY_SECONDS", 0)
     registry.promote(1)
     assert (registry.champion(), project.mlflow.get_registered_model("colours").tags) == (1, {})
+
+
+def test_a_champion_in_the_middle_of_its_promotion_is_read_with_its_verdict(project):
+    registry = find_registry("colours")
+    source = project.mlflow.get_model_version("colours", "1").source
+    number = int(project.mlflow.create_model_version("colours", source).version)
+    with ThreadPoolExecutor() as pool, registry_lock(registry.client, "colours"):
+        reading = pool.submit(registry.settled_version, number)
+        wait([reading], timeout=0.5)  # Time for a reader that ignores the lock to answer too early.
+        project.mlflow.set_model_version_tag("colours", str(number), versions.VERDICT_TAG, "better")
+    assert reading.result().verdict == "better"

@@ -88,7 +88,7 @@ def current_champion(name: str) -> Champion:
         return Champion(**read_json(remembered))
     registry, champion = run.registry(name), Champion()
     if registry.versions() and (number := registry.champion()):
-        version = registry.version(number)
+        version = registry.settled_version(number)
         manifest_digest = version.basis.manifest_digest if version.basis else ""
         champion = Champion(number, version.created.isoformat(), manifest_digest)
     write_json(remembered, asdict(champion))

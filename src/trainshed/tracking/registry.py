@@ -76,6 +76,13 @@ class Registry:
     def champion(self) -> int | None:
         return self.aliases().get("champion")
 
+    def settled_version(self, number: int) -> Version:
+        """Return a version with its verdict, which a run that has just moved the alias has yet to store."""
+        if (version := self.version(number)).verdict:
+            return version
+        with registry_lock(self.client, self.name):
+            return self.version(number)
+
     def files(self, version: int) -> ArtifactRepository:
         uri = self.client.get_model_version_download_uri(self.name, str(version))
         store = get_artifact_repository(uri, tracking_uri=self.client.tracking_uri)
