@@ -12,7 +12,7 @@ from trainshed.weights.pretrained import fetch_pretrained
 
 
 def _module(dataset: Dataset, model: ModelSettings) -> str:
-    return Problem(dataset.problem, model.folders, model.framework).module("embed")
+    return Problem.of(dataset, model).module("embed")
 
 
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings) -> Key:

@@ -24,7 +24,7 @@ TIMER = "trainshed.benchmark.timing"
 
 
 def _module(dataset: Dataset, model: ModelSettings) -> str:
-    return Problem(dataset.problem, model.folders, model.framework).module("objective")
+    return Problem.of(dataset, model).module("objective")
 
 
 def _key(

@@ -16,12 +16,11 @@ FITTING = "trainshed.problems.fitting"
 
 
 def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int) -> Key:
-    problem = Problem(dataset.problem, model.folders, model.framework)
+    problem = Problem.of(dataset, model)
     code = [FITTING, problem.module("open_split"), problem.module("fit"), model.module]
     if not problem.serving_module:
-        code += map(
-            problem.module, filter(problem.has, ("load", "read", "read_inputs"))
-        )  # The model has a copy.
+        carried = filter(problem.has, ("load", "read", "read_inputs"))  # The model has a copy of each.
+        code += map(problem.module, carried)
         if model.framework:  # Keys do not follow `import trainshed` to the loops.
             code.append(f"trainshed.engines.{model.framework}.helper")
     return Key(
@@ -43,7 +42,7 @@ def train(
     job: Job, dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
 ) -> Model:
     """Fit the model on the workers, resuming from a checkpoint if a run with the same key left one."""
-    problem = Problem(dataset.problem, model.folders, model.framework)
+    problem = Problem.of(dataset, model)
     manifest = Manifest.read(dataset.folder / MANIFEST)
     if model.pretrained:
         fetch_pretrained(model.pretrained)

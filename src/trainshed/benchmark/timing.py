@@ -62,7 +62,7 @@ def time_steps(
 
     `hook` names the problem's `objective`, so that another host is sent its code.
     """
-    problem = Problem(dataset.problem, model.folders, model.framework)
+    problem = Problem.of(dataset, model)
     with tempfile.TemporaryDirectory() as scratch:
         run = Run(dataset, devices, model, train, seed, Path(scratch), Path(scratch))
     objective = problem.load("objective")(

@@ -36,7 +36,7 @@ def fit_model(
 
     `hook` names `fit`, so that another host is sent its code.
     """
-    problem, reader = Problem(dataset.problem, model.folders, model.framework), reader_settings(dataset)
+    problem, reader = Problem.of(dataset, model), reader_settings(dataset)
     with tempfile.TemporaryDirectory() as scratch:
         # Every worker runs `fit`, and what the others save must not mix with the chief's.
         folder = out / model_dir if this_worker.is_chief else Path(scratch)

@@ -16,8 +16,8 @@ from trainshed.cache.dependencies import import_audited, use_folders
 from trainshed.cache.keys import find_module
 from trainshed.errors import InputError
 from trainshed.problems.static_analysis import find_definition
-from trainshed.records import Framework, Task
-from trainshed.settings import Direction
+from trainshed.records import Dataset, Framework, Task
+from trainshed.settings import Direction, ModelSettings
 
 # In a problem that is a package, the module that holds each hook.
 HOOK_MODULES = {
@@ -64,6 +64,11 @@ class Problem:
     name: str  # The value of `data.problem`, which registered models store.
     folders: Sequence[Path] = ()  # Where a user's module is looked for before sys.path.
     framework: Framework | None = None  # The model's. For PyTorch, train_torch.py comes before train.py.
+
+    @classmethod
+    def of(cls, dataset: Dataset, model: ModelSettings) -> "Problem":
+        """Return the problem that prepared `dataset`, with the hooks for this model's framework."""
+        return cls(dataset.problem, model.folders, model.framework)
 
     @property
     def package(self) -> str:
