@@ -20,7 +20,7 @@ MAX_NAMES = 10_000  # Of each kind of change. MLflow's UI opens no larger table.
 
 
 def _is_comparable(dataset: Dataset, champion: Champion) -> bool:
-    return bool(champion.version and dataset.manifest_digest not in ("", champion.manifest_digest))
+    return bool(champion.version and dataset.manifest_digest != champion.manifest_digest)
 
 
 def _key(dataset: Dataset, champion: Champion, settings: RegisterSettings) -> Key:

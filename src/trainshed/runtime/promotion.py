@@ -204,7 +204,7 @@ class Gate:
 
     def _changes_since(self, champion: int) -> Changes | None:
         if champion not in self._changes:
-            before = load_manifest(self.registry, champion) if self.dataset.manifest_digest else None
+            before = load_manifest(self.registry, champion)
             today = self.dataset.folder / MANIFEST
             self._changes[champion] = Changes(before, Manifest.read(today)) if before else None
         return self._changes[champion]

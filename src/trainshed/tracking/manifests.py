@@ -21,8 +21,6 @@ RUN_FOLDER = "register"
 
 
 def store_manifest(registry: "Registry", version: int, dataset: Dataset, run_id: str) -> None:
-    if not dataset.manifest_digest:
-        return
     file = dataset.folder / MANIFEST
     registry.client.log_artifact(run_id, str(file), RUN_FOLDER)
     with tempfile.TemporaryDirectory() as scratch:
