@@ -9,8 +9,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from comparisons import OURS, SMALL_BERT, Bench, Round
+from comparisons import OURS, SMALL_BERT, Round
 from real_data import RealData
+from table_comparisons import TableBench
 from trainshed.errors import InputError, RunError
 
 
@@ -21,7 +22,8 @@ class Line:
     side: str = OURS
 
 
-# By the name of the method of `comparisons.Bench` that measures them.
+TREES = ("scikit-learn", "AutoGluon")
+# By the name of the method of `TableBench` that measures them.
 LINES = {
     "mlp": [Line("an epoch of train/imagenette-mlp", baseline) for baseline in ("decoding", "caching")],
     "jets": [Line("an epoch of train/jets", "padded")],
@@ -34,7 +36,13 @@ LINES = {
         Line("a cached train/imagenette", "empty flow"),
         Line("its --dry-run", "empty flow", "dry run"),
     ],
+    "adult": [Line("train/table on Adult", baseline) for baseline in TREES],
+    "california": [Line("train/table on California housing", baseline) for baseline in TREES],
+    "banking": [Line("train/text on Banking77", "probe")],
+    "bike": [Line("a year of monthly retraining on bike-dc", baseline) for baseline in ("once", "monthly")],
+    "memory": [Line("train/table on Adult at ten times the rows", "500 rows")],
 }
+NEED_COPIES = ("adult", "california", "banking", "bike", "memory")
 
 
 def describe(line: Line, rounds: list[Round]) -> str:
@@ -61,6 +69,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: 3")
     parser.add_argument("--qa-model", default=SMALL_BERT, metavar="ID", help=f"default: {SMALL_BERT}")
     parser.add_argument("--questions", type=int, default=1200, metavar="N", help="to train on; default: 1200")
+    parser.add_argument("--autogluon", type=Path, metavar="PYTHON", help="one that has AutoGluon, to compare")
     options = parser.parse_args()
     if unknown := set(options.names) - LINES.keys():
         parser.error(f"there is no comparison {', '.join(sorted(unknown))}; choose from {', '.join(LINES)}")
@@ -69,11 +78,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["TRAINSHED_HOME"] = str(scratch / "home")  # Fetching the data leaves the user's alone.
-        bench = Bench(RealData(options.data, scratch), scratch, options.qa_model, options.questions)
+        bench = TableBench(RealData(options.data, scratch), scratch, options.qa_model, options.questions)
+        bench.autogluon = options.autogluon and options.autogluon.absolute()
         for name in options.names or LINES:
+            if name in NEED_COPIES and not options.data:
+                print(f"{name}: skipped, since its data has to be given with --data")
+                continue
             rounds = list(itertools.islice(getattr(bench, name)(), options.rounds))
             for line in LINES[name]:
-                print(describe(line, rounds), flush=True)
+                if line.baseline in (None, *rounds[0]):
+                    print(describe(line, rounds), flush=True)
 
 
 if __name__ == "__main__":

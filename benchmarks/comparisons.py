@@ -131,7 +131,7 @@ class Bench:
         while True:
             with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
                 photos = shutil.copytree(self.data.imagenette, Path(scratch, "photos"), copy_function=os.link)
-                command = _command("train/imagenette-mlp", photos, "train.epochs=0", "model.hidden=[1]")
+                command = run_command("train/imagenette-mlp", photos, "train.epochs=0", "model.hidden=[1]")
                 first = watched(Path(scratch, "home"), *command)
                 for file in sorted(photos.glob("*/*/*"))[::100]:
                     with Image.open(file) as image:
@@ -153,7 +153,7 @@ class Bench:
         )
 
     def _run(self, recipe: str, source: Path, *arguments: str) -> Watched:
-        return watched(self.home, *_command(recipe, source, *arguments))
+        return watched(self.home, *run_command(recipe, source, *arguments))
 
     def _baseline(self, script: str, *arguments: object) -> Watched:
         return watched(self.home, BASELINES / script, *arguments)
@@ -168,7 +168,7 @@ class Bench:
         )
 
 
-def _command(recipe: str, source: Path, *arguments: str) -> list[str]:
+def run_command(recipe: str, source: Path, *arguments: str) -> list[str]:
     return ["-m", "trainshed", "run", recipe, f"data.source={source}", *arguments, "--json"]
 
 

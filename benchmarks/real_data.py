@@ -30,6 +30,11 @@ class RealData:
     def squad_dev(self) -> Path:
         return next(self._squad.glob("dev-*"))
 
+    def copy_of(self, pattern: str) -> Path:
+        """A file that no recipe has an address for."""
+        assert self.copies
+        return Path(self._copy(self.copies, pattern))
+
     def some_questions(self, count: int) -> Path:
         """A file with the same sample of SQuAD's training questions each time."""
         articles = json.loads(next(self._squad.glob("train-*")).read_bytes())["data"]
@@ -60,4 +65,4 @@ class RealData:
     def _copy(folder: Path, pattern: str) -> str:
         if found := sorted(folder.rglob(pattern)):
             return str(found[0].resolve())
-        raise InputError(f"There is no {pattern} in {folder}. Add it, or leave out --data to download it.")
+        raise InputError(f"There is no {pattern} in {folder}. Add it there.")

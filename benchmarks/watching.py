@@ -37,7 +37,9 @@ class Watched:
         return json.loads(self.output.splitlines()[-1])
 
 
-def watched(home: Path, *arguments: object, sample_seconds: float = 0.25) -> Watched:
+def watched(
+    home: Path, *arguments: object, sample_seconds: float = 0.25, python: object = sys.executable
+) -> Watched:
     """`home` takes all that trainshed or Prefect stores."""
     # Without the user's own servers, which would keep these runs.
     inherited = {
@@ -60,7 +62,7 @@ def watched(home: Path, *arguments: object, sample_seconds: float = 0.25) -> Wat
 
     # Files and not pipes, which a server that is slow to end would hold open.
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        line, started = [sys.executable, *map(str, arguments)], time.perf_counter()
+        line, started = [*map(str, (python, *arguments))], time.perf_counter()
         process = subprocess.Popen(line, stdout=output, stderr=log, env=environment, cwd=home)
         threading.Thread(target=sample, args=(psutil.Process(process.pid),), daemon=True).start()
         status = process.wait()

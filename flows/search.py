@@ -20,6 +20,6 @@ def search_flow(config: SearchConfig) -> None:
         check_data(config.hooks.check_data, config.problem, trials.first_dataset)
     trials.train_all()  # Calls `context`, and then `train` and `score` for each trial.
     rank(trials.standings())
-    model, dataset, devices = trials.winner()
+    best, settings, model, dataset, devices = trials.winner()
     validate(dataset, champion := current_champion(config.register.name), config.register)
-    release(config, model, dataset, source, devices, evaluators, champion)
+    release(best, settings, model, dataset, source, devices, evaluators, champion)

@@ -11,6 +11,7 @@ from trainshed.runtime.resolution import (
     resolve_parallelism,
     resolve_pretrained,
 )
+from trainshed.settings import ModelSettings
 from trainshed.tasks.after_promotion import announce_champion
 from trainshed.tasks.check_data import check_data
 from trainshed.tasks.context import context
@@ -19,6 +20,7 @@ from trainshed.tasks.embed import training_data
 from trainshed.tasks.evaluate import evaluate
 from trainshed.tasks.prepare import prepare
 from trainshed.tasks.publish import publish
+from trainshed.tasks.refit import join, promote_refit, refit, wants_refit
 from trainshed.tasks.register import register
 from trainshed.tasks.train import train
 from trainshed.tasks.validate import validate
@@ -39,11 +41,12 @@ def train_flow(config: Config) -> None:
     devices = context(parallelism, config.train.batch_size, config.train.precision)
     rows = training_data(dataset, devices, model_settings)  # Calls `embed` for a frozen backbone.
     model = train(rows, devices, model_settings, config.train, config.seed)
-    release(config, model, dataset, source, devices, evaluators, champion)
+    release(config, model_settings, model, dataset, source, devices, evaluators, champion)
 
 
 def release(
     config: Config,
+    settings: ModelSettings,
     model: Model,
     dataset: Dataset,
     source: Source,
@@ -55,6 +58,10 @@ def release(
     problem, data = config.problem, config.data
     scores = evaluate(problem, model, dataset, source, devices, data, config.evaluate, evaluators)
     registration = register(problem, model, scores, dataset, source, devices, data, config.register)
+    if config.register.refit and wants_refit(registration):
+        everything = training_data(join(dataset), devices, settings)
+        refitted = refit(everything, devices, settings, config.train, config.seed, model)
+        registration = promote_refit(problem, refitted, scores, dataset, registration)
     if config.hooks.after_promotion:
         announce_champion(config.hooks.after_promotion, problem, registration, champion)
     if config.hub and config.hub.repo:

@@ -120,12 +120,14 @@ class Trials:
         config = self.search.config_at(best.point).redacted()
         return Standings(self.trials, self.settings.metric, self.settings.maximizes, command, config)
 
-    def winner(self) -> tuple[Any, Any, Devices]:
-        """Return the best trial's model, data set and devices. A dry run may know only the last."""
+    def winner(self) -> tuple[Config, ModelSettings, Any, Any, Devices]:
+        """Return the best trial's config, settings, model, data set and devices. A dry run may know none."""
         if self._has_planned_trials:
-            return Unknown(train.name), Unknown(train.name), _first(self._devices)
+            config, unknown = self.search.checked[0], Unknown(train.name)
+            return config, self._resolve_pretrained(config), unknown, unknown, _first(self._devices)
+        config = self.search.config_at(self._best().point)
         model, dataset, framework = self._trained[self._best().number]
-        return model, dataset, self._devices[framework]
+        return config, self._resolve_pretrained(config), model, dataset, self._devices[framework]
 
     @property
     def _has_planned_trials(self) -> bool:
@@ -158,7 +160,7 @@ class Trials:
         if not model.is_frozen:
             return dataset
         with self._embed_lock:
-            name = config.data.model_dump_json(), model.target, str(model.pretrained)
+            name = config.data.model_dump_json(), str(model.to_config()), str(model.pretrained)
             if name not in self._features:
                 self._features[name] = embed(dataset, devices, model)
             return self._features[name]

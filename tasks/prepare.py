@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
 
 
+def _own_modules(problem: Problem) -> list[str]:
+    return list(map(problem.module, filter(problem.has, ("read", "features", "prepare"))))
+
+
 def _user_modules(problem: Problem) -> list[str]:
-    hooks = [] if problem.is_packaged else filter(problem.has, ("read", "prepare"))
-    return list(map(problem.module, hooks))
+    return [] if problem.is_packaged else _own_modules(problem)
 
 
 def _key(problem: Problem, source: Source, data: DataSettings, pretrained: Pretrained | None = None) -> Key:
@@ -36,7 +39,7 @@ def _key(problem: Problem, source: Source, data: DataSettings, pretrained: Pretr
         }
         | ({"the source's place": digest_of(roots)} if roots else {})
         | ({"model.pretrained": pretrained.digest} if pretrained else {}),
-        code=[problem.module("prepare"), *_user_modules(problem)],
+        code=[problem.module("prepare"), *_own_modules(problem)],
         code_folders=problem.folders,
     )
 

@@ -12,7 +12,7 @@ from trainshed.cache.keys import Key
 from trainshed.credentials import redact
 from trainshed.data.settings import DataSettings
 from trainshed.events import Metrics, warn
-from trainshed.gate.records import Registration, as_markdown
+from trainshed.gate.records import Registration, Verdict, as_markdown
 from trainshed.gate.settings import RegisterSettings
 from trainshed.problems.packaging import package
 from trainshed.problems.problem import Problem
@@ -147,12 +147,18 @@ def register(
                 SOURCE_TAG: source_name,
                 SOURCE_DIGEST_TAG: source.digest,
             }
-            version = add_version(job.run, settings.name, packaging, scores, tags, Path(scratch))
+            version = add_version(job.run, settings.name, packaging, scores.metrics, tags, Path(scratch))
         gate = Gate(job, registry, problem, scores, dataset, source, devices, data, settings, Path(scratch))
         verdict = gate.decide(version.number)
-    version = registry.version(version.number)
+    return registration_of(registry, version.number, verdict)
+
+
+def registration_of(registry: "Registry", number: int, verdict: Verdict | None) -> Registration:
+    """`verdict` is the one that this run gave the version, if any."""
+    version = registry.version(number)
     return Registration(
-        name=settings.name,
+        name=registry.name,
+        refit_of=version.refit_of,
         version=version.number,
         model_id=version.model_id,
         is_new=verdict is not None,

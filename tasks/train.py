@@ -4,7 +4,7 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.keys import Key
 from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.engines.settings import TrainSettings
-from trainshed.problems.packaging import carry_code
+from trainshed.problems.packaging import carry_code, describe_model
 from trainshed.problems.problem import Problem
 from trainshed.records import SERVED, SPLITS, Dataset, Devices, Model
 from trainshed.runtime.task import Job, cached_task
@@ -15,7 +15,9 @@ from trainshed.workers.calls import Reference
 FITTING = "trainshed.problems.fitting"
 
 
-def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int) -> Key:
+def training_key(
+    dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
+) -> Key:
     problem = Problem.of(dataset, model)
     code = [FITTING, problem.module("open_split"), problem.module("fit"), model.module]
     if not problem.serving_module:
@@ -37,17 +39,33 @@ def _key(dataset: Dataset, devices: Devices, model: ModelSettings, settings: Tra
     )
 
 
-@cached_task(_key)
+@cached_task(training_key)
 def train(
     job: Job, dataset: Dataset, devices: Devices, model: ModelSettings, settings: TrainSettings, seed: int
 ) -> Model:
     """Fit the model on the workers, resuming from a checkpoint if a run with the same key left one."""
+    return run_fit(job, dataset, devices, model, settings, seed)
+
+
+def run_fit(
+    job: Job,
+    dataset: Dataset,
+    devices: Devices,
+    model: ModelSettings,
+    settings: TrainSettings,
+    seed: int,
+    refit_of: Model | None = None,
+) -> Model:
     problem = Problem.of(dataset, model)
     manifest = Manifest.read(dataset.folder / MANIFEST)
     if model.pretrained:
         fetch_pretrained(model.pretrained)
     if not problem.serving_module:
-        carry_code(problem, dataset, manifest, job.out / SERVED)
+        carry_code(problem, job.out / SERVED)
+    model_dir = SERVED
+    if dataset.task or not problem.serving_module:
+        describe_model(problem, dataset, job.out / SERVED)
+        model_dir = f"{SERVED}/model"
     fitted: tuple[Model, bool] = job.workers.on(devices).call(
         f"{FITTING}:fit_model",
         hook=Reference(f"{problem.module('fit')}:fit"),
@@ -57,8 +75,9 @@ def train(
         train=settings,
         seed=seed,
         out=job.out,
-        model_dir=SERVED if problem.serving_module else f"{SERVED}/model",
+        model_dir=model_dir,
         checkpoints=job.checkpoints,
+        refit_of=refit_of and refit_of.folder / model_dir,
     )
     trained, has_seen_examples = fitted
     # The gate leaves these out of a comparison.

@@ -80,7 +80,7 @@ def hiding_credentials() -> Iterator[None]:
 def without_login(url: str) -> str:
     """Return the URL with no login, query or trailing slash."""
     scheme, slashes, rest = url.partition("://")
-    return (scheme + slashes + _split_login(rest)[1].partition("?")[0]).rstrip("/")
+    return (scheme + slashes + split_login(rest)[1].partition("?")[0]).rstrip("/")
 
 
 def hash_secrets(value: Any, name: str = "") -> Any:
@@ -131,7 +131,7 @@ def _hide_url(value: str) -> str:
 
 
 def _hide_login_and_query(after_scheme: str) -> str:
-    login, rest = _split_login(after_scheme)
+    login, rest = split_login(after_scheme)
     if "?" in login:  # That `@` may as well be in the query, which then goes on after it.
         return HIDDEN
     query = re.fullmatch(r"([^?#]*\?)(.*?)(#sha256=\w+)?", rest, re.DOTALL)
@@ -142,7 +142,7 @@ def _hide_login_and_query(after_scheme: str) -> str:
     return f"{login if LOGIN_BY_REFERENCE.fullmatch(login) else HIDDEN}@{rest}"
 
 
-def _split_login(after_scheme: str) -> tuple[str, str]:
+def split_login(after_scheme: str) -> tuple[str, str]:
     """Split a URL's text into the login and the rest.
 
     People paste a password with its `/`, `?` or `#` unescaped, so after a colon any `@` may end it.
@@ -170,7 +170,7 @@ def _environment_secrets() -> list[tuple[str, str]]:
         if URL.match(value) or name.lower().endswith("_proxy"):  # A proxy needs no scheme.
             rest = value.split("://", 1)[-1]
             found[rest] = _hide_login_and_query(rest)
-            password = _split_login(rest)[0].split(":", 1)[-1]
+            password = split_login(rest)[0].split(":", 1)[-1]
             passwords += [password, unquote(password)]
         elif _is_secret(name, value):
             passwords.append(value)

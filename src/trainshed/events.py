@@ -79,6 +79,14 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+@contextmanager
+def without_metrics() -> Iterator[None]:
+    """Pass on the block's events, but for its metrics."""
+    outer = _listener.get() or (lambda event: None)
+    with listening(lambda event: None if isinstance(event, Metrics) else outer(event)):
+        yield
+
+
 def check_cancelled() -> None:
     """Raise if the work was cancelled. Long waits must call this: Ctrl-C reaches only the main thread."""
     _cancel_check.get()()

@@ -1,7 +1,7 @@
 """The base class of every section of the config, and the `model` section."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
@@ -19,7 +19,8 @@ class Settings(BaseModel):
     @classmethod
     def _undo_yaml_surprises(cls, value: Any, info: ValidationInfo) -> Any:
         field = cls.model_fields[str(info.field_name)]
-        if isinstance(value, bool) and field.annotation is not bool:  # pydantic would read it as 0 or 1.
+        is_flag = bool in (field.annotation, *get_args(field.annotation))
+        if isinstance(value, bool) and not is_flag:  # pydantic would read it as 0 or 1.
             raise ValueError("should not be true or false")
         if value is None and isinstance(field.default, Settings | dict):  # A heading with nothing under it.
             return {}

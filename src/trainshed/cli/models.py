@@ -83,6 +83,7 @@ def _describe(registry: "Registry") -> list[dict[str, Any]]:
             "verdict": version.verdict,
             "held": [] if aliases.get("champion") == version.number else version.held,
             "scores": [each.model_dump(mode="json", exclude={"format"}) for each in version.score_history],
+            "refit_of": version.refit_of,
             "gate": version.comparison and version.comparison.model_dump(),
             "promoted_by_hand": version.promoted_by_hand,
             "mlflow_run_id": version.run_id,
@@ -110,6 +111,8 @@ def _as_row(version: dict[str, Any], is_waiting: bool) -> list[str]:
 
 def _scores(version: dict[str, Any]) -> str:
     """Return the version's score when it was registered, and its latest score if that differs."""
+    if version["refit_of"]:
+        return f"as version {version['refit_of']}, refitted"
     if version["score"] is None:
         return ""
     text = f"{version['metric']} {version['score']:.4f}"

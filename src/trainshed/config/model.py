@@ -50,7 +50,8 @@ def model_settings(
         raise InputError(f"model._target_={target}: there is no module {module} in {places}.")
     imported = frameworks_of(module, function, folders)
     # Where the imports leave it open, the section that is given decides.
-    if isinstance(checked, Backbone) or len(imported) > 1 or (not imported and target != fit_target(problem)):
+    is_open = isinstance(checked, Backbone) and imported != ["torch"]  # Its checkpoint decides later.
+    if is_open or len(imported) > 1 or (not imported and target != fit_target(problem)):
         imported = ["torch" if sections == ["parallel"] else "keras"]
     tuning, framework = getattr(checked, "TUNING", {}), next(iter(imported), None)
     return ModelSettings(

@@ -26,12 +26,22 @@ TEXT_KEYS = PATH_KEYS | {
     "data.sha256",
     "data.signal",
     "data.group_by",
+    "data.query",
+    "data.target",
+    "data.time",
     "hub.repo",
     "register.name",
     "search.dask",
     "search.recipe",
 }
-LIST_KEYS = {"data.source", "data.test_source"}
+LIST_KEYS = {
+    "data.source",
+    "data.test_source",
+    "data.target",
+    "data.ignore",
+    "data.keep",
+    "model.categorical",
+}
 AXIS_KEYS = {"model.pretrained"}  # In a search `a,b` is a sweep here, unless a folder has that name.
 INTERPOLATION = re.compile(r"(\\*)\$\{")
 # A `${` that is not escaped, and begins neither a resolver such as oc.env nor a setting's key.

@@ -118,7 +118,6 @@ def typed_config(
     data = validate(schemas["data"], given.data, "data")
     sections = [section for section in SECTIONS.values() if section in composed]
     model, model_warnings = model_settings(given.model, problem, data, sections, typed)
-    metrics = problem.metrics(getattr(data, "task", None))
     config = Config(
         recipe=recipe,
         seed=given.seed,
@@ -128,7 +127,7 @@ def typed_config(
         strategy=validate(StrategySettings, given.strategy, "strategy"),
         parallel=parallel_settings(composed),
         train=validate(schemas["train"], given.train, "train"),
-        register=validate(RegisterSettings, register, "register").among(metrics, problem.main_metric),
+        register=_register_settings(register, problem, data),
         hooks=_hook_settings(given.hooks, problem),
         evaluate=_optional(
             schemas["evaluate"], given.evaluate, "evaluate", f"{recipe}: its scores need none"
@@ -190,17 +189,28 @@ def _check_not_misplaced(flow: str, schemas: dict[str, Any], composed: dict[str,
 def _check_model_suits_problem(config: Config) -> None:
     model, problem = config.model, config.problem
     if model.backbone and not problem.has("embed"):
-        raise InputError(f"{model.target} is a backbone for images, and {config.recipe} has none.")
+        raise InputError(f"{model.target} is a pretrained backbone, and {config.recipe} has none.")
     if config.data.uses_checkpoint and "pretrained" not in model.options:
         raise InputError(f"{model.target} has no model.pretrained to fine-tune. Use model=encoder.")
     if config.data.test_share == 1 and config.train.epochs:
         raise InputError("data.test_share=1 leaves nothing to train on. Lower it, or set train.epochs=0.")
     if problem.is_packaged:
         fit = replace(problem, framework=model.framework).module("fit")
-        if model.framework not in (offered := frameworks_of(fit, "fit", ())):
+        offered = frameworks_of(fit, "fit", ())
+        if model.framework not in offered and (offered or model.framework):
+            kind = offered[0] if offered else "its own"
             raise InputError(
-                f"{model.target} uses {model.framework}, and {problem.name} trains only {offered[0]} models."
+                f"{model.target} uses {model.framework}, and {problem.name} trains only {kind} models."
             )
+
+
+def _register_settings(given: Any, problem: Problem, data: DataSettings) -> RegisterSettings:
+    settings = validate(RegisterSettings, given, "register")
+    if settings.refit == "auto":
+        settings = settings.model_copy(update={"refit": bool(getattr(data, "time", None))})
+    if settings.refit and problem.has("prepare"):
+        raise InputError(f"register.refit is for a problem on a table, and {problem.name} is none.")
+    return settings.among(problem.metrics(getattr(data, "task", None)), problem.main_metric)
 
 
 def _hook_settings(given: Any, problem: Problem) -> HookSettings:

@@ -30,13 +30,14 @@ from trainshed.search.scheduler import Proposer, count_trials
 from trainshed.search.space import Interval, Point, SearchSettings, Space, count_points, grid, probes
 from trainshed.settings import Direction
 
+TABLE_SETTINGS = ("target", "task", "ignore", "keep", "time", "day_first")
 # Why a setting, or a whole section (with a dot), cannot be an axis.
 WHY_NOT_AN_AXIS = {
     **dict.fromkeys(
         [
             "data",
             "data.labels",
-            *(f"data.{name}" for name in [*DataSettings.model_fields, "target", "task", "ignore"]),
+            *(f"data.{name}" for name in [*DataSettings.model_fields, *TABLE_SETTINGS]),
         ],
         "all trials must be scored on the same examples",
     ),
@@ -90,6 +91,8 @@ class Search:
         # These trials' configs are validated now, so that a mistake shows before any training.
         self.checked = [self.config_at(point) for point in self._points_to_check()]
         problem = self.checked[0].problem
+        if "data.window" in self.space and hasattr(self.checked[0].data, "time"):  # Else it counts tokens.
+            raise InputError(f"data.window cannot be an axis of a search: {WHY_NOT_AN_AXIS['data']}.")
         if (
             "metric" not in self.settings.model_fields_set
             and problem.own_metrics()
@@ -259,6 +262,7 @@ def _search_warnings(
     if (
         settings.prune
         and trials[0].problem.is_packaged
+        and trials[0].model.framework
         and all(trial.train.epochs <= settings.prune_from_epoch for trial in trials)
     ):
         yield f"No trial goes past search.prune_from_epoch={settings.prune_from_epoch}, so none is pruned."

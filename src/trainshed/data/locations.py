@@ -1,4 +1,4 @@
-"""The places that data comes from: a URL, a bucket, a local path, or data that ships inside a library.
+"""The places that data comes from: a URL, a bucket, a database, a local path, or a library's own data.
 
 This parses what the user typed into a `Location`, and lists the files of a local folder.
 """
@@ -12,7 +12,15 @@ from typing import Any, Literal, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from trainshed.cache.home import home
-from trainshed.credentials import HIDDEN, REFERENCE, URL, redact_setting, slow_digest, text_as_typed
+from trainshed.credentials import (
+    HIDDEN,
+    REFERENCE,
+    URL,
+    redact_setting,
+    slow_digest,
+    split_login,
+    text_as_typed,
+)
 from trainshed.data.formats.names import SPLIT_NAMES
 from trainshed.data.formats.text import SURROGATE
 
@@ -88,15 +96,21 @@ PROVIDERS = {
 class Location:
     """One place that data comes from, with the setting that names it."""
 
-    kind: Literal["url", "bucket", "path", "digits"]
+    kind: Literal["url", "bucket", "database", "path", "digits"]
     text: str
     setting: str
     sha256: str | None
     names_files: bool = False  # A table on this machine, which stands for the files in its rows too.
     offline: bool = False  # Whether the last download may stand in for it.
+    query: str = ""  # For a database.
 
     @classmethod
-    def parse(cls, text: str, setting: str, sha256: str | None, offline: bool = False) -> Self:
+    def parse(
+        cls, text: str, setting: str, sha256: str | None, offline: bool = False, query: str = ""
+    ) -> Self:
+        if is_database(text) or (query and not URL.match(text)):  # A path with a query is SQLite's.
+            url = text if URL.match(text) else f"sqlite:///{quote(text)}"
+            return cls("database", url, setting, None, offline=offline, query=query)
         if not URL.match(text):
             return cls("digits" if text == DIGITS else "path", text, setting, sha256)
         # A checksum that is part of the URL goes away with it when a user names another source.
@@ -119,6 +133,8 @@ class Location:
 
     @property
     def file_name(self) -> str:
+        if self.kind == "database":
+            return "query.jsonl"
         path = unquote(urlsplit(self.text).path) if self.kind == "url" else self.text
         name = PurePosixPath(path).name.lstrip(".") or "download"
         if self.kind == "url" and (typed := text_as_typed(self.text)) != self.text:
@@ -148,8 +164,7 @@ def normalize(text: str) -> str:
                 raise ValueError("is not UTF-8")
             return _bucket_address(url[1].lower(), text.strip()[url.end() :])
         if url[1].lower() != "file":
-            schemes = ", ".join(f"{scheme}://" for scheme in PROVIDERS)
-            raise ValueError(f"{url[0]} is not supported; give {schemes}, an http(s) URL or a local path")
+            return _database_address(url[1].lower(), text.strip()[url.end() :])
         text = unquote(urlsplit(text).path)
     path = os.path.abspath(expand_home(text))  # noqa: PTH100 - pathlib's keeps `..`
     if not is_utf8(path):
@@ -159,6 +174,12 @@ def normalize(text: str) -> str:
     except OSError as error:
         raise ValueError(f"cannot be looked up ({error.strerror})") from None
     return path
+
+
+def is_database(text: str) -> bool:
+    """Return whether a normalised location is an SQLAlchemy URL."""
+    url = URL.match(text)
+    return bool(url and url[1] not in ("http", "https", *PROVIDERS))
 
 
 def is_utf8(text: str) -> bool:
@@ -197,6 +218,34 @@ def _bucket_address(scheme: str, path: str) -> str:
     if not parts[0] or (scheme == "hf" and (parts[0] != "datasets" or len(parts) < 3)):
         raise ValueError(f"should be like {provider.example}")
     return f"{scheme}://{'/'.join(parts)}"
+
+
+def _database_address(scheme: str, rest: str) -> str:
+    """Return the URL as SQLAlchemy reads it. The ValueError for a bad one does not quote it."""
+    from sqlalchemy import exc, make_url  # Slow to import, and few runs need it.
+
+    scheme = re.sub(r"^postgres\b", "postgresql", scheme)  # As hosting services write it.
+    try:
+        make_url(f"{scheme}://").get_dialect()
+    except exc.ArgumentError:
+        schemes = ", ".join(f"{each}://" for each in PROVIDERS)
+        raise ValueError(
+            f"{scheme}:// is not supported; give {schemes}, an http(s) URL, an SQLAlchemy URL or a local path"
+        ) from None
+    if rest.startswith(HIDDEN) or f"?{HIDDEN}" in rest:
+        raise ValueError(f"has {HIDDEN} where its login or query was hidden; type that again")
+    if scheme.startswith("sqlite"):
+        if not rest.startswith("/") or not rest[1:]:
+            raise ValueError("should be like sqlite:///shop.db, or sqlite:////data/shop.db from the root")
+        return f"{scheme}:///{quote(normalize(unquote(rest[1:].partition('?')[0])))}"
+    # Unescaped, the end of a password with an @ would be taken for the host, and shown in an error.
+    login, host = split_login(rest)
+    url = f"{scheme}://{quote(login, safe=':%')}@{host}" if login else f"{scheme}://{rest}"
+    try:
+        make_url(url)
+    except (exc.ArgumentError, ValueError):
+        raise ValueError(f"should be like {scheme}://USER:PASSWORD@HOST:PORT/DATABASE") from None
+    return url
 
 
 def _escape_url(url: str) -> str:

@@ -3,15 +3,16 @@
 import gzip
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trainshed.cache.digests import digest_of
 from trainshed.records import Split
 
 FORMAT = 1
 MANIFEST = "manifest.json.gz"
+TWIN = "+"  # After this, a digest tells apart the rows of a table that are equal by chance.
 
 
 class Row(NamedTuple):
@@ -29,14 +30,16 @@ class Row(NamedTuple):
 class Manifest:
     rows: list[Row]
     classes: list[str]  # Empty where the targets are not classes.
+    profile: dict[str, Any] = field(default_factory=dict)  # Of a table, by column. See profiles.py.
 
     @classmethod
     def read(cls, file: Path) -> "Manifest":
         stored = json.loads(gzip.decompress(file.read_bytes()))
-        return cls([Row(*row) for row in stored["rows"]], stored["classes"])
+        return cls([Row(*row) for row in stored["rows"]], stored["classes"], stored.get("profile", {}))
 
     def write(self, file: Path) -> Path:
         stored = {"format": FORMAT, "classes": self.classes, "columns": Row._fields, "rows": self.rows}
+        stored |= {"profile": self.profile} if self.profile else {}
         file.write_bytes(gzip.compress(json.dumps(stored).encode(), compresslevel=1, mtime=0))
         return file
 

@@ -16,7 +16,7 @@ Role = Literal["source", "test_source", "labels"]
 LocationText = Annotated[str, AfterValidator(normalize)]
 
 # Only `download` reads these. Later tasks see the files' content, and not where it came from.
-LOCATION_KEYS = {*get_args(Role), "sha256", "offline"}
+LOCATION_KEYS = {*get_args(Role), "sha256", "offline", "query"}
 # These refuse data and never change it, so they are in no cache key.
 LIMIT_KEYS = {"max_unpacked_gb", "max_files", "max_array_gb", "max_pixels"}
 
@@ -33,6 +33,7 @@ class DataSettings(Settings):
     problem: str = DEFAULT_PROBLEM
     source: LocationText | Annotated[list[LocationText], Field(min_length=1)]
     test_source: LocationText | Annotated[list[LocationText], Field(min_length=1)] | None = None
+    query: str | None = None
     sha256: str | None = None
     offline: bool = False
     columns: dict[str, str] = {}
@@ -77,6 +78,18 @@ class DataSettings(Settings):
             raise ValueError("data.val_share and data.test_share leave nothing to train on")
         if self.sha256 and len(self.locations()["source"]) > 1:
             raise ValueError("data.sha256 is for one file; in a list, end each URL with #sha256=CHECKSUM")
+        kinds = {place.kind for place in self.locations()["source"]}
+        if ("database" in kinds) != bool(self.query):
+            raise ValueError("a database as data.source and data.query, its SQL, each need the other")
+        if any(
+            place.kind == "database"
+            for role, places in self.locations().items()
+            if role != "source"
+            for place in places
+        ):
+            raise ValueError("only data.source can be a database. Let data.query give a column named split")
+        if self.query and (self.sha256 or isinstance(self.source, list)):
+            raise ValueError("with data.query, data.source is one database, and has no data.sha256")
         return self
 
     @property
@@ -88,7 +101,13 @@ class DataSettings(Settings):
         given = {role: getattr(self, role, None) for role in get_args(Role)}
         return {
             role: [
-                Location.parse(text, f"data.{role}", self.sha256 if role == "source" else None, self.offline)
+                Location.parse(
+                    text,
+                    f"data.{role}",
+                    self.sha256 if role == "source" else None,
+                    self.offline,
+                    (self.query or "") if role == "source" else "",
+                )
                 for text in ([texts] if isinstance(texts, str) else texts)
             ]
             for role, texts in given.items()

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from trainshed.cache.digests import digest_of
 from trainshed.data.formats.names import mentions_splits
@@ -107,6 +107,7 @@ def drop_copies(
     target: Callable[[Example], str],
     group_key: Callable[[Example], str] | None = None,
     near_copies: Mapping[str, str] = {},
+    profile: Mapping[str, Any] = {},
 ) -> dict[Split, list[Example]]:
     """Write the manifest, and return the splits without the held-out examples that have a copy elsewhere.
 
@@ -122,7 +123,7 @@ def drop_copies(
             group = group or (group_key(example) if group_key else original)
             copy_of = original if home != split else ""
             rows[split].append(Row(example.digest, example.name, target(example), group, split, copy_of))
-    manifest = Manifest([row for split in SPLITS for row in rows[split]], classes)
+    manifest = Manifest([row for split in SPLITS for row in rows[split]], classes, dict(profile))
     manifest.write(out / MANIFEST)
     _report_copies(manifest, out)
     return {

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from trainshed.cache.atomic import write_json
 from trainshed.cache.dependencies import stop_tracing_paths
 from trainshed.cache.digests import digest_of
+from trainshed.data.prepared import model_classes
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError
 from trainshed.events import Metrics, Note, emit, warn
@@ -64,6 +65,8 @@ class Run:
     """Where to compute, in the framework's own words, such as "cpu" or "cuda:0"."""
     resume_from: Path | None
     """The last checkpoint of an interrupted run with the same code, data and settings, or None."""
+    refit_of: Path | None = None
+    """In a refit on all rows, the `model_dir` of the model that passed the gate. `val` is then empty."""
 
     def __init__(
         self,
@@ -93,6 +96,16 @@ class Run:
         """The recipe's `train` section, as the problem's `Train`."""
         return self._settings
 
+    @property
+    def checkpoint_seconds(self) -> float:
+        """How often to call `checkpoint`."""
+        return self._settings.checkpoint_seconds
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The classes in `train`, as text and in order. For a multi-label task, the target's columns."""
+        return model_classes(self.dataset)
+
     def log(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
         """Log figures at an epoch or step. They make the curves, and a search prunes by `val_loss`."""
         stop_tracing_paths()
@@ -108,6 +121,17 @@ class Run:
         with (self.checkpoints / LOG_FILE).open("a") as file:
             print(f"\n{json.dumps([int(step), values])}", end="", file=file)
         self._record(int(step), values)
+
+    def log_val_predictions(self, predictions: Any) -> None:
+        """Give predictions for `val`, by which to rank the model if `fit` goes on to train on `val` too.
+
+        They are a number for each row, or its probabilities in the order of `classes`.
+        """
+        outputs = np.asarray(predictions, np.float64).reshape(
+            self.dataset.sizes["val"], len(self.classes) or 1
+        )
+        is_exclusive = bool(self.dataset.classes)
+        self.outcome.val_outputs = np.log(outputs.clip(1e-30)).astype(np.float32) if is_exclusive else outputs
 
     def warn(self, text: str) -> None:
         """Add a warning to the run's summary. A cached run repeats it."""

@@ -2,11 +2,13 @@
 
 import re
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
-from trainshed.data.manifest import Manifest, Row
+from trainshed.data.manifest import TWIN, Manifest, Row
 from trainshed.errors import list_some
 from trainshed.gate.records import ChangeCounts
 from trainshed.gate.settings import HoldSettings
@@ -22,7 +24,8 @@ class Changes:
     """
 
     def __init__(self, before: Manifest, today: Manifest) -> None:
-        self.before, self.today = before, today
+        self.before, self.today = _with_twins_matched(before, today), today
+        before = self.before
         self.old_targets, self.targets = _targets(before), _targets(today)
         # A version of 0.1.0 recorded only its classes, and the digests of what it was trained or chosen on.
         self.is_complete = all(row.target is not None for row in before.rows)
@@ -77,6 +80,10 @@ class Changes:
             *limit_reasons(self._relabelled_classes(settings.max_relabelled)),
             *limit_reasons(self._misspelt_classes()),
         ]
+
+    def is_new(self, row: Row) -> bool:
+        """Return whether the champion's data lacks this example of today's, or has another label for it."""
+        return self.old_targets.get(row.digest) != self.targets[row.digest]
 
     def _is_unchanged(self, row: Row) -> bool:
         return self.targets.get(row.digest) == self.old_targets[row.digest]
@@ -173,6 +180,37 @@ def limit_reasons(reasons: Iterable[str]) -> list[str]:
     if len(listed) <= MAX_CLASSES_NAMED + 1:
         return listed
     return [*listed[:MAX_CLASSES_NAMED], f"there are {len(listed) - MAX_CLASSES_NAMED:,} more such reasons"]
+
+
+def _with_twins_matched(before: Manifest, today: Manifest) -> Manifest:
+    """Give rows that are equal by chance the digests of today's: of those with their target, and then of any.
+
+    Nothing else tells them apart, and their digests follow from their targets.
+    """
+    stems = {
+        row.digest.partition(TWIN)[0] for each in (before, today) for row in each.rows if TWIN in row.digest
+    }
+    if not stems:
+        return before
+    old, new = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
+    for found, manifest in ((old, before), (new, today)):
+        for row in _distinct(manifest.rows):
+            if (stem := row.digest.partition(TWIN)[0]) in stems:
+                found[stem].append(row)
+    renamed: dict[str, str] = {}
+    for stem, rows in old.items():
+        for likeness in (attrgetter("digest", "target"), attrgetter("target"), lambda row: None):
+            free = defaultdict[object, list[Row]](list)
+            for row in new[stem]:
+                free[likeness(row)].append(row)
+            for row in rows:
+                if row.digest not in renamed and (alike := free[likeness(row)]):
+                    renamed[row.digest] = alike.pop().digest
+            new[stem] = [row for left in free.values() for row in left]
+        renamed |= {row.digest: f"{row.digest}{TWIN}gone" for row in rows if row.digest not in renamed}
+    return replace(
+        before, rows=[row._replace(digest=renamed.get(row.digest, row.digest)) for row in before.rows]
+    )
 
 
 def _targets(manifest: Manifest) -> dict[str, str]:

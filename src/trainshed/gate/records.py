@@ -115,6 +115,7 @@ class Validation(ChangeCounts, Record):
     """The result of the `validate` task."""
 
     by_class: dict[str, ChangeCounts] = {}
+    drift: dict[str, float] = {}  # The population stability index of each column that has drifted.
 
 
 class Registration(Record):
@@ -128,6 +129,7 @@ class Registration(Record):
     verdict: str
     comparison: Comparison | None
     held: list[str]
+    refit_of: int | None = None
 
 
 def describe_comparison(comparison: Comparison | None) -> list[str]:

@@ -27,6 +27,8 @@ OLD_EXAMPLES_CORRECTION = 10
 MAX_RECALL_IF_MISLABELLED = 0.2
 # It is another task if hardly any examples are shared, and the champion's score falls by this fraction.
 MAX_SHARED_WITH_ANOTHER_TASK, MIN_DROP_ON_ANOTHER_TASK = 0.05, 0.25
+# Of the score above chance, what must be left on the rows that only a refit trains on. Drift takes less.
+MIN_SKILL_KEPT = 0.25
 
 Mask = NDArray[np.bool_]
 Values = NDArray[np.float64]
@@ -60,7 +62,7 @@ class Regressions:
         facts: ChampionFacts,
         settings: GateSettings,
     ) -> None:
-        self.facts, self.settings = facts, settings
+        self.facts, self.settings, self.task = facts, settings, evaluation_set.task
         classes = evaluation_set.classes
         self.classes = np.array([classes[row] if classes else "" for row in rows], object)
         self.groups = np.array([evaluation_set.groups[row] for row in rows])
@@ -88,6 +90,7 @@ class Regressions:
             *limit_reasons(self._duplicate_classes()),
             *self._worse_loss(),
             *self._worse_on_old_examples(),
+            *(self._unlearnt_new_examples() if self.settings.refit else ()),
         ]
 
     def _another_task(self, shared_fraction: float) -> Iterator[str]:
@@ -201,6 +204,29 @@ class Regressions:
             _, high = bootstrap_interval(gain, self.groups[old].tolist(), confidence)
             if high < 0:
                 yield _describe(metric, now, before, f"{len(old):,} old")
+
+    def _unlearnt_new_examples(self) -> Iterator[str]:
+        """Catch damaged labels in the newest rows, which no comparison shows and a refit would learn."""
+        metric = "r2" if self.task == "regression" else "auc"
+        is_new, chance = self.is_known & ~self.is_old, 0 if metric == "r2" else 0.5
+        if min(is_new.sum(), self.is_old.sum()) < self.settings.min_examples:
+            return
+
+        def score(of_new: Counts | int, mask: Mask = is_new) -> float:
+            counts = np.zeros(len(mask), np.int64)
+            counts[mask] = of_new
+            return self.unrestricted.score(metric, counts)
+
+        before, now = score(1, self.is_old), score(1)
+        floor = chance + MIN_SKILL_KEPT * (before - chance)
+        if (
+            now < floor < before
+            and bootstrap_interval(score, self.groups[is_new].tolist(), self.settings.confidence)[1] < floor
+        ):
+            yield (
+                f"the newest rows do not follow what it has learnt, and a refit would train on them: its "
+                f"{metric} is {now:.3f} on those {is_new.sum():,}, and {before:.3f} on older test examples"
+            )
 
     def _is_significant(self, harm: Values, mask: Mask, margin: float, alpha: float) -> bool:
         """Return whether the mean harm is above `margin`, and above 0 by more than chance.

@@ -21,6 +21,7 @@ class HoldSettings(Settings):
     max_class_drop: float = Field(0.1, ge=0)  # In one class's recall.
     max_loss_rise: float = Field(0.1, ge=0)
     max_score_drop: float = Field(0.02, ge=0)  # A fraction of the champion's score.
+    max_scale_change: float = Field(8, gt=1)  # A factor, in the size of a table's numbers.
 
     def thresholds(self) -> dict[str, float]:
         return self.model_dump(include=set(HoldSettings.model_fields))
@@ -35,6 +36,7 @@ class GateSettings(HoldSettings):
     min_gain: float = Field(0, ge=0)
     floor: float | None = None
     min_examples: PositiveInt = 30  # With fewer, a bootstrap's interval is too narrow to be trusted.
+    refit: bool | Literal["auto"] = False  # The config settles `auto`: a table with a data.time is refitted.
     _directions: dict[str, Direction] = PrivateAttr()  # The problem's metrics decide them.
 
     @property

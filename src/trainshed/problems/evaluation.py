@@ -128,7 +128,7 @@ def evaluation_set(
     rows = scorer.examples
     classes = [str(row.target) for row in rows] if dataset.classes else []
     digests, groups = [row.digest for row in rows], [row.group for row in rows]
-    return EvaluationSet(digests, groups, score_model, classes, scorer.digests)
+    return EvaluationSet(digests, groups, score_model, classes, scorer.digests, dataset.task)
 
 
 def audit(problem: Problem, folder: Path, dataset: Dataset, features: Dataset | None, sheet: Path) -> Audit:

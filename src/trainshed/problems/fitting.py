@@ -31,6 +31,7 @@ def fit_model(
     out: Path,
     model_dir: str,
     checkpoints: Path,
+    refit_of: Path | None,
 ) -> tuple[Model, bool] | None:
     """Train a model into `out / model_dir`. The chief returns it, and whether it has seen the examples.
 
@@ -42,6 +43,7 @@ def fit_model(
         folder = out / model_dir if this_worker.is_chief else Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         run = Run(dataset, devices, model, train, seed, folder, checkpoints, reader.get("target", ""))
+        run.refit_of = refit_of
         try:
             with running_user_code(traced=not problem.is_packaged):
                 record_paths_in([] if problem.is_packaged else model.options)
@@ -76,7 +78,7 @@ def fit_model(
 def _warn_of_unread_settings(run: Run, train: TrainSettings) -> None:
     if run.devices.count > 1 and not run.outcome.is_from_a_loop:
         warn(f"`fit` had {run.devices.count} devices, but only {LOOPS} spread a model over several.")
-    unread = sorted(train.model_fields_set - {"retries"})
+    unread = sorted(train.model_fields_set - {"retries", "checkpoint_seconds"})
     if unread and "settings" not in vars(run):
         warn(
             f"`fit` does not read train.{unread[0]}. That section is for {LOOPS}. "

@@ -16,7 +16,7 @@ from trainshed.problems.classification.metrics import MIN_PROBABILITY, Roc
 from trainshed.problems.interface import Counts, ExampleScores
 from trainshed.problems.problem import STANDARD_METRICS
 from trainshed.problems.scorer import Outputs, Scorer, Servable
-from trainshed.serving.carried import THRESHOLD
+from trainshed.serving.answers import THRESHOLD
 
 MAX_CURVES = 10
 

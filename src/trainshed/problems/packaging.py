@@ -17,14 +17,13 @@ from typing import Any
 from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import find_module, imported_by, parse_source, relative_path
-from trainshed.data.manifest import Manifest
-from trainshed.data.prepared import reader_settings
+from trainshed.data.prepared import model_classes, reader_settings
 from trainshed.problems.interface import Signature
 from trainshed.problems.problem import HOOK_MODULES, Problem
 from trainshed.problems.static_analysis import FRAMEWORK_LIBRARIES
 from trainshed.records import SERVED, Dataset, Framework, Model
 
-FORMAT = 1  # Of the model.json beside a user's code.
+FORMAT = 1  # Of the model.json of a user's problem, or of one on a table.
 EVALUATION = "trainshed.problems.evaluation"
 CARRIER = "trainshed.serving.carried"
 RUNTIMES: dict[Framework | None, set[str]] = {"keras": {"tensorflow"}, "torch": {"torch"}, None: set()}
@@ -97,22 +96,20 @@ def package(problem: Problem, model: Model, serving: dict[str, Any] | None = Non
     )
 
 
-def carry_code(problem: Problem, dataset: Dataset, manifest: Manifest, served: Path) -> None:
-    """Copy the user's problem and the modules that it imports into `served`, and describe the model."""
-    module = problem.module("load")
+def carry_code(problem: Problem, served: Path) -> None:
+    """Copy the user's problem and the modules that it imports into `served`."""
     # `trainshed predict` and `audit` find a package's other hooks in this copy too.
     modules = {problem.module(hook) for hook in HOOK_MODULES if problem.has(hook)}
     for name, file in imported_by(modules, problem.folders, with_trainshed=False)[0].items():
         (copy := served / "code" / relative_path(name, file)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
-    reader, trained_on = reader_settings(dataset), {row.target for row in manifest.used_in("train")}
-    classes = (
-        reader["target"]
-        if dataset.task == "multilabel"
-        else [name for name in dataset.classes if name in trained_on]
-    )
-    description = {"format": FORMAT, "module": module, "task": problem.setting("TASK") or dataset.task}
-    write_json(served / "model.json", description | {"classes": classes, "reader": reader})
+
+
+def describe_model(problem: Problem, dataset: Dataset, served: Path) -> None:
+    """Write the model.json by which serving/answers.py checks the model's input and answers."""
+    task, module = problem.setting("TASK") or dataset.task, problem.module("load")
+    description = {"format": FORMAT, "module": module, "task": task, "classes": model_classes(dataset)}
+    write_json(served / "model.json", description | {"reader": reader_settings(dataset)})
 
 
 def predictor_files(loader: Path) -> list[Path]:

@@ -11,7 +11,8 @@ from trainshed.records import Dataset
 
 def prepare_data(problem: Problem, **arguments: Any) -> Dataset:
     with running_user_code(traced=False):
-        own = {"read": problem.load("read")} if problem.has("read") and not problem.has("prepare") else {}
+        hooks = [] if problem.has("prepare") else filter(problem.has, ("read", "features"))
+        own = {hook: problem.load(hook) for hook in hooks}
         dataset: Dataset = problem.load("prepare")(**arguments, **own)
     return dataset
 

@@ -23,7 +23,7 @@ from trainshed.settings import Direction, ModelSettings
 HOOK_MODULES = {
     **dict.fromkeys(("Data", "Train", "Evaluate"), "settings"),
     **dict.fromkeys(("TASK", "MAIN_METRIC", "PURPOSE", "TUNING", "EXAMPLE_SIZE"), "settings"),
-    **dict.fromkeys(("read", "prepare"), "data"),
+    **dict.fromkeys(("read", "features", "prepare"), "data"),
     "embed": "embed",
     **dict.fromkeys(("open_split", "fit", "objective"), "train"),
     "METRICS": "metrics",
@@ -127,7 +127,7 @@ class Problem:
     def metrics(self, task: Task | None) -> dict[str, Direction]:
         """Return every metric that can rank models. With no `task`, a table has those of each task."""
         task = self.setting("TASK") or task
-        tasks = [task] if task else [] if self.has("Data") else list(STANDARD_METRICS)
+        tasks = [task] if task else [] if self.has("prepare") else list(STANDARD_METRICS)
         standard: dict[str, Direction] = {
             name: "minimize" if name in LOWER_IS_BETTER else "maximize"
             for each in tasks

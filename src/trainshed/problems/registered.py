@@ -22,7 +22,7 @@ from trainshed.engines.batches import Rows
 from trainshed.problems.interface import ExampleScores
 from trainshed.problems.problem import Problem
 from trainshed.problems.tracebacks import running_user_code
-from trainshed.records import Framework
+from trainshed.records import Framework, Task
 from trainshed.serving.onednn import avoid_batch_of_one
 
 
@@ -91,6 +91,7 @@ class EvaluationSet:
     score_model: Callable[[RegisteredModel, Rows], ExampleScores]
     classes: list[str] = field(default_factory=list)  # Of each example, where the targets are classes.
     digests_for: Callable[[RegisteredModel], list[str]] | None = None  # If not `digests`, for every model.
+    task: Task | None = None  # Of a table.
 
     def seen_by(self, model: RegisteredModel) -> np.ndarray:
         """Return, for each example, whether the model was trained or chosen on it."""

@@ -5,6 +5,7 @@ The rules on scores and data are in gate/. These need the registry or a worker, 
 - A version is held if it fails to load and answer in a new process, or cannot be compared with the champion.
 - Whether its data is newer than the champion's follows from the earlier versions.
 - A verdict stands until the champion, the data or a hold's thresholds change.
+- A champion that is a refit has seen the test rows, so the version that it refits is compared in its place.
 - No run undoes a promotion by hand, not even by repeating the training that was overruled.
 """
 
@@ -12,7 +13,7 @@ import functools
 import re
 from contextlib import closing
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,7 +86,7 @@ class Gate:
             verdict = self._verdict_on(number, champion)
             store_manifest(self.registry, number, self.dataset, self.job.run.id)
             if self.registry.apply_verdict(version, verdict, self._basis(verdict, champion)):
-                self._report(number, verdict, champion)
+                _announce(self.registry.name, number, verdict, champion)
                 return verdict
             emit(Note("the champion was replaced in the meantime"))
 
@@ -100,7 +101,7 @@ class Gate:
         )
         try:
             if not self._why_incomparable(champion):
-                health = self._on_worker("check_champion", champion, unscored=health)
+                health = self._on_worker("check_champion", champion, champion, unscored=health)
         except (LostWorker, Outage):
             raise
         except RunError as error:  # A broken champion must not keep the run from registering.
@@ -115,7 +116,7 @@ class Gate:
         """Apply the rules, and smoke-test a version that is about to be promoted."""
         if champion == version:  # A run was killed between the alias and the verdict.
             return Verdict(None, "champion: it held the alias before it had a verdict")
-        smoke_test = functools.cache(lambda: self._smoke_test(version))
+        smoke_test = functools.cache(lambda: _smoke_test(self.job, self._fetch(version), self.dataset))
         try:
             verdict = (
                 self._compare(version, champion) if champion else decide_first(self.scores, self.settings)
@@ -131,24 +132,27 @@ class Gate:
         return with_holds(verdict, smoke_test(), champion) if verdict.alias == "champion" else verdict
 
     def _compare(self, version: int, champion: int) -> Verdict:
+        from trainshed.gate.drift import ColumnChanges  # A dry run does not wait for pandas.
+
         if overruled := self._overruled_duplicate(version, champion):
             reason = f"it was promoted by hand, and this one repeats the training of version {overruled}"
             return decide_against(champion, NoComparison(reason), False, self.scores, self.settings)
         emit(Note(f"comparing version {version} with the champion, version {champion}"))
         comparison: Comparison | NoComparison
+        rival = self.registry.tested_version(champion)
         if incomparable := self._why_incomparable(champion):
             comparison, held, is_newer = NoComparison(incomparable), [], False
         else:
             challenger = self._fetch(version).folder
             comparison, held = self._on_worker(
-                "compare_versions", champion, challenger=challenger, champion_version=champion
+                "compare_versions", champion, rival, challenger=challenger, champion_version=rival
             )
-            changes = self._changes_since(champion)
-            held = [*(changes.reasons_to_hold(self.settings) if changes else []), *held]
-            is_newer = self._has_newer_data(version, champion)
+            if changes := self._changes_since(champion):
+                held = [*ColumnChanges(changes, self.dataset).reasons_to_hold(self.settings), *held]
+            is_newer = self._has_newer_data(version, rival)
         if isinstance(comparison, NoComparison):
             held.append(f"it cannot be compared with the champion, since {comparison.reason}")
-        is_repackaged = self._has_champions_weights(version, champion)
+        is_repackaged = self._has_champions_weights(version, rival)
         verdict = decide_against(champion, comparison, is_newer, self.scores, self.settings, is_repackaged)
         return with_holds(verdict, held, champion)
 
@@ -161,14 +165,15 @@ class Gate:
         kind = f"is for {model.problem}" if model.problem else "was not made by trainshed"
         return f"it {kind}, and this version is for {ours}"
 
-    def _on_worker(self, function: str, champion: int, **arguments: Any) -> Any:
+    def _on_worker(self, function: str, champion: int, scored: int, **arguments: Any) -> Any:
+        """Call a function of gate/comparison.py. `scored` is the champion, or the version that it refits."""
         changes, devices = self._changes_since(champion), self.devices.for_one_worker()
         if self._fetch(champion).framework not in (None, devices.framework):
             devices = plan_plain()  # A new process, since the two frameworks' CUDA libraries must not meet.
         health = self.registry.version(champion).last_health
         return self.job.workers.on(devices).call(
             f"trainshed.gate.comparison:{function}",
-            champion=self._fetch(champion).folder,
+            champion=self._fetch(scored).folder,
             facts=ChampionFacts.of(changes, health),
             settings=self.settings,
             problem=self.problem,
@@ -178,24 +183,6 @@ class Gate:
             devices=devices,
             **arguments,
         )
-
-    def _smoke_test(self, version: int) -> list[str]:
-        """Load the version in a new process, and return a reason to hold it if that fails."""
-        emit(Note(f"trying version {version} in a new process"))
-        folder = self._fetch(version).folder
-        with closing(self.job.workers.slot("smoke-test", Worker)) as workers:
-            try:
-                workers.any().call(
-                    "trainshed.tracking.smoke_test:try_model", folder=folder, dataset=self.dataset
-                )
-            except LostWorker:
-                raise
-            except RunError as error:
-                cause = str(error).partition("\n")[0].rstrip(".")
-                if "FileNotFoundError" in cause:
-                    cause += "; `fit` must copy what `load` reads into run.model_dir"
-                return [f"in a new process, it does not load and answer its own input example ({cause})"]
-        return []
 
     def _fetch(self, version: int) -> RegisteredModel:
         if version not in self._fetched:
@@ -225,7 +212,8 @@ class Gate:
         if not is_by_hand or self._has_champions_weights(version, champion):
             return None
         duplicate = _first_with_same_training(self.registry, self.registry.version(version))
-        return duplicate.number if duplicate and duplicate.number != champion else None
+        is_other = duplicate and duplicate.number != self.registry.tested_version(champion)
+        return duplicate.number if duplicate and is_other else None
 
     def _has_champions_weights(self, version: int, champion: int) -> bool:
         ours, theirs = (self.registry.version(each).tags.get(DIGEST_TAG) for each in (version, champion))
@@ -248,22 +236,69 @@ class Gate:
             ),
         )
 
-    def _report(self, version: int, verdict: Verdict, champion: int | None) -> None:
-        """Log the comparison, and emit the event for a hold or a promotion."""
-        # A dry run loads no Prefect.
-        from trainshed.runtime.prefect_runs import announce_hold, announce_promotion
 
-        if comparison := verdict.comparison:
-            figures = comparison.model_dump(include={"champion_score", "challenger_score", "gain"})
-            figures["gain_low"], figures["gain_high"] = comparison.interval
-            emit(Metrics({f"gate_{name}": value for name, value in figures.items()}))
-        for reason in verdict.held:
-            emit(Note(f"held: {reason}"))
-        if verdict.held:
-            announce_hold(self.registry.name, version, champion, list(verdict.held))
-        elif verdict.alias == "champion":
-            text = " ".join([f"{verdict.text}.", *describe_comparison(comparison)])
-            announce_promotion(self.registry.name, version, champion, text)
+def promote_in_place_of(
+    job: Job, registry: "Registry", original: Version, refit: Version, dataset: Dataset, scratch: Path
+) -> Verdict | None:
+    """Give a refit its verdict, which rests on the original's. Return None if its last one stands."""
+    store_manifest(registry, refit.number, dataset, job.run.id)
+    if not needs_refit_verdict(original, refit):
+        return None
+    assert original.basis
+    text = f"a refit of version {original.number} on all rows, so the scores are that version's"
+    held = _smoke_test(job, registry.fetch(refit.number, scratch), dataset)
+    verdict = with_holds(Verdict("champion", f"champion: {text}"), held, original.number)
+    health = original.basis.health.model_copy(update={"time": datetime.now(UTC)})
+    basis = original.basis.model_copy(update={"champion": original.number, "held": held, "health": health})
+    if not registry.apply_verdict(refit, verdict, basis):
+        verdict = Verdict(None, f"not promoted: {text}, and that is no longer the champion")
+        registry.apply_verdict(refit, verdict, basis.model_copy(update={"champion": registry.champion()}))
+    _announce(registry.name, refit.number, verdict, original.number)
+    return verdict
+
+
+def needs_refit_verdict(original: Version, refit: Version) -> bool:
+    """A refit gets one verdict for each of the original's, which wins again if the data goes back."""
+    ours, theirs = refit.basis, original.basis
+    return ours is None or (theirs is not None and theirs.health.time > ours.health.time)
+
+
+def _smoke_test(job: Job, model: RegisteredModel, dataset: Dataset) -> list[str]:
+    """Load the version in a new process, and return a reason to hold it if that fails."""
+    emit(Note(f"trying {model.label} in a new process"))
+    with closing(job.workers.slot("smoke-test", Worker)) as workers:
+        try:
+            workers.any().call(
+                "trainshed.tracking.smoke_test:try_model", folder=model.folder, dataset=dataset
+            )
+        except LostWorker:
+            raise
+        except RunError as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            if "FileNotFoundError" in cause:
+                cause += "; `fit` must copy what `load` reads into run.model_dir"
+            return [f"in a new process, it does not load and answer its own input example ({cause})"]
+    return []
+
+
+def _announce(name: str, version: int, verdict: Verdict, champion: int | None) -> None:
+    """Log the comparison, and emit the event for a hold or a promotion."""
+    from trainshed.runtime.prefect_runs import (  # A dry run loads no Prefect.
+        announce_hold,
+        announce_promotion,
+    )
+
+    if comparison := verdict.comparison:
+        figures = comparison.model_dump(include={"champion_score", "challenger_score", "gain"})
+        figures["gain_low"], figures["gain_high"] = comparison.interval
+        emit(Metrics({f"gate_{key}": value for key, value in figures.items()}))
+    for reason in verdict.held:
+        emit(Note(f"held: {reason}"))
+    if verdict.held:
+        announce_hold(name, version, champion, list(verdict.held))
+    elif verdict.alias == "champion":
+        text = " ".join([f"{verdict.text}.", *describe_comparison(comparison)])
+        announce_promotion(name, version, champion, text)
 
 
 def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, settings: HoldSettings) -> bool:
@@ -276,7 +311,7 @@ def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, sett
     if last is None:
         return True
     is_current = (last.champion, last.data) == (champion, dataset.digest[:MAX_DATASET_DIGEST_LENGTH])
-    if champion == version.number or (
+    if version.number in (champion, champion and registry.version(champion).refit_of) or (
         is_current and (not last.held or last.thresholds == settings.thresholds())
     ):
         return False

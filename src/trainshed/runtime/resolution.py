@@ -70,7 +70,7 @@ def resolve_parallelism(config: Config, model: ModelSettings) -> Parallelism | N
         return parallelism
     if parallelism.stages > 1 and not config.data.uses_checkpoint:
         raise InputError(
-            "parallel.layers_per_stage splits a text encoder. For this model, use parallel.replicas."
+            "parallel.layers_per_stage is for question answering. For this model, use parallel.replicas."
         )
     return resolve_stages(parallelism, model.pretrained)
 

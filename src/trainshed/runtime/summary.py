@@ -28,6 +28,7 @@ class ModelSummary(BaseModel):
     gate: Comparison | None = None  # Set if this run compared the version with a champion.
     champion: int | None = None  # The version that has the alias as the run ends.
     held: list[str] = []  # Why it waits for `trainshed promote`.
+    refit_of: int | None = None  # The version that `gate` and the run's metrics are of, if this is its refit.
 
     def describe(self) -> str:
         return f"{self.name} version {self.version} ({self.verdict})"
@@ -39,6 +40,7 @@ class DataSummary(ChangeCounts):
     sizes: dict[Split, int]
     copies: int = 0  # Validation and test examples that count in no score.
     by_class: dict[str, ChangeCounts] = {}
+    drift: dict[str, float] = {}
 
 
 class BestTrial(BaseModel):
@@ -105,10 +107,12 @@ class Summary(BaseModel):
                 self.hub_url = record.url
             case Registration():
                 is_new = record.is_new and not task.cached
+                tested = self.model if record.refit_of else None
                 self.model = ModelSummary(
                     name=record.name,
                     version=record.version,
                     promoted=record.promoted and is_new,
                     verdict=record.verdict if is_new else ALREADY_REGISTERED,
-                    gate=record.comparison if is_new else None,
+                    gate=tested.gate if tested else record.comparison if is_new else None,
+                    refit_of=record.refit_of,
                 )

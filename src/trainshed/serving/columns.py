@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .dates import UnclearDate, parse_dates
+
+TEXT = pd.Series([""]).dtype
 BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -22,31 +25,32 @@ def describe_type(column: pd.Series) -> str | list[Any]:
     return "str" if pd.api.types.infer_dtype(column) == "string" else str(column.dtype)
 
 
-def restore_types(table: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:
+def restore_types(table: pd.DataFrame, types: dict[str, Any], day_first: bool | None = None) -> pd.DataFrame:
     """Return the model's columns, in its order. Raise ValueError for a missing one, or an unfit cell."""
     if missing := [name for name in types if name not in table]:
         raise ValueError(f"The input lacks the column(s) {', '.join(missing)}.")
     table = table.reset_index(drop=True)
-    return pd.DataFrame({name: _restore(table[name], kind) for name, kind in types.items()})
+    return pd.DataFrame({name: _restore(table[name], kind, day_first) for name, kind in types.items()})
 
 
-def _restore(column: pd.Series, kind: str | list[Any]) -> pd.Series:
+def _restore(column: pd.Series, kind: str | list[Any], day_first: bool | None) -> pd.Series:
     if isinstance(kind, list):
         by_text = {as_text(category): category for category in kind}
         known = column.astype(object).map(lambda cell: by_text.get(as_text(cell)), na_action="ignore")
         return known.astype(pd.CategoricalDtype(kind))
     if kind == "str":
-        return column.astype(object).map(as_text, na_action="ignore").astype(pd.Series([""]).dtype)
+        return column.astype(object).map(as_text, na_action="ignore").astype(TEXT)
     if kind in (str(column.dtype), "object"):
         return column
     dtype = pd.api.types.pandas_dtype(kind)
+    if column.dtype.kind == "O":  # A form or a CSV body sends an empty cell as empty text.
+        column = column.astype(object).mask(column.isin([""]))
     if dtype.kind == "b":
         what, parsed = "true or false", column.map(lambda cell: BOOLEANS.get(as_text(cell).lower()))
     elif dtype.kind in "iuf":
         what, parsed = "a number", pd.to_numeric(column, errors="coerce")
     elif dtype.kind == "M":
-        zone = getattr(dtype, "tz", None)
-        what, parsed = "a date", pd.to_datetime(column, errors="coerce", format="ISO8601", utc=bool(zone))
+        what, parsed = "a date", _dates(column, dtype, day_first)
     else:
         return column.astype(dtype)
     if len(unfit := np.flatnonzero(parsed.isna() & column.notna())):
@@ -59,3 +63,15 @@ def _restore(column: pd.Series, kind: str | list[Any]) -> pd.Series:
         fits = numbers.notna().all() and (numbers.to_numpy().astype(dtype.type) == numbers).all()
         return parsed.astype(dtype) if fits else numbers
     return parsed.astype(dtype)
+
+
+def _dates(column: pd.Series, dtype: Any, day_first: bool | None) -> pd.Series:
+    if getattr(dtype, "tz", None):
+        return pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)
+    try:
+        return parse_dates(column.astype(object).map(str, na_action="ignore"), day_first)
+    except UnclearDate as error:
+        raise ValueError(
+            f"{error} in the column {column.name} could have the day or the month first. "
+            "Write dates as 2024-12-31."
+        ) from None

@@ -17,7 +17,6 @@ from mlflow.types.schema import AnyType, Array
 from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import library_versions
 from trainshed.problems.packaging import Packaging, predictor_digest
-from trainshed.records import Scores
 from trainshed.tracking.registry import MLMODEL, Registry
 from trainshed.tracking.run import TrackedRun
 from trainshed.tracking.versions import IDENTITY_TAG, MODEL_ID_TAG, Version, stored_key
@@ -26,7 +25,12 @@ FORMAT = 1
 
 
 def add_version(
-    run: TrackedRun, name: str, packaging: Packaging, scores: Scores, tags: dict[str, str], scratch: Path
+    run: TrackedRun,
+    name: str,
+    packaging: Packaging,
+    metrics: dict[str, float],
+    tags: dict[str, str],
+    scratch: Path,
 ) -> Version:
     """Upload the model, and register it as a new version of `name` with no alias."""
     client = run.client
@@ -42,7 +46,7 @@ def add_version(
     identity = {**tags, MODEL_ID_TAG: logged.model_id, "trainshed.format": str(FORMAT)}
     tags = {
         stored_key(IDENTITY_TAG): json.dumps(identity, ensure_ascii=False),
-        **{key: f"{value:.4f}" for key, value in scores.metrics.items()},
+        **{key: f"{value:.4f}" for key, value in metrics.items()},
     }
     # The folder itself and not models:/ID, so that the version outlives a tidying of the experiment.
     location = logged.artifact_location

@@ -66,8 +66,8 @@ class Registry:
         return Version.of(self.client.get_model_version(self.name, str(number)))
 
     def find(self, digest: str) -> list[Version]:
-        """Return the versions of the model with this digest."""
-        return [version for version in self.versions() if version.tags.get(DIGEST_TAG) == digest]
+        """Return the versions of the model with this digest. A refit is never the gate's to decide on."""
+        return [each for each in self.versions() if each.tags.get(DIGEST_TAG) == digest and not each.refit_of]
 
     def aliases(self) -> dict[str, int]:
         found = self.client.get_registered_model(self.name).aliases
@@ -75,6 +75,16 @@ class Registry:
 
     def champion(self) -> int | None:
         return self.aliases().get("champion")
+
+    def tested_champion(self) -> int | None:
+        champion = self.champion()
+        return champion and self.tested_version(champion)
+
+    def tested_version(self, number: int) -> int:
+        """Return the version that stands for this one in a comparison: for a refit, its original."""
+        original = self.version(number).refit_of
+        is_there = original and original in (each.number for each in self.versions())
+        return original if original and is_there and self.has_files(original) else number
 
     def settled_version(self, number: int) -> Version:
         """Return a version with its verdict, which a run that has just moved the alias has yet to store."""

@@ -27,6 +27,7 @@ METRIC_TAG = "trainshed.metric"
 DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"
 SOURCE_DIGEST_TAG = "trainshed.source_digest"
+REFIT_TAG = "trainshed.refit_of"
 MAX_TAG_LENGTH = 5000  # Newer servers take 8,000 characters, and cut the rest off without a word.
 MAX_DATASET_DIGEST_LENGTH = 32  # MLflow takes no whole SHA-256 for a run's input.
 
@@ -58,6 +59,16 @@ class Version:
     @property
     def model_id(self) -> str | None:
         return self.tags.get(MODEL_ID_TAG)
+
+    @property
+    def refit_of(self) -> int | None:
+        """The version that this one repeats on all the rows, test rows included."""
+        return int(self.tags[REFIT_TAG]) if REFIT_TAG in self.tags else None
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """The tags that name its data and its metric."""
+        return {tag: self.tags[tag] for tag in (METRIC_TAG, DATA_TAG, SOURCE_TAG, SOURCE_DIGEST_TAG)}
 
     @property
     def verdict(self) -> str | None:

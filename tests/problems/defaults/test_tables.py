@@ -121,13 +121,13 @@ def test_a_split_column_a_files_name_or_a_group_decides_the_split(prepared, tmp_
 
 
 def test_rows_with_no_target_and_stray_text_get_a_warning(prepared, heard):
-    odd = TABLE.assign(sold=[1, 0, None, 1] * 30, rooms=["?", *TABLE.rooms[1:]])
+    odd = TABLE.assign(sold=[1, 0, None, 1] * 30, rooms=["few", *TABLE.rooms[1:]])
     dataset = prepared(odd)
     assert (sum(dataset.sizes.values()), dataset.classes) == (90, ["0", "1"])
     assert open_split(dataset, "train").sold.dtype == "int64"
     assert "30 row(s) have no target" in warnings(heard)
     assert (
-        "rooms is read as text, since 1 of its cells are no numbers. The first is '?', at rows.csv, line 2"
+        "rooms is read as text, since 1 of its cells are no numbers. The first is 'few', at rows.csv, line 2"
         in warnings(heard)
     )
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from trainshed.data.formats.limits import DEFAULT_LIMITS, Limits
 from trainshed.data.formats.names import Columns, split_called, split_named_in
-from trainshed.data.formats.text import COMPRESSED, PARQUET, check_text, kind_of, open_text
+from trainshed.data.formats.text import COMPRESSED, PARQUET, SQLITE, check_text, kind_of, open_text
 from trainshed.errors import InputError, list_some
 from trainshed.records import Split
 
@@ -55,6 +55,8 @@ def read_rows(path: Path, name: str, columns: Columns, limits: Limits = DEFAULT_
         return _parquet_rows(path, name)
     if path.suffix.lower() in WORKBOOKS:
         return _workbook_rows(path, name, columns)
+    if kind_of(path) == SQLITE:
+        raise InputError(f"{name} is {SQLITE}. Choose its rows, as in data.query='select * from TABLE'.")
     check_text(path, name, limits)
     with open_text(path) as file:
         start = "".join(line.strip()[:99] for line in itertools.islice(filter(str.strip, file), 3))

@@ -14,6 +14,7 @@ from trainshed.data.formats.limits import DEFAULT_LIMITS, Limits
 from trainshed.errors import InputError, list_some
 
 PARQUET, GZIP, BZIP2, XZ, ZSTD = "a Parquet file", "a gzip file", "a bzip2 file", "an xz file", "a zstd file"
+SQLITE = "an SQLite database"
 SIGNATURES = {
     PARQUET: (b"PAR1",),
     GZIP: (b"\x1f\x8b",),
@@ -25,7 +26,7 @@ SIGNATURES = {
     "a NumPy array": (b"\x93NUMPY",),
     "an Arrow file": (b"ARROW1\0", b"\xff\xff\xff\xff"),
     "a ROOT file": (b"root\0",),
-    "an SQLite database": (b"SQLite format 3\0",),
+    SQLITE: (b"SQLite format 3\0",),
     "a pickle": (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
     "a Microsoft Office file": (b"\xd0\xcf\x11\xe0",),
     "a PDF document": (b"%PDF-",),

@@ -17,8 +17,8 @@ from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import fingerprint
 from trainshed.cores import count_cores
 from trainshed.data.images.layout import Example, read_unchanged, too_large_error
-from trainshed.data.images.reuse import RowCache, list_file
 from trainshed.data.prepared import pixels_file
+from trainshed.data.reuse import RowCache, list_file
 from trainshed.errors import list_some
 from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.records import SPLITS, Split

@@ -20,6 +20,7 @@ from trainshed.data.formats.text import as_unicode
 from trainshed.data.locations import Location, list_tree
 from trainshed.data.settings import DataSettings, Role
 from trainshed.data.sources.buckets import check_installed
+from trainshed.data.sources.databases import fetch_rows, query_digest
 from trainshed.data.sources.matching import files_named_in
 from trainshed.data.sources.mirrors import fetch_objects, listing_digest
 from trainshed.data.sources.urls import download_url, url_version, why_unavailable
@@ -68,6 +69,8 @@ def location_digest(location: Location) -> str:
     """Return a digest of a location's data, which is the same wherever that data lies."""
     if location.kind == "digits":
         return location.text
+    if location.kind == "database":
+        return query_digest(location)
     if location.kind == "bucket" and not location.sha256:
         # The address counts: its last part may name a split, and versions compare only within one store.
         return digest_of([location.text, listing_digest(location)])
@@ -195,6 +198,8 @@ def _gather(
                 known |= digests
                 if is_stale:
                     uncacheable.append(location)
+            elif location.kind == "database":
+                known[location.file_name] = fetch_rows(location, files / location.file_name, limits)
             elif not _fetch_file(location, files, limits):
                 uncacheable.append(location)
             _merge(files, folder, location)

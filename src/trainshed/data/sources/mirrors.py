@@ -34,7 +34,7 @@ LAST_LISTING = "listing.json"
 THREADS = 16
 MAX_TRIES = 3
 
-_fetched: ContextVar[dict[str, str] | None] = ContextVar("fetched", default=None)
+FETCHED: ContextVar[dict[str, str] | None] = ContextVar("fetched", default=None)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Snapshot:
 
 def listing_digest(location: Location) -> str:
     """Return a digest of the names and versions at the address. Costs one listing, and fetches nothing."""
-    if known := (_fetched.get() or {}).get(location.text):
+    if known := (FETCHED.get() or {}).get(location.text):
         return known
     mirror = Mirror(location)
     with suppress(OSError):
@@ -61,12 +61,12 @@ def listing_digest(location: Location) -> str:
 
 @contextmanager
 def remembering_listings() -> Iterator[None]:
-    """Make `listing_digest` describe what was fetched in this block, without asking the bucket again."""
-    token = _fetched.set({})
+    """Make a bucket's or a query's digest describe what was fetched in this block, without asking again."""
+    token = FETCHED.set({})
     try:
         yield
     finally:
-        _fetched.reset(token)
+        FETCHED.reset(token)
 
 
 def fetch_objects(location: Location, out: Path, limits: Limits) -> Snapshot:
@@ -84,7 +84,7 @@ def fetch_objects(location: Location, out: Path, limits: Limits) -> Snapshot:
         digests = mirror.link(listing, out)
         if not is_stale:
             mirror.keep_only(listing)
-    if (fetched := _fetched.get()) is not None:
+    if (fetched := FETCHED.get()) is not None:
         fetched[location.text] = listing.digest
     if listing.unusable:
         warn(

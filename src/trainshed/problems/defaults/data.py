@@ -1,8 +1,8 @@
-"""The default `prepare`: reads a table, or calls the problem's `read`, and splits its rows by content."""
+"""The default `prepare`: settles a table's task and columns, and splits its rows by content or by time."""
 
-import posixpath
 from collections import Counter
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -13,23 +13,24 @@ import pyarrow
 from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import digest_of
 from trainshed.data.classes import MAX_FRACTIONS, check_classes, list_classes
-from trainshed.data.formats.cells import FAULT, NO_NUMBER, SHEET_SPLIT, read_cells, with_types
-from trainshed.data.formats.names import FLAGS, SPLIT_COLUMNS, Columns, read_splits, split_named_in
-from trainshed.data.formats.tables import is_table
-from trainshed.data.frames import example_digests, frame_file
+from trainshed.data.formats.names import FLAGS
+from trainshed.data.frames import example_digests, frame_file, tell_twins_apart
 from trainshed.data.prepared import READER_FILE
+from trainshed.data.profiles import MIN_SHARED_ROWS, ColumnProfile
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
-from trainshed.data.splits import check_splits, drop_copies, report_source, split_examples
-from trainshed.errors import InputError, list_some, suggest
-from trainshed.events import Metrics, Note, emit, warn
+from trainshed.data.splits import check_splits, drop_copies, split_examples
+from trainshed.errors import InputError, list_some
+from trainshed.events import Metrics, SourceNote, emit
+from trainshed.formatting import write_table
+from trainshed.problems.defaults.reading import ROLE, given_splits, read_table
 from trainshed.problems.defaults.settings import Data
-from trainshed.problems.problem import EXAMPLES
-from trainshed.records import SPLITS, Dataset, Split, Task
-from trainshed.serving.columns import as_text, describe_type
+from trainshed.problems.defaults.times import split_by_time
+from trainshed.records import REPORT, SPLITS, Dataset, Split, Task
+from trainshed.serving.columns import TEXT, as_text, describe_type
 
-FILE_SPLIT, ROLE = "\0file", "\0role"
-MIN_SHARED_ROWS = 5  # A value goes into the input example only if this many training rows have it.
+MAX_COLUMNS_NAMED = 20
+PLURALS = {"category": "categories", "text": "text", "other": "other values"}
 
 
 class Example(NamedTuple):
@@ -43,47 +44,61 @@ class Example(NamedTuple):
 
 
 def prepare(
-    files: dict[Role, Files], data: Data, out: Path, read: Callable[[Path], Any] | None = None
+    files: dict[Role, Files],
+    data: Data,
+    out: Path,
+    read: Callable[[Path], Any] | None = None,
+    features: Callable[[pd.DataFrame, Any], list[str]] | None = None,
 ) -> Dataset:
-    parts = [_read_with(read, each, data) if read else _read_tables(each, data) for each in files.values()]
-    table = _joined([part.assign(**{ROLE: role}) for role, part in zip(files, parts, strict=True)], data)
-    # First, so that a footer or a row of units does not make a column of numbers text.
-    table = _with_targets(table, data)
-    table = table if read else with_types(table)
+    """`read` and `features` are the problem's hooks of those names."""
+    table = read_table(files, data, read)
     task = data.task or _infer_task(table, data)
     table[data.targets] = table[data.targets].apply(lambda column: _checked_target(column, task))
 
-    given, split_columns = _given_splits(table, data, files)
-    roles, table = table[ROLE], table[[name for name in table if not name.startswith("\0")]]
-    ignored = [name for name in (*data.ignore, *split_columns) if name not in data.targets]
-    if not (features := [name for name in table if name not in (*ignored, *data.targets)]):
+    given, split_columns = given_splits(table, data, files)
+    roles, table = table[ROLE].to_numpy(object), table[[name for name in table if not name.startswith("\0")]]
+    if data.time:
+        rows = np.flatnonzero(roles == "source")
+        by_time = split_by_time(table[data.time].iloc[rows], given[: len(rows)], data, "test_source" in files)
+        given[: len(rows)] = by_time
+    inputs = [name for name in table if name not in (*data.ignore, *split_columns, *data.targets)]
+    inputs = features(table[inputs], data) if features else inputs
+    if not inputs:
         raise InputError(f"{files['source'].origin} has no column to learn from, only {list_some(table)}.")
-    paths = [name for name in features if _holds_files(table[name], files)]
+    paths = [name for name in inputs if _holds_files(table[name], files)]
     table[paths] = table[paths].map(str, na_action="ignore")
     types = {name: "object" if name in paths else describe_type(table[name]) for name in table}
     for name in (name for name, kind in types.items() if kind == "str"):
-        table[name] = table[name].str.normalize("NFC")  # As the served model does.
+        table[name] = _composed(table[name])
+    profile = {
+        name: ColumnProfile.of(table[name], is_class=name in data.targets and task != "regression")
+        for name in [*inputs, *data.targets]
+    }
+    _report_columns(table, {name: profile[name] for name in inputs}, data, task, out)
 
-    digests = example_digests(table[features], paths)
+    digests = example_digests(table[inputs], paths)
     is_class = task == "classification"
-    targets = list(map(as_text, table[data.target])) if is_class else example_digests(table[data.targets])
+    targets = _class_names(table[data.target]) if is_class else example_digests(table[data.targets])
+    digests = tell_twins_apart(table[inputs], digests, targets)
     groups = _groups(table, data.group_by, digests)
     examples = sorted(
         map(Example, digests, targets, table.index, given, groups, roles, range(len(table))), key=_content
     )
     classes = list_classes(targets) if is_class else []
-    splits = _split(examples, classes, data, out)
+    splits = _split(examples, classes, table[data.time] if data.time else None, profile, data, out)
 
-    frames = {split: table.iloc[[each.position for each in splits[split]]] for split in SPLITS}
-    for split, frame in frames.items():
-        _write(frame.reset_index(drop=True), frame_file(out, split))
-    reader = {
+    reader: dict[str, Any] = {
         "target": data.target,
-        "columns": {name: types[name] for name in features},
-        "ignored": ignored,
+        "columns": {name: types[name] for name in inputs},
+        "ignored": [name for name in table if name not in (*inputs, *data.targets)],
         "files": paths,
-        "example": _made_up_row(frames["train"][features], paths),
+        **({} if data.day_first is None else {"day_first": data.day_first}),
     }
+    for split in SPLITS:
+        frame = table.reset_index(drop=True).take([each.position for each in splits[split]])
+        _write(frame.reset_index(drop=True), frame_file(out, split))
+        if split == "train":
+            reader["example"] = _made_up_row(frame[inputs], paths)
     write_json(out / READER_FILE, reader)
     content = {split: digest_of(list(map(_content, members))) for split, members in splits.items()}
     fit_digest = digest_of([content["train"], content["val"], task, reader | {"ignored": None}])
@@ -95,85 +110,13 @@ def prepare(
         sizes={split: len(members) for split, members in splits.items()},
         classes=classes,
         class_titles=classes,
-        example_shape=[len(features)],
+        example_shape=[len(inputs)],
         task=task,
     )
 
 
-def as_frame(returned: Any) -> pd.DataFrame:
-    """Check what a problem's `read` returned, and name its rows."""
-    if not isinstance(returned, pd.DataFrame):
-        raise InputError(
-            f"`read` returns {type(returned).__name__}, and should return a DataFrame with a row for each "
-            f"example:\n\n{EXAMPLES['read']}"
-        )
-    table = returned.reset_index(drop=not any(returned.index.names)).rename(columns=str)
-    if not len(table) or not table.columns.is_unique:
-        raise InputError("`read` should return some rows, and give each column a name of its own.")
-    return table.set_axis([f"row {number:,}" for number in range(1, len(table) + 1)])
-
-
 def _content(example: Example) -> tuple[str, str]:
     return example.digest, example.target
-
-
-def _read_with(read: Callable[[Path], Any], files: Files, data: Data) -> pd.DataFrame:
-    """Give `read` the source's one file, or else its folder."""
-    locations = data.locations()["source" if files.setting == "data.source" else "test_source"]
-    is_one_file = len(files.digests) == 1 and not locations[0].is_folder
-    return as_frame(read(files.root / next(iter(files.digests)) if is_one_file else files.root))
-
-
-def _read_tables(files: Files, data: Data) -> pd.DataFrame:
-    names = list(files.digests) if len(files.digests) == 1 else list(filter(is_table, files.digests))
-    if not names:
-        raise InputError(
-            f"{files.origin} holds no table, only {list_some(files.digests) or 'nothing'}. Give CSV, "
-            f"Parquet, JSON or a workbook, or add a function that reads your files:\n\n{EXAMPLES['read']}"
-        )
-    shared = len(posixpath.commonpath(names))  # A folder that holds all the files names no split.
-    tables = [
-        read_cells(files.root / name, name, data.targets[0], data.limits).assign(
-            **{FILE_SPLIT: split_named_in(name[shared:])}
-        )
-        for name in names
-    ]
-    return _joined(tables, data)
-
-
-def _joined(tables: list[pd.DataFrame], data: Data) -> pd.DataFrame:
-    """Join tables that have the same columns, among them all that the settings name."""
-    named = {"data.target": data.targets, "data.group_by": [data.group_by] if data.group_by else []}
-    headers = [[name for name in table if not name.startswith("\0")] for table in tables]
-    for table, header in zip(tables, headers, strict=True):
-        if FAULT in table:
-            raise InputError(table[FAULT].dropna().iloc[0])
-        where = table.index[0].rpartition(", ")[0] or "What `read` returns"
-        for key, names in named.items():
-            if missing := [name for name in names if name not in header]:
-                alike = Columns.called(missing[0], header)
-                hint = f"Did you mean {alike[0]}?" if alike else suggest(missing[0], header[:40])
-                raise InputError(f"{where} has no column {missing[0]}, which {key} names. {hint}")
-        if odd := sorted({*header}.symmetric_difference(headers[0]).difference(data.ignore)):
-            raise InputError(
-                f"{where} has other columns than the first table: only one of them has {list_some(odd)}. "
-                "Give tables with the same columns, or list those in data.ignore."
-            )
-    return pd.concat(tables)
-
-
-def _with_targets(table: pd.DataFrame, data: Data) -> pd.DataFrame:
-    if unknown := [name for name in data.ignore if name not in table]:
-        header = [name for name in table if not name.startswith("\0")]
-        raise InputError(f"data.ignore names {unknown[0]}, which is no column. {suggest(unknown[0], header)}")
-    texts = table[data.targets].astype(object).map(lambda cell: str(cell).strip(), na_action="ignore")
-    is_empty = (texts.isna() | texts.isin({"", *NO_NUMBER} - {"None"})).any(axis=1).to_numpy()
-    if is_empty.all():
-        raise InputError(f"No row has a value for data.target={data.target}.")
-    if is_empty.any():
-        rows = list_some(table.index[is_empty], separator="; ")
-        warn(f"{is_empty.sum():,} row(s) have no target, and are left out: {rows}.")
-    return table[~is_empty].copy()
 
 
 def _infer_task(table: pd.DataFrame, data: Data) -> Task:
@@ -187,11 +130,12 @@ def _infer_task(table: pd.DataFrame, data: Data) -> Task:
                 "Set data.task=classification or data.task=regression."
             )
         task = "regression" if is_number and distinct > 2 else "classification"
-    emit(Note(f"taking the task for {task}; data.task overrides that"))
     return task
 
 
 def _checked_target(column: pd.Series, task: Task) -> pd.Series:
+    if column.dtype.kind == "M":
+        raise InputError(f"The target {column.name} holds dates. Give a number, such as the days until then.")
     if task == "classification":
         if column.nunique() > max(MAX_FRACTIONS, len(column) / 2):
             raise InputError(
@@ -211,31 +155,36 @@ def _checked_target(column: pd.Series, task: Task) -> pd.Series:
     return values.astype("int64" if task == "multilabel" else "float64")
 
 
-def _given_splits(
-    table: pd.DataFrame, data: Data, files: dict[Role, Files]
-) -> tuple[list[Split | None], list[str]]:
-    """Return the split that each row's column, sheet or file gives it, and the columns that give any."""
-    columns = Columns({"split": SPLIT_COLUMNS}, [], data.columns, ["split"])
-    # Only by its name: a feature may well be called is_valid, or hold the word test.
-    named = [name for name in columns.fitting("split", table) if name not in data.targets]
-    if data.columns.get("split") and not named:
-        raise columns.missing("split", [name for name in table if not name.startswith("\0")], "data.source")
-    cells = {name: ["" if pd.isna(cell) else as_text(cell) for cell in table[name]] for name in named}
-    splits, used = read_splits(cells, columns, "data.source", table.index)
-    for by_name in (table[name] for name in (SHEET_SPLIT, FILE_SPLIT) if name in table):
-        splits = [
-            own or (other if pd.notna(other) else None) for own, other in zip(splits, by_name, strict=True)
-        ]
-    width = sum(not name.startswith("\0") for name in table)
-    for role, found in files.items():
-        own = [split for split, of in zip(splits, table[ROLE], strict=True) if of == role]
-        by = f"the column {list_some(used)}" if used else "name"
-        report_source(found.setting, f"{len(own):,} rows of {width:,} columns", own, by)
-    return splits, used
+def _class_names(column: pd.Series) -> list[str]:
+    codes, values = pd.factorize(column)
+    return list(np.array(list(map(as_text, values)), object)[codes])
+
+
+def _composed(column: pd.Series) -> pd.Series:
+    """Spell accents as the served model does."""
+    codes, values = pd.factorize(column)
+    return pd.Series(pd.array(list(map(as_text, values)), TEXT).take(codes, allow_fill=True), column.index)
+
+
+def _report_columns(
+    table: pd.DataFrame, inputs: dict[str, ColumnProfile], data: Data, task: Task, out: Path
+) -> None:
+    by_kind: dict[str, list[str]] = {}
+    for name, profile in inputs.items():
+        by_kind.setdefault(PLURALS.get(profile.kind, f"{profile.kind}s"), []).append(name)
+    kinds = "; ".join(f"{kind}: {list_some(names, MAX_COLUMNS_NAMED)}" for kind, names in by_kind.items())
+    choice = "" if data.task else " (data.task overrides that)"
+    emit(SourceNote(f"the task is {task}{choice}, from {kinds}"))
+    roles = {name: each.kind for name, each in inputs.items()} | dict.fromkeys(data.targets, "target")
+    rows = [
+        {"column": name, "taken for": roles.get(name, "left out"), "empty": int(column.isna().sum())}
+        for name, column in table.items()
+    ]
+    write_table(out / REPORT, "columns", rows)
 
 
 def _holds_files(column: pd.Series, files: dict[Role, Files]) -> bool:
-    first = next(iter(column.dropna()), None)
+    first = next(iter(column.dropna().head(1)), None)
     roots = tuple(f"{each.root}/" for each in files.values())
     if not (isinstance(first, PurePath) or (isinstance(first, str) and first.startswith(roots))):
         return False
@@ -252,13 +201,27 @@ def _groups(table: pd.DataFrame, column: str | None, digests: list[str]) -> list
     return example_digests(table[[column]])
 
 
-def _split(examples: list[Example], classes: list[str], data: Data, out: Path) -> dict[Split, list[Example]]:
+def _split(
+    examples: list[Example],
+    classes: list[str],
+    times: pd.Series | None,
+    profile: dict[str, ColumnProfile],
+    data: Data,
+    out: Path,
+) -> dict[Split, list[Example]]:
     source, test_source = (
         [each for each in examples if each.role == role] for role in ("source", "test_source")
     )
     by_column = data.model_copy(update={"group_by": None})  # To the core, that setting is a pattern.
     splits = split_examples(source, test_source, by_column, lambda each: each.group)
-    splits = drop_copies(splits, by_column, out, classes, lambda each: each.target, lambda each: each.group)
+    if times is not None:  # `fit` gets the oldest row first.
+        ranks = times.rank().to_numpy()
+        splits = {
+            split: sorted(rows, key=lambda each: ranks[each.position]) for split, rows in splits.items()
+        }
+    stored = {name: each.model_dump() for name, each in profile.items()}
+    target, group = attrgetter("target"), attrgetter("group")
+    splits = drop_copies(splits, by_column, out, classes, target, group, profile=stored)
     check_splits(splits, data, stops_early=False)
     if classes:
         check_classes(
@@ -279,8 +242,11 @@ def _write(frame: pd.DataFrame, file: Path) -> None:
 
 def _made_up_row(train: pd.DataFrame, paths: list[str]) -> dict[str, list[Any]] | None:
     """Return an input example of common values and rough means, or None if it would give a row away."""
-    row = {}
+    row: dict[str, Any] = {}
     for name, column in train.items():
+        if column.dtype.kind == "M" and column.count():
+            row[name] = f"{column.max():%Y}-01-01"
+            continue
         if name in paths or (column.dtype.kind not in "biuf" and describe_type(column) != "str"):
             return None
         [(value, count)] = Counter(column.dropna().tolist()).most_common(1) or [(0, 0)]
@@ -289,5 +255,7 @@ def _made_up_row(train: pd.DataFrame, paths: list[str]) -> dict[str, list[Any]] 
                 return None
             value = type(value)(float(f"{np.nan_to_num(column.mean(), posinf=0, neginf=0):.2g}"))
         row[name] = value
-    is_a_row = train.eq(pd.Series(row, dtype=object)).all(axis=1).any()
+    is_a_row = np.logical_and.reduce(
+        [train[name].eq(value).to_numpy(bool, na_value=False) for name, value in row.items()]
+    ).any()
     return None if is_a_row else {name: [value] for name, value in row.items()}

@@ -35,6 +35,7 @@ def signature(model_dir: Path) -> Signature:
     reader, classes = description["reader"], description["classes"]
     types = {name: kind if isinstance(kind, str) else "category" for name, kind in reader["columns"].items()}
     metadata = {"task": description["task"], "target": reader["target"], "columns": types}
+    metadata |= {"day_first": reader["day_first"]} if "day_first" in reader else {}
     return Signature(
         # Only the names: MLflow would refuse 3 for a float, and an empty cell among integers.
         inputs=dict.fromkeys(types, "any"),
@@ -46,10 +47,9 @@ def signature(model_dir: Path) -> Signature:
 
 def read_inputs(request: Request) -> Inputs:
     """Return an item for each row of a table, of a folder's tables, or of what `read` makes of the input."""
-    import pandas as pd  # A dry run imports this module, and should not wait for pandas.
-
-    from trainshed.data.formats.cells import FAULT, read_cells, with_types
-    from trainshed.problems.defaults.data import as_frame
+    # A dry run imports this module, and should not wait for pandas.
+    from trainshed.data.formats.cells import FAULT, join_cells, read_cells, with_types
+    from trainshed.problems.defaults.reading import as_frame
 
     types: dict[str, str] = request.metadata["columns"]
     if (path := request.path) is None:
@@ -62,11 +62,13 @@ def read_inputs(request: Request) -> Inputs:
     for file, table in tables.items():
         if missing := [name for name in types if name not in table]:
             raise InputError(f"{file} lacks the column(s) {list_some(missing, 10)}, which the model needs.")
-    table = pd.concat(tables.values())
+    table = join_cells(list(tables.values()))
     if not request.read:
-        table = with_types(
-            table, [name for name, kind in types.items() if kind.lower().startswith(("int", "uint", "float"))]
+        numbers, dates = (
+            [name for name, kind in types.items() if kind.lower().startswith(starts)]
+            for starts in (("int", "uint", "float"), "datetime")
         )
+        table = with_types(table, request.metadata.get("day_first"), numbers, dates)
     cells = table[list(types)].astype(object)
     rows = cells.where(cells.notna(), None).itertuples(name=None)
     faults = table[FAULT] if FAULT in table else [None] * len(table)

@@ -12,8 +12,8 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.dependencies import content_digest, recorded
 from trainshed.cache.digests import bytes_digest, digest_of, file_digest
 from trainshed.cache.keys import fingerprint
-from trainshed.data.images.reuse import RowCache, list_file
 from trainshed.data.prepared import READER_FILE, features_file, index_file, open_split
+from trainshed.data.reuse import RowCache, list_file
 from trainshed.errors import InputError
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.records import Dataset, Devices, Split

@@ -1,23 +1,19 @@
 """Loads a Hugging Face encoder and its tokenizer."""
 
-import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoConfig, AutoModelForQuestionAnswering
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     MODEL_FOR_MASKED_LM_MAPPING_NAMES,
     MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES,
 )
 
+from trainshed.engines.torch.pretrained import LOCAL, fast_tokenizer, loading
 from trainshed.errors import InputError, list_some
 from trainshed.events import warn
 from trainshed.records import Pretrained
-
-LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
 def encoder(pretrained: Pretrained, dropout: float | None) -> Any:
@@ -26,7 +22,7 @@ def encoder(pretrained: Pretrained, dropout: float | None) -> Any:
     if dropout is not None:
         rates = (name for name, value in config.to_dict().items() if type(value) in (int, float))
         config.update({name: dropout for name in rates if "dropout" in name})
-    with _loading(pretrained, "weights"):
+    with loading(pretrained, "weights"):
         model, loaded = AutoModelForQuestionAnswering.from_pretrained(
             pretrained.folder, config=config, dtype=torch.float32, output_loading_info=True, **LOCAL
         )
@@ -38,15 +34,7 @@ def encoder(pretrained: Pretrained, dropout: float | None) -> Any:
 def load_tokenizer(pretrained: Pretrained, window: int) -> Any:
     """Load the checkpoint's tokenizer, and check that it and the model suit windows of this size."""
     config = _load_config(pretrained)
-    with _loading(pretrained, "tokenizer"):
-        tokenizer = AutoTokenizer.from_pretrained(pretrained.folder, **LOCAL)
-    if not tokenizer.is_fast:
-        raise InputError(
-            f"{pretrained} has no fast tokenizer, and only those know where a token is in the text."
-        )
-    # Given no files, transformers makes a tokenizer that knows the special tokens alone.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise InputError(f"{pretrained} has no tokenizer. Add it with the tokenizer's save_pretrained.")
+    tokenizer = fast_tokenizer(pretrained)
     decoders = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
     if config.model_type in decoders:
         warn(f"{pretrained} was made to write text. An encoder, such as BERT, finds answers better.")
@@ -59,7 +47,7 @@ def load_tokenizer(pretrained: Pretrained, window: int) -> Any:
 
 
 def _load_config(pretrained: Pretrained) -> Any:
-    with _loading(pretrained, "config.json"):
+    with loading(pretrained, "config.json"):
         config = AutoConfig.from_pretrained(pretrained.folder, num_labels=2, **LOCAL)
     if config.model_type not in MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES or config.is_encoder_decoder:
         raise InputError(
@@ -67,15 +55,3 @@ def _load_config(pretrained: Pretrained) -> Any:
             "Give an encoder that AutoModelForQuestionAnswering loads, such as BERT or RoBERTa."
         )
     return config
-
-
-@contextmanager
-def _loading(pretrained: Pretrained, part: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # Each library under transformers raises its own kinds.
-        raise InputError(
-            f"{pretrained}: its {part} cannot be loaded. {textwrap.shorten(str(error), 300)}"
-        ) from error

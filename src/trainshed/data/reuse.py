@@ -1,4 +1,4 @@
-"""Files of rows, one an image, from which a later run takes the rows that it would only make again.
+"""Files of rows, one an example, from which a later run takes the rows that it would only make again.
 
 Beside each file lies a list: who made the rows, then each row's key and checksum. Both only grow,
 so what a killed run has written can be used too.

@@ -1,0 +1,69 @@
+"""The registered model of a table: LightGBM's trees, and the encoding of the columns that they take."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .answers import checking_loader
+from .columns import as_text
+
+TREES, DESCRIPTION = "trees.txt", "trees.json"
+EPOCH = pd.Timestamp("2000-01-01")
+
+Encoding = dict[str, str | list[str]]  # For each column: "number", "date", or its categories.
+
+
+def encode(table: pd.DataFrame, encoding: Encoding) -> tuple[NDArray[np.float32], list[str]]:
+    """Return the numbers that the trees take, and the column that each comes from."""
+    with np.errstate(over="ignore"):
+        parts = [
+            (name, part.to_numpy(np.float32, na_value=np.nan))
+            for name, kind in encoding.items()
+            for part in _parts(table[name], kind)
+        ]
+    return np.column_stack([part for _, part in parts]), [name for name, _ in parts]
+
+
+def category_names(column: pd.Series) -> pd.Series:
+    """Return the cells as text. An empty cell is a category too."""
+    codes, values = pd.factorize(column)
+    return pd.Series(np.array([*(as_text(value).strip() for value in values), ""], object)[codes])
+
+
+def answer(trees: lightgbm.Booster, inputs: NDArray[np.float32], classes: list[str]) -> Any:
+    """Return a number for each row, or the classes' probabilities."""
+    values = (
+        np.asarray(trees.predict(inputs))
+        if len(inputs)
+        else np.empty((0, *[len(classes)][: len(classes) > 2]))
+    )
+    if len(classes) == 2:
+        values = np.column_stack([1 - values, values])
+    return pd.DataFrame(values, columns=classes) if classes else values
+
+
+def load(model_dir: Path) -> Callable[[pd.DataFrame], Any]:
+    description = json.loads((model_dir / DESCRIPTION).read_bytes())
+    trees = lightgbm.Booster(model_str=(model_dir / TREES).read_bytes().decode())
+    return lambda table: answer(trees, encode(table, description["encoding"])[0], description["classes"])
+
+
+def _parts(column: pd.Series, kind: str | list[str]) -> Iterator[pd.Series]:
+    if isinstance(kind, list):  # A rare or a new category gets NaN, and goes the way of the rare ones.
+        yield category_names(column).map({name: code for code, name in enumerate(kind)})
+    elif kind == "number":
+        yield column
+    else:
+        times = column.dt.tz_localize(None)
+        day = times.dt.normalize()
+        yield from ((day - EPOCH).dt.days, times.dt.month, times.dt.day, times.dt.weekday)
+        yield (times - day).dt.total_seconds()
+
+
+_load_pyfunc = checking_loader(load)  # MLflow's entry point.
