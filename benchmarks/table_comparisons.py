@@ -69,10 +69,18 @@ class TableBench(Bench):
         sides = {}
         for name, rows in {OURS: table, "500 rows": table[:500]}.items():
             rows.to_csv(file := self.scratch / "adult.csv", index=False)
-            run = self._in_a_new_home("train/table", file, "data.target=income", "model.max_trees=300")
-            sizes = f"{file.stat().st_size / 1e6:.0f} MB as CSV, {rows.memory_usage(deep=True).sum() / 1e6:.0f} MB"
+            home, settings = (
+                self.scratch / f"memory-{len(rows)}",
+                ("data.target=income", "model.max_trees=300"),
+            )
+            run = watched(home, *run_command("train/table", file, *settings))
+            on_disk, in_memory = file.stat().st_size / 1e6, rows.memory_usage(deep=True).sum() / 1e6
+            sizes = f"{on_disk:.0f} MB as CSV, {in_memory:.0f} MB"
             peaks = f"the flow {run.own:,.0f} MB, the largest worker {run.largest_worker:,.0f} MB"
-            sides[name] = Side(run.seconds, run.together, f"{peaks}; the table is {sizes} in pandas")
+            rows[len(rows) // 100 :].to_csv(file, index=False)
+            again = watched(home, *run_command("train/table", file, *settings))
+            night = f"{again.together:,.0f} MB and {again.seconds:.0f} s with a champion to compare"
+            sides[name] = Side(run.seconds, run.together, f"{peaks}; {night}; the table is {sizes} in pandas")
         yield sides
 
     def _against_trees(self, folder: Path, target: str) -> Iterator[Round]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
-from trainshed.data.manifest import MANIFEST, Manifest, rows_digest
+from trainshed.data.manifest import MANIFEST, read_rows, rows_digest, rows_used_in
 from trainshed.data.settings import LIMIT_KEYS, LOCATION_KEYS, DataSettings, Role
 from trainshed.data.sources.fetch import Files, check_unchanged, empty_folders, open_source
 from trainshed.errors import InputError, RunError
@@ -61,12 +61,12 @@ def prepare(
         check_unchanged(files, data)  # A file that has gone, or is half written, is then the cause.
         raise
     check_unchanged(files, data)
-    manifest = Manifest.read(job.out / MANIFEST)
+    manifest = job.out / MANIFEST
     return dataset.model_copy(
         update={
-            "manifest_digest": rows_digest(manifest.rows),
-            "test_digest": rows_digest(manifest.used_in("test")),
-            "copies": sum(bool(row.copy_of) for row in manifest.rows),
+            "manifest_digest": rows_digest(read_rows(manifest)),
+            "test_digest": rows_digest(rows_used_in(manifest, "test")),
+            "copies": sum(bool(row.copy_of) for row in read_rows(manifest)),
         }
     )
 

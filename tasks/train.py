@@ -2,7 +2,7 @@
 
 from trainshed.cache.atomic import write_json
 from trainshed.cache.keys import Key
-from trainshed.data.manifest import MANIFEST, Manifest
+from trainshed.data.manifest import MANIFEST, rows_used_in
 from trainshed.engines.settings import TrainSettings
 from trainshed.problems.packaging import carry_code, describe_model
 from trainshed.problems.problem import Problem
@@ -57,7 +57,6 @@ def run_fit(
     refit_of: Model | None = None,
 ) -> Model:
     problem = Problem.of(dataset, model)
-    manifest = Manifest.read(dataset.folder / MANIFEST)
     if model.pretrained:
         fetch_pretrained(model.pretrained)
     if not problem.serving_module:
@@ -82,7 +81,8 @@ def run_fit(
     trained, has_seen_examples = fitted
     # The gate leaves these out of a comparison.
     seen = {
-        split: [row.digest for row in manifest.used_in(split) if has_seen_examples] for split in SPLITS[:2]
+        split: [row.digest for row in rows_used_in(dataset.folder / MANIFEST, split) if has_seen_examples]
+        for split in SPLITS[:2]
     }
     write_json(job.out / SERVED / "examples.json", seen)
     return trained

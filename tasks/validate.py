@@ -15,7 +15,7 @@ from trainshed.gate.records import Champion, Validation
 from trainshed.gate.settings import RegisterSettings
 from trainshed.records import REPORT, Dataset
 from trainshed.runtime.task import Job, cached_task
-from trainshed.tracking.manifests import load_manifest, with_example_names
+from trainshed.tracking.manifests import example_names, load_manifest
 
 if TYPE_CHECKING:
     from trainshed.gate.drift import ColumnChanges
@@ -47,7 +47,6 @@ def validate(job: Job, dataset: Dataset, champion: Champion, settings: RegisterS
     registry = job.run.registry(settings.name)
     if not _is_comparable(dataset, champion) or not (before := load_manifest(registry, champion.version)):
         return Validation()
-    before = with_example_names(before, registry, registry.version(champion.version))
     changes = Changes(before, Manifest.read(dataset.folder / MANIFEST))
     total, by_class = changes.total(), changes.by_class()
     emit(Note(f"against the data of version {champion.version}, the champion: {total.describe()}"))
@@ -58,7 +57,8 @@ def validate(job: Job, dataset: Dataset, champion: Champion, settings: RegisterS
     if by_class:
         rows = [{"class": name, **changed.model_dump()} for name, changed in by_class.items()]
         write_table(job.out / REPORT, "changes_by_class", rows)
-    if named := _changed_examples(changes):
+    names = example_names(changes.removed, registry, registry.version(champion.version))
+    if named := _changed_examples(changes, names):
         write_table(job.out / REPORT, "changes", named)
     return Validation(**total.model_dump(), by_class=by_class, drift=_report_drift(columns, job.out / REPORT))
 
@@ -78,13 +78,13 @@ def _report_drift(columns: "ColumnChanges", report: Path) -> dict[str, float]:
     return drifted
 
 
-def _changed_examples(changes: Changes) -> list[dict[str, Any]]:
-    names = {row.digest: row.name for each in (changes.before, changes.today) for row in each.rows}
+def _changed_examples(changes: Changes, old_names: dict[str, str]) -> list[dict[str, Any]]:
+    names = old_names | {row.digest: row.name for row in changes.today.rows if changes.is_new(row)}
     kinds = {"relabelled": changes.relabelled, "removed": changes.removed, "added": changes.added}
     table = []
     for kind, rows in kinds.items():
-        for row in sorted(rows, key=lambda row: names[row.digest])[:MAX_NAMES]:
-            table.append({"change": kind, "name": names[row.digest] or row.digest, "split": row.split})
+        for row in sorted(rows, key=lambda row: names.get(row.digest, ""))[:MAX_NAMES]:
+            table.append({"change": kind, "name": names.get(row.digest) or row.digest, "split": row.split})
             if changes.today.classes:  # Other targets are digests.
                 table[-1]["old class"] = changes.old_targets.get(row.digest, "")
                 table[-1]["class"] = changes.targets.get(row.digest, "")

@@ -84,6 +84,9 @@ def test_the_reference_has_every_setting_with_its_default_and_no_other():
     configs += map(
         load_config, ("benchmark/towers", "train/jets", "train/unet", "search/pfn", "finetune/squad")
     )
+    configs += (
+        load_config(f"train/{name}", ["data.source=.", "data.target=y"]) for name in ("table", "text")
+    )
     configs.append(
         load_config(
             "train/churn",

@@ -8,5 +8,5 @@ categorical: []
 learning_rate: 0.05
 num_leaves: 31
 min_data_in_leaf: 10
-feature_fraction: 0.5
+feature_fraction: 0.7
 lambda_l2: 1

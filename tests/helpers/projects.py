@@ -11,6 +11,7 @@ from PIL import Image
 import trainshed
 from made_jets import make_jets, write_jets
 from made_questions import made_questions, write_lines
+from made_tables import as_classes, made_messages, made_sales
 from support import COLOURS, REPOSITORY, Project, write_files
 from trainshed.workers.group import Workers
 
@@ -84,6 +85,41 @@ class QaProject(Project):
     @property
     def test_rows(self):
         return [json.loads(line) for line in (self.root / "test.jsonl").read_text().splitlines()]
+
+
+class TableProject(Project):
+    recipe, name = "train/table", "table"
+    environment = {"OMP_NUM_THREADS": "1"}
+    test_rows = as_classes(made_sales(20, seed=1))
+
+    def create(self):
+        as_classes(made_sales()).to_csv(self.root / "train.csv", index=False)
+        self.test_rows.to_csv(
+            self.root / "test.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y"
+        )
+
+    def settings(self):
+        files = [f"data.source={self.root / 'train.csv'}", f"data.test_source={self.root / 'test.csv'}"]
+        return [*files, "data.target=sales"]
+
+    def run(self, *overrides, recipe=None, **options):
+        with self.connected():
+            return trainshed.run(recipe or self.recipe, [*self.settings(), *overrides], **options)
+
+
+class TextProject(TableProject):
+    recipe, name, framework = "train/text", "text", "torch"
+    test_rows = made_messages(60, seed=1)
+
+    def create(self):
+        made_messages(200).to_csv(self.root / "train.csv", index=False)
+        self.test_rows.to_csv(self.root / "test.csv", index=False)
+        with closing(Workers(self.root / "worker.log")) as workers:
+            workers.any().call("on_torch:make_encoder", folder=self.root / "bert")
+
+    def settings(self):
+        encoder = [f"model.pretrained={self.root / 'bert'}", "model.max_tokens=32"]
+        return [*super().settings(), "data.target=colour", *encoder]
 
 
 OWN_FILES = {

@@ -11,7 +11,15 @@ import numpy as np
 import pytest
 
 import trainshed.problems
-from projects import LONG_PASSAGE, GenerationProject, JetsProject, QaProject, colour_of
+from projects import (
+    LONG_PASSAGE,
+    GenerationProject,
+    JetsProject,
+    QaProject,
+    TableProject,
+    TextProject,
+    colour_of,
+)
 from support import COLOURS, TASKS, Project, command, ran, serving
 from trainshed.data.settings import DataSettings
 from trainshed.engines.settings import TrainSettings
@@ -28,6 +36,8 @@ class Kind:
     name: str  # Of its package.
     project_class: type[Project]
     metric: str  # The gate's default, without "test_".
+    tasks = TASKS
+    hooks = ["prepare", "open_split", "Scorer", "signature", "read_inputs", "objective"]  # Besides the two.
     reused = []  # Tasks that its first run finds in the cache.
     worse: list[str]  # Overrides for a second version that is clearly worse.
     verdict = "it is worse"  # On that version.
@@ -146,6 +156,7 @@ class Generation(Kind):
 
 class Qa(Kind):
     name, project_class, metric = "qa", QaProject, "f1"
+    hooks = [*Kind.hooks[:-1], "publish"]
     worse = ["evaluate.max_answer_tokens=1"]
     metadata = {"base_model": ANY, "window": 40, "stride": 12, "max_passage_chars": ANY}
     inputs, outputs = ["question", "context"], ["answer", "score", "start", "end"]
@@ -170,7 +181,48 @@ class Qa(Kind):
         assert [row["answer"] for row in post({"dataframe_records": rows})] == ["PALE  yellow", ""]
 
 
-KINDS = [Images(), Jets(), Generation(), Qa()]
+class Tables(Classifier):
+    name, project_class, metric = "tables", TableProject, "auc"
+    hooks = ["features", "Scorer"]
+    worse, verdict = ["model.max_trees=1", "model.num_leaves=2"], "it is worse"
+    metadata = {"task": "classification", "target": "sales", "columns": ANY, "classes": ["busy", "quiet"]}
+    inputs = ["day", "price", "shop", "rain"]
+    libraries = ["lightgbm"]
+
+    def labels(self, project):
+        return project.test_rows[self.metadata["target"]]
+
+    def predict_arguments(self, project):
+        return [project.root / "test.csv", "--probabilities"]
+
+    def request(self, project):
+        rows = project.test_rows.iloc[:, ::-1].to_json(orient="records", date_format="iso")
+        return {"dataframe_records": json.loads(rows)}
+
+    def check_unusual_inputs(self, project, post, predictions):
+        row = {"day": "2031-01-01", "price": 20, "shop": "a new one", "rain": None}
+        assert len(post({"dataframe_records": [row]})) == 1
+        with pytest.raises(KeyError, match="predictions"):
+            post({"dataframe_records": [{"day": "2031-01-01", "price": 20, "rain": 1}]})
+
+
+class Text(Tables):
+    name, project_class, metric = "text", TextProject, "accuracy"
+    tasks, hooks = [*TASKS[:4], "embed", *TASKS[4:]], ["features", "embed", "Scorer"]
+    worse = ["train.word_weight=0", "train.c=1e-4"]
+    metadata = Tables.metadata | {"target": "colour", "classes": CLASSES}
+    inputs = ["message"]
+    libraries = ["scikit-learn", "scipy", "tokenizers", "torch", "transformers"]
+    tolerance = 1e-4
+
+    def check_unusual_inputs(self, project, post, predictions):
+        rows = post(
+            {"dataframe_records": [{"message": text} for text in (f"{LONG_PASSAGE} red", "", None, 7)]}
+        )
+        assert (len(rows), rows[1]) == (4, rows[2])
+
+
+KINDS = [Images(), Jets(), Generation(), Qa(), Tables(), Text()]
 
 
 @pytest.fixture(scope="module", params=KINDS, ids=lambda kind: kind.name)
@@ -206,16 +258,14 @@ def test_it_has_the_settings_and_the_hooks_of_the_interface(kind):
     assert issubclass(problem.setting("Data"), DataSettings)
     assert issubclass(problem.setting("Train"), TrainSettings)
     assert isinstance(problem.setting("TUNING"), dict)
-    assert problem.main_metric == kind.metric
+    assert problem.main_metric == (kind.metric if problem.has("prepare") else None)  # A table's task decides.
     assert problem.serving_module == f"trainshed.serving.{kind.name}"
-    hooks = ["prepare", "open_split", "fit", "Scorer", "load", "signature", "read_inputs"]
-    hooks.append("publish" if kind.name == "qa" else "objective")
-    assert [hook for hook in hooks if not problem.has(hook)] == []
+    assert [hook for hook in ("fit", "load", *kind.hooks) if not problem.has(hook)] == []
 
 
 def test_the_first_run_registers_a_champion_with_a_score_beside_its_baseline(kind, project):
     summary, metrics = project.first, project.first["metrics"]
-    assert ran(summary) == [name for name in TASKS if name not in kind.reused]
+    assert ran(summary) == [name for name in kind.tasks if name not in kind.reused]
     registered = {"name": project.name, "version": 1, "promoted": True, "gate": None}
     assert summary["model"].items() >= registered.items()
     assert (project.versions(), project.aliases()) == ([1], {"champion": 1})
@@ -225,10 +275,10 @@ def test_the_first_run_registers_a_champion_with_a_score_beside_its_baseline(kin
     assert logged.data.metrics.items() >= metrics.items()
 
 
-def test_a_second_run_and_a_dry_run_are_all_cached_and_make_no_new_version(project):
+def test_a_second_run_and_a_dry_run_are_all_cached_and_make_no_new_version(kind, project):
     assert ran(project.run()) == ["register"]  # The copy has an MLflow store of its own.
     planned, again = project.run(dry_run=True), project.run()
-    assert [task["name"] for task in planned["tasks"]] == TASKS
+    assert [task["name"] for task in planned["tasks"]] == kind.tasks
     assert ran(planned) == ran(again) == []
     assert again["metrics"] == project.first["metrics"]
     assert (again["model"]["version"], again["model"]["promoted"]) == (1, False)
@@ -248,7 +298,7 @@ def test_the_model_has_metadata_a_signature_and_pinned_requirements(kind, projec
         f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
         for name in ["mlflow", "numpy", "pandas", *kind.libraries]
     ]
-    assert (folder / "requirements.txt").read_text().split() == pins
+    assert sorted((folder / "requirements.txt").read_text().split()) == sorted(pins)
     assert RegisteredModel(folder).examples  # The gate leaves out what a champion was trained on.
 
 
@@ -265,8 +315,9 @@ def test_predict_and_a_server_with_no_trainshed_give_what_evaluate_scored(kind, 
             evaluated = {name: project.first["metrics"][name] for name in scores}
             assert scores == pytest.approx(evaluated, abs=kind.tolerance)
 
-        [example] = post(json.loads((project.model_folder() / "serving_input_example.json").read_text()))
-        assert list(example) == kind.outputs
+        if kind.name != "text":  # No text is common enough to be shown.
+            [example] = post(json.loads((project.model_folder() / "serving_input_example.json").read_text()))
+            assert list(example) == kind.outputs
         kind.check_unusual_inputs(project, post, predictions)
 
 

@@ -1,10 +1,11 @@
 """Content digests. A file is read again only when the file system says that it may have changed."""
 
 import hashlib
+import itertools
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,16 @@ def bytes_digest(content: bytes) -> str:
 def digest_of(value: Any) -> str:
     """Digest a value that JSON can hold."""
     return bytes_digest(json.dumps(value, sort_keys=True).encode())
+
+
+def digest_of_items(items: Iterable[Any]) -> str:
+    """Return `digest_of(list(items))`, without holding the list or its text."""
+    digest, rest, separator = hashlib.sha256(b"["), iter(items), ""
+    while chunk := list(itertools.islice(rest, 4096)):
+        digest.update((separator + json.dumps(chunk, sort_keys=True)[1:-1]).encode())
+        separator = ", "
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def file_digest(path: Path) -> str:

@@ -42,6 +42,7 @@ def audit_command(options: Namespace) -> None:
     from trainshed.tracking.registry import find_registered
 
     registry, number = find_registered(options.model)
+    number = registry.tested_version(number)  # A refit has learnt every label, the wrong ones too.
     name, sheet = f"{registry.name}/{number}", home() / "audits" / f"{file_stem(registry.name, number)}.png"
     with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch, leasing() as lease, showing_progress():
         model = registry.fetch(number, Path(scratch))

@@ -32,14 +32,10 @@ def open_frame(dataset: Dataset, split: Split) -> pd.DataFrame:
     return pd.read_parquet(frame_file(dataset.folder, split))
 
 
-def open_all(dataset: Dataset) -> pd.DataFrame:
-    """Return the rows of every split, in the manifest's order."""
-    return pd.concat([open_frame(dataset, split) for split in SPLITS], ignore_index=True)
-
-
 def join_splits(dataset: Dataset, out: Path) -> Dataset:
     """Write a data set whose training split has all the rows of `dataset`."""
-    table, manifest = open_all(dataset), Manifest.read(dataset.folder / MANIFEST)
+    table = pd.concat([open_frame(dataset, split) for split in SPLITS], ignore_index=True)
+    manifest = Manifest.read(dataset.folder / MANIFEST)
     for split in SPLITS:
         (table if split == "train" else table[:0]).to_parquet(frame_file(out, split))
     rows = [row._replace(split="train") for row in manifest.used_in(*SPLITS)]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from trainshed.cache.atomic import read_json
-from trainshed.data.manifest import MANIFEST, Manifest
+from trainshed.data.manifest import MANIFEST, rows_used_in
 from trainshed.records import Dataset, Split
 
 READER_FILE = "reader.json"
@@ -76,7 +76,7 @@ def model_classes(dataset: Dataset) -> list[str]:
     """Return what a model gives probabilities for: the training split's classes, or the target columns."""
     if dataset.task == "multilabel":
         return list(reader_settings(dataset)["target"])
-    rows = Manifest.read(dataset.folder / MANIFEST).used_in("train") if dataset.classes else []
+    rows = rows_used_in(dataset.folder / MANIFEST, "train") if dataset.classes else []
     trained_on = {row.target for row in rows}
     return [name for name in dataset.classes if name in trained_on]
 

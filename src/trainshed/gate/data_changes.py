@@ -216,8 +216,11 @@ def _with_twins_matched(before: Manifest, today: Manifest) -> Manifest:
 def _targets(manifest: Manifest) -> dict[str, str]:
     """Map each digest to its target, or to all of them for an example that is filed more than once."""
     found: dict[str, str] = {}
-    for digest, target in sorted({(row.digest, row.target or "") for row in manifest.rows}):
-        found[digest] = f"{found[digest]} + {target}" if digest in found else target
+    several = defaultdict[str, set[str]](set)
+    for row in manifest.rows:
+        if (first := found.setdefault(row.digest, row.target or "")) != (row.target or ""):
+            several[row.digest] |= {first, row.target or ""}
+    found.update((digest, " + ".join(sorted(targets))) for digest, targets in several.items())
     return found
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainshed.data.frames import column_kind, open_all
+from trainshed.data.frames import column_kind, open_frame
 from trainshed.data.profiles import ColumnProfile, finite
 from trainshed.gate.data_changes import MIN_EXAMPLES, Changes, limit_reasons
 from trainshed.gate.settings import HoldSettings
@@ -43,7 +43,11 @@ class ColumnChanges:
         self.profiles = {name: ColumnProfile(**profile) for name, profile in stored.items()}
         self.new = pd.DataFrame()
         if self.profiles:
-            self.new = open_all(dataset)[[changes.is_new(row) for row in changes.today.used_in(*SPLITS)]]
+            is_new = {
+                split: np.array(list(map(changes.is_new, changes.today.used_in(split))), bool)
+                for split in SPLITS
+            }
+            self.new = pd.concat([open_frame(dataset, split)[is_new[split]] for split in SPLITS])
 
     def reasons_to_hold(self, settings: HoldSettings) -> list[str]:
         """Describe each change that looks like an accident: in the columns, and then in the examples."""
@@ -66,7 +70,7 @@ class ColumnChanges:
             psi = float(np.sum((now - before) * np.log(now / before)))
             # By chance alone it is this factor times a chi-square, whose mean is about the number of bins.
             noise = (1 / counts.sum(axis=1)).sum() * (len(now) + 4 * math.sqrt(2 * len(now)))
-            found.append(Drift(name, psi, psi > max(DRIFTED_PSI, noise), before, now))
+            found.append(Drift(name, psi, psi > max(DRIFTED_PSI, float(noise)), before, now))
         return sorted(found, key=lambda each: -each.psi)
 
     def plot(self, drifts: list[Drift], path: Path) -> None:

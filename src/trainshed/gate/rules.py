@@ -5,7 +5,7 @@ A version becomes the champion when all of these hold:
 1. It beats the trivial baseline, and reaches any `register.floor`.
 2. It wins under `register.policy`. `better` needs the whole interval of its gain above `register.min_gain`.
    `not_worse` also accepts newer data with a score that is no lower. `manual` promotes nothing.
-3. It is not held for damaged data (data_changes.py) or for a regression (regressions.py).
+3. It is not held for damaged data (data_changes.py, drift.py) or for a regression (regressions.py).
 
 The first version has no champion to beat. `better` needs `register.min_examples` test examples. A version
 with the champion's weights and a new predictor wins on a tie.

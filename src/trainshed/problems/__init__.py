@@ -6,5 +6,5 @@ defaults/                 the hooks that a problem leaves out
 fitting.py                calls `fit`
 evaluation.py             the one scoring path, with classification/, regression.py and multilabel.py
 packaging.py              what goes into a registered model; registered.py opens one
-images/ jets/ qa/ generation/
+images/ jets/ qa/ generation/ tables/ text/
 """

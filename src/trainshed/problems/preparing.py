@@ -1,5 +1,6 @@
 """Calls a problem's `prepare`, or its `read`."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ def prepare_data(problem: Problem, **arguments: Any) -> Dataset:
         hooks = [] if problem.has("prepare") else filter(problem.has, ("read", "features"))
         own = {hook: problem.load(hook) for hook in hooks}
         dataset: Dataset = problem.load("prepare")(**arguments, **own)
+    if arrow := sys.modules.get("pyarrow"):  # Else it would keep a table's memory while the model trains.
+        arrow.default_memory_pool().release_unused()
     return dataset
 
 

@@ -66,7 +66,7 @@ class RegisteredModel:
     def examples(self) -> set[str]:
         """The digests of its training and validation examples."""
         by_split = read_json(self.data / "examples.json")
-        return {*by_split["train"], *by_split["val"]}
+        return set(map(sys.intern, by_split["train"] + by_split["val"]))  # As a manifest's are.
 
     def load(self) -> Any:
         """Return the predictor that is stored in the model, as `mlflow.pyfunc.load_model` would load it."""

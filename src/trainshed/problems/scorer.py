@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainshed.data.frames import example_digests, open_frame
-from trainshed.data.manifest import MANIFEST, Manifest, Row
+from trainshed.data.manifest import MANIFEST, Row, rows_used_in
 from trainshed.data.prepared import reader_settings
 from trainshed.data.settings import Role
 from trainshed.data.sources.fetch import Files
@@ -70,7 +70,7 @@ class Scorer:
     @cached_property
     def examples(self) -> list[Row]:
         """The split's rows of the manifest. The `rows` that the methods take are positions in it."""
-        return Manifest.read(self.dataset.folder / MANIFEST).used_in(self.split)
+        return list(rows_used_in(self.dataset.folder / MANIFEST, self.split))
 
     @cached_property
     def table(self) -> pd.DataFrame:

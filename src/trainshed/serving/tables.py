@@ -14,7 +14,6 @@ from .answers import checking_loader
 from .columns import as_text
 
 TREES, DESCRIPTION = "trees.txt", "trees.json"
-EPOCH = pd.Timestamp("2000-01-01")
 
 Encoding = dict[str, str | list[str]]  # For each column: "number", "date", or its categories.
 
@@ -61,9 +60,10 @@ def _parts(column: pd.Series, kind: str | list[str]) -> Iterator[pd.Series]:
         yield column
     else:
         times = column.dt.tz_localize(None)
-        day = times.dt.normalize()
-        yield from ((day - EPOCH).dt.days, times.dt.month, times.dt.day, times.dt.weekday)
-        yield (times - day).dt.total_seconds()
+        # Trees predict all later times like the last. Counted in days, the trend would rest on a few of them.
+        yield 12 * times.dt.year + times.dt.month
+        yield from (times.dt.month, times.dt.day, times.dt.day_of_week)
+        yield (times - times.dt.normalize()).dt.total_seconds()
 
 
 _load_pyfunc = checking_loader(load)  # MLflow's entry point.

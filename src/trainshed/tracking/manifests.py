@@ -4,13 +4,13 @@ The model's copy has no example names, since a model is handed on. The run that 
 """
 
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainshed.cache.atomic import read_json
-from trainshed.data.manifest import MANIFEST, Manifest, Row
+from trainshed.data.manifest import MANIFEST, Manifest, Row, read_rows
 from trainshed.records import SERVED, Dataset
 from trainshed.tracking.versions import Version
 
@@ -24,7 +24,7 @@ def store_manifest(registry: "Registry", version: int, dataset: Dataset, run_id:
     file = dataset.folder / MANIFEST
     registry.client.log_artifact(run_id, str(file), RUN_FOLDER)
     with tempfile.TemporaryDirectory() as scratch:
-        nameless = Manifest.read(file).without_names().write(Path(scratch, MANIFEST))
+        nameless = Manifest.read(file).write(Path(scratch, MANIFEST), with_names=False)
         registry.files(version).log_artifact(str(nameless))
 
 
@@ -43,13 +43,13 @@ def load_manifest(registry: "Registry", version: int) -> Manifest | None:
     return Manifest(rows, model.get("classes", []))
 
 
-def with_example_names(manifest: Manifest, registry: "Registry", version: Version) -> Manifest:
-    """Add the examples' names, unless the run that has them is gone."""
+def example_names(rows: Iterable[Row], registry: "Registry", version: Version) -> dict[str, str]:
+    """Return the names of some of the version's examples, unless the run that has them is gone."""
     from mlflow.exceptions import MlflowException
 
-    names: dict[str, str] = {}
-    if version.basis and (run_id := version.basis.run_id):
+    wanted = {row.digest for row in rows}
+    if wanted and version.basis and (run_id := version.basis.run_id):
         with tempfile.TemporaryDirectory() as scratch, suppress(MlflowException, OSError):
             file = registry.client.download_artifacts(run_id, f"{RUN_FOLDER}/{MANIFEST}", scratch)
-            names = {row.digest: row.name for row in Manifest.read(Path(file)).rows}
-    return replace(manifest, rows=[row._replace(name=names.get(row.digest, "")) for row in manifest.rows])
+            return {row.digest: row.name for row in read_rows(Path(file)) if row.digest in wanted}
+    return {}

@@ -27,6 +27,8 @@ def made_table(count=120, seed=0):
             "rooms": random.integers(1, 6, count),
             "postcode": [f"{code:05}" for code in random.integers(0, 20_000, count)],
             "country": random.choice(["NA", "Côte d'Ivoire", "a, b"], count),
+            "day": pd.Timestamp("2023-11-01") + pd.to_timedelta(random.integers(0, 200, count), "D"),
+            "discount": random.integers(-30, 30, count) / 100,
             "sold": random.choice(["yes", "no"], count),
         }
     )
@@ -34,20 +36,29 @@ def made_table(count=120, seed=0):
 
 TABLE = made_table()
 WITH_THOUSANDS = TABLE.assign(price=TABLE.price.map("{:,.2f}".format, na_action="ignore"))
+FORMATTED = TABLE.assign(
+    price=TABLE.price.map("${:,.2f}".format, na_action="ignore").fillna("-"),
+    discount=TABLE.discount.map(lambda part: f"({-part:.0%})" if part < 0 else f"{part:.0%}"),
+)
 SAVERS = {
     "shuffled.csv": lambda file: TABLE.sample(frac=1, random_state=0).to_csv(file, index=False),
     "index.csv": TABLE.to_csv,
     "bom.csv": lambda file: TABLE.to_csv(file, index=False, encoding="utf-8-sig", lineterminator="\r\n"),
-    "german.csv": lambda file: TABLE.to_csv(file, index=False, sep=";", decimal=","),
+    "german.csv": lambda file: TABLE.to_csv(file, index=False, sep=";", decimal=",", date_format="%d.%m.%Y"),
     "thousands.csv": lambda file: WITH_THOUSANDS.to_csv(file, index=False),
     "r.csv": lambda file: TABLE.to_csv(file, index=False, na_rep="NA"),
     "title.csv": lambda file: file.write_text(f"Sales in May\n\n{TABLE.to_csv(index=False)}"),
     "footer.csv": lambda file: file.write_text(f"{TABLE.to_csv(index=False)}exported on Monday\n"),
     "floats.csv": lambda file: TABLE.astype({"rooms": float}).to_csv(file, index=False),
+    "american.csv": lambda file: TABLE.to_csv(file, index=False, date_format="%-m/%-d/%y"),
+    "named-months.csv": lambda file: TABLE.to_csv(file, index=False, date_format="%d-%b-%Y"),
+    "formatted.csv": lambda file: FORMATTED.to_csv(file, index=False),
+    "total.csv": lambda file: file.write_text(f"{TABLE.to_csv(index=False)}Total,,,,,,yes\n"),
+    "dates-as-text.parquet": TABLE.assign(day=TABLE.day.astype(str)).to_parquet,
     "mac.csv": lambda file: file.write_text(unicodedata.normalize("NFD", TABLE.to_csv(index=False))),
     "rows.tsv.gz": lambda file: TABLE.to_csv(file, index=False, sep="\t"),
     "rows.parquet": TABLE.to_parquet,
-    "rows.jsonl": lambda file: TABLE.to_json(file, orient="records", lines=True),
+    "rows.jsonl": lambda file: TABLE.to_json(file, orient="records", lines=True, date_format="iso"),
     "rows.xlsx": lambda file: TABLE.to_excel(file, index=False),
 }
 
@@ -76,6 +87,14 @@ def test_every_way_to_save_a_table_gives_the_same_data(prepared, tmp_path, name)
     pd.testing.assert_frame_equal(open_split(other, "train"), open_split(clean, "train"))
 
 
+def test_files_of_other_formats_and_decimal_marks_are_typed_together(prepared, tmp_path):
+    (tmp_path / "parts").mkdir()
+    TABLE[:50].to_parquet(tmp_path / "parts/a.parquet")
+    TABLE[50:80].to_csv(tmp_path / "parts/b.csv", index=False)
+    TABLE[80:].to_csv(tmp_path / "parts/c.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
+    assert prepared("parts").digest == prepared().digest
+
+
 def test_columns_keep_their_types_and_text_stays_text(prepared):
     train = open_split(dataset := prepared(), "train")
     assert reader_settings(dataset)["columns"] == {
@@ -83,6 +102,8 @@ def test_columns_keep_their_types_and_text_stays_text(prepared):
         "rooms": "int64",
         "postcode": "str",
         "country": "str",
+        "day": "datetime64[us]",
+        "discount": "float64",
     }
     assert (set(train.postcode.str.len()), set(train.country)) == ({5}, set(TABLE.country))
     assert (dataset.task, dataset.classes) == ("classification", ["no", "yes"])
@@ -142,7 +163,10 @@ def test_rows_with_no_target_and_stray_text_get_a_warning(prepared, heard):
         (TABLE, {"task": "regression"}, "rows.csv, line 2: the target sold is .*, and should be a number"),
         (TABLE, {"target": ["sold", "rooms"]}, "the target rooms is ., and should be 0 or 1"),
         (TABLE[["sold"]], {}, "no column to learn from"),
-        (TABLE.assign(price="1,250"), {}, "whether that comma is a decimal mark"),
+        (TABLE.assign(price="1,250", discount=0), {}, "whether that comma is a decimal mark"),
+        (TABLE.assign(price=["$5", "€6"] * 60), {}, r"price has amounts in \$ and in €"),
+        (TABLE.assign(price=["1.5", "2,5"] * 60), {}, "price has both 1.5 and 2,5"),
+        (TABLE.assign(day="01/02/2024"), {}, "line 2 has 01/02/2024 in the column day.* data.day_first"),
         (TABLE.rename(columns={"rooms": "price"}), {}, "two columns called price"),
     ],
 )

@@ -22,7 +22,7 @@ from trainshed.serving.dates import UnclearDate, is_date, parse_dates
 
 FAULT, SHEET_SPLIT = "\0fault", "\0split"  # Columns that `read_cells` adds where it has something to say.
 CELLS = pd.ArrowDtype(pyarrow.large_string())  # Marks the columns whose type is yet to be found.
-CHUNK_ROWS = 4096  # Python's own strings take several times the memory, so few exist at once.
+CHUNK_ROWS = 8192  # Python's own strings take several times the memory, so few exist at once.
 ROW_NUMBERS = re.compile(r"|Unnamed: \d+")  # The column that pandas and R write first.
 TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt(ergebnis)?):?")
 NO_NUMBER = {*NO_VALUE, "n/a", "None", "<NA>", "#DIV/0!", "#VALUE!"}
@@ -57,7 +57,12 @@ def read_cells(path: Path, name: str, a_column: str, limits: Limits = DEFAULT_LI
     chunks = list(map(_as_frame, iter(lambda: list(itertools.islice(rows, CHUNK_ROWS)), [])))
     if not chunks:
         raise InputError(f"{name} has no rows.")
-    table = join_cells(chunks).rename(columns=str.strip)
+    table = _stacked(chunks)
+    del chunks
+    for heading in table.columns[table.dtypes == CELLS]:  # In pieces, a column takes twice the memory.
+        table[heading] = pd.array(table[heading].array.__arrow_array__().combine_chunks(), CELLS)
+        pyarrow.default_memory_pool().release_unused()
+    table = table.rename(columns=str.strip)
     table = table.loc[:, [not ROW_NUMBERS.fullmatch(column) for column in table]]
     if len(twice := table.columns[table.columns.duplicated()]):
         raise InputError(f"{name} has two columns called {twice[0]}. Rename one.")
@@ -65,12 +70,16 @@ def read_cells(path: Path, name: str, a_column: str, limits: Limits = DEFAULT_LI
 
 
 def join_cells(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """Put tables below each other. A column whose parts differ in type, as two files' may, is cells again."""
-    table = pd.concat(tables)
-    for name, column in table.items():
-        if column.dtype == object and len({str(each[name].dtype) for each in tables if name in each}) > 1:
-            table[name] = _as_cells(column)
-    return table
+    """Put several files' cells below each other, to be typed together. Each may have its own decimal mark."""
+    marks = [_marks_by_column(table) if len(tables) > 1 else {} for table in tables]
+    if len(set().union(*map(_certain, marks))) > 1:
+        tables = [
+            table.assign(**{name: _numbers(table[name], ",").array for name in own if "," in own[name]})
+            if _certain(own) == {","}
+            else table
+            for table, own in zip(tables, marks, strict=True)
+        ]
+    return _stacked(tables)
 
 
 def with_types(
@@ -84,12 +93,8 @@ def with_types(
     Given `numbers` and `dates`, only those columns are parsed, and a cell that is unfit stays as it is.
     """
     cells = {name: table[name] for name in table if table[name].dtype == CELLS and not name.startswith("\0")}
-    marks = {
-        name: _fitting_marks(column, is_strict=numbers is None)
-        for name, column in cells.items()
-        if numbers is None or name in numbers
-    }
-    certain = {fitting[0] for fitting in marks.values() if len(fitting) == 1}
+    marks = _marks_by_column(table, numbers)
+    certain = _certain(marks)
     typed = {}
     for name, column in cells.items():
         if marks.get(name):
@@ -122,6 +127,15 @@ def _read_parquet(path: Path, name: str) -> pd.DataFrame:
         elif kind == "string" and _holds_dates(column):
             table[heading] = column.astype(CELLS)
     return table.set_axis([f"{name}, row {n:,}" for n in range(1, len(table) + 1)])
+
+
+def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """A column whose parts differ in type becomes cells again."""
+    table = pd.concat(tables)
+    for name, column in table.items():
+        if column.dtype == object and len({str(each[name].dtype) for each in tables if name in each}) > 1:
+            table[name] = _as_cells(column)
+    return table
 
 
 def _as_frame(rows: Sequence[Row]) -> pd.DataFrame:
@@ -167,6 +181,18 @@ def _bare(texts: pd.Series) -> pd.Series:
     return bare.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
 
 
+def _marks_by_column(table: pd.DataFrame, numbers: Collection[str] | None = None) -> dict[str, list[str]]:
+    return {
+        name: _fitting_marks(column, is_strict=numbers is None)
+        for name, column in table.items()
+        if column.dtype == CELLS and not name.startswith("\0") and (numbers is None or name in numbers)
+    }
+
+
+def _certain(marks: dict[str, list[str]]) -> set[str]:
+    return {fitting[0] for fitting in marks.values() if len(fitting) == 1}
+
+
 def _fitting_marks(column: pd.Series, is_strict: bool) -> list[str]:
     """Return the decimal marks with which the column's cells are numbers."""
     filled = _filled(column)
@@ -174,6 +200,9 @@ def _fitting_marks(column: pd.Series, is_strict: bool) -> list[str]:
     fits = {mark: bare.str.fullmatch(pattern).to_numpy(bool) for mark, pattern in NUMBERS.items()}
     counted = np.ones(len(bare), bool) if is_strict else fits["."] | fits[","]
     marks = [mark for mark, fit in fits.items() if fit[counted].all()]
+    if not marks and (fits["."] | fits[","])[counted].all():
+        point, comma = (filled[counted & ~fits[other]].iloc[0] for other in ",.")
+        raise InputError(f"The column {column.name} has both {point} and {comma}. Use one decimal mark.")
     with_unit = filled[filled.str.contains(UNIT.replace("(", "(?:")).to_numpy(bool) & counted]
     if marks and len(units := with_unit.str.replace(f"^.*?{UNIT}.*$", r"\1", regex=True).unique()) > 1:
         raise InputError(f"The column {column.name} has amounts in {units[0]} and in {units[1]}. Use one.")

@@ -1,6 +1,5 @@
 """The default `prepare`: settles a table's task and columns, and splits its rows by content or by time."""
 
-from collections import Counter
 from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path, PurePath
@@ -11,7 +10,7 @@ import pandas as pd
 import pyarrow
 
 from trainshed.cache.atomic import write_json
-from trainshed.cache.digests import digest_of
+from trainshed.cache.digests import digest_of, digest_of_items
 from trainshed.data.classes import MAX_FRACTIONS, check_classes, list_classes
 from trainshed.data.formats.names import FLAGS
 from trainshed.data.frames import example_digests, frame_file, tell_twins_apart
@@ -25,7 +24,7 @@ from trainshed.events import Metrics, SourceNote, emit
 from trainshed.formatting import write_table
 from trainshed.problems.defaults.reading import ROLE, given_splits, read_table
 from trainshed.problems.defaults.settings import Data
-from trainshed.problems.defaults.times import split_by_time
+from trainshed.problems.defaults.times import periods, split_by_time
 from trainshed.records import REPORT, SPLITS, Dataset, Split, Task
 from trainshed.serving.columns import TEXT, as_text, describe_type
 
@@ -75,16 +74,19 @@ def prepare(
         for name in [*inputs, *data.targets]
     }
     _report_columns(table, {name: profile[name] for name in inputs}, data, task, out)
+    pyarrow.default_memory_pool().release_unused()  # Or it keeps what the cells took as text.
 
     digests = example_digests(table[inputs], paths)
     is_class = task == "classification"
     targets = _class_names(table[data.target]) if is_class else example_digests(table[data.targets])
     digests = tell_twins_apart(table[inputs], digests, targets)
-    groups = _groups(table, data.group_by, digests)
+    groups = _groups(table, data, digests)
     examples = sorted(
         map(Example, digests, targets, table.index, given, groups, roles, range(len(table))), key=_content
     )
     classes = list_classes(targets) if is_class else []
+    table = table.reset_index(drop=True)
+    del digests, targets, groups, given
     splits = _split(examples, classes, table[data.time] if data.time else None, profile, data, out)
 
     reader: dict[str, Any] = {
@@ -95,12 +97,12 @@ def prepare(
         **({} if data.day_first is None else {"day_first": data.day_first}),
     }
     for split in SPLITS:
-        frame = table.reset_index(drop=True).take([each.position for each in splits[split]])
+        frame = table.take([each.position for each in splits[split]])
         _write(frame.reset_index(drop=True), frame_file(out, split))
         if split == "train":
             reader["example"] = _made_up_row(frame[inputs], paths)
     write_json(out / READER_FILE, reader)
-    content = {split: digest_of(list(map(_content, members))) for split, members in splits.items()}
+    content = {split: digest_of_items(map(_content, members)) for split, members in splits.items()}
     fit_digest = digest_of([content["train"], content["val"], task, reader | {"ignored": None}])
     emit(Metrics({f"{split}_examples": len(members) for split, members in splits.items()}))
     return Dataset(
@@ -193,9 +195,9 @@ def _holds_files(column: pd.Series, files: dict[Role, Files]) -> bool:
     return True
 
 
-def _groups(table: pd.DataFrame, column: str | None, digests: list[str]) -> list[str]:
-    if column is None:
-        return digests
+def _groups(table: pd.DataFrame, data: Data, digests: list[str]) -> list[str]:
+    if (column := data.group_by) is None:
+        return (data.time and periods(table[data.time])) or digests
     if len(empty := table.index[table[column].isna()]):
         raise InputError(f"{empty[0]} has no {column}, which data.group_by names.")
     return example_digests(table[[column]])
@@ -249,7 +251,8 @@ def _made_up_row(train: pd.DataFrame, paths: list[str]) -> dict[str, list[Any]] 
             continue
         if name in paths or (column.dtype.kind not in "biuf" and describe_type(column) != "str"):
             return None
-        [(value, count)] = Counter(column.dropna().tolist()).most_common(1) or [(0, 0)]
+        sizes = column.value_counts(sort=False)
+        value, count = (sizes.index[[sizes.argmax()]].tolist()[0], sizes.max()) if len(sizes) else (0, 0)
         if count < MIN_SHARED_ROWS:
             if column.dtype.kind not in "iuf":
                 return None

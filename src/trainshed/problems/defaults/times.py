@@ -12,6 +12,8 @@ from trainshed.records import Split
 from trainshed.serving.columns import as_text
 from trainshed.serving.dates import is_date
 
+MIN_PERIODS = 200  # The test split then has some 40, and the gate wants 30.
+
 
 def recent_rows(table: pd.DataFrame, column: str, window: str | None) -> pd.DataFrame:
     """Return the rows that have a time, and lie within `window` of the newest."""
@@ -60,6 +62,18 @@ def split_by_time(
     if starts:
         emit(SourceNote(f"split by {times.name}: {', '.join(reversed(starts))}"))
     return list(splits)
+
+
+def periods(times: pd.Series) -> list[str] | None:
+    """Return each row's day, or else its time, if there are enough of them to resample.
+
+    Rows of one day are right or wrong together. Taken singly, they would make chance look like a difference.
+    """
+    for period in (times.dt.normalize(), times) if times.dtype.kind == "M" else (times,):
+        codes, distinct = pd.factorize(period)
+        if len(distinct) >= MIN_PERIODS:
+            return list(np.array(list(map(_shown, distinct)), object)[codes])
+    return None
 
 
 def _shown(time: object) -> str:

@@ -9,6 +9,8 @@ from trainshed.problems.defaults.settings import Names
 from trainshed.settings import Settings
 
 PURPOSE = "predicts a table's column", "train/table"
+# Freed memory goes back at once. A network's steps reuse theirs, and a table's stages do not.
+TUNING = {"MALLOC_MMAP_MAX_": "65536", "MALLOC_TRIM_THRESHOLD_": str(2**24), "MIMALLOC_PURGE_DELAY": "0"}
 
 
 class Data(settings.Data):

@@ -55,7 +55,7 @@ def fit(train: pd.DataFrame, val: pd.DataFrame, run: Run) -> None:
     write_json(run.model_dir / DESCRIPTION, {"format": FORMAT, **description})
     if not run.refit_of:
         gains = pd.Series(trees.feature_importance("gain"), columns).groupby(level=0).sum()
-        warn_of_leaks(table[is_known], labels[is_known], encoding, gains, run)
+        warn_of_leaks(train, labels[in_train], encoding, gains, run)
 
 
 class Boosting:
@@ -134,7 +134,7 @@ def _encodings(inputs: pd.DataFrame, categorical: list[str]) -> Iterator[tuple[s
 def _labels(column: pd.Series, classes: list[str]) -> NDArray[np.float64]:
     if classes:
         codes = {name: code for code, name in enumerate(classes)}
-        column = column.astype(object).map(lambda value: codes.get(as_text(value)))
+        column = column.map({value: codes.get(as_text(value), np.nan) for value in column.unique()})
     return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
 
 

@@ -11,7 +11,8 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import bytes_digest, digest_of
 from trainshed.cache.keys import fingerprint
 from trainshed.data.frames import frame_file, open_frame
-from trainshed.data.prepared import READER_FILE, features_file, reader_settings
+from trainshed.data.manifest import MANIFEST, rows_used_in
+from trainshed.data.prepared import READER_FILE, features_file, index_file, reader_settings
 from trainshed.data.reuse import RowCache, list_file
 from trainshed.engines.torch.devices import start
 from trainshed.events import Metrics, Note, Progress, emit
@@ -72,6 +73,10 @@ def embed(
         drafts[split].rename(features_file(out, split))
     for name in (READER_FILE, *(frame_file(out, split).name for split in SPLITS[:2])):
         shutil.copyfile(dataset.folder / name, out / name)
+    for split in SPLITS[:2]:  # For `trainshed audit`.
+        examples = list(rows_used_in(dataset.folder / MANIFEST, split))
+        labels = [dataset.classes.index(str(row.target)) for row in examples]
+        write_json(index_file(out, split), {"labels": labels, "digests": [row.digest for row in examples]})
     write_json(out / FEATURES, {"id": features_id})
     digest = digest_of([dataset.fit_digest, features_id])
     own = {"digest": digest, "fit_digest": digest, "sizes": dataset.sizes | {"test": 0}}
