@@ -153,6 +153,22 @@ def test_rows_with_no_target_and_stray_text_get_a_warning(prepared, heard):
     )
 
 
+def test_a_slip_among_many_numbers_or_dates_is_an_empty_cell(prepared, heard):
+    first = TABLE.index == 0
+    typed = TABLE.assign(
+        price=TABLE.price.astype(object).mask(first, "ca. 5"), day=TABLE.day.astype(str).mask(first, "soon")
+    )
+    assert (
+        prepared(typed).digest
+        == prepared(TABLE.assign(price=TABLE.price.mask(first), day=TABLE.day.mask(first))).digest
+    )
+    assert (
+        "price are no numbers, and are read as empty. The first is 'ca. 5', at rows.csv, line 2"
+        in warnings(heard)
+    )
+    assert "day are no dates" in warnings(heard)
+
+
 @pytest.mark.parametrize(
     ("table", "settings", "complaint"),
     [

@@ -48,7 +48,8 @@ def signature(model_dir: Path) -> Signature:
 def read_inputs(request: Request) -> Inputs:
     """Return an item for each row of a table, of a folder's tables, or of what `read` makes of the input."""
     # A dry run imports this module, and should not wait for pandas.
-    from trainshed.data.formats.cells import FAULT, join_cells, read_cells, with_types
+    from trainshed.data.formats.cell_types import with_types
+    from trainshed.data.formats.cells import FAULT, join_cells, read_cells
     from trainshed.problems.defaults.reading import as_frame
 
     types: dict[str, str] = request.metadata["columns"]

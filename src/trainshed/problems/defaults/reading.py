@@ -7,15 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from trainshed.data.formats.cells import (
-    CELLS,
-    FAULT,
-    NO_NUMBER,
-    SHEET_SPLIT,
-    join_cells,
-    read_cells,
-    with_types,
-)
+from trainshed.data.formats.cell_types import CELLS, NO_NUMBER, with_types
+from trainshed.data.formats.cells import FAULT, SHEET_SPLIT, join_cells, read_cells
 from trainshed.data.formats.names import SPLIT_COLUMNS, Columns, read_splits, split_named_in
 from trainshed.data.formats.tables import is_table
 from trainshed.data.settings import Role
