@@ -58,7 +58,7 @@ def release(
     problem, data = config.problem, config.data
     scores = evaluate(problem, model, dataset, source, devices, data, config.evaluate, evaluators)
     registration = register(problem, model, scores, dataset, source, devices, data, config.register)
-    if config.register.refit and wants_refit(registration):
+    if config.register.refit and wants_refit(registration, dataset):
         everything = training_data(join(dataset), devices, settings)
         refitted = refit(everything, devices, settings, config.train, config.seed, model)
         registration = promote_refit(problem, refitted, scores, dataset, registration)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.engines.settings import TrainSettings
-from trainshed.events import without_metrics
+from trainshed.events import Note, emit, without_metrics
 from trainshed.gate.records import Registration
 from trainshed.problems.packaging import package
 from trainshed.problems.problem import Problem
@@ -23,7 +23,8 @@ from trainshed.settings import ModelSettings
 from trainshed.tasks.register import registration_of
 from trainshed.tasks.train import run_fit, training_key
 from trainshed.tracking.location import tracking_uri
-from trainshed.tracking.versions import DIGEST_TAG, REFIT_TAG, TRAINING_TAG
+from trainshed.tracking.manifests import store_manifest
+from trainshed.tracking.versions import DIGEST_TAG, MAX_DATASET_DIGEST_LENGTH, REFIT_TAG, TRAINING_TAG
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
@@ -31,13 +32,24 @@ if TYPE_CHECKING:
 FRAMES = "trainshed.data.frames"
 
 
-def wants_refit(registration: Registration) -> bool:
-    """Return whether this run's version is the champion, itself or through its refit."""
+def wants_refit(registration: Registration, dataset: Dataset) -> bool:
+    """Return whether this run's version has passed on this data, and it or its refit is the champion.
+
+    New test rows alone make no new version, so the gate has not checked them, and no refit may learn them.
+    """
     if isinstance(registration, Unknown):
         return True
     if (run := current_session().run) is None:
         return registration.verdict.startswith("champion")
-    return run.registry(registration.name).tested_champion() == registration.version
+    registry = run.registry(registration.name)
+    if registry.tested_champion() != registration.version:
+        return False
+    basis = registry.version(registration.version).basis
+    if basis and basis.data == dataset.digest[:MAX_DATASET_DIGEST_LENGTH]:
+        return True
+    with current_session().reporting_as(refit.name):
+        emit(Note("only test rows have changed, so the next refit waits for new training rows"))
+    return False
 
 
 def _join_key(dataset: Dataset) -> Key:
@@ -124,5 +136,6 @@ def promote_refit(
             version = add_version(job.run, tested.name, packaging, {}, original.origin | own, Path(scratch))
         elif not registry.has_files(version.number):
             restore_files(registry, version, packaging, Path(scratch))
+            store_manifest(registry, version.number, dataset, job.run.id)
         verdict = promote_in_place_of(job, registry, original, version, dataset, Path(scratch))
     return registration_of(registry, version.number, verdict)

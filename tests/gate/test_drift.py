@@ -2,6 +2,7 @@
 
 import gzip
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -44,6 +45,11 @@ def compared(champion, tmp_path):
         (OLD.assign(price=OLD.price * 100), "price has jumped in scale: 600 of the 600"),
         (with_new(price=NEW.price * 100), "price has jumped in scale: 30 of the 30"),
         (with_new(price=NEW.price.mask(NEW.index < 8, NEW.price * 100)), "price has jumped in scale: 8 of"),
+        (with_new(price=-9999), "price has jumped in scale: 30 of the 30 new values are about -9,999"),
+        (
+            with_new(shop=NEW.shop.replace("north", "NORTH")),
+            "shop has other spellings of its categories: 'NORTH'",
+        ),
         (with_new(sales=NEW.sales / 1000), "sales has jumped in scale"),
     ],
 )
@@ -56,6 +62,8 @@ def test_a_broken_column_holds_the_version_also_if_only_the_new_rows_have_it(com
     ("table", "settings"),
     [
         (with_new(price=NEW.price * 2, shop="a new one"), {}),
+        (with_new(price=0.8, rain=60), {}),  # One value for a whole day.
+        (with_new(price=np.linspace(-6, 6, 30)), {}),
         (OLD.assign(wind=1.5), {}),
         (OLD, {"ignore": "rain"}),
         *((pd.concat([OLD, made_sales(days, days, 100)]), {}) for days in (1, 2, 4, 8, 50)),

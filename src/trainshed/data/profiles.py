@@ -3,6 +3,7 @@
 A model is handed on, so the profile has only rounded quantiles, and digests in place of categories.
 """
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -25,6 +26,7 @@ class ColumnProfile(BaseModel):
     magnitudes: list[float] = []  # The MAGNITUDE_QUANTILES of its numbers other than 0.
     edges: list[float] = []  # Between the bins of its numbers, or of its texts' lengths.
     categories: list[str] = []
+    folded: list[str] = []  # The same, without case, spaces, dashes and underscores.
     counts: list[int] = []  # In each bin or category, then in all others, and last of the empty cells.
 
     @classmethod
@@ -33,9 +35,10 @@ class ColumnProfile(BaseModel):
         if is_class or profile.kind in ("category", "boolean"):
             sizes = column.value_counts()
             common = sorted(
-                (-size, _digest(value)) for value, size in sizes[sizes >= MIN_SHARED_ROWS].items()
+                sizes.index[sizes >= MIN_SHARED_ROWS], key=lambda each: (-sizes[each], _digest(each))
             )
-            profile.categories = [digest for _, digest in common[:MAX_CATEGORIES]]
+            profile.categories = list(map(_digest, common[:MAX_CATEGORIES]))
+            profile.folded = [] if is_class else list(map(_folded, common[:MAX_CATEGORIES]))
         elif profile.kind in ("number", "text") and len(values := finite(profile.measure(column))):
             profile.edges = sorted(set(_rounded(np.quantile(values, np.arange(1, BINS) / BINS), 5)))
             if profile.kind == "number" and values.any():
@@ -65,6 +68,16 @@ class ColumnProfile(BaseModel):
         counts = np.bincount(bins, minlength=len(self.edges or self.categories) + 1)
         return np.append(counts, len(column) - len(filled))
 
+    def respelt(self, column: pd.Series) -> list[str]:
+        """Return the column's common values that have replaced a category by another spelling of it."""
+        if not self.folded:
+            return []
+        sizes = column.value_counts()
+        present = set(map(_digest, sizes.index))
+        kept = {plain for plain, exact in zip(self.folded, self.categories, strict=True) if exact in present}
+        common = sizes.index[sizes >= MIN_SHARED_ROWS]
+        return [as_text(value) for value in common if _folded(value) in set(self.folded) - kept]
+
     def bin_names(self, column: pd.Series) -> list[str]:
         """Name the bins. A category has its name only if `column` still holds it."""
         if self.edges:
@@ -81,6 +94,10 @@ def finite(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _digest(value: object) -> str:
     return digest_of(as_text(value * 1 if isinstance(value, bool | np.bool_) else value))[:8]
+
+
+def _folded(value: object) -> str:
+    return _digest(re.sub(r"[\s_-]", "", value).casefold() if isinstance(value, str) else value)
 
 
 def _rounded(values: Iterable[float], digits: int) -> list[float]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.frames import column_kind, open_frame
 from trainshed.data.profiles import ColumnProfile, finite
+from trainshed.errors import list_some
 from trainshed.gate.data_changes import MIN_EXAMPLES, Changes, limit_reasons
 from trainshed.gate.settings import HoldSettings
 from trainshed.records import SPLITS, Dataset
@@ -22,6 +23,7 @@ DRIFTED_PSI = 0.25  # The customary limit of the population stability index.
 MIN_DRIFT_ROWS = 30
 MIN_ROWS_FOR_A_MEDIAN = 20
 MIN_FRACTION_FAR_OUT = 0.2
+FALL_ALLOWANCE_NEAR_ZERO = 4
 MAX_COLUMNS_PLOTTED, MAX_DISTRIBUTIONS_PLOTTED = 25, 3
 # A gap makes numbers of booleans, and whether text repeats depends on how much of it there is.
 FAMILIES = {"number": "numbers", "boolean": "numbers", "category": "text", "text": "text", "date": "dates"}
@@ -122,6 +124,8 @@ class ColumnChanges:
             and not profile.measure(column.dropna()).any()
         ):
             yield f"is 0 in all of the {filled:,} new rows"
+        elif respelt := profile.respelt(column):
+            yield f"has other spellings of its categories: {list_some(map(repr, respelt))}"
         elif filled and profile.magnitudes:
             yield from _jumps_in_scale(finite(profile.measure(column)), profile, settings.max_scale_change)
 
@@ -129,15 +133,23 @@ class ColumnChanges:
 def _jumps_in_scale(values: NDArray[np.float64], profile: ColumnProfile, factor: float) -> Iterator[str]:
     """Find numbers in another unit: far from the usual size, and also rare or unheard of until now."""
     lowest, low, median, high, highest = profile.magnitudes
-    sizes = abs(values[values != 0])
-    for is_far, is_rare, is_unheard_of in (
-        (sizes > median * factor, sizes > high, sizes > 2 * highest),
-        (sizes < median / factor, sizes < low, sizes < lowest / 2),
+    values = values[values != 0]
+    sizes, crosses_zero = abs(values), (values < 0).any() and (values > 0).any()
+    # Numbers of both signs, such as temperatures, may well lie near zero.
+    fall = factor * (FALL_ALLOWANCE_NEAR_ZERO if crosses_zero else 1)
+    for is_far, is_rare, is_unheard_of, min_distinct in (
+        (sizes > median * factor, sizes > high, sizes > 2 * highest, MIN_EXAMPLES),
+        (sizes < median / fall, sizes < low, sizes < lowest / 2, MIN_EXAMPLES),
+        # One value that a day's rows share is one observation, so a few values must lie further out.
+        (sizes > median * factor**2, sizes > 2 * highest, sizes > 2 * highest, 1),
+        (sizes < median / factor**2, sizes < lowest / 2, sizes < lowest / 2, 2),
     ):
         most = len(sizes) >= MIN_ROWS_FOR_A_MEDIAN and (is_far & is_rare).mean() > 0.5
-        odd = sizes[is_far & (is_rare if most else is_unheard_of)]
-        if len(odd) >= max(MIN_EXAMPLES, MIN_FRACTION_FAR_OUT * len(sizes)):
+        odd = values[is_far & (is_rare if most else is_unheard_of)]
+        is_many = len(odd) >= max(MIN_EXAMPLES, MIN_FRACTION_FAR_OUT * len(sizes))
+        if is_many and len(np.unique(odd)) >= min_distinct:
             yield (
                 f"has jumped in scale: {len(odd):,} of the {len(values):,} new values are about "
-                f"{np.median(odd):,.4g}, where the champion's were about {median:,.4g}"
+                f"{np.quantile(odd, 0.5, method='lower'):,.4g}, where the champion's were about {median:,.4g}"
             )
+            return

@@ -241,9 +241,9 @@ def promote_in_place_of(
     job: Job, registry: "Registry", original: Version, refit: Version, dataset: Dataset, scratch: Path
 ) -> Verdict | None:
     """Give a refit its verdict, which rests on the original's. Return None if its last one stands."""
-    store_manifest(registry, refit.number, dataset, job.run.id)
     if not needs_refit_verdict(original, refit):
         return None
+    store_manifest(registry, refit.number, dataset, job.run.id)
     assert original.basis
     text = f"a refit of version {original.number} on all rows, so the scores are that version's"
     held = _smoke_test(job, registry.fetch(refit.number, scratch), dataset)

@@ -49,6 +49,10 @@ def _restore(column: pd.Series, kind: str | list[Any], day_first: bool | None) -
         what, parsed = "true or false", column.map(lambda cell: BOOLEANS.get(as_text(cell).lower()))
     elif dtype.kind in "iuf":
         what, parsed = "a number", pd.to_numeric(column, errors="coerce")
+        if column.dtype.kind == "O" and parsed.isna().any():  # Booleans with gaps are read as numbers.
+            parsed = parsed.fillna(
+                column.map(lambda cell: BOOLEANS.get(as_text(cell).lower())).astype("float64")
+            )
     elif dtype.kind == "M":
         what, parsed = "a date", _dates(column, dtype, day_first)
     else:

@@ -55,7 +55,10 @@ def load(model_dir: Path) -> Callable[[pd.DataFrame], Any]:
 
 def _parts(column: pd.Series, kind: str | list[str]) -> Iterator[pd.Series]:
     if isinstance(kind, list):  # A rare or a new category gets NaN, and goes the way of the rare ones.
-        yield category_names(column).map({name: code for code, name in enumerate(kind)})
+        codes = {name: code for code, name in enumerate(kind)}
+        # Spreadsheets and pandas drop a postcode's leading zeros.
+        unpadded = {name.lstrip("0") or "0": code for name, code in codes.items() if name.isdecimal()}
+        yield category_names(column).map(unpadded | codes)
     elif kind == "number":
         yield column
     else:

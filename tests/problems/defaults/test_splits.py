@@ -67,6 +67,11 @@ def test_rows_with_no_time_are_left_out_with_a_warning(tmp_path, heard):
         (SALES[:6], {"time": "day", "task": "regression"}, "too few different times"),
         (SALES, {"time": "day", "window": "30"}, "should be a length of time"),
         (SALES, {"time": "day", "window": "6m"}, "should be like 48h"),
+        (
+            SALES.assign(day=SALES.day.mask(SALES.index == 5, "2052-01-01")),
+            {"time": "day", "window": "2y"},
+            "newest is of 2052-01-01, at table.csv, line 7",
+        ),
         (SALES, {"window": "6mo"}, "needs data.time"),
         (SALES, {"target": "day"}, "The target day holds dates"),
     ],

@@ -83,6 +83,16 @@ def test_damage_that_only_the_refit_would_learn_holds_the_version(project):
     assert (ran(summary)[-1], project.aliases()) == ("register", {"champion": 2, "challenger": 3})
 
 
+def test_damage_in_a_night_that_trains_nothing_is_still_held_on_the_next(project):
+    project.add((damaged := made_sales(1, first_day=60)).assign(price=damaged.price * 100))
+    quiet = project.run("data.test_share=0.213")  # Which leaves the same days to train on.
+    assert ran(quiet)[-3:] == ["validate", "evaluate", "register"]
+    project.add(made_sales(3, first_day=61))
+    night = project.run()
+    assert (night["data"]["added"], night["model"]["champion"]) == (24, 2)
+    assert night["model"]["held"][0].startswith("the column price has jumped in scale")
+
+
 def test_a_search_ranks_on_validation_rows_and_refits_its_winner(project):
     space = ["search.space=null", "model.min_data_in_leaf=5,100", "register.name=searched"]
     summary = project.run(*space, recipe="search/table")

@@ -18,6 +18,7 @@ from trainshed.errors import InputError
 from trainshed.events import Progress, SourceNote, listening
 from trainshed.problems.defaults.train import open_split
 from trainshed.problems.tables.train import fit
+from trainshed.serving.columns import restore_types
 from trainshed.serving.tables import TREES, load
 
 SALES = made_sales()
@@ -104,6 +105,17 @@ def test_a_new_or_empty_category_is_answered_and_spaces_do_not_count(fitted, cla
     assert (list(answers), answers.sum(axis=1).tolist()) == (classes, pytest.approx([1] * 4))
     assert answers.iloc[0].equals(answers.iloc[1]) and not answers.iloc[0].equals(answers.iloc[2])
     assert load(run.model_dir)(rows[:0]).shape == (0, len(classes))
+
+
+def test_codes_without_their_zeros_and_booleans_with_gaps_get_the_same_answers(fitted):
+    table = SALES.assign(
+        shop=SALES.shop.map({"north": "0107", "south": "20", "Côte": "003"}),
+        rain=(SALES.rain > 2).mask(SALES.rain.isna()),
+    )
+    run = fitted(table, options={"max_trees": 20})
+    test, types = open_split(run.dataset, "test"), reader_settings(run.dataset)["columns"]
+    sent = test.assign(shop=test.shop.astype(int), rain=test.rain.map({1: "TRUE", 0: False}))
+    assert load(run.model_dir)(restore_types(sent, types)).tolist() == load(run.model_dir)(test).tolist()
 
 
 @pytest.mark.parametrize(

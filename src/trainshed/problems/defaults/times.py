@@ -12,6 +12,7 @@ from trainshed.records import Split
 from trainshed.serving.columns import as_text
 from trainshed.serving.dates import is_date
 
+MIN_TIMES = 3  # One for each split.
 MIN_PERIODS = 200  # The test split then has some 40, and the gate wants 30.
 
 
@@ -33,6 +34,11 @@ def recent_rows(table: pd.DataFrame, column: str, window: str | None) -> pd.Data
         raise InputError(f"data.window={window} should be {right}.")
     start = times.max() - (pd.DateOffset(**{unit: length}) if unit else length)
     recent = table[times > start]
+    if recent[column].nunique() < MIN_TIMES <= times.nunique():
+        raise InputError(
+            f"data.window={window} keeps only {len(recent):,} row(s), since the newest is of "
+            f"{_shown(times.max())}, at {times.idxmax()}. Correct that, or widen the window."
+        )
     emit(SourceNote(f"data.window={window} keeps the {len(recent):,} rows after {_shown(start)}"))
     return recent
 

@@ -10,7 +10,7 @@ from trainshed.errors import InputError, list_some, suggest
 from trainshed.events import SourceNote, emit
 from trainshed.problems.tables.settings import Data
 
-ID_NAME = re.compile(r"(.*_)?(id|uuid|guid|key|pk)|(id|row)_.*|index|idx|row")
+ID_NAME = re.compile(r"(.*_)?(id|uuid|guid|key|pk|no|nr|number)|(id|row)_.*|index|idx|row")
 MIN_ROWS_TO_TELL = 20
 MIN_DISTINCT_IDS = 0.9
 MAX_ROW_NUMBER_SPREAD = 1.5  # Rows that were deleted leave gaps.
