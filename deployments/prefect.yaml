@@ -31,11 +31,15 @@ deployments:
   - {<<: *train, name: images, parameters: {recipe: images}}
   - {<<: *train, name: jets, parameters: {recipe: jets}}
   - {<<: *train, name: mnist, parameters: {recipe: mnist}}
+  - {<<: *train, name: table, parameters: {recipe: table}}
+  - {<<: *train, name: text, parameters: {recipe: text}}
   - {<<: *train, name: unet, parameters: {recipe: unet}}
   - {<<: *benchmark, name: strategies, parameters: {recipe: strategies}}
   - {<<: *benchmark, name: towers, parameters: {recipe: towers}}
   - {<<: *search, name: images, parameters: {recipe: images}}
   - {<<: *search, name: pfn, parameters: {recipe: pfn}}
+  - {<<: *search, name: table, parameters: {recipe: table}}
+  - {<<: *search, name: text, parameters: {recipe: text}}
   - {<<: *finetune, name: qa, parameters: {recipe: qa}}
   - {<<: *finetune, name: squad, parameters: {recipe: squad}}
   - {<<: *finetune, name: squad-large, parameters: {recipe: squad-large}}

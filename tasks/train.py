@@ -4,7 +4,7 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.keys import Key
 from trainshed.data.manifest import MANIFEST, rows_used_in
 from trainshed.engines.settings import TrainSettings
-from trainshed.problems.packaging import carry_code, describe_model
+from trainshed.problems.packaging import carry_code, describe_model, model_classes
 from trainshed.problems.problem import Problem
 from trainshed.records import SERVED, SPLITS, Dataset, Devices, Model
 from trainshed.runtime.task import Job, cached_task
@@ -61,9 +61,9 @@ def run_fit(
         fetch_pretrained(model.pretrained)
     if not problem.serving_module:
         carry_code(problem, job.out / SERVED)
-    model_dir = SERVED
+    model_dir, classes = SERVED, model_classes(dataset)
     if dataset.task or not problem.serving_module:
-        describe_model(problem, dataset, job.out / SERVED)
+        describe_model(problem, dataset, classes, job.out / SERVED)
         model_dir = f"{SERVED}/model"
     fitted: tuple[Model, bool] = job.workers.on(devices).call(
         f"{FITTING}:fit_model",
@@ -76,6 +76,7 @@ def run_fit(
         out=job.out,
         model_dir=model_dir,
         checkpoints=job.checkpoints,
+        classes=classes,
         refit_of=refit_of and refit_of.folder / model_dir,
     )
     trained, has_seen_examples = fitted

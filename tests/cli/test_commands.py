@@ -35,11 +35,18 @@ def test_list_shows_the_packaged_recipes_and_the_users(tmp_path, capsys):
             "images",
             "jets",
             "mnist",
+            "table",
+            "text",
             "unet",
         )
-    } | {"benchmark/towers", "benchmark/strategies", "search/images", "search/pfn"} | {
-        f"finetune/{name}" for name in ("qa", "squad", "squad-large")
-    }
+    } | {
+        "benchmark/towers",
+        "benchmark/strategies",
+        "search/images",
+        "search/pfn",
+        "search/table",
+        "search/text",
+    } | {f"finetune/{name}" for name in ("qa", "squad", "squad-large")}
     assert listed["train/colours"] == "Tells red from green from blue."
 
 

@@ -18,7 +18,9 @@ def conf(tmp_path):
     return tmp_path / "conf"
 
 
-@pytest.mark.parametrize("recipe", sorted(set(RECIPES) - {"train/jets", "train/unet"}))
+@pytest.mark.parametrize(
+    "recipe", sorted(set(RECIPES) - {"train/jets", "train/table", "train/text", "train/unet"})
+)
 @pytest.mark.parametrize("model", ["mlp", "convnet", "resnet"])
 def test_every_classifier_of_images_takes_every_such_model(recipe, model):
     config = load_config(recipe, [f"model={model}", "data.source=photos"])

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 from support import write_files
-from trainshed.serving.carried import WrongAnswer, _load_pyfunc
+from trainshed.serving.answers import WrongAnswer
+from trainshed.serving.carried import _load_pyfunc
 from trainshed.serving.columns import restore_types
 
 ROWS = pd.DataFrame({"x": [1, 2, 3]})

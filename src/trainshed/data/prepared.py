@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from trainshed.cache.atomic import read_json
-from trainshed.data.manifest import MANIFEST, rows_used_in
 from trainshed.records import Dataset, Split
 
 READER_FILE = "reader.json"
@@ -70,15 +69,6 @@ def open_features(dataset: Dataset, split: Split) -> FeatureSplit:
 
 def reader_settings(dataset: Dataset) -> dict[str, Any]:
     return read_json(dataset.folder / READER_FILE)
-
-
-def model_classes(dataset: Dataset) -> list[str]:
-    """Return what a model gives probabilities for: the training split's classes, or the target columns."""
-    if dataset.task == "multilabel":
-        return list(reader_settings(dataset)["target"])
-    rows = rows_used_in(dataset.folder / MANIFEST, "train") if dataset.classes else []
-    trained_on = {row.target for row in rows}
-    return [name for name in dataset.classes if name in trained_on]
 
 
 def describe_reader(dataset: Dataset) -> dict[str, Any]:

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from trainshed.cache.atomic import write_json
 from trainshed.cache.dependencies import stop_tracing_paths
 from trainshed.cache.digests import digest_of
-from trainshed.data.prepared import model_classes
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError
 from trainshed.events import Metrics, Note, emit, warn
@@ -65,6 +64,8 @@ class Run:
     """Where to compute, in the framework's own words, such as "cpu" or "cuda:0"."""
     resume_from: Path | None
     """The last checkpoint of an interrupted run with the same code, data and settings, or None."""
+    classes: list[str]
+    """The classes in `train`, as text and in order. For a multi-label task, the target's columns."""
     refit_of: Path | None = None
     """In a refit on all rows, the `model_dir` of the model that passed the gate. `val` is then empty."""
 
@@ -82,6 +83,7 @@ class Run:
         self.dataset, self.devices, self.model, self._settings = dataset, devices, model, settings
         self.model_dir, self.params, self.target, self.seed = model_dir, dict(model.options), target, seed
         self.checkpoints, self.outcome = checkpoints, Outcome()
+        self.classes = dataset.classes
         self.device = start_framework(devices, seed)
         self.resume_from = max(checkpoints.glob("saved-*"), default=None)
         self._logged: dict[int, dict[str, float]] = {}
@@ -100,11 +102,6 @@ class Run:
     def checkpoint_seconds(self) -> float:
         """How often to call `checkpoint`."""
         return self._settings.checkpoint_seconds
-
-    @cached_property
-    def classes(self) -> list[str]:
-        """The classes in `train`, as text and in order. For a multi-label task, the target's columns."""
-        return model_classes(self.dataset)
 
     def log(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
         """Log figures at an epoch or step. They make the curves, and a search prunes by `val_loss`."""

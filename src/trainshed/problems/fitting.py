@@ -31,6 +31,7 @@ def fit_model(
     out: Path,
     model_dir: str,
     checkpoints: Path,
+    classes: list[str],
     refit_of: Path | None,
 ) -> tuple[Model, bool] | None:
     """Train a model into `out / model_dir`. The chief returns it, and whether it has seen the examples.
@@ -43,7 +44,7 @@ def fit_model(
         folder = out / model_dir if this_worker.is_chief else Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         run = Run(dataset, devices, model, train, seed, folder, checkpoints, reader.get("target", ""))
-        run.refit_of = refit_of
+        run.classes, run.refit_of = classes, refit_of
         try:
             with running_user_code(traced=not problem.is_packaged):
                 record_paths_in([] if problem.is_packaged else model.options)

@@ -17,7 +17,8 @@ from typing import Any
 from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import find_module, imported_by, parse_source, relative_path
-from trainshed.data.prepared import model_classes, reader_settings
+from trainshed.data.manifest import MANIFEST, rows_used_in
+from trainshed.data.prepared import reader_settings
 from trainshed.problems.interface import Signature
 from trainshed.problems.problem import HOOK_MODULES, Problem
 from trainshed.problems.static_analysis import FRAMEWORK_LIBRARIES
@@ -105,10 +106,19 @@ def carry_code(problem: Problem, served: Path) -> None:
         shutil.copyfile(file, copy)
 
 
-def describe_model(problem: Problem, dataset: Dataset, served: Path) -> None:
+def model_classes(dataset: Dataset) -> list[str]:
+    """Return what a model gives probabilities for: the training split's classes, or the target columns."""
+    if dataset.task == "multilabel":
+        return list(reader_settings(dataset)["target"])
+    rows = rows_used_in(dataset.folder / MANIFEST, "train") if dataset.classes else []
+    trained_on = {row.target for row in rows}
+    return [name for name in dataset.classes if name in trained_on]
+
+
+def describe_model(problem: Problem, dataset: Dataset, classes: list[str], served: Path) -> None:
     """Write the model.json by which serving/answers.py checks the model's input and answers."""
     task, module = problem.setting("TASK") or dataset.task, problem.module("load")
-    description = {"format": FORMAT, "module": module, "task": task, "classes": model_classes(dataset)}
+    description = {"format": FORMAT, "module": module, "task": task, "classes": classes}
     write_json(served / "model.json", description | {"reader": reader_settings(dataset)})
 
 
