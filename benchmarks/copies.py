@@ -21,7 +21,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from real_data import RealData
-from trainshed.data.images.duplicates import Pixels, find_near_copies
+from trainshed.data.images.duplicates import Pixels, find_near_copies, make_thumbnails
 from trainshed.errors import InputError
 from trainshed.serving.image_reader import Reader
 
@@ -59,8 +59,10 @@ def decoded(files: list[bytes], size: int) -> Pixels:
 def matches(train: Pixels, test: Pixels) -> dict[int, int]:
     """Map rows to those of their originals. The test rows are numbered after the training rows."""
     rows = list(map(str, range(len(train) + len(test))))
+    pixels = {"train": train, "test": test, "val": test[:0]}
     found = find_near_copies(
-        {"train": train, "test": test, "val": test[:0]},
+        pixels,
+        {split: make_thumbnails(each) for split, each in pixels.items()},
         {"train": rows[: len(train)], "test": rows[len(train) :], "val": []},
     )
     return {int(copy): int(original) for copy, original in found.items()}

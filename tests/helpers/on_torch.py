@@ -6,6 +6,7 @@ import os
 import signal
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -13,9 +14,13 @@ import torch
 import transformers
 
 from made_questions import WORDS
+from trainshed.engines.torch import gradients
+from trainshed.engines.torch.devices import Rank
+from trainshed.engines.torch.dropout import fast_dropout
 from trainshed.engines.torch.loop import train_model
 from trainshed.engines.torch.objective import training_batches
-from trainshed.engines.torch.optimizer import EPSILON, learning_rate
+from trainshed.engines.torch.optimizer import EPSILON, Optimizer, learning_rate
+from trainshed.engines.torch.stage import Stage
 from trainshed.engines.torch.step import Learner
 from trainshed.events import Progress, listening
 from trainshed.problems.qa.encoder import encoder
@@ -219,3 +224,57 @@ _tokenizer = functools.cache(transformers.AutoTokenizer.from_pretrained)
 
 def _weights(model):
     return {name: each.detach().numpy().copy() for name, each in model.named_parameters()}
+
+
+def muon_steps(settings, kernels, steps):
+    """As in on_worker.py, with the same layout."""
+
+    def ours(array):
+        return torch.tensor(array).permute(3, 2, 0, 1).contiguous()
+
+    model = torch.nn.Sequential(
+        *(torch.nn.Conv2d(*each.shape[2:], len(each), bias=False) for each in kernels)
+    )
+    for layer, kernel in zip(model, kernels, strict=True):
+        layer.weight.data = ours(kernel)
+    rank = Rank(torch.device("cpu"))
+    optimizer = Optimizer(Stage(model, (), rank, settings), settings, rank, sharded=False)
+    for step in steps:
+        for layer, gradient in zip(model, step, strict=True):
+            layer.weight.grad = ours(gradient)
+        optimizer.step(settings.lr)
+    return [layer.weight.detach().permute(2, 3, 1, 0).numpy() for layer in model]
+
+
+def drop_ones(p):
+    """Two masks, and the first again from the same seed."""
+    masks = []
+    for seed in (0, None, 0):
+        if seed is not None:
+            torch.manual_seed(seed)
+        with fast_dropout():
+            masks.append(torch.nn.Dropout(p)(torch.ones(999, 201)).numpy())
+    return masks
+
+
+def attend_both_ways(mask):
+    """Our attention, averaged over many masks, and PyTorch's with no dropout."""
+    torch.manual_seed(0)
+    inputs, mask = torch.randn(3, 1, 2, 4, 8), mask if mask is None else torch.tensor(mask)
+    with fast_dropout():
+        ours = torch.nn.functional.scaled_dot_product_attention(
+            *inputs.expand(-1, 20_000, -1, -1, -1), mask, 0.1
+        )
+    return ours.numpy(), torch.nn.functional.scaled_dot_product_attention(*inputs, mask).numpy()
+
+
+def sum_in_buckets(dataset, devices, model, settings):
+    """For each of three updates, the buckets that left during the backward pass; and the last gradients."""
+    with mock.patch.object(gradients, "BUCKET_BYTES", 2000):
+        learner, early = Learner(span_objective(dataset, model), devices, settings, 0, 3), []
+    if buckets := learner.buckets:
+        whole = buckets.sum
+        buckets.sum = lambda: (early.append(len(buckets._sent)), whole())
+    for step, rows in enumerate([settings.batch_size, settings.batch_size, 1]):
+        learner.train(np.arange(rows), step)
+    return early, _weights(learner.stage.module)

@@ -14,7 +14,7 @@ from keras import layers
 import trainshed
 from runs import fit_arguments
 from trainshed.engines.keras.loop import train_model
-from trainshed.engines.keras.optimizers import FusedAdam
+from trainshed.engines.keras.optimizers import FusedAdam, build_optimizer
 from trainshed.engines.run import NotTheChief, Run
 from trainshed.events import Progress, listening
 from trainshed.problems.images.models.towers import towers
@@ -193,6 +193,21 @@ def fused_and_keras_adam(weight_decay):
             optimizer.apply([tf.constant(gradient, tf.float32)], [weights])
         found.append(weights.numpy())
     return found
+
+
+def muon_steps(settings, kernels, gradients):
+    """The kernels of a convolution and of the head after an update for each of `gradients`."""
+    model = keras.Sequential(
+        [
+            keras.Input((3, 3, 2)),
+            *(layers.Conv2D(each.shape[-1], len(each), use_bias=False) for each in kernels),
+        ]
+    )
+    model.set_weights(kernels)
+    optimizer = build_optimizer(settings, model, len(gradients), "float32")
+    for step in gradients:
+        optimizer.apply(list(map(tf.constant, step)), model.trainable_variables)
+    return model.get_weights()
 
 
 def convolve_one_image():

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from trainshed.benchmark.timing import median_seconds
 from trainshed.engines.batches import Rows, split_batch
-from trainshed.engines.keras.loop import TrainingSetup, explaining_memory
+from trainshed.engines.keras.loop import TrainingSetup, explaining_failures
 from trainshed.engines.keras.objective import Objective
 from trainshed.engines.keras.step import learning_batch_norms
 from trainshed.engines.run import Run
@@ -17,7 +17,7 @@ from trainshed.engines.run import Run
 
 @contextmanager
 def open_steps(objective: Objective, run: Run, batches: Iterator[Rows], total: int) -> Iterator["KerasSteps"]:
-    with explaining_memory(run.devices, run.settings):
+    with explaining_failures(run.devices, run.settings):
         yield KerasSteps(objective, run, batches, total)
 
 
@@ -34,7 +34,9 @@ class KerasSteps:
         self.setup.steps.train(batch)
 
     def validate(self, batches: list[Rows]) -> Iterator[dict[str, float]]:
-        return map(self.setup.steps.validate, self.setup.feed(batches, self.objective.val_batch))
+        return (
+            self.setup.steps.validate(each)() for each in self.setup.feed(batches, self.objective.val_batch)
+        )
 
     def wait(self) -> None:
         self.setup.optimizer.iterations.numpy()

@@ -43,13 +43,17 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def stamp_of(file: Path | str) -> str:
+    status = os.stat(file)  # noqa: PTH116
+    # The change time reveals an edit that kept the size and put the modification time back.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
 def stamp_files(root: Path, names: Sequence[str], known: Mapping[str, Sequence[str]]) -> dict[str, Stamped]:
     """Return each file's stamp and digest. A file whose stamp is the one in `known` is not read."""
     stamped = {}
     for done, name in enumerate(names, 1):
-        status = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118 - making a Path takes longer
-        # The change time reveals an edit that kept the size and put the modification time back.
-        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        stamp = stamp_of(os.path.join(root, name))  # noqa: PTH118 - making a Path takes longer
         known_stamp, digest = known.get(name, ("", ""))
         if stamp != known_stamp:
             digest = file_digest(root / name)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.cache.atomic import read_json, write_json
-from trainshed.cache.digests import Stamped, digest_of, stamp_files
+from trainshed.cache.digests import Stamped, digest_of, stamp_files, stamp_of
 from trainshed.cache.home import cache_folder
 from trainshed.cache.keys import Parts
 
@@ -84,6 +84,21 @@ def digest_output(file: Path) -> str:
     stamped = stamp_files(file.parent, [file.name], {})
     _digested.get(file.parent, {}).update(stamped)
     return stamped[file.name][1]
+
+
+def link_output(stored: Path, file: Path) -> bool:
+    """Hard-link a file of a committed entry into a staging folder, if it is intact. Return whether it was."""
+    known = read_json(stored.parent / MANIFEST).get("files", {})
+    try:
+        _, digest = stamp_files(stored.parent, [stored.name], known)[stored.name]
+        if digest != known[stored.name][1]:
+            return False
+        file.unlink(missing_ok=True)
+        file.hardlink_to(stored)
+    except (KeyError, OSError):  # It is unfinished or gone, or this file system has no links.
+        return False
+    _digested.get(file.parent, {})[file.name] = stamp_of(file), digest
+    return True
 
 
 def file_digests(folder: Path) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Names and opens the files of a prepared data set of classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,41 @@ READER_FILE = "reader.json"
 FORMAT = 2  # Of a model.json whose reader has a range.
 
 
+class StoredImages:
+    """Images that lie in several mapped files, in any order. Indexing copies them into an array."""
+
+    def __init__(self, folder: Path, places: Sequence[tuple[str, int]], shape: Sequence[int]) -> None:
+        self.shape = len(places), *shape
+        files = {
+            name: np.asarray(np.memmap(folder / name, np.uint8, "r")).reshape(-1, *shape)
+            for name in dict(places)
+        }
+        self._files = [files[name] for name, _ in places]
+        self._numbers, self._rows = [number for _, number in places], np.arange(len(places))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, wanted: Any) -> NDArray[np.uint8]:
+        rows = self._rows[wanted]
+        images = np.empty((rows.size, *self.shape[1:]), np.uint8)
+        for index, row in enumerate(rows.reshape(-1).tolist()):
+            images[index] = self._files[row][self._numbers[row]]
+        return images if rows.ndim else images[0]
+
+
+Images = StoredImages | NDArray[np.uint8]
+
+
 @dataclass(frozen=True)
 class PixelSplit:
     """One split's decoded images, with their labels."""
 
-    pixels: NDArray[np.uint8]
+    pixels: StoredImages
     labels: NDArray[np.int64]
     names: list[str]
-    digests: list[str]
+    digests: list[str]  # Of the files.
+    pixel_digests: list[str]
 
 
 @dataclass(frozen=True)
@@ -39,7 +67,7 @@ def index_file(folder: Path, split: Split) -> Path:
 
 
 def pixels_file(folder: Path, split: Split) -> Path:
-    """Return the path of a split's pixels: raw rows with no header, so that they can be appended."""
+    """Return the path of those of a split's pixels that lie in no earlier file: raw rows with no header."""
     return folder / f"{split}.pixels"
 
 
@@ -55,9 +83,9 @@ def map_rows(file: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[An
 
 def open_split(dataset: Dataset, split: Split) -> PixelSplit:
     index = read_json(index_file(dataset.folder, split))
-    shape = (dataset.sizes[split], *dataset.example_shape)
-    pixels = map_rows(pixels_file(dataset.folder, split), np.uint8, shape)
-    return PixelSplit(pixels, np.array(index["labels"], np.int64), index["names"], index["digests"])
+    pixels = StoredImages(dataset.folder, index["places"], dataset.example_shape)
+    labels = np.array(index["labels"], np.int64)
+    return PixelSplit(pixels, labels, index["names"], index["digests"], index["pixel_digests"])
 
 
 def open_features(dataset: Dataset, split: Split) -> FeatureSplit:

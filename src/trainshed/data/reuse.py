@@ -13,10 +13,14 @@ from typing import Any
 import xxhash
 
 from trainshed.cache.digests import digest_of
+from trainshed.cache.entries import link_output
 from trainshed.cache.locks import leasing
 
 FORMAT = 2
 LIST_SUFFIX = ".rows"
+MIN_LINKED_BYTES = 32 * 2**20  # Smaller files are copied, and so merged: else each night would add one.
+
+Place = tuple[str, int]  # The name of a file of rows, and a row's number in it.
 
 
 def list_file(file: Path) -> Path:
@@ -69,6 +73,22 @@ class RowCache:
                         wanted -= useful.keys()
             yield find
 
+    def link(self, earlier: Sequence[Path], keys: Iterable[str], out: Path) -> dict[str, Place]:
+        """Hard-link the large earlier files that are mostly of use into `out`. Return their keys' places."""
+        wanted, places = set(keys), dict[str, Place]()
+        for listed in _newest_first(earlier):
+            with suppress(FileNotFoundError):
+                rows, link = listed.with_suffix(""), out / f"earlier-{len(places)}{listed.suffixes[0]}"
+                size = rows.stat().st_size
+                useful = self._places_in(listed, wanted) if size >= MIN_LINKED_BYTES else {}
+                is_worth_it = useful and 2 * len(useful) * self.row_bytes >= size
+                if is_worth_it and link_output(listed, list_file(link)) and link_output(rows, link):
+                    places |= {key: (link.name, number) for key, (number, _) in useful.items()}
+                    wanted -= useful.keys()
+                else:
+                    list_file(link).unlink(missing_ok=True)
+        return places
+
     def _places_in(self, listed: Path, wanted: set[str]) -> dict[str, tuple[int, bytes]]:
         with listed.open("rb") as lines:
             if not wanted or lines.readline() != self.heading:
@@ -87,8 +107,11 @@ class RowCache:
 
 def _newest_first(folders: Sequence[Path]) -> list[Path]:
     """Return the lists in these folders, newest first, so that what `--refresh` has remade wins."""
-    written: dict[Path, int] = {}
+    written: dict[Path, tuple[int, int]] = {}
     for folder in folders:
         with suppress(FileNotFoundError):
-            written |= {listed: listed.stat().st_mtime_ns for listed in folder.glob(f"*{LIST_SUFFIX}")}
+            used = folder.stat().st_mtime_ns  # Decides between the links to one file.
+            written |= {
+                listed: (listed.stat().st_mtime_ns, used) for listed in folder.glob(f"*{LIST_SUFFIX}")
+            }
     return sorted(written, key=written.__getitem__, reverse=True)

@@ -113,8 +113,8 @@ def check_loss_splits(
             )
 
 
-def check_finite(loss: float, state: TrainingState, settings: TrainSettings) -> None:
+def check_finite(loss: float, steps_before: int, settings: TrainSettings) -> None:
     if not math.isfinite(loss):
         raise RunError(
-            f"The loss became {loss} at step {state.step + 1}. Lower train.lr, which is {settings.lr:g}."
+            f"The loss became {loss} at step {steps_before + 1}. Lower train.lr, which is {settings.lr:g}."
         )

@@ -13,7 +13,7 @@ SHORT_PRECISIONS = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_
 # TensorFlow's default: for some gradients, such as a dilated convolution's, oneDNN is far slower on AVX2.
 ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
 LR_FACTOR = "lr_share"  # This attribute of a weight scales its learning rate, and turns off its decay.
-PYTORCH_ONLY = ("max_grad_norm", "recompute", "compile")
+PYTORCH_ONLY = ("max_grad_norm", "recompute")
 MICRO_BATCHES_PER_STAGE = 4  # Keeps a pipeline's stages idle for under a fifth of the time.
 
 
@@ -26,8 +26,9 @@ class TrainSettings(Settings):
     epochs: NonNegativeInt = 10
     batch_size: PositiveInt = 64
     micro_batch_size: PositiveInt | None = None  # The most rows that a device takes at once.
-    optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
+    optimizer: Literal["adam", "adamw", "muon", "sgd"] = "adamw"
     lr: PositiveFloat = 1e-3
+    muon_lr: PositiveFloat = 0.03  # Of the weights that Muon updates. The others have `lr`.
     schedule: Literal["constant", "cosine", "linear"] = "cosine"
     warmup_share: float = Field(0.1, ge=0, lt=1)
     weight_decay: float = Field(0.01, ge=0)
@@ -38,7 +39,7 @@ class TrainSettings(Settings):
     retries: NonNegativeInt = 2  # Of each task, after the death of a worker.
     max_grad_norm: PositiveFloat | None = None
     recompute: bool = False
-    compile: bool = False
+    compile: bool | None = None  # By default as Keras's `fit` has it, and never for PyTorch.
 
     @field_validator("precision", mode="before")
     @classmethod
@@ -56,10 +57,12 @@ class TrainSettings(Settings):
         """Return the settings that can change the trained model."""
         # The precision that `auto` resolved to is in the record of the devices.
         excluded = {"checkpoint_seconds", "retries", "precision", "recompute"}
-        if self.optimizer != "adamw":
+        if self.optimizer not in ("adamw", "muon"):
             excluded.add("weight_decay")
-        if self.optimizer != "sgd":
+        if self.optimizer not in ("sgd", "muon"):
             excluded.add("momentum")
+        if self.optimizer != "muon":
+            excluded.add("muon_lr")
         if self.schedule == "constant":
             excluded.add("warmup_share")
         return self.model_dump(mode="json", exclude=excluded)

@@ -27,3 +27,8 @@ def test_shifts_cover_their_reach_and_no_more():
     dots[:, 4, 4] = 1
     _, down, right, _ = Augmenter(Augment(shift=0.25), 0, dots).batch(ROWS, 0).nonzero()
     assert set(down) == set(right) == {2, 3, 4, 5, 6}
+
+
+def test_an_image_that_is_mirrored_in_one_epoch_is_not_in_the_next():
+    first, second = (Augmenter(Augment(flip=True), 0, PIXELS).batch(ROWS, epoch) for epoch in (2, 3))
+    assert np.array_equal(first, second[:, :, ::-1])

@@ -32,8 +32,10 @@ def saved(image, kind="JPEG", **options):
 
 def found(train, test, val=()):
     pixels = {"train": train, "test": test, "val": val}
+    pixels = {split: np.array(rows, np.uint8).reshape(-1, *test[0].shape) for split, rows in pixels.items()}
     return duplicates.find_near_copies(
-        {split: np.array(rows, np.uint8).reshape(-1, *test[0].shape) for split, rows in pixels.items()},
+        pixels,
+        {split: duplicates.make_thumbnails(rows) for split, rows in pixels.items()},
         {split: [f"{split}{row}" for row in range(len(rows))] for split, rows in pixels.items()},
     )
 

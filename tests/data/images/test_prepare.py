@@ -27,7 +27,7 @@ def places(dataset):
     return {name: split for split in SPLITS for name in open_split(dataset, split).names}
 
 
-def test_pixels_are_memory_mapped_and_stay_with_their_labels(photos, prepare):
+def test_pixels_stay_with_their_labels(photos, prepare):
     write_classes(photos, 100)
     dataset = prepare()
     assert dataset.classes == ["blue", "green", "red"]
@@ -38,9 +38,10 @@ def test_pixels_are_memory_mapped_and_stay_with_their_labels(photos, prepare):
     )
     for split in SPLITS:
         rows = open_split(dataset, split)
-        assert isinstance(rows.pixels.base, np.memmap)
         assert (
-            np.abs(rows.pixels.mean(axis=(1, 2)) - [COLOURS[dataset.classes[n]] for n in rows.labels]).max()
+            np.abs(
+                rows.pixels[:].mean(axis=(1, 2)) - [COLOURS[dataset.classes[n]] for n in rows.labels]
+            ).max()
             < 15
         )
 
@@ -193,7 +194,7 @@ def test_idx_files_give_their_pixels_labels_and_test_split(idx, prepare):
     test = open_split(dataset, "test")
     rows = [int(name.partition("#")[2]) for name in test.names]
     assert sorted(rows) == list(range(24))
-    assert np.array_equal(test.pixels[..., 0], idx["t10k"][0][rows])
+    assert np.array_equal(test.pixels[:][..., 0], idx["t10k"][0][rows])
     assert np.array_equal(test.labels, idx["t10k"][1][rows])
 
 

@@ -2,12 +2,18 @@ import functools
 import importlib.metadata
 import shutil
 
+import numpy as np
 import pytest
 
-from support import prepared_by, write_classes, write_files, write_image
+from support import prepared, prepared_by, write_classes, write_files, write_image
+from trainshed.cache.entries import Entry
+from trainshed.data import reuse
 from trainshed.data.images.prepare import prepare
+from trainshed.data.prepared import open_split
+from trainshed.data.sources.fetch import open_in_place
 from trainshed.events import Metrics
 from trainshed.problems.images.settings import Data
+from trainshed.records import REPORT, SPLITS
 
 
 @pytest.fixture
@@ -96,3 +102,39 @@ def test_a_run_decodes_only_what_has_arrived_and_refresh_decodes_all(project):
     assert decoded(project.first) == 57
     assert decoded(project.run()) == 1
     assert decoded(project.run("train.epochs=0", refresh=True)) == 58
+
+
+def test_large_files_are_linked_and_not_copied_unless_damaged_or_mostly_unused(photos, monkeypatch):
+    def prepare_entry(number):
+        entry, data = Entry("prepare", {"night": str(number)}), Data(source=str(photos), image_size=8)
+        with entry.staging() as out:
+            earlier = [folder for folder in out.parent.iterdir() if folder != out]
+            (out / REPORT).mkdir()
+            dataset = prepare(open_in_place(data), data, out, earlier)
+            entry.commit(out, {})
+        assert entry.read() == {}
+        dataset = dataset.model_copy(update={"entry": entry.name})
+        fresh = prepared(photos, photos.parent)
+        assert dataset.digest == fresh.digest
+        assert all(
+            np.array_equal(*(open_split(each, split).pixels[:] for each in (dataset, fresh)))
+            for split in SPLITS
+        )
+        return entry.folder, sum((entry.folder / f"{split}.pixels").stat().st_size for split in SPLITS) // 192
+
+    monkeypatch.setattr(reuse, "MIN_LINKED_BYTES", 192)
+    first, _ = prepare_entry(1)
+    write_classes(photos, 1, first_seed=50)
+    second, written = prepare_entry(2)
+    assert written == 3
+    shutil.rmtree(first)
+    third, written = prepare_entry(3)
+    assert written == 0
+    largest = max(third.glob("*.pixels"), key=lambda file: file.stat().st_size)
+    content = largest.read_bytes()
+    largest.write_bytes(bytes([content[0] ^ 1]) + content[1:])
+    assert prepare_entry(4)[1] == len(content) // 192
+    for colour in ("red", "green"):
+        for file in sorted((photos / colour).iterdir())[2:]:
+            file.unlink()
+    assert prepare_entry(5)[1] > 0 and second.exists()

@@ -1,7 +1,9 @@
 import shutil
 
+import numpy as np
 import pytest
 
+import muon_reference
 from support import prepared, warnings, write_classes
 from trainer import AUGMENT, RESNET, Trainer, largest_difference
 from trainshed.config.loading import load_config
@@ -203,3 +205,19 @@ def test_a_loss_that_is_not_finite_stops_the_job(on_one):
 def test_a_fault_in_a_users_model_is_named(on_one, model, options, message):
     with pytest.raises(InputError, match=message):
         on_one(model, options)
+
+
+@pytest.mark.parametrize("width", [4, 40])
+def test_muon_moves_a_hidden_kernel_as_its_paper_does_and_keeps_its_norm(on_one, width):
+    kernels, gradients = muon_reference.made_job(width)
+    job = {"settings": muon_reference.SETTINGS, "kernels": kernels, "gradients": gradients}
+    hidden, head = on_one.group().call("on_worker:muon_steps", **job)
+    assert hidden == pytest.approx(muon_reference.expected_kernel(kernels, gradients), abs=1e-4)
+    assert 0.02 < np.abs(head - kernels[1]).max() < 0.032  # Three of Adam's steps.
+
+
+def test_xla_gives_the_same_weights_and_names_what_it_cannot_compile(on_one):
+    job = {"model": "normalised", "optimizer": "sgd", "micro_batch_size": 4}
+    assert largest_difference(on_one(**job, compile=True), on_one(**job)) < 1e-5
+    with pytest.raises(RunError, match=r"XLA cannot compile the model's PyFunc. Set train.compile=false"):
+        on_one("cramped", compile=True)

@@ -24,6 +24,7 @@ JOBS = {
     "batch norm on one row": {"model": "normalised", "optimizer": "sgd"},
     "penalties": {"model": "penalised", "optimizer": "adam", "batch_size": 12},
     "overflow": {"model": "steep", "optimizer": "sgd", "precision": "mixed_float16"},
+    "muon": {"model": "normalised", "optimizer": "muon", "batch_size": 12},
     "resnet": {"model": RESNET[0], "options": RESNET[1], "optimizer": "sgd"},
 }
 
@@ -86,7 +87,9 @@ def test_no_other_machine_can_reach_local_workers(distributed):
     assert distributed.group().call_each("on_worker:interfaces_listened_on") == expected
 
 
-@pytest.mark.parametrize("job", ["adamw, augmented", "batch norm on uneven shares", "batch norm on one row"])
+@pytest.mark.parametrize(
+    "job", ["adamw, augmented", "batch norm on uneven shares", "batch norm on one row", "muon"]
+)
 def test_the_weights_and_metrics_are_one_devices(on_one, distributed, job):
     assert_alike(on_one(job), distributed(**JOBS[job]))
 

@@ -165,6 +165,19 @@ def test_a_process_holds_its_own_layers_and_moments_and_computes_no_envelope(cal
     assert set().union(*(rank["listens_on"] for rank in ranks)) == {"127.0.0.1"}
 
 
+def test_gradients_leave_during_the_backward_pass_even_if_another_replica_has_no_rows(call):
+    [(_, alone)] = call("sum_in_buckets", {}, {})
+    (first, weights), (second, _) = call("sum_in_buckets", {"replicas": 2}, {"micro_batch_size": 3})
+    assert first[0] == 0 and first[1] == first[2] > 3
+    assert second == [0, first[1], 0]
+    assert furthest(weights, alone) < 1e-5
+
+
+def test_muon_is_the_same_when_sharded_and_in_stages(train):
+    settings = {"optimizer": "muon", "muon_lr": 0.01}
+    assert furthest(train({}, settings)["model"], train(EVERYTHING, settings)["model"]) < 1e-4
+
+
 def test_compiled_layers_share_a_few_graphs_and_give_the_same_weights(call, plain, scratch, tmp_path):
     [trained] = call("train_compiled", {}, {"compile": True}, checkpoints=tmp_path)
     assert furthest(trained["model"], plain["model"]) < 1e-5

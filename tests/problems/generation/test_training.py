@@ -39,7 +39,7 @@ def test_a_point_lies_on_the_line_from_its_noise_to_its_image():
     split = made_up(500)
     noisy, times, _, velocities = evaluation_points(split, np.arange(500))
     along = times[:, None, None, None]
-    assert noisy + (1 - along) * velocities == pytest.approx(scale_pixels(split.pixels), abs=1e-5)
+    assert noisy + (1 - along) * velocities == pytest.approx(scale_pixels(split.pixels[:]), abs=1e-5)
     noise = noisy - along * velocities
     assert (noise.mean(), noise.std(), times.mean()) == pytest.approx((0, 1, 0.5), abs=0.04)
 
@@ -57,7 +57,7 @@ def test_on_gaussian_pixels_the_baseline_has_the_least_possible_loss():
     split = made_up(4000)
     asked = evaluation_points(split, np.arange(4000))
     loss = mean_squared_errors(Baseline(split).velocity(*asked[:3]), asked).mean()
-    assert loss == pytest.approx(scale_pixels(split.pixels).std() * np.pi / 2, rel=0.03)
+    assert loss == pytest.approx(scale_pixels(split.pixels[:]).std() * np.pi / 2, rel=0.03)
 
 
 def test_training_noise_follows_the_seed_the_epoch_and_the_row(trainer):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from trainshed.data.prepared import Images
 from trainshed.settings import Settings
 
 AUGMENT_STREAM = 1  # The loop shuffles with stream 0.
@@ -19,7 +20,7 @@ class Augment(Settings):
 
 
 class Augmenter:
-    def __init__(self, settings: Augment, seed: int, pixels: NDArray[np.uint8]) -> None:
+    def __init__(self, settings: Augment, seed: int, pixels: Images) -> None:
         self.flip = settings.flip
         self.max_shift = round(settings.shift * pixels.shape[1])
         self.seed = seed
@@ -30,17 +31,24 @@ class Augmenter:
         batch = np.asarray(self.pixels[rows])
         if not self.flip and not self.max_shift:
             return batch
-        side, margin = batch.shape[1], (self.max_shift, self.max_shift)
-        padded = np.pad(batch, ((0, 0), margin, margin, (0, 0)), mode="edge")
-        numbers = _random_numbers(self.seed, epoch, len(self.pixels))[rows]
-        for index, (down, right, coin) in enumerate(numbers):
-            top, left = (int(number * (2 * self.max_shift + 1)) for number in (down, right))
-            shifted = padded[index, top : top + side, left : left + side]
-            batch[index] = shifted[:, ::-1] if self.flip and coin < 0.5 else shifted
+        side, channels = batch.shape[1], batch.shape[3]
+        offsets = _random_numbers(self.seed, epoch, len(self.pixels))[rows, :2] * (2 * self.max_shift + 1)
+        # The lines and columns to take. Past the edge, the last one repeats.
+        taken = (np.arange(side) + offsets.astype(int)[..., None] - self.max_shift).clip(0, side - 1)
+        if self.flip:
+            # Flips alternate, so that two epochs in a row show each image both ways.
+            is_flipped = (_random_numbers(self.seed, 0, len(self.pixels))[rows, 2] < 0.5) ^ bool(epoch % 2)
+            taken[is_flipped, 1] = taken[is_flipped, 1, ::-1]
+        # Single bytes are quicker to take than pixels, and `take` lets other threads run.
+        bytes_taken = (taken[:, 1, :, None] * channels + np.arange(channels)).reshape(len(batch), -1)
+        for image, lines, columns in zip(
+            batch.reshape(len(batch), side, -1), taken[:, 0], bytes_taken, strict=True
+        ):
+            image.take(lines, axis=0).take(columns, axis=1, out=image, mode="clip")
         return batch
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _random_numbers(seed: int, epoch: int, examples: int) -> NDArray[np.float64]:
     """Return three numbers in [0, 1) for each example: for its two shifts and its flip."""
     return np.random.default_rng([seed, epoch, AUGMENT_STREAM]).random((examples, 3))

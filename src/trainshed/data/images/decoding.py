@@ -1,5 +1,6 @@
 """Decodes the examples that no earlier run has, on all cores, in order and in bounded memory."""
 
+import itertools
 import math
 import struct
 from collections import defaultdict
@@ -18,7 +19,7 @@ from trainshed.cache.keys import fingerprint
 from trainshed.cores import count_cores
 from trainshed.data.images.layout import Example, read_unchanged, too_large_error
 from trainshed.data.prepared import pixels_file
-from trainshed.data.reuse import RowCache, list_file
+from trainshed.data.reuse import Place, RowCache
 from trainshed.errors import list_some
 from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.records import SPLITS, Split
@@ -37,37 +38,30 @@ Splits = dict[Split, list[Example]]
 Row = tuple[str, bytes]  # With its key.
 
 
+@dataclass(frozen=True)
+class Decoded:
+    reader: Reader  # With its range.
+    readable: Splits
+    unreadable: dict[str, str]  # The causes, by name.
+    # By the example's digest:
+    places: dict[str, Place]
+    keys: dict[str, str]  # With `depends_on`, a key stands for its pixels.
+    depends_on: dict[str, Any]
+
+
 def write_pixels(
     splits: Splits, reader: Reader, max_pixels: int, out: Path, earlier: Sequence[Path]
-) -> tuple[Reader, Splits, dict[str, str]]:
-    """Write each split's pixels under `out`, reusing the rows in the folders `earlier`.
-
-    Returns the reader with its range, the readable examples, and why each of the others could not be read.
-    """
+) -> Decoded:
+    """Store every example's pixels under `out`, reusing the rows in the folders `earlier`."""
     # This file without its imports, which reach all the code that finds and fetches images.
     code = fingerprint([Reader.__module__]) | {__name__: file_digest(Path(__file__))}
     decoder = _Decoder(reader, max_pixels, out, earlier, code)
     # Most sets have 8 bits throughout, so none is measured until it shows an image with more.
     if not decoder.knows_deep_image(splits["train"]):
         with suppress(_NeedsRange):
-            return reader, *decoder.write(splits, is_measured=False)
+            return decoder.write(splits, is_measured=False)
     reader = replace(reader, pixel_range=decoder.find_range(splits["train"]))
-    return reader, *replace(decoder, reader=reader).write(splits, is_measured=True)
-
-
-def keep_rows(decoded: Splits, kept: Splits, reader: Reader, out: Path) -> None:
-    """Cut each split's pixels down to `kept`. All that was decoded stays beside them, for later runs."""
-    for split in SPLITS:
-        if len(kept[split]) == len(decoded[split]):
-            continue
-        file, wanted = pixels_file(out, split), {example.digest for example in kept[split]}
-        whole = file.rename(file.with_stem(f"{split}-decoded"))
-        list_file(file).rename(list_file(whole))
-        with whole.open("rb") as rows, file.open("wb") as written:
-            for example in decoded[split]:
-                row = rows.read(reader.image_size**2 * reader.channels)
-                if example.digest in wanted:
-                    written.write(row)
+    return replace(decoder, reader=reader).write(splits, is_measured=True)
 
 
 def choose_range(extents: Mapping[tuple[str, str], Extent], has_8_bit: bool) -> PixelRange:
@@ -179,7 +173,7 @@ class _Decoder:
                     extents[example.label, example.name] = Extent(*values)
         return choose_range(extents, has_8_bit)
 
-    def write(self, splits: Splits, is_measured: bool) -> tuple[Splits, dict[str, str]]:
+    def write(self, splits: Splits, is_measured: bool) -> Decoded:
         """Write each split's pixels. Unless `is_measured`, stop at a deep training image."""
         reader = self.reader
         # The range is in the keys of the rows that depend on it, so 8-bit rows outlast a change of it.
@@ -199,29 +193,36 @@ class _Decoder:
 
         depends_on = asdict(replace(reader, pixel_range=PixelRange())) | self.code
         maker = RowCache(depends_on, reader.image_size**2 * reader.channels)
-        wanted = (key for examples in splits.values() for example in examples for key in keys(example))
-        total = sum(map(len, splits.values()))
-        readable: Splits = {split: [] for split in SPLITS}
-        unreadable = {}
+        wanted = {key for examples in splits.values() for example in examples for key in keys(example)}
+        linked, total = maker.link(self.earlier, wanted, self.out), sum(map(len, splits.values()))
+        result = Decoded(reader, {split: [] for split in SPLITS}, {}, {}, {}, depends_on)
         done = reused = 0
-        with maker.reusing(self.earlier, wanted) as find:
+        with maker.reusing(self.earlier, wanted - linked.keys()) as find:
+
+            def look_up(example: Example) -> Row | None:
+                in_place = ((key, b"") for key in keys(example) if key in linked)
+                return next(in_place, None) or _find_first(find, keys(example))
+
             for split, examples in splits.items():
-                rows = self._rows(examples, lambda example: _find_first(find, keys(example)), decoded)
-                with maker.writing(pixels_file(self.out, split)) as write, closing(rows):
+                file, numbers = pixels_file(self.out, split), itertools.count()
+                with maker.writing(file) as write, closing(self._rows(examples, look_up, decoded)) as rows:
                     for example, row, is_reused in rows:
                         if isinstance(row, UnreadableImage):
-                            unreadable[example.name] = str(row)
-                        elif not row[1]:
+                            result.unreadable[example.name] = str(row)
+                        elif not (key := row[0]):
                             raise _NeedsRange
                         else:
-                            write(*row)
-                            readable[split].append(example)
+                            if key not in linked:
+                                write(*row)
+                            result.readable[split].append(example)
+                            result.places[example.digest] = linked.get(key) or (file.name, next(numbers))
+                            result.keys[example.digest] = key
                         done, reused = done + 1, reused + is_reused
                         emit(Progress("decoding images", done, total))
-        count = done - reused - len(unreadable)
+        count = done - reused - len(result.unreadable)
         emit(Note(f"decoded {count:,} image(s), and took {reused:,} from earlier runs"))
         emit(Metrics({"decoded_pictures": count}))
-        return readable, unreadable
+        return result
 
     def _rows(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from trainshed.data.prepared import Images
 from trainshed.data.splits import COPY_ORDER
 from trainshed.records import Split
 
@@ -25,7 +26,9 @@ LUMA = np.array([299, 587, 114])
 
 
 def find_near_copies(
-    pixels: Mapping[Split, Pixels], digests: Mapping[Split, Sequence[str]]
+    pixels: Mapping[Split, Images],
+    thumbnails_of: Mapping[Split, Floats],
+    digests: Mapping[Split, Sequence[str]],
 ) -> dict[str, str]:
     """Map each held-out image's digest to that of its earliest edited copy, if one is before it."""
     # Exact copies count once, or they would crowd out the other candidates.
@@ -35,7 +38,7 @@ def find_near_copies(
             first.setdefault(digest, (split, row))
     keys, places = list(first), list(first.values())
     rows = {split: [row for home, row in places if home == split] for split in COPY_ORDER}
-    thumbnails = np.concatenate([_thumbnails(pixels[split])[rows[split]] for split in COPY_ORDER])
+    thumbnails = np.concatenate([thumbnails_of[split][rows[split]] for split in COPY_ORDER])
 
     def image(index: int) -> Pixels:
         split, row = places[index]
@@ -96,7 +99,7 @@ def _local_range(images: Floats) -> Floats:
     return extremes[0] - extremes[1]
 
 
-def _thumbnails(pixels: Pixels) -> Floats:
+def make_thumbnails(pixels: Images) -> Floats:
     """Return rows of whole grey levels, whose distances are exact in float32 and so equal on any machine."""
     count, size, _, channels = pixels.shape
     side, step = min(THUMBNAIL_SIZE, size), max(1, MAX_VALUES // (size * size * channels))

@@ -1,6 +1,7 @@
 """The Keras training loop: epochs, validation, early stopping and checkpoints. One update is in step.py."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ from trainshed.engines.checkpoints import Arrays, Checkpoint, TrainingState, loa
 from trainshed.engines.keras.devices import activate, reset_framework
 from trainshed.engines.keras.objective import Feeder, Objective
 from trainshed.engines.keras.optimizers import WeightAverage, build_optimizer
-from trainshed.engines.keras.step import Steps, Sums, learning_batch_norms
+from trainshed.engines.keras.step import PendingSums, Steps, Sums, learning_batch_norms, uses_xla
 from trainshed.engines.settings import TrainSettings
 from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics, Progress, emit, warn
@@ -56,7 +57,7 @@ def train_model(
 
     Every worker of a job calls this. Only the chief writes checkpoints and gets the model; the rest get None.
     """
-    with explaining_memory(devices, settings):
+    with explaining_failures(devices, settings):
         loop = _TrainingLoop(objective, devices, settings, seed, checkpoints, average_decay)
         if 0 < loop.total_steps < FEW_STEPS:
             warn(
@@ -93,13 +94,14 @@ class TrainingSetup:
             self.optimizer = build_optimizer(settings, self.model, total_steps, devices.precision)
         if learning_batch_norms(self.model):
             warn_about_micro_batches(settings, devices.replicas)
-        self.steps = Steps(self.strategy, objective, self.model, self.optimizer)
+        with_xla = uses_xla(settings.compile, devices, objective, self.model)
+        self.steps = Steps(self.strategy, objective, self.model, self.optimizer, with_xla)
         self.feed = Feeder(self.strategy, settings.micro_batch_size).feed
 
 
 @contextmanager
-def explaining_memory(devices: Devices, settings: TrainSettings) -> Iterator[None]:
-    """Turn a device's out-of-memory error into advice on `train.micro_batch_size`."""
+def explaining_failures(devices: Devices, settings: TrainSettings) -> Iterator[None]:
+    """Turn a device's lack of memory, or an operation that XLA lacks, into advice on a setting."""
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
@@ -109,6 +111,10 @@ def explaining_memory(devices: Devices, settings: TrainSettings) -> Iterator[Non
             f"A device ran out of memory on {rows:,} examples at once. "
             f"Set train.micro_batch_size={max(rows // 2, 1)} to make the same update in micro-batches{more}."
         ) from error
+    except tf.errors.InvalidArgumentError as error:
+        if not (operation := re.search(r"unsupported operations.*? on XLA_\w+: (\w+)", error.message)):
+            raise
+        raise RunError(f"XLA cannot compile the model's {operation[1]}. Set train.compile=false.") from error
 
 
 class _TrainingLoop:
@@ -130,6 +136,7 @@ class _TrainingLoop:
         self.state = TrainingState()
         self.best_weights: Arrays = []
         self.saved_at = time.monotonic()
+        self.unread: PendingSums | None = None  # The last step's.
 
         setup = TrainingSetup(objective, devices, settings, seed, self.total_steps)
         self.model, self.optimizer = setup.model, setup.optimizer
@@ -162,13 +169,21 @@ class _TrainingLoop:
         remaining = in_batches(order, self.settings.batch_size)[steps_done:]
         started = time.monotonic() - state.seconds
         for batch in self.feed(remaining, lambda rows: self.objective.train_batch(rows, epoch)):
-            self._add_metrics(self.steps.train(batch), state.sums)
+            pending = self.steps.train(batch)
+            self._read_last_step()  # Only now, so that the devices have work while we wait.
+            self.unread = pending
             self.average.update(state.step)
             state.step += 1
             state.seconds = time.monotonic() - started
             if time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
                 self._save_checkpoint()
             emit(Progress("training", state.step, self.total_steps))
+        self._read_last_step()
+
+    def _read_last_step(self) -> None:
+        if self.unread:
+            self._add_metrics(self.unread(), self.state.sums, self.state.step - 1)
+            self.unread = None
 
     def _finish_epoch(self) -> None:
         """Validate, record the epoch's metrics, and keep the weights if they are the best so far."""
@@ -176,7 +191,7 @@ class _TrainingLoop:
         val_sums: Sums = {}
         batches = in_batches(np.arange(sizes["val"]), self.settings.batch_size)
         for batch in self.feed(batches, self.objective.val_batch):
-            self._add_metrics(self.steps.validate(batch), val_sums)
+            self._add_metrics(self.steps.validate(batch)(), val_sums, state.step)
         metrics = {
             **{f"train_{name}": total / sizes["train"] for name, total in state.sums.items()},
             **{f"val_{name}": total / sizes["val"] for name, total in val_sums.items()},
@@ -188,12 +203,13 @@ class _TrainingLoop:
         if self.settings.patience is not None and state.best_epoch == state.epoch:
             self.best_weights = self.model.get_weights()
 
-    def _add_metrics(self, sums: Sums, totals: Sums) -> None:
-        check_finite(sums["loss"], self.state, self.settings)
+    def _add_metrics(self, sums: Sums, totals: Sums, step: int) -> None:
+        check_finite(sums["loss"], step, self.settings)
         for name, value in sums.items():
             totals[name] = totals.get(name, 0) + value
 
     def _save_checkpoint(self) -> None:
+        self._read_last_step()
         if this_worker.is_chief:
             values = [variable.numpy() for variable in self.variables]
             save_checkpoint(self.checkpoints, Checkpoint(self.state, values, self.best_weights))

@@ -1,7 +1,8 @@
 """What a problem supplies to the Keras loop, and the loading of its batches."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,15 +10,17 @@ import keras
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from trainshed.cores import count_cores
 from trainshed.engines.batches import Rows, split_batch
 from trainshed.records import Split
 from trainshed.workers.network import this_worker
 
 Batch = tuple[NDArray[Any], ...]
+THREADS_PER_GPU = 2
 
 
 class Objective(Protocol):
-    """A problem's model, data and loss."""
+    """A problem's model, data and loss. It sets `is_ragged` if batches of one size differ in shape."""
 
     @property
     def sizes(self) -> dict[Split, int]: ...
@@ -41,7 +44,7 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class LoadedMicroBatch:
-    shards: list[Batch]  # One for each of this worker's replicas.
+    shards: list[tuple[tf.Tensor, ...]]  # One for each of this worker's replicas, on its device.
     copies: int
 
 
@@ -52,33 +55,42 @@ class LoadedBatch:
 
 
 class Feeder:
-    """Loads this worker's shards of each global batch."""
+    """Loads this worker's shards of each global batch, and copies them to their devices ahead of the step."""
 
     def __init__(self, strategy: tf.distribute.Strategy, micro_batch_size: int | None) -> None:
-        self.replicas = strategy.num_replicas_in_sync
-        local = len(strategy.extended.worker_devices)
+        self.replicas, self.devices = strategy.num_replicas_in_sync, strategy.extended.worker_devices
+        local = len(self.devices)
         self.local_replicas = slice(this_worker.rank * local, (this_worker.rank + 1) * local)
         self.micro_batch_size = micro_batch_size
         # oneDNN's convolution crashes on an empty shard, and takes its reference kernel for one row.
-        is_cpu = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type == "CPU"
+        is_cpu = tf.DeviceSpec.from_string(self.devices[0]).device_type == "CPU"
         self.min_shard_size = 2 if is_cpu else 1
+        self.threads = 1 if is_cpu else min(THREADS_PER_GPU * local, count_cores())
 
     def feed(self, batches: Iterable[Rows], read: Callable[[Rows], Batch]) -> Iterator[LoadedBatch]:
-        """Yield the loaded batches, while a thread prefetches the next one."""
-        with ThreadPoolExecutor(1) as loader:
-            pending = None
+        """Yield the loaded batches in order, while each thread loads a later one."""
+        with ThreadPoolExecutor(self.threads) as loader:
+            pending: deque[Future[LoadedBatch]] = deque()
             for rows in batches:
-                upcoming = loader.submit(self._load, rows, read)
-                if pending:
-                    yield pending.result()
-                pending = upcoming
-            if pending:
-                yield pending.result()
+                pending.append(loader.submit(self._load, rows, read))
+                if len(pending) > self.threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
 
     def _load(self, rows: Rows, read: Callable[[Rows], Batch]) -> LoadedBatch:
         micro_batches = split_batch(rows, self.replicas, self.micro_batch_size, self.min_shard_size)
+        # Micro-batches are for a device that is short of memory, so they wait on the host.
+        devices = self.devices if len(micro_batches) == 1 else [None] * len(self.devices)
         loaded = [
-            LoadedMicroBatch([read(shard) for shard in each.shards[self.local_replicas]], each.copies)
+            LoadedMicroBatch(
+                list(map(_put, map(read, each.shards[self.local_replicas]), devices)), each.copies
+            )
             for each in micro_batches
         ]
         return LoadedBatch(len(rows), loaded)
+
+
+def _put(shard: Batch, device: str | None) -> tuple[tf.Tensor, ...]:
+    with tf.device(device or "/CPU:0"):
+        return tuple(map(tf.identity, shard))

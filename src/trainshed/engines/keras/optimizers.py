@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from trainshed.engines.muon import orthogonaliser
 from trainshed.engines.settings import LR_FACTOR, TrainSettings
 
 WARMUP_START = 0.04  # The first learning rate, as a fraction of the peak.
@@ -23,6 +24,8 @@ def build_optimizer(
         optimizer = keras.optimizers.SGD(rate, momentum=settings.momentum)
     elif settings.optimizer == "adam":
         optimizer = FusedAdam(rate)
+    elif settings.optimizer == "muon":
+        optimizer = Muon(rate, settings, _hidden_kernels(model))
     else:
         optimizer = FusedAdam(rate, weight_decay=settings.weight_decay)
     if scaled := [variable for variable in model.trainable_variables if hasattr(variable, LR_FACTOR)]:
@@ -54,6 +57,40 @@ class FusedAdam(keras.optimizers.Adam):  # type: ignore[misc]
             epsilon=epsilon,
             grad=tf.cast(gradient, variable.dtype),
         )
+
+
+class Muon(FusedAdam):
+    """Muon for `kernels`, and AdamW for the rest. Keras's own Muon leaves the weights' norms free."""
+
+    def __init__(self, rate: Any, settings: TrainSettings, kernels: list[keras.Variable]) -> None:
+        super().__init__(rate, weight_decay=settings.weight_decay)
+        self._kernels = set(map(self._var_key, kernels))
+        self._momentum, self._lr_ratio = settings.momentum, settings.muon_lr / settings.lr
+
+    def _use_weight_decay(self, variable: keras.Variable) -> bool:
+        return self._var_key(variable) not in self._kernels and super()._use_weight_decay(variable)
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        if self._var_key(variable) not in self._kernels:
+            super().update_step(gradient, variable, learning_rate)
+            return
+        slot = self._momentums[self._get_variable_index(variable)].value
+        momentum = slot * self._momentum + gradient
+        matrix = tf.reshape(gradient + self._momentum * momentum, (-1, variable.shape[-1]))
+        is_tall, rank = matrix.shape[0] >= matrix.shape[1], min(matrix.shape)
+        gram = tf.matmul(matrix, matrix, transpose_a=is_tall, transpose_b=not is_tall)
+        factor = orthogonaliser(gram, tf.eye(rank), tf.linalg.trace)
+        norm = tf.sqrt(2 * tf.nn.l2_loss(variable))
+        factor *= learning_rate * self._lr_ratio * norm / rank**0.5
+        moved = variable - tf.reshape(matrix @ factor if is_tall else factor @ matrix, variable.shape)
+        slot.assign(momentum)
+        variable.assign(moved * (norm * tf.math.rsqrt(2 * tf.nn.l2_loss(moved))))
+
+
+def _hidden_kernels(model: keras.Model) -> list[keras.Variable]:
+    """Return the kernels but for the last, which is the head, and those at zero, which would stay there."""
+    kernels = [each for each in model.trainable_variables if each.name == "kernel" and each.ndim > 1]
+    return [each for each in kernels[:-1] if each.numpy().any()]
 
 
 class SyncedLossScale(keras.optimizers.LossScaleOptimizer):  # type: ignore[misc]

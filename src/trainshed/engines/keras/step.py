@@ -12,15 +12,21 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.engines.keras.objective import LoadedBatch, Objective
+from trainshed.errors import InputError
+from trainshed.records import Devices
 
 Gradients = list[tf.Tensor | None]
 Tensors = tuple[tf.Tensor, ...]
 Measures = dict[str, tf.Tensor]  # What `Objective.measure` returns: the loss and the metrics, by name.
 Sums = dict[str, float]  # Each metric's sum over the rows of a global batch.
+PendingSums = Callable[[], Sums]
 
 
 class Steps:
-    """The steps `train` and `validate`. Both take a global batch, and return each metric's sum over it."""
+    """The steps `train` and `validate`, which take a global batch.
+
+    They return a function that gives each metric's sum. Only that waits for the devices.
+    """
 
     def __init__(
         self,
@@ -28,6 +34,7 @@ class Steps:
         objective: Objective,
         model: keras.Model,
         optimizer: keras.optimizers.Optimizer,
+        with_xla: bool = False,
     ) -> None:
         self.strategy = strategy
         self.objective = objective
@@ -38,10 +45,14 @@ class Steps:
                 layer.synchronized = True
         example = objective.train_batch(np.arange(1), epoch=0)
         self._shard_spec = tuple(tf.TensorSpec((None, *each.shape[1:]), each.dtype) for each in example)
+        self._measure, self._gradients_of = self._measure_shard, self._differentiate
+        if with_xla:  # The update stays outside, since loss scaling leaves the replica's context.
+            self._measure = tf.function(self._measure_shard, jit_compile=True)
+            self._gradients_of = tf.function(self._differentiate, jit_compile=True)
         self._update = self._distribute(self._update_replica)
         self.validate = self._distribute(self._validate_replica)
 
-    def train(self, batch: LoadedBatch) -> Sums:
+    def train(self, batch: LoadedBatch) -> PendingSums:
         """Make one optimizer update, accumulating gradients if the batch has several micro-batches."""
         if len(batch.micro_batches) == 1:
             return self._update(batch)
@@ -50,16 +61,19 @@ class Steps:
         return sums
 
     def _update_replica(self, shard: Tensors, divisor: tf.Tensor) -> Measures:
-        measures, gradients = self._differentiate(shard, divisor)
+        measures, gradients = self._gradients_of(shard, divisor)
         self.optimizer.apply(gradients, self.model.trainable_variables)
         return measures
 
     def _accumulate_replica(self, shard: Tensors, divisor: tf.Tensor, totals: list[tf.Variable]) -> Measures:
-        measures, gradients = self._differentiate(shard, divisor)
+        measures, gradients = self._gradients_of(shard, divisor)
         self._accumulator.add(totals, gradients)
         return measures
 
     def _validate_replica(self, shard: Tensors, _: tf.Tensor) -> Measures:
+        return self._measure(shard)
+
+    def _measure_shard(self, shard: Tensors) -> Measures:
         measures = self.objective.measure(self.model, shard, training=False)
         del measures["objective"]
         return measures
@@ -86,12 +100,12 @@ class Steps:
         return _Accumulator(self.strategy, self.model.trainable_variables, self.optimizer)
 
     @functools.cached_property
-    def _accumulate(self) -> Callable[[LoadedBatch], Sums]:
+    def _accumulate(self) -> Callable[[LoadedBatch], PendingSums]:
         return self._distribute(self._accumulate_replica, self._accumulator.totals)
 
     def _distribute(
         self, on_replica: Callable[..., Measures], *extra_arguments: list[Any]
-    ) -> Callable[[LoadedBatch], Sums]:
+    ) -> Callable[[LoadedBatch], PendingSums]:
         """Compile a function of one shard into one of a global batch, which sums the metrics.
 
         Each of `extra_arguments` has one value for each of this worker's replicas.
@@ -109,15 +123,29 @@ class Steps:
         shard_specs = [self._shard_spec] * len(strategy.extended.worker_devices)
         graph = tf.function(run_micro_batch, input_signature=[shard_specs, tf.TensorSpec((), tf.float32)])
 
-        def run(batch: LoadedBatch) -> Sums:
-            totals: Sums = {}
-            for micro_batch in batch.micro_batches:
-                divisor = np.float32(batch.rows * micro_batch.copies)
-                for name, value in graph(micro_batch.shards, divisor).items():
-                    totals[name] = totals.get(name, 0) + float(value) / micro_batch.copies
-            return totals
+        def run(batch: LoadedBatch) -> PendingSums:
+            parts = [
+                (graph(each.shards, np.float32(batch.rows * each.copies)), each.copies)
+                for each in batch.micro_batches
+            ]
+            return lambda: {
+                name: sum(float(sums[name]) / copies for sums, copies in parts) for name in parts[0][0]
+            }
 
         return run
+
+
+def uses_xla(wanted: bool | None, devices: Devices, objective: Objective, model: keras.Model) -> bool:
+    """Decide on `train.compile`. By default XLA is on where Keras's `fit` has it on: for one GPU."""
+    if wanted is None:
+        # XLA compiles once for each shape.
+        is_suited = not getattr(objective, "is_ragged", False) and all(
+            layer.supports_jit for layer in model._flatten_layers()
+        )
+        return is_suited and devices.kind == "GPU" and devices.strategy == "one_device"
+    if wanted and devices.strategy != "one_device":
+        raise InputError("In Keras, train.compile=true needs strategy=one_device.")
+    return wanted
 
 
 def for_each_replica(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> Any:

@@ -140,7 +140,7 @@ class _TrainingLoop:
         for rows in batches[state.step - epoch * self.steps_per_epoch :]:
             started = time.monotonic()
             sums = learner.train(rows, state.step, epoch)
-            check_finite(sums["loss"], state, self.settings)
+            check_finite(sums["loss"], state.step, self.settings)
             state.step += 1
             state.seconds += time.monotonic() - started
             self._add_metrics(sums, len(rows))
@@ -174,7 +174,7 @@ class _TrainingLoop:
         # With no validation rows, nothing else would show that the last update broke the model.
         first_batch = np.arange(len(train))[: self.settings.batch_size]
         for sums in measured or [self.learner.validate(first_batch, "train")]:
-            check_finite(sums["loss"], state, self.settings)
+            check_finite(sums["loss"], state.step, self.settings)
         metrics = {
             **{f"train_{name}": state.sums[name] / len(train) for name in names},
             **{f"val_{name}": sum(sums[name] for sums in measured) / len(val) for name in names if measured},

@@ -6,28 +6,37 @@ from typing import Any
 import torch
 from torch import nn
 
+from trainshed.engines.muon import orthogonaliser
 from trainshed.engines.settings import LR_FACTOR, TrainSettings
 from trainshed.engines.torch.devices import Rank
+from trainshed.engines.torch.stage import Stage
 
 EPSILON = 1e-6  # BERT's own. With torch's 1e-8, rounding noise in a zero gradient becomes an update.
+MUON_MOMENTUM = "muon_momentum"
 
 
 class Optimizer:
-    """AdamW or SGD over one stage's weights. `held` has those whose optimizer state is in this process."""
+    """The optimizer of one stage's weights. `held` has those whose state is in this process."""
 
-    def __init__(
-        self, weights: dict[str, nn.Parameter], settings: TrainSettings, rank: Rank, sharded: bool
-    ) -> None:
-        decay = settings.weight_decay if settings.optimizer == "adamw" else 0
-        alike: dict[tuple[float, float], list[nn.Parameter]] = {}
+    def __init__(self, stage: Stage, settings: TrainSettings, rank: Rank, sharded: bool) -> None:
+        weights, decay = (
+            stage.weights,
+            settings.weight_decay if settings.optimizer in ("adamw", "muon") else 0,
+        )
+        alike: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for weight in weights.values():
-            factor = getattr(weight, LR_FACTOR, None)
-            alike.setdefault((factor or 1, decay if weight.ndim > 1 and not factor else 0), []).append(weight)
+            factor, is_muon = getattr(weight, LR_FACTOR, None), weight in stage.hidden_kernels
+            rate = (factor or 1) * (settings.muon_lr / settings.lr if is_muon else 1)
+            alike.setdefault((rate, decay if weight.ndim > 1 and not factor else 0, is_muon), []).append(
+                weight
+            )
         groups = [
-            {"params": same, LR_FACTOR: each[0], "weight_decay": each[1]} for each, same in alike.items()
+            {"params": same, LR_FACTOR: rate, "weight_decay": own_decay}
+            | ({MUON_MOMENTUM: settings.momentum} if is_muon else {})
+            for (rate, own_decay, is_muon), same in alike.items()
         ]
         is_sgd = settings.optimizer == "sgd"
-        kind: Any = torch.optim.SGD if is_sgd else torch.optim.AdamW
+        kind: Any = torch.optim.SGD if is_sgd else Muon if stage.hidden_kernels else torch.optim.AdamW
         options: Any = {"momentum": settings.momentum} if is_sgd else {"eps": EPSILON, "fused": True}
         if sharded:
             from torch.distributed.optim import ZeroRedundancyOptimizer  # Takes a second to import.
@@ -57,6 +66,31 @@ class Optimizer:
     def restore(self, key: str, value: torch.Tensor) -> None:
         name, _, slot = key.rpartition("/")
         self._local.state[self.held[name]][slot] = value.to(self.held[name].device)
+
+
+class Muon(torch.optim.AdamW):
+    """Muon for the groups that have a MUON_MOMENTUM, and AdamW for the rest. torch's own takes no kernels."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        groups = self.param_groups
+        for group in groups:
+            for weight in group["params"] if MUON_MOMENTUM in group else ():
+                self._update(weight, group["lr"], group[MUON_MOMENTUM])
+        self.param_groups = [group for group in groups if MUON_MOMENTUM not in group]
+        super().step()
+        self.param_groups = groups
+
+    def _update(self, weight: Any, rate: float, momentum: float) -> None:
+        slot = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+        matrix = weight.grad.add(slot.mul_(momentum).add_(weight.grad), alpha=momentum).flatten(1)
+        is_wide, rank = len(matrix) <= matrix.shape[1], min(matrix.shape)
+        gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
+        factor = orthogonaliser(gram, torch.eye(rank, device=weight.device), torch.trace)
+        norm = weight.norm()
+        factor *= rate * norm / rank**0.5
+        weight -= (factor @ matrix if is_wide else matrix @ factor).view(weight.shape)
+        weight *= norm / weight.norm()
 
 
 def learning_rate(settings: TrainSettings, step: int, total_steps: int) -> float:

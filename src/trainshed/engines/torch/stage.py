@@ -21,6 +21,7 @@ class Stage:
 
     def __init__(self, model: Any, counts: tuple[int, ...], rank: Rank, settings: TrainSettings) -> None:
         names = {weight: name for name, weight in model.named_parameters()}
+        self.hidden_kernels = _hidden_kernels(model) if settings.optimizer == "muon" else set()
         self.width: int = model.config.hidden_size if counts else 0
         self._is_whole = not counts
         self.is_last = rank.stage == rank.stages - 1
@@ -97,6 +98,12 @@ class _StageInput(nn.Module):
 
     def forward(self, *_: Any, **__: Any) -> torch.Tensor | None:
         return self.hidden
+
+
+def _hidden_kernels(model: nn.Module) -> set[torch.Tensor]:
+    """Return the kernels but for the last, which is the head, and those at zero, which would stay there."""
+    layers = [each for each in model.modules() if isinstance(each, nn.Linear | nn.modules.conv._ConvNd)]
+    return {layer.weight for layer in layers[:-1] if layer.weight.any()}
 
 
 def _find_layers(model: Any, count: int | None) -> nn.ModuleList | None:

@@ -2,13 +2,12 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
@@ -16,6 +15,8 @@ from trainshed.engines.batches import Rows, split_batch
 from trainshed.engines.settings import TrainSettings
 from trainshed.engines.torch.batch_norm import SyncedBatchNorm, learns_batch_statistics
 from trainshed.engines.torch.devices import Rank, activate
+from trainshed.engines.torch.dropout import fast_dropout
+from trainshed.engines.torch.gradients import GradientBuckets
 from trainshed.engines.torch.objective import Batch, Objective, micro_batches_of
 from trainshed.engines.torch.optimizer import Optimizer, learning_rate
 from trainshed.engines.torch.stage import Stage
@@ -45,13 +46,20 @@ class Learner:
         self.rank = rank = activate(devices)
         self.micro_batch_rows = settings.micro_batch_rows(rank.replicas, rank.stages)
         self.stage = Stage(self.build_full_model(), devices.stages, rank, settings)
-        self.optimizer = Optimizer(self.stage.weights, settings, rank, devices.shard_optimizer)
+        self.optimizer = Optimizer(self.stage, settings, rank, devices.shard_optimizer)
         self.has_batch_norm = learns_batch_statistics(self.stage.module)
         self.loading_seconds = 0.0
         parts = self.stage, objective, rank, devices.precision
         self.runner = (
             PipelineRunner(*parts, self.micro_batch_rows) if devices.stages else MicroBatchRunner(*parts)
         )
+        self.buckets: GradientBuckets | None = None
+        if rank.replicas > 1:
+            self.buckets = GradientBuckets(self.stage.weights.values(), rank.across_replicas)
+            # Batch normalisation exchanges values in the backward pass, and the two must not interleave.
+            if not self.has_batch_norm:
+                self.runner.before_last_backward = self.buckets.overlap_next_pass
+        self.has_fast_dropout = rank.device.type == "cpu" and not settings.compile
         self.scales_loss = devices.precision == "mixed_float16"
         self.loss_scale = INITIAL_LOSS_SCALE if self.scales_loss else 1.0
 
@@ -68,9 +76,8 @@ class Learner:
             return {"loss": math.nan}
         # One division undoes the loss scale and clips the gradient's norm.
         divisor = max(self.loss_scale, norm / (self.settings.max_grad_norm or math.inf))
-        if divisor != 1:
-            for gradient in self._local_gradients():
-                gradient.div_(divisor)
+        if divisor != 1 and (gradients := self._local_gradients()):
+            torch._foreach_div_(gradients, divisor)
         self.optimizer.step(learning_rate(self.settings, step, self.total_steps))
         return sums
 
@@ -80,15 +87,9 @@ class Learner:
 
     def sum_gradients(self) -> list[torch.Tensor]:
         """Add up the replicas' gradients, in place, and return them."""
-        gradients = self._local_gradients()
-        if self.rank.replicas > 1:
-            # Not DistributedDataParallel, which wants the same number of micro-batches on every replica.
-            sums = [
-                dist.all_reduce(each, group=self.rank.across_replicas, async_op=True) for each in gradients
-            ]
-            for pending in sums:
-                pending.wait()
-        return gradients
+        if self.buckets:
+            self.buckets.sum()
+        return self._local_gradients()
 
     def build_full_model(self) -> Any:
         torch.manual_seed(self.seed)  # A new head starts alike in every process.
@@ -100,7 +101,7 @@ class Learner:
         torch.manual_seed(
             int(np.random.SeedSequence([self.seed, step, this_worker.rank]).generate_state(1)[0])
         )
-        self.stage.module.zero_grad()
+        (self.buckets.zero if self.buckets else self.stage.module.zero_grad)()
         local = self._run("train", rows, epoch)
         gradients = self.sum_gradients()
         local_norm = torch.nn.utils.get_total_norm(gradients).item() if self.rank.replica == 0 else 0
@@ -124,7 +125,7 @@ class Learner:
         self.loading_seconds += time.perf_counter() - started
         syncing = SyncedBatchNorm(rank.across_replicas) if is_synced and rank.replicas > 1 else nullcontext()
         loss_weight = self.loss_scale / len(rows) if is_training else None
-        with self._explaining_memory(), syncing:
+        with self._explaining_memory(), syncing, fast_dropout() if self.has_fast_dropout else nullcontext():
             return self.runner.run(batches, [copies for _, copies in shards], loss_weight)
 
     def _local_gradients(self) -> list[torch.Tensor]:
@@ -162,6 +163,7 @@ class MicroBatchRunner:
         self.stage, self.objective, self.rank = stage, objective, rank
         self.half_dtype = HALF_DTYPES.get(precision)
         self.busy_seconds = 0.0  # Counted in a pipeline only.
+        self.before_last_backward: Callable[[], None] = lambda: None  # Not called in a pipeline.
 
     def run(self, batches: list[Batch], copies: list[int], loss_weight: float | None) -> list[float]:
         """Return each metric's sum, on the last stage. With a `loss_weight`, also accumulate the gradient.
@@ -181,6 +183,8 @@ class MicroBatchRunner:
         for number in range(len(self._batches)):
             loss = self._forward(number, None)
             if loss.requires_grad:
+                if number == len(self._batches) - 1:
+                    self.before_last_backward()
                 torch.autograd.backward(loss)
 
     def _forward(self, number: int, hidden: torch.Tensor | None) -> torch.Tensor:

@@ -50,6 +50,8 @@ def objective(train: Jets, val: Jets, run: Run) -> "Tagger":
 class Tagger:
     """The objective: cross-entropy or the model's own loss, weighted by example and by class."""
 
+    is_ragged = True
+
     def __init__(self, train: Jets, val: Jets, run: Run) -> None:
         dataset, self.model_settings = run.dataset, run.model
         self.sizes, self.train, self.val = dataset.sizes, train, val
