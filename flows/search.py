@@ -14,7 +14,7 @@ def search_flow(config: SearchConfig) -> None:
     """Search for hyperparameters, and score and register the trial that is best on validation data."""
     evaluators = resolve_evaluators(config.evaluate, config.data)
     source = download(config.data)
-    trials = Trials(config.search, source)  # Calls `prepare`.
+    trials = Trials(config.search, source, current_champion(config.register.name))  # Calls `prepare`.
     check_metric(config, trials.first_dataset)
     if config.hooks.check_data:
         check_data(config.hooks.check_data, config.problem, trials.first_dataset)

@@ -10,6 +10,7 @@ from trainshed.runtime.resolution import (
     resolve_evaluators,
     resolve_parallelism,
     resolve_pretrained,
+    resolve_warm_start,
 )
 from trainshed.settings import ModelSettings
 from trainshed.tasks.after_promotion import announce_champion
@@ -40,7 +41,8 @@ def train_flow(config: Config) -> None:
         check_data(config.hooks.check_data, problem, dataset)
     devices = context(parallelism, config.train.batch_size, config.train.precision)
     rows = training_data(dataset, devices, model_settings)  # Calls `embed` for a frozen backbone.
-    model = train(rows, devices, model_settings, config.train, config.seed)
+    start = resolve_warm_start(config, champion, rows)
+    model = train(rows, devices, model_settings, config.train, config.seed, start)
     release(config, model_settings, model, dataset, source, devices, evaluators, champion)
 
 

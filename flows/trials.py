@@ -18,9 +18,10 @@ from trainshed.engines.checkpoints import load_state
 from trainshed.engines.planning import check_batch_splits
 from trainshed.errors import InputError, Outage, Pruned, RunError
 from trainshed.events import Event, Listener, Metrics, Note, Progress, emit
+from trainshed.gate.records import Champion
 from trainshed.records import Dataset, Devices, Framework, Model, Pretrained, Source
 from trainshed.runtime.lookup import has_outdated_checkpoints
-from trainshed.runtime.resolution import resolve_parallelism, resolve_pretrained
+from trainshed.runtime.resolution import resolve_parallelism, resolve_pretrained, resolve_warm_start
 from trainshed.runtime.task import ChildRun, Unknown, child_run, current_session
 from trainshed.search.report import TrialTable
 from trainshed.search.scheduler import Proposer, Pruner, allocate_slots, count_trials, run_trials
@@ -54,8 +55,8 @@ Slots = tuple[list[Slot], Callable[[], int]]  # The function says how many of th
 class Trials:
     """The trials of one search, which share their prepared data and their embeddings."""
 
-    def __init__(self, search: Search, source: Source) -> None:
-        self.search, self.source = search, source
+    def __init__(self, search: Search, source: Source, champion: Champion) -> None:
+        self.search, self.source, self.champion = search, source, champion
         self.settings = search.settings
         self.session = current_session()
         self.board = TrialTable(self.settings, list(search.space), count_trials(search.space, self.settings))
@@ -202,7 +203,8 @@ class Trials:
         child = ChildRun(trial.name, " ".join(trial.overrides), config.redacted(), slot.workers, watch)
         with child_run(child) as trial.mlflow_run_id:
             rows = self._training_data(config, devices)
-            arguments = rows, devices, settings, config.train, config.seed
+            start = resolve_warm_start(config, self.champion, rows)
+            arguments = rows, devices, settings, config.train, config.seed, start
             if isinstance(devices, Devices) and isinstance(rows, Dataset):
                 check_batch_splits(config.train.batch_size, devices.replicas)
                 if should_prune and not self.session.refresh:

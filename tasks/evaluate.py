@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.data.settings import DataSettings
-from trainshed.problems.packaging import EVALUATION, package, scoring_code
+from trainshed.problems.packaging import EVALUATION, RUNTIMES, package, scoring_code
 from trainshed.problems.problem import Problem
 from trainshed.records import Dataset, Devices, Model, Scores, Source
 from trainshed.runtime.resolution import EvaluatorVersion
@@ -16,6 +16,8 @@ from trainshed.settings import Settings
 
 if TYPE_CHECKING:
     from trainshed.tracking.run import TrackedRun
+
+SMOKE_TEST = "trainshed.tracking.smoke_test"
 
 
 def _key(
@@ -65,6 +67,10 @@ def evaluate(
 ) -> Scores:
     """Score the model on the test split, beside the trivial baseline, and show what it does there."""
     devices = devices.for_one_worker()
+    # The gate is likely to want a new process next, and scoring leaves a core free for its imports.
+    job.workers.for_smoke_test.any().preload(
+        [SMOKE_TEST, *RUNTIMES[model.framework if problem.serving_module else None]]
+    )
     with tempfile.TemporaryDirectory(dir=job.out) as scratch:
         others = {
             key: job.run.registry(other.name).fetch(other.version, Path(tempfile.mkdtemp(dir=scratch)))

@@ -3,6 +3,7 @@
 import json
 import shlex
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,11 +26,13 @@ from trainshed.tracking.manifests import store_manifest
 from trainshed.tracking.versions import (
     DATA_TAG,
     DIGEST_TAG,
+    FITTED_TAG,
     MAX_DATASET_DIGEST_LENGTH,
     METRIC_TAG,
     SOURCE_DIGEST_TAG,
     SOURCE_TAG,
     TRAINING_TAG,
+    WARM_START_TAG,
 )
 
 if TYPE_CHECKING:
@@ -144,9 +147,12 @@ def register(
                 TRAINING_TAG: _training_digest(model, scores),
                 METRIC_TAG: str(settings.metric),
                 DATA_TAG: dataset.digest[:MAX_DATASET_DIGEST_LENGTH],
+                FITTED_TAG: dataset.fit_digest,
                 SOURCE_TAG: source_name,
                 SOURCE_DIGEST_TAG: source.digest,
             }
+            if model.warm_start:
+                tags[WARM_START_TAG] = json.dumps(asdict(model.warm_start))
             version = add_version(job.run, settings.name, packaging, scores.metrics, tags, Path(scratch))
         gate = Gate(job, registry, problem, scores, dataset, source, devices, data, settings, Path(scratch))
         verdict = gate.decide(version.number)

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -56,13 +56,19 @@ def _run(
         return plan(FLOWS[flow], config, refresh).model_dump(mode="json")
 
     from trainshed.data.locations import expand_home
-    from trainshed.deployments.connection import prefect_api
+    from trainshed.runtime.head_start import new_workers, start_if_needed
 
     folder = str(expand_home(config_dir).resolve()) if config_dir else None
-    with prefect_api(meanwhile=_preload):
-        from trainshed.runtime.flow import prefect_flow
+    with closing(new_workers(config)) as workers:
+        start_if_needed(workers, FLOWS[flow], config, refresh)
+        from trainshed.deployments.connection import prefect_api
 
-        summary = prefect_flow(flow, FLOWS[flow], config)(name, list(overrides or []), refresh, folder)
+        with prefect_api(meanwhile=_preload):
+            from trainshed.runtime.flow import prefect_flow
+
+            summary = prefect_flow(flow, FLOWS[flow], config, workers)(
+                name, list(overrides or []), refresh, folder
+            )
     return summary.model_dump(mode="json")
 
 

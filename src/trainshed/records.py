@@ -192,6 +192,15 @@ class Scores(Record):
     serving: dict[str, Any] = {}  # The settings behind these scores, which the registered model keeps.
 
 
+@dataclass(frozen=True)
+class WarmStart:
+    """The registered version whose weights a model starts from."""
+
+    name: str
+    version: int
+    created: str  # A name that was deleted and registered again repeats its numbers.
+
+
 class Model(Record):
     """The result of `train`: a trained model and its learning curves."""
 
@@ -202,3 +211,4 @@ class Model(Record):
     curves: dict[str, list[float]]  # Each metric, by epoch.
     kept_epoch: int
     resumed_from_step: int
+    warm_start: WarmStart | None = None

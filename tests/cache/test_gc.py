@@ -96,3 +96,38 @@ def test_beside_a_run_it_takes_all_but_what_the_run_uses(project, home, capsys, 
     assert ran(summary) == TASKS[1:]
     assert summary["model"]["gate"]["champion_score"] == project.first["metrics"]["test_accuracy"]
     assert sorted(file.parts[-3] for file in home.glob("cache/*/*/entry.json")) == sorted(TASKS)
+
+
+def test_old_logs_and_the_locks_of_unleased_entries_go(home, capsys):
+    logs = ["logs/worker-old.log", "logs/worker-new.log", "logs/prefect.log"]
+    locks = [
+        f"locks/train/{32 * 'a'}.lock",
+        f"locks/train/{32 * 'b'}.lock",
+        f"locks/register/{64 * 'c'}.lock",
+    ]
+    write_files(home, dict.fromkeys([*logs, *locks], "-"))
+    for name in logs[::2]:
+        os.utime(home / name, (time.time() - 2 * 86400,) * 2)
+    command(capsys, "gc", "--older-than", 0, "--dry-run")
+    assert all((home / name).exists() for name in [*logs, *locks])
+    with leasing() as lease:
+        lease(f"train/{32 * 'b'}")
+        command(capsys, "gc", "--older-than", 0)
+    assert [name for name in [*logs, *locks] if not (home / name).exists()] == [logs[0], locks[0]]
+
+
+def test_old_challengers_go_on_request_but_no_past_champion_and_not_the_newest(project, capsys):
+    def deleted(*arguments):
+        return json.loads(command(capsys, "gc", "--json", *arguments).stdout)["deleted_versions"]
+
+    for seed in (1, 2, 3):
+        project.run(f"seed={seed}", "train.epochs=0")
+    command(capsys, "promote", "colours", 3)
+    folders = [project.model_folder(version=number) for number in project.versions()]
+    assert deleted("--challengers") == deleted("--older-than", 0) == []
+    assert deleted("--challengers", "--older-than", 0, "--dry-run") == ["colours/2"]
+    assert project.versions() == [1, 2, 3, 4]
+    assert deleted("--challengers", "--older-than", 0) == ["colours/2"]
+    assert project.versions() == [1, 3, 4]
+    assert [(folder / "MLmodel").exists() for folder in folders] == [True, False, True, True]
+    assert command(capsys, "status", "colours").returncode == 0

@@ -4,7 +4,7 @@ import numpy as np
 
 from runs import fit_arguments
 from trainshed.engines.keras.loop import train_model
-from trainshed.problems.images.embed import build_backbone, embedder
+from trainshed.problems.images.backbone import build_backbone, embedder
 from trainshed.problems.images.train import objective, open_split
 
 

@@ -35,7 +35,7 @@ def predictor_on(folder, device):
     from trainshed.serving.qa import Predictor
 
     predictor = Predictor(folder, device=device)
-    return next(predictor.model.parameters()).device.type, predictor.batch_tokens
+    return next(predictor.network.parameters()).device.type, predictor.batch_tokens
 
 
 def recomputation_errors():

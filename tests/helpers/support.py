@@ -166,15 +166,15 @@ def command(capsys, *arguments):
 
 
 @contextmanager
-def serving(name, scratch):
-    """`mlflow models serve`, where trainshed cannot be imported. Yields a function that posts a body."""
-    write_files(scratch, {"without/trainshed.py": "raise ImportError('trainshed is not installed')"})
+def serving(name, scratch, missing=()):
+    """`mlflow models serve`, without trainshed and `missing`. Yields a function that posts a body."""
+    write_files(scratch, {f"without/{each}.py": "raise ImportError" for each in ("trainshed", *missing)})
     port = free_port()
     arguments = [
         "models",
         "serve",
         "-m",
-        f"models:/{name}@champion",
+        name if isinstance(name, Path) else f"models:/{name}@champion",
         "--env-manager",
         "local",
         "-p",

@@ -28,6 +28,7 @@ from trainshed.problems.qa.metrics import score_answers
 from trainshed.problems.registered import RegisteredModel
 
 CLASSES = sorted(COLOURS)
+FRAMEWORKS = {"keras", "tensorflow", "torch", "transformers"}
 
 
 class Kind:
@@ -319,6 +320,35 @@ def test_predict_and_a_server_with_no_trainshed_give_what_evaluate_scored(kind, 
             [example] = post(json.loads((project.model_folder() / "serving_input_example.json").read_text()))
             assert list(example) == kind.outputs
         kind.check_unusual_inputs(project, post, predictions)
+
+
+def test_an_export_needs_no_framework_and_gives_what_the_registered_model_does(kind, project, capsys):
+    done = command(capsys, "export", project.name, folder := project.root / "new/exported")
+    if kind.name in ("generation", "tables"):
+        assert (done.returncode, "served as it is" in done.stderr, folder.parent.exists()) == (2, True, False)
+        return
+    assert done.returncode == 0, done.stderr
+    assert [each.name for each in folder.parent.iterdir()] == ["exported"]
+    needs = {line.partition("==")[0] for line in (folder / "requirements.txt").read_text().split()}
+    assert needs == {"mlflow", "numpy", "onnxruntime", "pandas", *kind.libraries} - FRAMEWORKS
+    assert not [file for file in folder.rglob("*") if file.suffix in (".safetensors", ".pb", ".pt2", ".pyc")]
+    assert str(Path.home()).encode() not in next(folder.rglob("*.onnx")).read_bytes()
+    with serving(folder, project.root, FRAMEWORKS) as post:
+        served = post(kind.request(project))
+        scores = kind.scores(project, served)
+        assert scores == pytest.approx({name: project.first["metrics"][name] for name in scores}, abs=1e-4)
+        kind.check_unusual_inputs(project, post, list(map(kind.prediction, served)))
+
+
+def test_a_warm_start_begins_where_the_champion_is(kind, project):
+    untrained = {"tables": [], "text": ["model.frozen=false", "train.epochs=0"]}.get(
+        kind.name, ["train.epochs=0"]
+    )
+    summary = project.run("train.warm_start=true", "data.val_share=0.15", *untrained)
+    warnings = [text for text in summary["warnings"] if "warm_start" in text]
+    assert bool(warnings) == (kind.name == "tables")
+    metric = f"test_{kind.metric}"
+    assert summary["metrics"][metric] == pytest.approx(project.first["metrics"][metric], rel=0.1)
 
 
 def test_a_worse_second_version_is_compared_with_the_champion_and_not_promoted(kind, project):

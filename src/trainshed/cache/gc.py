@@ -1,4 +1,4 @@
-"""Garbage collection of the cache. Registered models are in MLflow's store, which this never opens."""
+"""Garbage collection of the cache, its lock files and old logs. It never opens MLflow's store."""
 
 import os
 import re
@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
-from trainshed.cache.home import cache_folder
+from trainshed.cache.home import cache_folder, home
 from trainshed.cache.locks import live_leases
 
 ENTRY_NAME = re.compile(r"([0-9a-f]{32,64}|worker-\d+)(\.checkpoints|\.partial)?")
 COMPILED = "compiled"  # PyTorch's own cache, which any live run may be using.
 TRASH = "trash"
+MIN_LOG_AGE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,36 @@ def collect(older_than: timedelta | None, max_size: int | None, dry_run: bool) -
         if not dry_run:
             for each in removed:
                 _move_to_trash(each)
+            _remove_locks(leases)
+    if older_than is not None:
+        removed += _remove_logs(older_than, dry_run)
     if not dry_run:  # Outside the lock, so that no run waits for a long deletion.
         for folder in (cache_folder() / TRASH).glob("*"):
             shutil.rmtree(folder, ignore_errors=True)
     gone = set(removed)
     kept = [each for each in stored if each not in gone]
     return GcResult(removed, kept, [each for each in kept if each.is_leased(leases)])
+
+
+def _remove_locks(leases: set[str]) -> None:
+    """Remove the entries' lock files. A run leases an entry before it locks it, so these are not held."""
+    for file in (home() / "locks").glob("*/*.lock"):
+        name = f"{file.parent.name}/{file.stem}"
+        if re.fullmatch(r"[0-9a-f]{32}", file.stem) and file.parent.name != "claims" and name not in leases:
+            file.unlink(missing_ok=True)
+
+
+def _remove_logs(older_than: timedelta, dry_run: bool) -> list[CacheItem]:
+    """Remove the logs that failed runs and commands have left. A run may be writing to one of today."""
+    removed = []
+    for file in sorted((home() / "logs").glob("*-*.log")):
+        with suppress(FileNotFoundError):
+            status = file.stat()
+            if time.time() - status.st_mtime >= max(older_than, MIN_LOG_AGE).total_seconds():
+                removed.append(CacheItem(f"../logs/{file.name}", status.st_size, status.st_mtime))
+                if not dry_run:
+                    file.unlink()
+    return removed
 
 
 def _choose(

@@ -12,8 +12,9 @@ from rich.filesize import decimal
 from trainshed.cache.gc import CacheItem, GcResult, collect
 from trainshed.cache.home import cache_folder
 from trainshed.cli.printing import print_rows
+from trainshed.deployments.servers import configure_environment
 from trainshed.errors import InputError
-from trainshed.formatting import parse_duration
+from trainshed.formatting import parse_duration, printable
 
 DEFAULT_AGE = timedelta(days=30)
 
@@ -22,10 +23,29 @@ def gc_command(options: Namespace) -> None:
     size = None if options.max_size is None else _parse_size(options.max_size)
     age = None if options.older_than is None else _parse_age(options.older_than)
     collection = collect(DEFAULT_AGE if age is None and size is None else age, size, options.dry_run)
+    versions = (
+        _delete_challengers(DEFAULT_AGE if age is None else age, options.dry_run)
+        if options.challengers
+        else []
+    )
     if options.json:
-        print(json.dumps(_as_json(collection, options.dry_run)))
-    else:
-        _print_collection(collection, options.dry_run)
+        print(json.dumps(_as_json(collection, options.dry_run) | {"deleted_versions": versions}))
+        return
+    _print_collection(collection, options.dry_run)
+    if options.challengers:
+        verb = "Would delete" if options.dry_run else "Deleted"
+        print(
+            printable(
+                f"{verb} {len(versions):,} old challenger(s){': ' if versions else ''}{', '.join(versions)}."
+            )
+        )
+
+
+def _delete_challengers(age: timedelta, dry_run: bool) -> list[str]:
+    configure_environment()
+    from trainshed.tracking.cleanup import delete_challengers  # Imports MLflow, which reads the environment.
+
+    return delete_challengers(age, dry_run)
 
 
 def _parse_age(typed: str) -> timedelta:

@@ -26,6 +26,7 @@ COMMAND_MODULES = {
     "status": "status",
     "audit": "audit",
     "predict": "predict",
+    "export": "export",
     "inspect": "inspect",
     "gc": "gc",
     "init": "init",
@@ -121,6 +122,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--probabilities", action="store_true", help="add the probability of each class")
 
+    export = command("export", "write a registered model as an MLflow model that needs only ONNX Runtime")
+    export.add_argument("model", metavar="MODEL", help="NAME (its champion), NAME/VERSION or NAME@ALIAS")
+    export.add_argument("folder", metavar="FOLDER", help="a new or empty folder")
+    export.add_argument(
+        "--examples", metavar="INPUT", help="inputs to check it on, as for predict; default: its test split"
+    )
+
     models = command("models", "list the registered models' versions")
     models.add_argument("name", metavar="NAME", nargs="?", help="default: all models")
     models.add_argument("--json", action="store_true", help="print them as JSON")
@@ -146,12 +154,15 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--json", action="store_true", help="print them as JSON, and nothing else")
     inspect.add_argument("--export", metavar="FILE", help="write them to a .safetensors file")
 
-    gc = command("gc", "free cache space; registered models and the files of live runs are kept")
+    gc = command("gc", "free cache space and old logs; champions and the files of live runs are kept")
     gc.add_argument(
         "--older-than", metavar="AGE", help="remove what was unused this long, as in 7d or 12h; default: 30d"
     )
     gc.add_argument(
         "--max-size", metavar="SIZE", help="remove the least recently used down to this size, as in 20GB"
+    )
+    gc.add_argument(
+        "--challengers", action="store_true", help="also delete versions of that age that never were champion"
     )
     gc.add_argument("--dry-run", action="store_true", help="show what would be removed")
     gc.add_argument("--json", action="store_true", help="print that as JSON")

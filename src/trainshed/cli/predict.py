@@ -136,10 +136,10 @@ class RowWriter:
         return _encoded("".join(f"{_as_json(self._as_object(row))}\n" for row in rows))
 
     def _as_object(self, row: Row) -> Row:
-        sanitize = {name: row[name] for name in (*self._fields, "error") if name in row}
+        fields = {name: row[name] for name in (*self._fields, "error") if name in row}
         if self._classes and "probabilities" in row:
-            sanitize["probabilities"] = dict(zip(self._classes, row["probabilities"], strict=True))
-        return sanitize
+            fields["probabilities"] = dict(zip(self._classes, row["probabilities"], strict=True))
+        return fields
 
     def _as_cells(self, row: Row) -> list[Any]:
         probabilities = row.get("probabilities", [None] * len(self._classes)) if self._classes else []

@@ -4,12 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Set
 
+from trainshed.data.formats.limits import MAX_FRACTIONS
 from trainshed.data.formats.names import split_called, split_named_in
 from trainshed.errors import InputError, list_some
 from trainshed.events import warn
 from trainshed.records import Split
-
-MAX_FRACTIONS = 20  # Fewer can be grades, such as 0, 0.33, 0.67 and 1.
 
 
 def list_classes(labels: Iterable[str]) -> list[str]:

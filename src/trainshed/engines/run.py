@@ -21,6 +21,7 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.dependencies import stop_tracing_paths
 from trainshed.cache.digests import digest_of
 from trainshed.engines.settings import TrainSettings
+from trainshed.engines.warm_start import Weights
 from trainshed.errors import InputError
 from trainshed.events import Metrics, Note, emit, warn
 from trainshed.records import Dataset, Devices
@@ -68,6 +69,7 @@ class Run:
     """The classes in `train`, as text and in order. For a multi-label task, the target's columns."""
     refit_of: Path | None = None
     """In a refit on all rows, the `model_dir` of the model that passed the gate. `val` is then empty."""
+    champion_dir: Path | None = None  # `fit` reads it as `start_from`, which shows whether it did.
 
     def __init__(
         self,
@@ -97,6 +99,11 @@ class Run:
     def settings(self) -> Any:
         """The recipe's `train` section, as the problem's `Train`."""
         return self._settings
+
+    @cached_property
+    def start_from(self) -> Path | None:
+        """With `train.warm_start`, the champion's `model_dir` if there is one to start from."""
+        return self.champion_dir
 
     @property
     def checkpoint_seconds(self) -> float:
@@ -153,10 +160,22 @@ class Run:
             if old != self.resume_from:  # `fit` may still read from it.
                 shutil.rmtree(old)
 
-    def train_with(self, loop: Callable[..., Any], objective: object, *options: Any) -> Any:
-        """Train with an engine's `train_model`, and return the model. Only the chief worker returns."""
+    def train_with(
+        self,
+        loop: Callable[..., Any],
+        objective: object,
+        *options: Any,
+        read_weights: Callable[[Path], Weights] | None = None,
+    ) -> Any:
+        """Train with an engine's `train_model`, and return the model. Only the chief worker returns.
+
+        `read_weights` reads a `model_dir`, for a warm start.
+        """
         stop_tracing_paths()
-        trained = loop(objective, self.devices, self.settings, self.seed, self.checkpoints, *options)
+        initial = read_weights(self.start_from) if read_weights and self.start_from else None
+        trained = loop(
+            objective, self.devices, self.settings, self.seed, self.checkpoints, *options, initial=initial
+        )
         if trained is None:
             raise NotTheChief
         self.outcome = Outcome(

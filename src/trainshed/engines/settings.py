@@ -37,6 +37,7 @@ class TrainSettings(Settings):
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     checkpoint_seconds: float = Field(60, ge=0)
     retries: NonNegativeInt = 2  # Of each task, after the death of a worker.
+    warm_start: bool = False
     max_grad_norm: PositiveFloat | None = None
     recompute: bool = False
     compile: bool | None = None  # By default as Keras's `fit` has it, and never for PyTorch.
@@ -48,6 +49,8 @@ class TrainSettings(Settings):
 
     def ignored_settings(self, model: ModelSettings) -> list[str]:
         """Return a warning for each setting that is changed, but that this model ignores."""
+        if model.is_frozen and self.warm_start:
+            return ["A frozen backbone does not read train.warm_start: its head is trained in seconds."]
         default = Backbone.model_fields["backbone_lr_share"].default
         if model.backbone and model.is_frozen and model.backbone.backbone_lr_share != default:
             return ["A frozen backbone does not read model.backbone_lr_share. Set model.frozen=false."]
@@ -56,7 +59,7 @@ class TrainSettings(Settings):
     def for_cache_key(self) -> dict[str, Any]:
         """Return the settings that can change the trained model."""
         # The precision that `auto` resolved to is in the record of the devices.
-        excluded = {"checkpoint_seconds", "retries", "precision", "recompute"}
+        excluded = {"checkpoint_seconds", "retries", "precision", "recompute", "warm_start"}
         if self.optimizer not in ("adamw", "muon"):
             excluded.add("weight_decay")
         if self.optimizer not in ("sgd", "muon"):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -98,6 +98,8 @@ class Champion:
     version: int = 0  # 0 where there is none.
     created: str = ""  # A name that was deleted and registered again repeats its numbers.
     manifest_digest: str = ""
+    fitted_to: str = ""  # The digest of its training data.
+    warm_start: dict[str, Any] | None = None  # Its own, as a `WarmStart`.
 
 
 class ChangeCounts(BaseModel):

@@ -24,7 +24,7 @@ from trainshed.data.sources.fetch import open_source
 from trainshed.engines.batches import Rows, in_batches
 from trainshed.engines.run import start_framework
 from trainshed.errors import InputError, list_some
-from trainshed.events import Metrics, Progress, emit, warn
+from trainshed.events import Metrics, Note, Progress, emit, warn
 from trainshed.plotting import plot_curves
 from trainshed.problems.classification.audit import Audit, audit_labels
 from trainshed.problems.classification.scorer import ClassificationScorer
@@ -39,6 +39,7 @@ from trainshed.serving.onednn import avoid_batch_of_one
 
 FORMAT = 2  # Of the cached outputs.
 RECHECKED_ROWS = 16
+TOLERANCE = 1e-3
 
 
 def score_validation(
@@ -78,7 +79,7 @@ def evaluate(
     scoring = Scoring(dataset, "test", {}, settings, evaluators, data, open_source(source, data))
     with running_user_code(traced=not problem.is_packaged):
         scorer = make_scorer(problem, scoring)
-        outputs = _predict(scorer, scorer.predict, packaging, _all_rows(scorer))
+        outputs = _predict_what_is_new(scorer, packaging, _outputs_file(problem, packaging.uuid))
         if not problem.serving_module:
             _warn_if_batch_matters(scorer, packaging, outputs)
         scores = summarise(problem, scorer, packaging, outputs)
@@ -152,10 +153,7 @@ def audit(problem: Problem, folder: Path, dataset: Dataset, features: Dataset | 
 
 def cached_outputs(file: Path, keys: list[str], rows: Rows, predict: Callable[[Rows], Outputs]) -> Outputs:
     """Return `predict(rows)`, computing only the rows whose keys are not yet in `file`."""
-    known: dict[str, Any] = {}
-    with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(file) as stored:
-        known = dict(zip(stored["keys"].tolist(), stored["outputs"], strict=True))
-        os.utime(file.parent)  # For `trainshed gc`, its age counts from its last use.
+    known = _load(file)
     missing = np.array([row for row in rows if keys[row] not in known], np.int64)
     if len(missing):
         known |= zip((keys[row] for row in missing), predict(missing), strict=True)
@@ -200,6 +198,24 @@ def _predict(
         done = number * scorer.batch_size + len(batch)
         emit(Progress(f"scoring {model.label or scorer.split}", done, len(rows)))
     return np.concatenate(outputs)
+
+
+def _predict_what_is_new(scorer: Scorer, model: Packaging, stored_file: Path) -> Outputs:
+    """Return the split's outputs. Those known already count if the served model agrees on a few."""
+    known = scorer.outputs_at_hand(model)
+    if scorer.reuses_outputs and (stored := _load(stored_file)):
+        known |= {row: stored[key] for row, key in enumerate(scorer.cache_keys(model)) if key in stored}
+    if not known:
+        return _predict(scorer, scorer.predict, model, _all_rows(scorer))
+    sample = np.random.default_rng(0).permutation(sorted(known))[:RECHECKED_ROWS]
+    served = _predict(scorer, scorer.predict, model, sample)
+    if not np.allclose(served, [known[row] for row in sample], rtol=TOLERANCE, atol=TOLERANCE):
+        emit(Note("the served model differs from what is stored for it, so it predicts every example"))
+        known = {}
+    if len(new := np.setdiff1d(_all_rows(scorer), list(known))):
+        known |= zip(new, _predict(scorer, scorer.predict, model, new), strict=True)
+    emit(Note(f"predicted {len(new):,} new example(s), and checked {len(sample)} of the others"))
+    return np.array([known[row] for row in _all_rows(scorer)])
 
 
 def _warn_if_batch_matters(scorer: Scorer, model: Packaging, outputs: Outputs) -> None:
@@ -251,6 +267,13 @@ def summarise(problem: Problem, scorer: Scorer, model: Packaging, outputs: Outpu
 def _outputs_file(problem: Problem, model: str) -> Path:
     code = fingerprint([problem.module("Scorer")], problem.folders)
     return cache_folder() / "outputs" / digest_of([FORMAT, model, code])[:32] / "outputs.npz"
+
+
+def _load(file: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(file) as stored:
+        os.utime(file.parent)  # For `trainshed gc`, its age counts from its last use.
+        return dict(zip(stored["keys"].tolist(), stored["outputs"], strict=True))
+    return {}
 
 
 def _store(file: Path, outputs: dict[str, Any]) -> None:

@@ -33,9 +33,11 @@ def fit_model(
     checkpoints: Path,
     classes: list[str],
     refit_of: Path | None,
-) -> tuple[Model, bool] | None:
-    """Train a model into `out / model_dir`. The chief returns it, and whether it has seen the examples.
+    start_from: Path | None,
+) -> tuple[Model, bool, bool] | None:
+    """Train a model into `out / model_dir`.
 
+    The chief returns it, whether it has seen the examples, and whether `fit` has asked for `start_from`.
     `hook` names `fit`, so that another host is sent its code.
     """
     problem, reader = Problem.of(dataset, model), reader_settings(dataset)
@@ -44,7 +46,7 @@ def fit_model(
         folder = out / model_dir if this_worker.is_chief else Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         run = Run(dataset, devices, model, train, seed, folder, checkpoints, reader.get("target", ""))
-        run.classes, run.refit_of = classes, refit_of
+        run.classes, run.refit_of, run.champion_dir = classes, refit_of, start_from
         try:
             with running_user_code(traced=not problem.is_packaged):
                 record_paths_in([] if problem.is_packaged else model.options)
@@ -73,13 +75,13 @@ def fit_model(
         kept_epoch=outcome.kept_epoch,
         resumed_from_step=outcome.resumed_from_step,
     )
-    return trained, outcome.has_seen_examples
+    return trained, outcome.has_seen_examples, "start_from" in vars(run)
 
 
 def _warn_of_unread_settings(run: Run, train: TrainSettings) -> None:
     if run.devices.count > 1 and not run.outcome.is_from_a_loop:
         warn(f"`fit` had {run.devices.count} devices, but only {LOOPS} spread a model over several.")
-    unread = sorted(train.model_fields_set - {"retries", "checkpoint_seconds"})
+    unread = sorted(train.model_fields_set - {"retries", "checkpoint_seconds", "warm_start"})
     if unread and "settings" not in vars(run):
         warn(
             f"`fit` does not read train.{unread[0]}. That section is for {LOOPS}. "

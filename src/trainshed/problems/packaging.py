@@ -21,11 +21,13 @@ from trainshed.data.manifest import MANIFEST, rows_used_in
 from trainshed.data.prepared import reader_settings
 from trainshed.problems.interface import Signature
 from trainshed.problems.problem import HOOK_MODULES, Problem
+from trainshed.problems.registered import RegisteredModel
 from trainshed.problems.static_analysis import FRAMEWORK_LIBRARIES
 from trainshed.records import SERVED, Dataset, Framework, Model
 
 FORMAT = 1  # Of the model.json of a user's problem, or of one on a table.
 EVALUATION = "trainshed.problems.evaluation"
+ONNX_RUNTIME = "onnxruntime"
 CARRIER = "trainshed.serving.carried"
 RUNTIMES: dict[Framework | None, set[str]] = {"keras": {"tensorflow"}, "torch": {"torch"}, None: set()}
 
@@ -82,7 +84,7 @@ def package(problem: Problem, model: Model, serving: dict[str, Any] | None = Non
     signature: Signature = problem.load("signature")(served)
     metadata = {"problem": model.problem, **signature.metadata}
     # A packaged predictor may be able to run either framework's models.
-    libraries = imported_by([loader])[1] - (set[str]().union(*RUNTIMES.values()))
+    libraries = imported_by([loader])[1].difference(*RUNTIMES.values(), [ONNX_RUNTIME])
     if loader == CARRIER:
         code = served / "code"
         sources, theirs = imported_by([problem.module("load")], [code], with_trainshed=False)
@@ -95,6 +97,16 @@ def package(problem: Problem, model: Model, serving: dict[str, Any] | None = Non
     return Packaging(
         loader, served, model.digest, model.framework, signature, pinned, metadata, serving or {}
     )
+
+
+def package_export(model: RegisteredModel, served: Path, name: str) -> Packaging:
+    """Package a registered model's ONNX form, with today's predictor: older ones know no ONNX."""
+    loader = model.hooks.serving_module
+    assert loader
+    libraries = imported_by([loader])[1].difference(*FRAMEWORK_LIBRARIES.values())
+    metadata = model.metadata | {"exported_from": name}
+    signature, pinned = model.hooks.load("signature")(served), sorted(libraries, key=str.lower)
+    return Packaging(loader, served, model.uuid, None, signature, pinned, metadata, model.serving)
 
 
 def carry_code(problem: Problem, served: Path) -> None:

@@ -30,6 +30,7 @@ HOOK_MODULES = {
     "Scorer": "evaluate",
     **dict.fromkeys(("load", "signature", "read_inputs"), "predictor"),
     "publish": "publish",
+    "to_onnx": "export",
 }
 # The other hooks' names are too common among a notebook's helpers to be given a meaning in a lone module.
 MODULE_HOOKS = ("fit", "load", "read", "METRICS", "Scorer")

@@ -35,6 +35,7 @@ class RegisteredModel:
         self._flavor: dict[str, Any] = description["flavors"].get("python_function", {})
         self._signature: dict[str, Any] = description.get("signature") or {}
         self.data = folder / self._flavor.get("data", "")
+        self.serving: dict[str, Any] = self._flavor.get("config", {})
         self.label = f"version {folder.name}"
         self.device = ""  # Where to load a PyTorch model, if not on the device that it would choose.
 
@@ -77,7 +78,7 @@ class RegisteredModel:
         finally:
             sys.path.remove(code)
         device = {"device": self.device} if self.device and self.framework == "torch" else {}
-        config = self._flavor.get("config", {}) | device
+        config = self.serving | device
         return loader._load_pyfunc(str(self.data), *([config] if config else []))
 
 

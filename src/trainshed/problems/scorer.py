@@ -63,6 +63,9 @@ class Scorer:
     standard_metrics: tuple[str, ...] = ()  # Those that `score` computes besides the problem's `METRICS`.
     main_metric = "loss"  # Unless the problem names another.
     baseline_name = "a constant"
+    reuses_outputs = (
+        False  # Whether `evaluate` may skip the examples that the same model has answered before.
+    )
 
     def __init__(self, scoring: Scoring) -> None:
         self.scoring, self.dataset, self.split = scoring, scoring.dataset, scoring.split
@@ -112,6 +115,10 @@ class Scorer:
     def predict(self, predictor: Any, rows: Rows) -> Outputs:
         """Return a loaded model's outputs for one batch. Raise ValueError if it cannot take them."""
         return np.asarray(predictor.predict(self.inputs(rows)))
+
+    def outputs_at_hand(self, model: Servable) -> dict[int, Any]:
+        """Return, by row, the outputs that `evaluate` can have for less than `predict` costs."""
+        return {}
 
     def predict_prepared(self, predictor: Any, rows: Rows) -> Outputs:
         """Like `predict`, for `audit` and for validation, where the source may not be at hand."""

@@ -20,6 +20,7 @@ from trainshed.credentials import hiding_credentials
 from trainshed.data.locations import expand_home
 from trainshed.events import Event, WarningEvent, emit, listening
 from trainshed.runtime.display import sanitize
+from trainshed.runtime.head_start import new_workers
 from trainshed.runtime.prefect_runs import (
     announce_failure,
     label_with_model,
@@ -29,6 +30,7 @@ from trainshed.runtime.prefect_runs import (
 from trainshed.runtime.secrets import hide_in_logs, overrides_as_typed
 from trainshed.runtime.summary import Summary
 from trainshed.runtime.task import using
+from trainshed.workers.group import Workers
 
 
 class RecipeFlow(Flow[..., Summary]):
@@ -43,10 +45,12 @@ class RecipeFlow(Flow[..., Summary]):
         return stored
 
 
-def prefect_flow(name: str, function: Callable[[Any], None], loaded: Config | None = None) -> RecipeFlow:
+def prefect_flow(
+    name: str, function: Callable[[Any], None], loaded: Config | None = None, workers: Workers | None = None
+) -> RecipeFlow:
     """Return a Prefect flow that calls `function` with a recipe's config, in a tracked run.
 
-    The flow loads the config from its parameters, unless the caller has already `loaded` it.
+    The flow loads the config from its parameters, unless the caller has `loaded` it and has its `workers`.
     """
 
     def run(
@@ -66,7 +70,7 @@ def prefect_flow(name: str, function: Callable[[Any], None], loaded: Config | No
             config = loaded or load_config(
                 f"{name}/{recipe}", overrides_as_typed(overrides or []), config_dir
             )
-            with tracked_run(config, refresh) as summary:
+            with tracked_run(config, refresh, workers) as summary:
                 function(config)
             return summary
 
@@ -81,7 +85,7 @@ def prefect_flow(name: str, function: Callable[[Any], None], loaded: Config | No
 
 
 @contextmanager
-def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
+def tracked_run(config: Config, refresh: bool, workers: Workers | None = None) -> Iterator[Summary]:
     """Open a session with an MLflow run and workers, and yield the summary that the tasks inside fill in."""
     # Imported here, so that serving the flows does not load MLflow.
     from trainshed.runtime.session import RunSession
@@ -100,7 +104,7 @@ def tracked_run(config: Config, refresh: bool) -> Iterator[Summary]:
         leasing() as lease,
         starting_run(config.recipe, config.lineage, project) as run,
     ):
-        session = RunSession(config, refresh, lease, run)
+        session = RunSession(config, refresh, lease, run, workers or new_workers(config))
         warnings = session.summary.warnings
 
         def warn(event: Event) -> None:

@@ -48,7 +48,6 @@ from trainshed.tracking.versions import (
     Version,
 )
 from trainshed.workers.calls import LostWorker
-from trainshed.workers.process import Worker
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from trainshed.tracking.registry import Registry
@@ -266,7 +265,7 @@ def needs_refit_verdict(original: Version, refit: Version) -> bool:
 def _smoke_test(job: Job, model: RegisteredModel, dataset: Dataset) -> list[str]:
     """Load the version in a new process, and return a reason to hold it if that fails."""
     emit(Note(f"trying {model.label} in a new process"))
-    with closing(job.workers.slot("smoke-test", Worker)) as workers:
+    with closing(job.workers.for_smoke_test) as workers:
         try:
             workers.any().call(
                 "trainshed.tracking.smoke_test:try_model", folder=model.folder, dataset=dataset

@@ -15,9 +15,10 @@ from trainshed.errors import InputError
 from trainshed.gate.records import Champion
 from trainshed.problems.interface import EvaluateSettings
 from trainshed.problems.static_analysis import frameworks_of
-from trainshed.records import Dataset, Pretrained
+from trainshed.records import Dataset, Pretrained, WarmStart
 from trainshed.runtime.task import current_session
 from trainshed.settings import ModelSettings
+from trainshed.tracking.versions import FITTED_TAG
 from trainshed.weights.pretrained import pin_transformer, pin_weights
 from trainshed.workers.strategies import Parallelism, ParallelSettings
 
@@ -90,9 +91,29 @@ def current_champion(name: str) -> Champion:
     if registry.versions() and (number := registry.champion()):
         version = registry.settled_version(number)
         manifest_digest = version.basis.manifest_digest if version.basis else ""
-        champion = Champion(number, version.created.isoformat(), manifest_digest)
+        tested = registry.version(registry.tested_version(number))
+        champion = Champion(
+            number,
+            version.created.isoformat(),
+            manifest_digest,
+            tested.tags.get(FITTED_TAG, ""),
+            tested.warm_start,
+        )
     write_json(remembered, asdict(champion))
     return champion
+
+
+def resolve_warm_start(config: Config, champion: Champion, rows: Dataset) -> WarmStart | None:
+    """Return the version to start from: the champion, or its own start if it was made from today's data.
+
+    Else each promotion would give the next night something to do.
+    """
+    is_wanted = config.train.warm_start and not config.model.is_frozen
+    if not is_wanted or not champion.version or not isinstance(rows, Dataset):
+        return None
+    if champion.fitted_to == rows.fit_digest:
+        return WarmStart(**champion.warm_start) if champion.warm_start else None
+    return WarmStart(config.register.name, champion.version, champion.created)
 
 
 def resolve_evaluators(settings: EvaluateSettings | None, data: DataSettings) -> dict[str, EvaluatorVersion]:

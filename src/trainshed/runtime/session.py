@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from prefect import get_run_logger
 
 from trainshed.cache.entries import Entry
-from trainshed.cache.home import explaining_a_full_disk, log_file
+from trainshed.cache.home import explaining_a_full_disk
 from trainshed.cache.locks import waiting_for
 from trainshed.config.schema import Config
 from trainshed.credentials import hiding_credentials, redact
@@ -34,19 +35,22 @@ from trainshed.workers.group import Workers
 class RunSession:
     """Runs the tasks of one flow run, with one MLflow run and one group of workers."""
 
-    def __init__(self, config: Config, refresh: bool, lease: Callable[[str], None], run: TrackedRun) -> None:
+    def __init__(
+        self, config: Config, refresh: bool, lease: Callable[[str], None], run: TrackedRun, workers: Workers
+    ) -> None:
         self.refresh, self.lease, self.run = refresh, lease, run
         self.retries, self.lineage = config.train.retries, config.lineage
         self.example_size: str = config.problem.setting("EXAMPLE_SIZE")
         self.child_run = ChildRun("")
-        self.workers = Workers(
-            log_file(f"worker-{self.run.id}"), config.problem.setting("TUNING") | config.model.tuning
-        )
+        self.workers = workers
         self.display = Display()
         self.summary = Summary(recipe=config.recipe, mlflow_run_id=self.run.id, mlflow_url=self.run.url)
         self.model_name = None if config.benchmark else config.register.name
         self.history: History | None = None  # The model's history, set once the last task has ended.
         self.reasons: dict[str, str] = {}  # Why each task ran. Unlike the summary, it includes a failed one.
+        self._unlogged: deque[tuple[TrackedRun, Entry, str]] = (
+            deque()
+        )  # Cached reports, with their first runs.
 
     def begin(self, config: Config) -> None:
         """Log the config and its warnings, and link the runs in MLflow and Prefect to each other."""
@@ -99,6 +103,8 @@ class RunSession:
                     stored, reason = None, found.reason
                     reporter.say(f"running ({reason})")
                     self.reasons.setdefault(task.name, reason)
+                    if self._has_worked:
+                        self._log_cached_reports(only_if_lost=False)
                 attempts = AttemptTracker(reporter, self.retries)
                 # The lookup's warnings are about today, so they are not stored with the result.
                 earlier = len(reporter.warnings)
@@ -125,16 +131,17 @@ class RunSession:
     def close(self, error: BaseException | None) -> None:
         """Stop the workers, record the outcome and end the MLflow run."""
         self.display.clear()
-        self.workers.close()
+        self.workers.close_all()
         with self._shutting_down(error):
             self._log_worker_logs_and_warnings(error)
+            self._log_cached_reports(only_if_lost=True)
         with self._shutting_down(error):
             is_degraded = bool(self.history and self.history.is_degraded())
-            outcome = _outcome_of(self.summary, self.reasons, is_degraded, error)
+            outcome = _outcome_of(self.summary, self.reasons, self._has_worked, is_degraded, error)
             self.run.set_tags(outcome.as_tags(self.lineage))
         with self._shutting_down(error):
             self._end(error)
-        if self.model_name and isinstance(error, Exception | None):
+        if self.model_name and isinstance(error, Exception | None) and (error or self._has_worked):
             self._log_history_plot(self.model_name)
 
     def _look_up(self, task: Task[Any, Any], entry: Entry, arguments: dict[str, Any]) -> Hit | Miss:
@@ -186,7 +193,22 @@ class RunSession:
             )
         else:
             self.run.set_tags({f"task.{task.name}": "ran"})
-        self.run.log_folder(entry.folder / REPORT, task.name)
+        if isinstance(found, Hit) and not self._has_worked:
+            self._unlogged.append((self.run, entry, found.stored.run_id))
+        else:
+            self.run.log_folder(entry.folder / REPORT, task.name)
+
+    @property
+    def _has_worked(self) -> bool:
+        return bool(self.reasons.keys() - {"check_data"})  # That one runs every time.
+
+    def _log_cached_reports(self, only_if_lost: bool) -> None:
+        """Log the reports that were held back. A run that does no work only links to those that did it."""
+        with suppress(IndexError):  # A search's trials share the queue.
+            while True:
+                run, entry, first_run = self._unlogged.popleft()
+                if not only_if_lost or not run.finds_report_in(first_run, entry.task):
+                    run.log_folder(entry.folder / REPORT, entry.task)
 
     def _log_history_plot(self, name: str) -> None:
         """Log the plot after the run's end, so that it shows this run's failure and cannot cause one."""
@@ -207,7 +229,7 @@ class RunSession:
         for log in self.workers.logs:
             text = redact(log.read_text(errors="replace"))
             log.write_text(text)  # It may stay on disk, and a traceback in it may quote a secret.
-            self.run.log_text(text, log.name.replace(f"-{self.run.id}", ""))
+            self.run.log_text(text, log.name.replace(self.workers.log.stem, "worker"))
             # After a failure the log stays, since an error message points at it.
             if error is None and all(trial.status != "failed" for trial in self.summary.trials):
                 log.unlink()
@@ -229,7 +251,11 @@ class RunSession:
 
 
 def _outcome_of(
-    summary: Summary, reasons: dict[str, str], is_degraded: bool, error: BaseException | None
+    summary: Summary,
+    reasons: dict[str, str],
+    has_worked: bool,
+    is_degraded: bool,
+    error: BaseException | None,
 ) -> Outcome:
     model = summary.model
     if error:
@@ -238,7 +264,7 @@ def _outcome_of(
         outcome = outcome_of_verdict(model.verdict, bool(model.held))
     elif model and model.held:
         outcome = "still held"
-    elif reasons.keys() - {"check_data"}:  # That one runs every time.
+    elif has_worked:
         outcome = "no new version" if model else "finished"
     else:
         outcome = "nothing to do"

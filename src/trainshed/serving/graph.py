@@ -1,15 +1,19 @@
-"""Loads an exported graph, TensorFlow's or PyTorch's. Only the framework that it needs is imported."""
+"""Loads a model's graph: TensorFlow's, PyTorch's or ONNX. Only the library that it needs is imported."""
 
 import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from .onnx_graph import ONNX_FILE, OnnxGraph
+
 PROGRAM = "program.pt2"
 
 
 def load_graph(folder: Path, device: str | None = None) -> Any:
     """Return an object whose `serve` runs the graph on arrays. `device` is for a PyTorch program."""
+    if (folder / ONNX_FILE).exists():
+        return OnnxGraph(folder / ONNX_FILE)
     return TorchProgram(folder / PROGRAM, device) if (folder / PROGRAM).exists() else _saved_model(folder)
 
 

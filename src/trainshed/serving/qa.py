@@ -4,18 +4,17 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
-from transformers import AutoModelForQuestionAnswering
 
-from .batches import CHECKPOINT, Batcher
+from .batches import CHECKPOINT, Batcher, takes_types
+from .onnx_graph import ONNX_FILE, OnnxGraph
 from .passages import base_before, chunk_questions, is_inside_a_character, length_fault, serving_max_chars
 from .pyfunc import pyfunc_loader
-from .torch_gpus import find_gpus, turn_off_tf32
 from .windows import Numbers, Windower, Windows
 
 Floats = NDArray[np.float32]
@@ -66,22 +65,28 @@ class Predictor:
         self.windower = Windower(tokenizer, description["window"], description["stride"])
         self.max_passage_chars = serving_max_chars(description["max_passage_chars"])
         self.max_answer_tokens, self.no_answer_threshold = max_answer_tokens, no_answer_threshold
-        self.device = torch.device(device or next(iter(find_gpus()[0]), "cpu"))
-        self.batch_tokens = CPU_BATCH_TOKENS if self.device.type == "cpu" else GPU_BATCH_TOKENS
-        if self.device.type == "cuda":
-            turn_off_tf32()
-        self.model = AutoModelForQuestionAnswering.from_pretrained(folder / CHECKPOINT).to(self.device).eval()
+        self.pad_id = json.loads((folder / CHECKPOINT / "config.json").read_bytes()).get("pad_token_id")
+        if (folder / ONNX_FILE).exists():
+            self.network: Any = OnnxGraph(folder / ONNX_FILE)
+            device, self.gives_types = "cpu", len(self.network.inputs) > 2
+        else:
+            from .torch_encoders import SpanLogits
 
-    @torch.inference_mode()
+            self.network = SpanLogits.load(folder / CHECKPOINT)
+            device, self.gives_types = self.network.place_on(device), takes_types(self.network.model)
+        self.batch_tokens = CPU_BATCH_TOKENS if device == "cpu" else GPU_BATCH_TOKENS
+
     def logits(self, windows: Windows) -> Floats:
         """Return a row of start logits and a row of end logits, with a column for each token."""
-        batcher, order = Batcher(windows, self.model), np.argsort(-windows.lengths, kind="stable")
-        logits = np.empty((2, len(windows.ids)), np.float32)
+        batcher = Batcher(windows, self.pad_id, self.gives_types)
+        order, logits = (
+            np.argsort(-windows.lengths, kind="stable"),
+            np.empty((2, len(windows.ids)), np.float32),
+        )
         while len(order):
             rows, order = np.split(order, [self.batch_tokens // windows.lengths[order[0]] + 1])
-            output = self.model(**{name: each.to(self.device) for name, each in batcher.inputs(rows).items()})
             tokens, is_real = batcher.tokens(rows)
-            both = torch.stack([output.start_logits, output.end_logits]).cpu().numpy()
+            both = self.network.serve(*batcher.inputs(rows).values())
             logits[:, tokens[is_real]] = both[:, is_real]
         return logits
 

@@ -7,58 +7,55 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from tokenizers import Tokenizer
-from transformers import AutoModel
 
 from .answers import checking_loader
-from .torch_gpus import find_gpus, turn_off_tf32
+from .onnx_graph import ONNX_FILE, OnnxGraph
 
 CHECKPOINT, HEAD, DESCRIPTION = "checkpoint", "head.npz", "text.json"
-BATCH_TOKENS = {"cpu": 2048, "gpu": 16_384}
+CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 16_384
 MAX_CHARS_PER_TOKEN = 40  # The rest of a long text is not even tokenised.
 
 Floats = NDArray[np.float32]
 
 
-class Encoder(torch.nn.Module):
-    """Turns a text into the mean of its tokens' states, scaled to length 1."""
+class Encoder:
+    """Turns texts into vectors, with a `network` whose `serve` takes token ids and their mask."""
 
-    def __init__(self, network: Any, tokenizer: Tokenizer, max_tokens: int) -> None:
-        super().__init__()
+    def __init__(
+        self, network: Any, tokenizer: Tokenizer, max_tokens: int, width: int, pad_id: int | None
+    ) -> None:
         self.network, self.tokenizer, self.max_tokens = network, tokenizer, max_tokens
+        self.width, self.pad_id, self.batch_tokens = width, pad_id or 0, CPU_BATCH_TOKENS
         tokenizer.no_padding()
         tokenizer.enable_truncation(max_tokens)
+
+    def place_on(self, device: str | None) -> "Encoder":
+        self.batch_tokens = CPU_BATCH_TOKENS if self.network.place_on(device) == "cpu" else GPU_BATCH_TOKENS
+        return self
 
     def tokenize(self, texts: Sequence[str]) -> list[Any]:
         limit = self.max_tokens * MAX_CHARS_PER_TOKEN
         return list(self.tokenizer.encode_batch_fast([text[:limit] for text in texts]))
 
-    def pad(self, tokens: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
-        lengths = torch.tensor([len(each) for each in tokens])
-        mask = torch.arange(max(int(lengths.max()), 1)) < lengths[:, None]
-        ids = torch.full(mask.shape, getattr(self.network.config, "pad_token_id", None) or 0)
-        ids[mask] = torch.from_numpy(np.concatenate(tokens).astype(np.int64))
-        return ids, mask.long()
+    def pad(self, tokens: Sequence[Sequence[int]]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        lengths = np.array([len(each) for each in tokens])
+        mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        ids = np.full(mask.shape, self.pad_id, np.int64)
+        ids[mask] = np.concatenate(tokens)
+        return ids, mask.astype(np.int64)
 
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        states = self.network(input_ids=ids, attention_mask=mask).last_hidden_state
-        return torch.nn.functional.normalize((states.float() * mask[..., None]).sum(dim=1))
-
-    @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Floats:
         """Return a row for each text. Those of like length share a batch, so that little is padded."""
-        tokens, device = [each.ids for each in self.tokenize(texts)], self.network.device
+        tokens = [each.ids for each in self.tokenize(texts)]
         order = np.argsort([-len(each) for each in tokens], kind="stable")
-        budget = BATCH_TOKENS["cpu" if device.type == "cpu" else "gpu"]
-        features = np.empty((len(texts), self.network.config.hidden_size), np.float32)
+        features = np.empty((len(texts), self.width), np.float32)
         while len(order):
-            rows, order = np.split(order, [budget // (len(tokens[order[0]]) + 1) + 1])
-            inputs = (each.to(device) for each in self.pad([tokens[row] for row in rows]))
-            features[rows] = self(*inputs).cpu().numpy()
+            rows, order = np.split(order, [self.batch_tokens // (len(tokens[order[0]]) + 1) + 1])
+            features[rows] = self.network.serve(*self.pad([tokens[row] for row in rows]))
         return features
 
 
@@ -73,15 +70,18 @@ def texts_of(column: pd.Series) -> list[str]:
 class Classifier:
     def __init__(self, model_dir: Path, device: str | None = None) -> None:
         self.description = described = json.loads((model_dir / DESCRIPTION).read_bytes())
-        place = torch.device(device or next(iter(find_gpus()[0]), "cpu"))
-        if place.type == "cuda":
-            turn_off_tf32()
-        network = AutoModel.from_pretrained(model_dir / CHECKPOINT)
-        tokenizer = Tokenizer.from_file(str(model_dir / CHECKPOINT / "tokenizer.json"))
-        self.encoder = Encoder(network, tokenizer, described["max_tokens"]).to(place).eval()
-        self.embed: Callable[[Sequence[str]], Floats] = self.encoder.embed  # Scoring puts a cache before it.
         with np.load(model_dir / HEAD) as stored:
             self.head = dict(stored)
+        tokenizer = Tokenizer.from_file(str(model_dir / CHECKPOINT / "tokenizer.json"))
+        pad_id = json.loads((model_dir / CHECKPOINT / "config.json").read_bytes()).get("pad_token_id")
+        reading = tokenizer, described["max_tokens"], len(self.head["weights"]), pad_id
+        if (model_dir / ONNX_FILE).exists():
+            self.encoder = Encoder(OnnxGraph(model_dir / ONNX_FILE), *reading)
+        else:
+            from .torch_encoders import MeanPooling
+
+            self.encoder = Encoder(MeanPooling.load(model_dir / CHECKPOINT), *reading).place_on(device)
+        self.embed: Callable[[Sequence[str]], Floats] = self.encoder.embed  # Scoring puts a cache before it.
         self.counter = word_counter(vocabulary=described["words"]) if described["words"] else None
         if self.counter:
             self.counter.idf_ = self.head["idf"]

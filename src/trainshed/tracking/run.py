@@ -16,6 +16,7 @@ from typing import Any, cast
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 from pydantic import BaseModel
 
 from trainshed.cache.locks import abandoned_markers, run_marker
@@ -112,6 +113,13 @@ class TrackedRun:
         if tables := sorted(folder.glob(f"*{TABLE_SUFFIX}")):
             self._tables += [{"path": f"{name}/{table.name}", "type": "table"} for table in tables]
             self.set_tags({"mlflow.loggedArtifacts": json.dumps(self._tables)})
+
+    def finds_report_in(self, run_id: str, task: str) -> bool:
+        """Return whether a run of this store still shows the task's report."""
+        with suppress(MlflowException, InputError):
+            is_active = self.client.get_run(run_id).info.lifecycle_stage == "active"
+            return is_active and bool(self.client.list_artifacts(run_id, task))
+        return False
 
     def log_file(self, file: Path) -> None:
         self.client.log_artifact(self.id, str(file))

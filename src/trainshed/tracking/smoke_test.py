@@ -6,12 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from typing import Any
 
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 
 from trainshed.data.frames import open_frame
+from trainshed.problems.static_analysis import FRAMEWORK_LIBRARIES
 from trainshed.records import Dataset
 
 SAMPLE_ROWS = 4
@@ -39,6 +41,14 @@ def try_model(folder: Path, dataset: Dataset) -> None:
         raise ValueError(f"it gave {len(predictions)} row(s) for {len(example)}")
     if not np.isfinite(predictions.select_dtypes("number").to_numpy(float)).all():
         raise ValueError("its answer holds NaN or infinity")
+
+
+def try_export(folder: Path, inputs: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return an exported model's answers to all the inputs and to the first alone, with no framework."""
+    sys.dont_write_bytecode = True
+    with _unimportable({"trainshed"}.union(*FRAMEWORK_LIBRARIES.values())):
+        model = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
+        return model.predict(inputs), model.predict(inputs[:1])
 
 
 @contextmanager

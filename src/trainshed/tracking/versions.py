@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from trainshed.gate.records import Comparison, Health, VerdictBasis
 from trainshed.records import Dataset
@@ -27,6 +27,8 @@ METRIC_TAG = "trainshed.metric"
 DATA_TAG = "trainshed.data_digest"
 SOURCE_TAG = "trainshed.source"
 SOURCE_DIGEST_TAG = "trainshed.source_digest"
+FITTED_TAG = "trainshed.fit_digest"
+WARM_START_TAG = "trainshed.warm_start"
 REFIT_TAG = "trainshed.refit_of"
 MAX_TAG_LENGTH = 5000  # Newer servers take 8,000 characters, and cut the rest off without a word.
 MAX_DATASET_DIGEST_LENGTH = 32  # MLflow takes no whole SHA-256 for a run's input.
@@ -64,6 +66,10 @@ class Version:
     def refit_of(self) -> int | None:
         """The version that this one repeats on all the rows, test rows included."""
         return int(self.tags[REFIT_TAG]) if REFIT_TAG in self.tags else None
+
+    @property
+    def warm_start(self) -> dict[str, Any] | None:
+        return cast("dict[str, Any] | None", json.loads(self.tags.get(WARM_START_TAG, "null")))
 
     @property
     def origin(self) -> dict[str, str]:

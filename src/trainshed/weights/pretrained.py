@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 
 from trainshed.cache.digests import cached_digests, digest_of
@@ -31,6 +32,19 @@ CONFIG_AND_TOKENIZER = [
 # The first kind that is there. transformers reads the second without running code from it.
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 LAYER_COUNTS = ("num_hidden_layers", "n_layers", "n_layer")
+
+
+_may_ask_the_hub = ContextVar("may ask the Hub", default=True)
+
+
+@contextmanager
+def without_the_hub() -> Iterator[None]:
+    """Resolve names inside the block to what Hugging Face's cache has, or else raise."""
+    token = _may_ask_the_hub.set(False)
+    try:
+        yield
+    finally:
+        _may_ask_the_hub.reset(token)
 
 
 def pin_transformer(name: str) -> Pretrained:
@@ -121,6 +135,8 @@ def _current_config(name: str, hub_id: str, revision: str | None) -> Path:
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(hub_id, CONFIG, revision=revision)
+    if not _may_ask_the_hub.get():
+        return Path(hf_hub_download(hub_id, CONFIG, revision=revision, local_files_only=True))
     if isinstance(cached, str) and not constants.HF_HUB_OFFLINE:
         commit = Path(cached).parent.name
         try:

@@ -32,6 +32,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Preload:
+    """Asks a worker to import modules that later calls will need. It gets no answer."""
+
+    modules: Sequence[str]
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Stop:
     """Ends the call that is running, at its next event."""
 

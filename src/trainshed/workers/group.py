@@ -1,9 +1,10 @@
 """Groups of workers that run a function together, and a run's `Workers`, which keeps one group warm."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from trainshed.addresses import LOOPBACK
 from trainshed.cache.home import log_file
 from trainshed.errors import RunError
 from trainshed.records import Devices, Layout
-from trainshed.workers.calls import Call, LostWorker, WorkerHandle, call_each
+from trainshed.workers.calls import Call, LostWorker, Preload, WorkerHandle, call_each
 from trainshed.workers.network import join_address
 from trainshed.workers.process import Worker
 from trainshed.workers.remote import RemoteWorker, connect
@@ -69,6 +70,11 @@ class WorkerGroup:
         with self._closing_on_failure():
             calls = [ship(each, call) if isinstance(each, RemoteWorker) else call for each in self.workers]
             return call_each(self.workers, calls, self.timeout)
+
+    def preload(self, modules: Sequence[str]) -> None:
+        """Start the chief and let it import these modules, without waiting for it."""
+        with suppress(OSError):  # The first call finds out that it has died.
+            self.workers[0].connection.send(Preload(modules, self.environment))
 
     def close(self) -> None:
         self.closed = True
@@ -129,6 +135,11 @@ class Workers:
         """Return further workers, such as a parallel trial's, whose logs count among these."""
         return Workers(self.log.with_stem(f"{self.log.stem}-{name}"), self._tuning, spawn)
 
+    @functools.cached_property
+    def for_smoke_test(self) -> "Workers":
+        """The workers that try a model in a new process. They can start while these still work."""
+        return self.slot("smoke-test", Worker)
+
     def restart_with(self, spawn: Spawn) -> "Workers":
         """Close the current group, and start later workers with `spawn`."""
         self.close()
@@ -164,6 +175,10 @@ class Workers:
     def close(self) -> None:
         if self._group:
             self._group.close()
+
+    def close_all(self) -> None:
+        self.close()
+        self.for_smoke_test.close()
 
     def _fresh(self, size: int, hosts: Sequence[str], timeout: float, rendezvous: bool) -> WorkerGroup:
         shape = size, tuple(hosts), rendezvous

@@ -1,6 +1,7 @@
 """A worker's main loop, which takes calls from the parent one at a time."""
 
 import faulthandler
+import importlib
 import os
 import re
 import sys
@@ -8,12 +9,13 @@ import textwrap
 import threading
 import time
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from trainshed.cache.dependencies import import_audited, recording
 from trainshed.errors import InputError, Pruned, RunError
 from trainshed.events import Event, FilesRead, Progress, listening
-from trainshed.workers.calls import Call, Heartbeat, Raised, Returned, Stop
+from trainshed.workers.calls import Call, Heartbeat, Preload, Raised, Returned, Stop
 from trainshed.workers.network import this_worker
 
 HEARTBEAT_SECONDS = 0.5
@@ -61,12 +63,22 @@ def serve(parent: Connection) -> None:
                 os._exit(0)  # TensorFlow's own way out waits for the other workers.
             if isinstance(call, Stop):  # Its call had already ended.
                 continue
+            if isinstance(call, Preload):
+                _preload(call)
+                continue
             busy.set()
             reported = 0
             answer = _answer(call)
             report_reads()
             busy.clear()
             send(answer)
+
+
+def _preload(wanted: Preload) -> None:
+    os.environ.update(wanted.environment)
+    with suppress(Exception):  # The call that needs the module reports it.
+        for module in wanted.modules:
+            importlib.import_module(module)
 
 
 def _answer(call: Call) -> Returned | Raised:

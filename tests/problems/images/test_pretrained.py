@@ -190,7 +190,7 @@ def test_fine_tuning_moves_the_backbone_by_its_fraction_on_any_devices(trainer, 
             assert other == pytest.approx(one, abs=1e-5)
 
 
-def test_only_new_photos_are_embedded_and_the_gate_compares_the_models(project, checkpoint):
+def test_only_new_photos_are_embedded_and_the_gate_compares_the_models(project, checkpoint, capsys):
     settings = [f"model.pretrained={checkpoint}", "data.image_size=12", "train.epochs=4", "train.lr=0.02"]
 
     def run(*more, **options):
@@ -198,7 +198,8 @@ def test_only_new_photos_are_embedded_and_the_gate_compares_the_models(project, 
         return summary, project.mlflow.get_run(summary["mlflow_run_id"]).data.metrics
 
     first, metrics = run()
-    assert (metrics["embedded_pictures"], metrics["test_accuracy"]) == (45, 1)
+    assert (metrics["embedded_pictures"], metrics["test_accuracy"]) == (57, 1)
+    assert "predicted 0 new example(s), and checked 12" in capsys.readouterr().err
     assert first["model"]["promoted"]
 
     write_image(project.photos / "train/red/new.png", seed=500)

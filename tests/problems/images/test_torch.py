@@ -155,6 +155,10 @@ def test_it_meets_a_keras_champion_at_the_gate_and_answers_without_its_code(torc
     losses = [-np.log(row["probabilities"][row["input"].split("/")[-2]]) for row in rows]
     assert np.mean(losses) == pytest.approx(metrics["test_loss"], abs=1e-5)
     assert "running_var" in command(capsys, "inspect", "colours/2").stdout
+    done = command(
+        capsys, "export", "colours/2", project.root / "exported", "--examples", project.photos / "val"
+    )
+    assert "On 12 example(s)" in done.stdout, done.stderr
 
 
 def test_a_search_takes_a_backbone_frozen_and_fine_tuned(torch_project, worker, tmp_path):  # noqa: F811

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow
 from numpy.typing import NDArray
 
-from trainshed.data.classes import MAX_FRACTIONS
 from trainshed.data.formats.label_columns import NO_VALUE
+from trainshed.data.formats.limits import MAX_FRACTIONS
 from trainshed.errors import InputError
 from trainshed.events import warn
 from trainshed.serving.columns import TEXT

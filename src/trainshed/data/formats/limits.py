@@ -9,6 +9,8 @@ from trainshed.errors import InputError
 GB = 10**9
 SPARE_BYTES = 10**8  # So that the run can still log why it stopped.
 
+MAX_FRACTIONS = 20  # Of labels. So many different ones can be grades, such as 0, 0.33, 0.67 and 1.
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -11,7 +12,10 @@ import tensorflow as tf
 from trainshed.cache.atomic import write_json
 from trainshed.engines.keras.objective import Batch
 from trainshed.engines.run import Run
+from trainshed.engines.warm_start import Weights
 from trainshed.errors import RunError
+
+SEED_STATE = "seed_generator_state"  # Dropout's variable, which is no weight.
 
 
 def export_graph(
@@ -35,3 +39,11 @@ def export_graph(
         digest.update(array.tobytes())
     run.describe_export(digest.hexdigest(), model.count_params(), preprocessing)
     return graph  # type: ignore[no-any-return]
+
+
+def graph_weights(model_dir: Path) -> Weights:
+    """Return an exported model's weights by their places, since Keras numbers its layers' names anew."""
+    with tf.device("CPU"):
+        variables = tf.saved_model.load(str(model_dir / "graph")).variables
+    weights = [each.numpy() for each in variables if SEED_STATE not in each.name]
+    return {str(place): each for place, each in enumerate(weights)}

@@ -23,10 +23,12 @@ from trainshed.engines.batches import (
 )
 from trainshed.engines.checkpoints import Arrays, Checkpoint, TrainingState, load_checkpoint, save_checkpoint
 from trainshed.engines.keras.devices import activate, reset_framework
+from trainshed.engines.keras.export import SEED_STATE
 from trainshed.engines.keras.objective import Feeder, Objective
 from trainshed.engines.keras.optimizers import WeightAverage, build_optimizer
 from trainshed.engines.keras.step import PendingSums, Steps, Sums, learning_batch_norms, uses_xla
 from trainshed.engines.settings import TrainSettings
+from trainshed.engines.warm_start import Weights, matching_weights
 from trainshed.errors import InputError, RunError
 from trainshed.events import Metrics, Progress, emit, warn
 from trainshed.records import Devices
@@ -52,13 +54,14 @@ def train_model(
     seed: int,
     checkpoints: Path,
     average_decay: float = 0,
+    initial: Weights | None = None,
 ) -> Trained | None:
     """Train a model, resuming from the newest checkpoint if there is one.
 
     Every worker of a job calls this. Only the chief writes checkpoints and gets the model; the rest get None.
     """
     with explaining_failures(devices, settings):
-        loop = _TrainingLoop(objective, devices, settings, seed, checkpoints, average_decay)
+        loop = _TrainingLoop(objective, devices, settings, seed, checkpoints, average_decay, initial)
         if 0 < loop.total_steps < FEW_STEPS:
             warn(
                 f"Only {loop.total_steps} updates in all, so the model may learn little. "
@@ -126,6 +129,7 @@ class _TrainingLoop:
         seed: int,
         checkpoints: Path,
         average_decay: float,
+        initial: Weights | None,
     ) -> None:
         self.objective = objective
         self.settings = settings
@@ -141,6 +145,13 @@ class _TrainingLoop:
         setup = TrainingSetup(objective, devices, settings, seed, self.total_steps)
         self.model, self.optimizer = setup.model, setup.optimizer
         self.steps, self.feed = setup.steps, setup.feed
+        if initial:
+            weights = [each for each in self.model.variables if not each.path.endswith(SEED_STATE)]
+            by_place = {str(place): variable for place, variable in enumerate(weights)}
+            for place, value in matching_weights(
+                {n: each.shape for n, each in by_place.items()}, initial
+            ).items():
+                by_place[place].assign(value)
         self.average = WeightAverage(self.model, average_decay)
         self.variables = [*self.model.variables, *self.optimizer.variables, *self.average.variables]
 

@@ -3,6 +3,7 @@
 import hashlib
 import textwrap
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from trainshed.engines.run import Run
+from trainshed.engines.warm_start import Weights
 from trainshed.errors import InputError, RunError
 
 PROGRAM = "program.pt2"  # As serving/graph.py expects it, which must stay out of the cache key.
@@ -52,3 +54,7 @@ def on_arrays(model: nn.Module, device: str) -> Callable[[NDArray[Any]], NDArray
     """Return a function that runs the model on a batch, in evaluation mode."""
     model.to(device).eval()
     return torch.no_grad()(lambda batch: model(torch.tensor(batch, device=device)).cpu().numpy())
+
+
+def program_weights(model_dir: Path) -> Weights:
+    return {name: each.detach() for name, each in torch.export.load(model_dir / PROGRAM).state_dict.items()}

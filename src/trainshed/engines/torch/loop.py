@@ -33,6 +33,7 @@ from trainshed.engines.torch.objective import Objective, by_length, training_bat
 from trainshed.engines.torch.optimizer import learning_rate
 from trainshed.engines.torch.progress import TimeEstimate, describe_micro_batches, measure_idle_time
 from trainshed.engines.torch.step import Learner, Sums
+from trainshed.engines.warm_start import Weights
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.records import Devices
 from trainshed.workers.network import this_worker
@@ -55,13 +56,18 @@ class Trained:
 
 
 def train_model(
-    objective: Objective, devices: Devices, settings: TrainSettings, seed: int, checkpoints: Path
+    objective: Objective,
+    devices: Devices,
+    settings: TrainSettings,
+    seed: int,
+    checkpoints: Path,
+    initial: Weights | None = None,
 ) -> Trained | None:
     """Train a model, resuming from the newest checkpoint if there is one.
 
     Every worker of a job calls this. Only the chief writes checkpoints and gets the model; the rest get None.
     """
-    loop = _TrainingLoop(objective, devices, settings, seed, checkpoints)
+    loop = _TrainingLoop(objective, devices, settings, seed, checkpoints, initial)
     resumed_from_step = loop.resume()
     loop.run()
     learner, state = loop.learner, loop.state
@@ -80,7 +86,13 @@ def train_model(
 
 class _TrainingLoop:
     def __init__(
-        self, objective: Objective, devices: Devices, settings: TrainSettings, seed: int, checkpoints: Path
+        self,
+        objective: Objective,
+        devices: Devices,
+        settings: TrainSettings,
+        seed: int,
+        checkpoints: Path,
+        initial: Weights | None,
     ) -> None:
         self.sizes, self.is_grouped = objective.sizes, objective.lengths is not None
         self.lengths = objective.lengths or {
@@ -91,7 +103,7 @@ class _TrainingLoop:
         self.checkpoints = checkpoints
         self.steps_per_epoch = math.ceil(len(self.lengths["train"]) / settings.batch_size)
         self.total_steps = self.steps_per_epoch * settings.epochs
-        self.learner = Learner(objective, devices, settings, seed, self.total_steps)
+        self.learner = Learner(objective, devices, settings, seed, self.total_steps, initial)
         self.state = TrainingState()
         self.best_weights: NamedTensors = {}
         self.saved_at = time.monotonic()

@@ -20,6 +20,7 @@ from trainshed.engines.torch.gradients import GradientBuckets
 from trainshed.engines.torch.objective import Batch, Objective, micro_batches_of
 from trainshed.engines.torch.optimizer import Optimizer, learning_rate
 from trainshed.engines.torch.stage import Stage
+from trainshed.engines.warm_start import Weights, matching_weights
 from trainshed.errors import RunError
 from trainshed.records import Devices, Split
 from trainshed.workers.network import this_worker
@@ -39,13 +40,23 @@ class Learner:
     """This process's part of the model and of the optimizer, and the steps that run on them."""
 
     def __init__(
-        self, objective: Objective, devices: Devices, settings: TrainSettings, seed: int, total_steps: int
+        self,
+        objective: Objective,
+        devices: Devices,
+        settings: TrainSettings,
+        seed: int,
+        total_steps: int,
+        initial: Weights | None = None,
     ) -> None:
         self.objective, self.settings, self.seed, self.total_steps = objective, settings, seed, total_steps
         self.row_name = "windows" if objective.lengths else "examples"
         self.rank = rank = activate(devices)
         self.micro_batch_rows = settings.micro_batch_rows(rank.replicas, rank.stages)
-        self.stage = Stage(self.build_full_model(), devices.stages, rank, settings)
+        model = self.build_full_model()
+        if initial:
+            shapes = {name: each.shape for name, each in model.state_dict().items()}
+            model.load_state_dict(matching_weights(shapes, initial), strict=False)
+        self.stage = Stage(model, devices.stages, rank, settings)
         self.optimizer = Optimizer(self.stage, settings, rank, devices.shard_optimizer)
         self.has_batch_norm = learns_batch_statistics(self.stage.module)
         self.loading_seconds = 0.0

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainshed.data.prepared import open_split
+from trainshed.data.prepared import Images, open_split
 from trainshed.errors import InputError, list_some
 from trainshed.events import Progress, emit, warn
 from trainshed.problems.registered import RegisteredModel
@@ -85,7 +85,7 @@ class Evaluator:
         except Exception as error:  # Its code and its libraries may raise anything.
             raise InputError(f"evaluate.judge cannot be loaded: {type(error).__name__}: {error}") from error
 
-    def classify(self, pixels: Pixels, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    def classify(self, pixels: Images, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the predicted label of these rows, or -1 for a class that the data does not have."""
         indices = {name: index for index, name in enumerate(self._classes)}
         predicted: list[str] = []

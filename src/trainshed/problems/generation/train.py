@@ -11,7 +11,7 @@ from trainshed.data.prepared import PixelSplit, describe_reader
 from trainshed.data.prepared import open_split as open_split
 from trainshed.engines.batches import Rows, predict_in_batches
 from trainshed.engines.building import build_model, reporting_model_errors
-from trainshed.engines.keras.export import export_graph
+from trainshed.engines.keras.export import export_graph, graph_weights
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import loss_name, read_loss
 from trainshed.engines.keras.objective import Batch
@@ -37,7 +37,7 @@ def fit(train: PixelSplit, val: PixelSplit, run: Run) -> None:
     if pretrained:
         emit(Note(f"starting from {pretrained.path}"))
     matching = objective(train, val, run)
-    model = run.train_with(train_model, matching, settings.average_decay)
+    model = run.train_with(train_model, matching, settings.average_decay, read_weights=graph_weights)
     rows, classes = matching.restored_rows, len(dataset.classes)
     if rows not in (None, classes, classes + 1):
         warn(

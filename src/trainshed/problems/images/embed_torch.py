@@ -18,7 +18,7 @@ from trainshed.settings import ModelSettings
 def embed(dataset: Dataset, devices: Devices, model: ModelSettings, **folders: Any) -> Dataset:
     device = start(devices, 0)
     backbone = build_backbone(model, tuple(dataset.example_shape))
-    return write_features(embedder(backbone, device), __name__, dataset, devices, model, **folders)
+    return write_features(embedder(backbone, device), 1, __name__, dataset, devices, model, **folders)
 
 
 def build_backbone(model: ModelSettings, shape: tuple[int, ...]) -> nn.Module:

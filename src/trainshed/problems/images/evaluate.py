@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trainshed.cache.home import cache_folder
 from trainshed.data.images.layout import Example, find_examples, read_unchanged
-from trainshed.data.prepared import PixelSplit, open_split
+from trainshed.data.prepared import PixelSplit, open_split, reader_settings
 from trainshed.engines.batches import Rows
 from trainshed.events import listening
 from trainshed.plotting import saving_figure, shorten
 from trainshed.problems.classification.audit import Audit
 from trainshed.problems.classification.metrics import Predictions
 from trainshed.problems.classification.scorer import ClassificationScorer
-from trainshed.problems.scorer import Outputs
-from trainshed.serving.image_reader import MAX_PIXELS_VARIABLE
+from trainshed.problems.images.features import feature_cache
+from trainshed.problems.images.frozen_head import load_head
+from trainshed.problems.scorer import Outputs, Servable
+from trainshed.serving.image_reader import MAX_PIXELS_VARIABLE, Reader
 from trainshed.serving.pixels import as_png
 
 MISTAKE_COLUMNS = 6
@@ -31,13 +34,31 @@ MAX_FINDINGS_SHOWN = 8 * FINDING_COLUMNS
 class Scorer(ClassificationScorer):
     batch_size = 64
     input_name = "file"
+    reuses_outputs = True
 
     @cached_property
     def images(self) -> PixelSplit:
         return open_split(self.dataset, self.split)
 
     def inputs(self, rows: Rows) -> pd.DataFrame:
+        if not self.scoring.files:  # An export is checked without the source.
+            pixel_range = Reader.of(reader_settings(self.dataset)).pixel_range
+            as_file = as_png if pixel_range.takes_8_bit else pixel_range.as_tiff
+            return pd.DataFrame({"image": list(map(as_file, self.images.pixels[rows]))})
         return pd.DataFrame({"image": [_as_file(self._originals[self.examples[row].digest]) for row in rows]})
+
+    def outputs_at_hand(self, model: Servable) -> dict[int, Any]:
+        """Put the features that `embed` has made through a frozen backbone's head."""
+        if not (head := load_head(model.data)):
+            return {}
+        keys, cache = self.images.pixel_digests, feature_cache(str(head["features"]), len(head["weights"]))
+        with cache.reusing(list((cache_folder() / "embed").glob("*")), keys) as find:
+            found = {
+                row: np.frombuffer(each, np.float32) for row, key in enumerate(keys) if (each := find(key))
+            }
+        logits = np.reshape(list(found.values()), (-1, len(head["weights"]))) @ head["weights"] + head["bias"]
+        logs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+        return dict(zip(found, logs.astype(np.float32), strict=True))
 
     def predict_prepared(self, predictor: Any, rows: Rows) -> Outputs:
         return np.asarray(predictor.log_probabilities(np.asarray(self.images.pixels[rows])))

@@ -9,20 +9,23 @@ from numpy.typing import NDArray
 from trainshed.data.prepared import describe_reader
 from trainshed.engines.batches import predict_in_batches
 from trainshed.engines.building import build_model
-from trainshed.engines.keras.export import export_graph
+from trainshed.engines.keras.export import export_graph, graph_weights
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import Head
 from trainshed.engines.run import Run
 from trainshed.engines.settings import LR_FACTOR
 from trainshed.events import Note, emit, warn
-from trainshed.problems.images.embed import build_backbone, embedder
+from trainshed.problems.images.backbone import build_backbone, embedder
 from trainshed.problems.images.examples import BATCH_SIZE, Examples, ImageSplit, feature_scaling, inputs_of
 from trainshed.problems.images.examples import open_split as open_split
+from trainshed.problems.images.frozen_head import save_head
 
 
 def fit(train: ImageSplit, val: ImageSplit, run: Run) -> None:
     classifier = objective(train, val, run)
-    fitted = run.train_with(train_model, classifier)
+    fitted = run.train_with(
+        train_model, classifier, read_weights=None if run.model.is_frozen else graph_weights
+    )
     whole = classifier.with_backbone(fitted) if isinstance(classifier, Frozen) else fitted
 
     def serve(pixels: tf.Tensor) -> tf.Tensor:
@@ -32,6 +35,8 @@ def fit(train: ImageSplit, val: ImageSplit, run: Run) -> None:
         return classifier.log_probabilities(fitted, features, training=False)
 
     graph = export_graph(run, whole, serve, (classifier.probe,), describe_reader(run.dataset))
+    if run.model.is_frozen:
+        save_head(run, fitted)
     predict = from_features if run.model.is_frozen else graph
     run.outcome.val_outputs = predict_in_batches(
         lambda rows: predict(inputs_of(val, rows)), len(val.labels), BATCH_SIZE

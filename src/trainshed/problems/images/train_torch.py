@@ -1,5 +1,6 @@
 """Trains a PyTorch image classifier, and exports it with its preprocessing."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ from trainshed.engines.batches import Rows, check_loss_splits, predict_in_batche
 from trainshed.engines.building import build_model, reporting_model_errors
 from trainshed.engines.run import Run
 from trainshed.engines.settings import LR_FACTOR
-from trainshed.engines.torch.export import export_program, on_arrays, trace
+from trainshed.engines.torch.export import export_program, on_arrays, program_weights, trace
 from trainshed.engines.torch.loop import train_model
 from trainshed.engines.torch.objective import Batch, per_row
+from trainshed.engines.warm_start import Weights
 from trainshed.errors import InputError
 from trainshed.events import Note, emit, warn
 from trainshed.problems.images.embed_torch import build_backbone, embedder
 from trainshed.problems.images.examples import BATCH_SIZE, Examples, ImageSplit, feature_scaling, inputs_of
 from trainshed.problems.images.examples import open_split as open_split
+from trainshed.problems.images.frozen_head import save_head
 from trainshed.records import Split
 
 # How autograd names a model's last operation. Notebook models often end in one, which must not be repeated.
@@ -32,11 +35,16 @@ def fit(train: ImageSplit, val: ImageSplit, run: Run) -> None:
     classifier = objective(train, val, run)
     if not run.model.is_frozen:  # A model that cannot be exported should fail now, and not after hours.
         trace(nn.Sequential(classifier.build(), classifier.head), classifier.probe, run.model.target)
-    fitted = nn.Sequential(run.train_with(train_model, classifier), classifier.head)
+    read_weights = None if run.model.is_frozen else _trained_weights
+    fitted = nn.Sequential(
+        run.train_with(train_model, classifier, read_weights=read_weights), classifier.head
+    )
     whole = fitted
     if run.model.is_frozen:
         whole = nn.Sequential(ChannelsFirst(), build_backbone(run.model, classifier.shape), fitted)
     export_program(run, whole, classifier.probe, describe_reader(run.dataset))
+    if run.model.is_frozen:
+        save_head(run, on_arrays(fitted[0], run.device))
     predict = on_arrays(fitted, run.device)
     run.outcome.val_outputs = predict_in_batches(
         lambda rows: predict(inputs_of(val, rows)), len(val.labels), BATCH_SIZE
@@ -169,6 +177,11 @@ class LogProbabilities(nn.Module):
         if logits.shape[1] == 1:  # A single logit is that of the second class.
             logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
         return log_softmax(logits, dim=1)
+
+
+def _trained_weights(model_dir: Path) -> Weights:
+    """The exported program has the trained model as its first part."""
+    return {name.removeprefix("0."): each for name, each in program_weights(model_dir).items()}
 
 
 def _tensor_of(output: Any) -> Any:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from trainshed.data.prepared import reader_settings
 from trainshed.engines.batches import Rows, class_weights, predict_in_batches
 from trainshed.engines.building import build_model
-from trainshed.engines.keras.export import export_graph
+from trainshed.engines.keras.export import export_graph, graph_weights
 from trainshed.engines.keras.loop import train_model
 from trainshed.engines.keras.losses import Head
 from trainshed.engines.keras.objective import Batch
@@ -28,7 +28,7 @@ open_split = Jets
 
 def fit(train: Jets, val: Jets, run: Run) -> None:
     tagger = objective(train, val, run)
-    model = run.train_with(train_model, tagger)
+    model = run.train_with(train_model, tagger, read_weights=graph_weights)
     # The probe follows the statistics, so its outputs alone would not show them in the digest.
     scales = {"mean": tagger.mean.tolist(), "spread": tagger.std.tolist()}
     graph = export_graph(

@@ -1,11 +1,12 @@
 """Fine-tunes an encoder, and saves it as an ordinary Hugging Face folder."""
 
 import shutil
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
-from transformers import PreTrainedModel
+from transformers import AutoModelForQuestionAnswering, PreTrainedModel
 
 from trainshed.cache.atomic import read_json, write_json
 from trainshed.cache.digests import digest_of, file_digest
@@ -14,9 +15,10 @@ from trainshed.engines.building import build_model
 from trainshed.engines.run import Run
 from trainshed.engines.torch.loop import train_model
 from trainshed.engines.torch.objective import Batch
+from trainshed.engines.warm_start import Weights
 from trainshed.problems.qa.prepared import LIMITS, TOKENIZER, WINDOWING, PreparedSplit
 from trainshed.records import Dataset, Split
-from trainshed.serving.batches import CHECKPOINT, Batcher
+from trainshed.serving.batches import CHECKPOINT, Batcher, takes_types
 from trainshed.settings import ModelSettings
 
 FORMAT = 1
@@ -27,7 +29,7 @@ def open_split(dataset: Dataset, split: Split) -> PreparedSplit:
 
 
 def fit(train: PreparedSplit, val: PreparedSplit, run: Run) -> None:
-    model = run.train_with(train_model, SpanObjective(train, val, run.model))
+    model = run.train_with(train_model, SpanObjective(train, val, run.model), read_weights=_weights_in)
     prepared, checkpoint = run.dataset.folder, run.model_dir / CHECKPOINT
     shutil.copytree(prepared / TOKENIZER, checkpoint)
     model.save_pretrained(checkpoint)
@@ -40,6 +42,10 @@ def fit(train: PreparedSplit, val: PreparedSplit, run: Run) -> None:
     run.outcome.digest = digest_of([windowing, config, *map(file_digest, files)])
     run.outcome.weights = model.num_parameters()
     run.outcome.has_seen_examples = bool(run.settings.epochs)
+
+
+def _weights_in(model_dir: Path) -> Weights:
+    return dict(AutoModelForQuestionAnswering.from_pretrained(model_dir / CHECKPOINT).state_dict())
 
 
 class SpanObjective:
@@ -56,11 +62,15 @@ class SpanObjective:
 
     def build(self) -> Any:
         network = build_model(self.model, PreTrainedModel, pretrained=self.model.pretrained)
-        self._batchers = {name: Batcher(split.windows, network) for name, split in self.splits.items()}
+        pad_id, gives_types = getattr(network.config, "pad_token_id", None), takes_types(network)
+        self._batchers = {
+            name: Batcher(split.windows, pad_id, gives_types) for name, split in self.splits.items()
+        }
         return network
 
     def batch(self, split: Split, rows: Rows, epoch: int | None = None) -> Batch:
-        return Batch(self._batchers[split].inputs(rows), torch.from_numpy(self.splits[split].labels[rows]))
+        inputs = {name: torch.from_numpy(each) for name, each in self._batchers[split].inputs(rows).items()}
+        return Batch(inputs, torch.from_numpy(self.splits[split].labels[rows]))
 
     def measure(self, output: Any, batch: Batch) -> dict[str, torch.Tensor]:
         assert isinstance(batch.inputs, dict)

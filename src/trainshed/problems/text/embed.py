@@ -42,10 +42,10 @@ def embed(
 ) -> Dataset:
     """Write each split's features. `fit` never gets the test split's, which are for `evaluate` to find."""
     assert model.pretrained
-    encoder = load_encoder(model)[0].to(start(devices, 0))
+    encoder = load_encoder(model)[0].place_on(start(devices, 0))
     code = fingerprint([__name__, model.module], model.folders)
     features_id = digest_of([model.target, model.pretrained.digest, encoder.max_tokens, code, devices.kind])
-    cache = feature_cache(features_id, width := encoder.network.config.hidden_size)
+    cache = feature_cache(features_id, width := encoder.width)
     [column] = reader_settings(dataset)["columns"]
     texts = {split: texts_of(open_frame(dataset, split)[column]) for split in SPLITS}
     total, done, embedded, reused = sum(map(len, texts.values())), 0, 0, 0

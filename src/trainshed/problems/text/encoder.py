@@ -14,6 +14,7 @@ from trainshed.events import Metrics, emit, warn
 from trainshed.problems.text.settings import TextEncoder
 from trainshed.records import Pretrained
 from trainshed.serving.text import MAX_CHARS_PER_TOKEN, Encoder
+from trainshed.serving.torch_encoders import MeanPooling
 from trainshed.settings import ModelSettings
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -49,7 +50,10 @@ def load_encoder(model: ModelSettings) -> tuple[Encoder, Any]:
     tokenizer = fast_tokenizer(model.pretrained)
     positions = getattr(network.config, "max_position_embeddings", 0) or tokenizer.model_max_length
     max_tokens = min(model.backbone.max_tokens, tokenizer.model_max_length, positions)
-    return Encoder(network, tokenizer.backend_tokenizer, max_tokens).eval(), tokenizer
+    width, pad_id = network.config.hidden_size, getattr(network.config, "pad_token_id", None)
+    return Encoder(
+        MeanPooling(network).eval(), tokenizer.backend_tokenizer, max_tokens, width, pad_id
+    ), tokenizer
 
 
 def check_texts(texts: Sequence[str], reader: Encoder, tokenizer: Any, pretrained: Pretrained) -> None:

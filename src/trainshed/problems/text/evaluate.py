@@ -17,6 +17,8 @@ TOLERANCE = 1e-4  # The last bits depend on a text's batch.
 
 
 class Scorer(CalibrationScorer):
+    reuses_outputs = True
+
     def predict(self, predictor: Any, rows: Rows) -> Outputs:
         model: Any = getattr(predictor, "model", None)  # The champion may be another problem's.
         if "features" in getattr(model, "description", ()) and model.embed == model.encoder.embed:

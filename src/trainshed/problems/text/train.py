@@ -1,6 +1,7 @@
 """Trains a text classifier: a head on the frozen encoder's features, or the whole on the PyTorch loop."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from trainshed.engines.run import Run
 from trainshed.engines.settings import LR_FACTOR
 from trainshed.engines.torch.loop import train_model
 from trainshed.engines.torch.objective import Batch
+from trainshed.engines.warm_start import Weights
 from trainshed.events import Note, emit
 from trainshed.problems.text.embed import FEATURES
 from trainshed.problems.text.encoder import CHUNK_TEXTS, check_texts, load_encoder
@@ -22,6 +24,7 @@ from trainshed.problems.text.head import Choice, Head, Inputs, Labels, choose, f
 from trainshed.records import SPLITS, Split
 from trainshed.serving.columns import as_text
 from trainshed.serving.text import CHECKPOINT, DESCRIPTION, HEAD, Encoder, texts_of
+from trainshed.serving.torch_encoders import MeanPooling
 
 FORMAT = 1
 HEAD_LR_FACTOR = 20
@@ -39,14 +42,14 @@ def fit(train: pd.DataFrame, val: pd.DataFrame, run: Run) -> None:
         head, choice = _fit_head(texts, labels, len(train), run)
         own = {"choice": asdict(choice), "features": read_json(run.dataset.folder / FEATURES)["id"]}
     else:
-        encoder, linear = run.train_with(
-            train_model, FineTuning(encoder, texts, labels, len(train), run)
+        encoder.network, linear = run.train_with(
+            train_model, FineTuning(encoder, texts, labels, len(train), run), read_weights=_weights_in
         ).children()
         head, own = (
             Head([], {"weights": linear.weight.detach().numpy().T, "bias": linear.bias.detach().numpy()}),
             {},
         )
-    encoder.network.save_pretrained(run.model_dir / CHECKPOINT)
+    encoder.network.model.save_pretrained(run.model_dir / CHECKPOINT)
     tokenizer.save_pretrained(run.model_dir / CHECKPOINT)
     np.savez(run.model_dir / HEAD, allow_pickle=False, **head.arrays)
     description = {"classes": run.classes, "max_tokens": encoder.max_tokens, "words": head.words, **own}
@@ -82,8 +85,20 @@ def _fit_head(texts: list[str], labels: Labels, size: int, run: Run) -> tuple[He
     ), choice
 
 
+def _weights_in(model_dir: Path) -> Weights:
+    """Return a model's weights as `Network` names them. A head that leans on word counts is of no use."""
+    weights = dict(MeanPooling.load(model_dir / CHECKPOINT).state_dict(prefix="encoder."))
+    with np.load(model_dir / HEAD) as head:
+        if "word_weights" not in head:
+            weights |= {
+                "head.weight": torch.tensor(head["weights"].T),
+                "head.bias": torch.tensor(head["bias"]),
+            }
+    return weights
+
+
 class Network(nn.Module):
-    def __init__(self, encoder: Encoder, head: nn.Linear) -> None:
+    def __init__(self, encoder: nn.Module, head: nn.Linear) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
 
@@ -114,10 +129,10 @@ class FineTuning:
         # A random head would send gradients of noise into the encoder. Each class gives its first few texts.
         turns = pd.Series(labels[:size]).groupby(labels[:size]).cumcount().to_numpy()
         sample = np.argsort(turns, kind="stable")[: max(PROBE_TEXTS, len(run.classes))]
-        features = encoder.to(run.device).embed([texts[row] for row in sample])
+        features = encoder.place_on(run.device).embed([texts[row] for row in sample])
         inputs = Inputs(features, [], 0)
         self.start = inputs.head(*fit_svm(inputs(features, []), labels[sample], Choice(), run.seed)).arrays
-        encoder.cpu()
+        encoder.place_on("cpu")
 
     def build(self) -> Network:
         head = nn.Linear(*self.start["weights"].shape)
@@ -127,13 +142,12 @@ class FineTuning:
         )
         for weight in head.parameters():
             setattr(weight, LR_FACTOR, HEAD_LR_FACTOR)
-        return Network(load_encoder(self.run.model)[0], head)
+        return Network(load_encoder(self.run.model)[0].network, head)
 
     def batch(self, split: Split, rows: Rows, epoch: int | None = None) -> Batch:
         chosen = self.rows[split][rows]
-        return Batch(
-            self.encoder.pad([self.tokens[row] for row in chosen]), torch.from_numpy(self.labels[chosen])
-        )
+        inputs = self.encoder.pad([self.tokens[row] for row in chosen])
+        return Batch(tuple(map(torch.from_numpy, inputs)), torch.from_numpy(self.labels[chosen]))
 
     def measure(self, output: Any, batch: Batch) -> dict[str, torch.Tensor]:
         loss = nn.functional.cross_entropy(output.float(), batch.targets, reduction="none")
