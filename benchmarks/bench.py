@@ -11,19 +11,19 @@ from pathlib import Path
 
 from comparisons import OURS, SMALL_BERT, Round
 from real_data import RealData
-from table_comparisons import TableBench
+from speed_comparisons import FIRST_NIGHT, PLAIN_TORCH, RELEASE, SpeedBench
 from trainshed.errors import InputError, RunError
 
 
 @dataclass(frozen=True)
 class Line:
     work: str
-    baseline: str | None
+    baseline: str
     side: str = OURS
 
 
 TREES = ("scikit-learn", "AutoGluon")
-# By the name of the method of `TableBench` that measures them.
+# By the name of the method of `SpeedBench` that measures them.
 LINES = {
     "mlp": [Line("an epoch of train/imagenette-mlp", baseline) for baseline in ("decoding", "caching")],
     "jets": [Line("an epoch of train/jets", "padded")],
@@ -31,7 +31,12 @@ LINES = {
     "qa": [Line("an epoch of QA training", "padded"), Line("an epoch of QA training", "grouped")],
     "spans": [Line("span decoding", "loop")],
     "rerun": [Line("prepare after 1% more images", "first")],
-    "imagenette": [Line("train/imagenette", None)],
+    "imagenette": [Line("train/imagenette", RELEASE)],
+    "startup": [Line("train/digits in a new home", RELEASE)],
+    "night": [Line("train/images on Imagenette, a night with 1% more photos", FIRST_NIGHT)],
+    "night4000": [Line("the same on 4,000 photos", FIRST_NIGHT)],
+    "embed": [Line("embedding 1,000 photos with ResNet-18", PLAIN_TORCH)],
+    "export": [Line("the first answer of an exported ResNet-18", "registered")],
     "cached": [
         Line("a cached train/imagenette", "empty flow"),
         Line("its --dry-run", "empty flow", "dry run"),
@@ -50,10 +55,9 @@ def describe(line: Line, rounds: list[Round]) -> str:
         sides = [each[name] for each in rounds]
         seconds = statistics.median(side.seconds for side in sides)
         memory = f"{max(side.megabytes for side in sides):,.0f} MB"
-        return ", ".join(filter(None, [f"{seconds:.3g} s", memory, sides[-1].score]))
+        scores = "; ".join(dict.fromkeys(side.score for side in sides))
+        return ", ".join(filter(None, [f"{seconds:.3g} s", memory, scores]))
 
-    if line.baseline is None:
-        return f"{line.work}\n  {line.side}: {figures(line.side)}"
     ratios = sorted(each[line.baseline].seconds / each[line.side].seconds for each in rounds)
     spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f} in {len(ratios)} round(s)"
     return (
@@ -78,7 +82,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["TRAINSHED_HOME"] = str(scratch / "home")  # Fetching the data leaves the user's alone.
-        bench = TableBench(RealData(options.data, scratch), scratch, options.qa_model, options.questions)
+        bench = SpeedBench(RealData(options.data, scratch), scratch, options.qa_model, options.questions)
         bench.autogluon = options.autogluon and options.autogluon.absolute()
         for name in options.names or LINES:
             if name in NEED_COPIES and not options.data:
@@ -86,7 +90,7 @@ def main() -> None:
                 continue
             rounds = list(itertools.islice(getattr(bench, name)(), options.rounds))
             for line in LINES[name]:
-                if line.baseline in (None, *rounds[0]):
+                if line.baseline in rounds[0]:
                     print(describe(line, rounds), flush=True)
 
 

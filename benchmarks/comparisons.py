@@ -109,14 +109,8 @@ class Bench:
                 "loop": Side(loop.result["seconds"], loop.together),
             }
 
-    def imagenette(self) -> Iterator[Round]:
-        """Its baseline is a published score, so it has one side and one round."""
-        ours = self._run("train/imagenette", self.data.imagenette, "--refresh")
-        yield {OURS: Side(ours.seconds, ours.together, f"test {ours.result['metrics']['test_accuracy']:.1%}")}
-
     def cached(self) -> Iterator[Round]:
-        """Trains first, unless `imagenette` has."""
-        job = "train/imagenette", self.data.imagenette
+        job = "train/imagenette", self.data.imagenette, "train.epochs=0"
         self._run(*job)
         home = self.scratch / "their-home"
         empty = home, BASELINES / "empty_flow.py", database_url("sqlite", home / "mlflow.db")

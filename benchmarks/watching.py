@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,11 @@ class Watched:
 
 
 def watched(
-    home: Path, *arguments: object, sample_seconds: float = 0.25, python: object = sys.executable
+    home: Path,
+    *arguments: object,
+    sample_seconds: float = 0.25,
+    python: object = sys.executable,
+    environment: Mapping[str, str] = {},
 ) -> Watched:
     """`home` takes all that trainshed or Prefect stores."""
     # Without the user's own servers, which would keep these runs.
@@ -46,9 +51,8 @@ def watched(
         name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW", "PREFECT"))
     }
     home.mkdir(parents=True, exist_ok=True)
-    environment = (
-        inherited | QUIET_ENVIRONMENT | {"TRAINSHED_HOME": str(home), "PREFECT_HOME": str(home / "prefect")}
-    )
+    homes = {"TRAINSHED_HOME": str(home), "PREFECT_HOME": str(home / "prefect")}
+    environment = {**inherited, **QUIET_ENVIRONMENT, **homes, **environment}
     seen, has_ended = Watched(), threading.Event()
 
     def sample(process: psutil.Process) -> None:

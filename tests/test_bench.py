@@ -29,7 +29,7 @@ def test_the_ratio_is_the_median_of_each_rounds_own(module):
 
 
 def test_each_comparison_has_its_lines(module):
-    methods = {name for name in dir(module("table_comparisons").TableBench) if not name.startswith("_")}
+    methods = {name for name in dir(module("speed_comparisons").SpeedBench) if not name.startswith("_")}
     methods.remove("autogluon")
     assert methods == module("bench").LINES.keys()
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from trainshed.engines.settings import TrainSettings
 
-SETTINGS = TrainSettings(optimizer="muon", lr=0.01, muon_lr=0.05, momentum=0.8, schedule="constant")
+SETTINGS = TrainSettings(optimizer="muon", lr=0.01, momentum=0.8, schedule="constant")
 
 
 def made_job(width):

@@ -345,7 +345,7 @@ def test_a_warm_start_begins_where_the_champion_is(kind, project):
         kind.name, ["train.epochs=0"]
     )
     summary = project.run("train.warm_start=true", "data.val_share=0.15", *untrained)
-    warnings = [text for text in summary["warnings"] if "warm_start" in text]
+    warnings = [text for text in summary["warnings"] if "train.warm_start" in text]
     assert bool(warnings) == (kind.name == "tables")
     metric = f"test_{kind.metric}"
     assert summary["metrics"][metric] == pytest.approx(project.first["metrics"][metric], rel=0.1)

@@ -28,7 +28,7 @@ class TrainSettings(Settings):
     micro_batch_size: PositiveInt | None = None  # The most rows that a device takes at once.
     optimizer: Literal["adam", "adamw", "muon", "sgd"] = "adamw"
     lr: PositiveFloat = 1e-3
-    muon_lr: PositiveFloat = 0.03  # Of the weights that Muon updates. The others have `lr`.
+    muon_lr_factor: PositiveFloat = 5
     schedule: Literal["constant", "cosine", "linear"] = "cosine"
     warmup_share: float = Field(0.1, ge=0, lt=1)
     weight_decay: float = Field(0.01, ge=0)
@@ -65,7 +65,7 @@ class TrainSettings(Settings):
         if self.optimizer not in ("sgd", "muon"):
             excluded.add("momentum")
         if self.optimizer != "muon":
-            excluded.add("muon_lr")
+            excluded.add("muon_lr_factor")
         if self.schedule == "constant":
             excluded.add("warmup_share")
         return self.model_dump(mode="json", exclude=excluded)

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from trainshed.data.frames import open_frame
-from trainshed.problems.static_analysis import FRAMEWORK_LIBRARIES
 from trainshed.records import Dataset
 
 SAMPLE_ROWS = 4
@@ -44,9 +43,9 @@ def try_model(folder: Path, dataset: Dataset) -> None:
 
 
 def try_export(folder: Path, inputs: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return an exported model's answers to all the inputs and to the first alone, with no framework."""
+    """Return an exported model's answers to all the inputs and to the first alone."""
     sys.dont_write_bytecode = True
-    with _unimportable({"trainshed"}.union(*FRAMEWORK_LIBRARIES.values())):
+    with _unimportable({"trainshed"}):
         model = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
         return model.predict(inputs), model.predict(inputs[:1])
 

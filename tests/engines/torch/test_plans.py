@@ -174,7 +174,7 @@ def test_gradients_leave_during_the_backward_pass_even_if_another_replica_has_no
 
 
 def test_muon_is_the_same_when_sharded_and_in_stages(train):
-    settings = {"optimizer": "muon", "muon_lr": 0.01}
+    settings = {"optimizer": "muon"}
     assert furthest(train({}, settings)["model"], train(EVERYTHING, settings)["model"]) < 1e-4
 
 

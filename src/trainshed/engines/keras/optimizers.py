@@ -65,7 +65,7 @@ class Muon(FusedAdam):
     def __init__(self, rate: Any, settings: TrainSettings, kernels: list[keras.Variable]) -> None:
         super().__init__(rate, weight_decay=settings.weight_decay)
         self._kernels = set(map(self._var_key, kernels))
-        self._momentum, self._lr_ratio = settings.momentum, settings.muon_lr / settings.lr
+        self._momentum, self._lr_factor = settings.momentum, settings.muon_lr_factor
 
     def _use_weight_decay(self, variable: keras.Variable) -> bool:
         return self._var_key(variable) not in self._kernels and super()._use_weight_decay(variable)
@@ -81,7 +81,7 @@ class Muon(FusedAdam):
         gram = tf.matmul(matrix, matrix, transpose_a=is_tall, transpose_b=not is_tall)
         factor = orthogonaliser(gram, tf.eye(rank), tf.linalg.trace)
         norm = tf.sqrt(2 * tf.nn.l2_loss(variable))
-        factor *= learning_rate * self._lr_ratio * norm / rank**0.5
+        factor *= learning_rate * self._lr_factor * norm / rank**0.5
         moved = variable - tf.reshape(matrix @ factor if is_tall else factor @ matrix, variable.shape)
         slot.assign(momentum)
         variable.assign(moved * (norm * tf.math.rsqrt(2 * tf.nn.l2_loss(moved))))

@@ -26,7 +26,7 @@ class Optimizer:
         alike: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for weight in weights.values():
             factor, is_muon = getattr(weight, LR_FACTOR, None), weight in stage.hidden_kernels
-            rate = (factor or 1) * (settings.muon_lr / settings.lr if is_muon else 1)
+            rate = (factor or 1) * (settings.muon_lr_factor if is_muon else 1)
             alike.setdefault((rate, decay if weight.ndim > 1 and not factor else 0, is_muon), []).append(
                 weight
             )
