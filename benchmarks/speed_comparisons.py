@@ -25,7 +25,8 @@ from trainshed.tracking.location import database_url
 from watching import Watched, watched
 
 RELEASE = "fe44aa4"
-FIRST_NIGHT, PLAIN_TORCH = "first night", "PyTorch"
+FIRST_NIGHT = "first night"
+PLAIN_TORCH = "PyTorch"
 
 
 class SpeedBench(TableBench):

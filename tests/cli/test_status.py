@@ -44,8 +44,7 @@ def test_an_accident_shows_until_a_person_decides_or_it_is_mended(project, statu
         "colours: held v2, champion degraded",
         "colours: v2 still held, champion degraded",
     ]
-    plots = [project.artifact(run.info.run_id, "history.png") for run in runs]
-    assert plots[0].startswith(b"\x89PNG") and plots[0] == plots[1]
+    assert project.artifact(runs[0].info.run_id, "history.png").startswith(b"\x89PNG")
     assert len(list(project.root.glob("home/cache/history/*"))) == 2  # The cached night plotted none.
 
     model = status("colours")

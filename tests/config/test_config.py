@@ -57,7 +57,7 @@ def test_the_mlp_recipe_is_the_known_one():
         ("train.epochs=true", "train.epochs=true: should not be true or false."),
         ("train.epochs=-1", "train.epochs=-1: should be greater than or equal to 0."),
         ("train.lr=nan", "train.lr=NaN: should be a finite number."),
-        ("train.optimizer=adamax", "should be 'adam', 'adamw' or 'sgd'."),
+        ("train.optimizer=adamax", "should be 'adam', 'adamw', 'muon' or 'sgd'."),
         ("model.dropout=1.5", "model.dropout=1.5: should be less than 1."),
         ("seed=-1", "seed=-1: should be greater"),
         ("train.augment=true", "It holds train.augment.flip, train.augment.shift."),

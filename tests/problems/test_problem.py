@@ -67,7 +67,7 @@ def test_a_mistake_is_named_with_an_example(config, code, complaint):
         ("register.metric=accuracy", "not a score that the gate compares here"),
         ("data.target=[a,b]", "list of columns for data.task=multilabel"),
         ("hooks.check_data=own.check", "own has no check"),
-        ("hooks.check_data=steps.check", "should be MODULE.FUNCTION"),
+        ("hooks.check_data=nowhere.check", "should be MODULE.FUNCTION"),
         ("hub.repo=me/own", "publishes nothing"),
     ],
 )
@@ -123,8 +123,8 @@ def test_a_pytorch_model_takes_parallel_and_only_where_the_problem_trains_one(tm
     ]:
         with pytest.raises(InputError, match=complaint):
             load_config(recipe, ["model=own", override], tmp_path / "conf")
-    with pytest.raises(InputError, match=r"train\.compile is for PyTorch"):
-        load_config("train/mnist", ["train.compile=true"])
+    with pytest.raises(InputError, match=r"train\.recompute is for PyTorch"):
+        load_config("train/mnist", ["train.recompute=true"])
 
 
 @pytest.mark.parametrize("typed", ["nightly/churn", "train/churn", "churn"])

@@ -116,7 +116,7 @@ def test_another_library_version_reruns_only_what_runs_on_it(project, monkeypatc
     project.run()
     pretend_installed("matplotlib", project.root / "libraries", monkeypatch)
     summary = project.run()
-    assert ran(summary) == ["evaluate"]
+    assert ran(summary) == ["validate", "evaluate"]
     assert reason(summary, "evaluate").endswith("to 99.0")
 
 

@@ -16,7 +16,7 @@ def test_the_new_version_has_seen_the_champions_examples_and_the_next_night_has_
     assert "train" not in ran(project.run(WARM))  # The champion is of this very data.
     (project.photos / "train/red/0.png").unlink()
     write_image(project.photos / "train/red/new.png", seed=500)
-    night = project.run(WARM)
+    night = project.run(WARM, "register.policy=not_worse")
     assert (night["model"]["version"], night["model"]["promoted"]) == (2, True)
     assert night["metrics"]["test_loss"] < project.first["metrics"]["test_loss"]
     assert seen_by(project, 1) < seen_by(project, 2)

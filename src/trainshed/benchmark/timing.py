@@ -64,7 +64,7 @@ def time_steps(
     """
     problem = Problem.of(dataset, model)
     with tempfile.TemporaryDirectory() as scratch:
-        run = Run(dataset, devices, model, train, seed, Path(scratch), Path(scratch))
+        run = Run(dataset, devices, model, train, seed, Path(scratch), Path(scratch), classes=dataset.classes)
     objective = problem.load("objective")(
         *(problem.load("open_split")(dataset, name) for name in ("train", "val")), run
     )

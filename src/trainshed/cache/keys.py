@@ -41,6 +41,7 @@ PLUMBING = {
 ONLY_A_DOCSTRING = re.compile(rb'"""[^"]*"""\n')
 
 _parser_lock = threading.Lock()  # Python 3.11's parser fails when two threads use it.
+_finder_lock = threading.Lock()  # So does the clearing of the import system's caches.
 
 Parts = dict[str, str]
 
@@ -91,7 +92,8 @@ def imported_by(
     modules: Iterable[str], folders: Sequence[Path] = (), with_trainshed: bool = True
 ) -> tuple[dict[str, Path], set[str]]:
     """Return the files of `modules` and of the source that they import, and the libraries' names."""
-    importlib.invalidate_caches()
+    with _finder_lock:
+        importlib.invalidate_caches()
     pending = list(modules)
     # An installed package counts as a library, unless one of the given modules lies in it.
     read_as_source = {"trainshed", *(name.partition(".")[0] for name in pending)}

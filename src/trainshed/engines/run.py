@@ -7,7 +7,7 @@ import os
 import random
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -81,11 +81,11 @@ class Run:
         model_dir: Path,
         checkpoints: Path,
         target: str | list[str] = "",
+        classes: Sequence[str] = (),
     ) -> None:
         self.dataset, self.devices, self.model, self._settings = dataset, devices, model, settings
         self.model_dir, self.params, self.target, self.seed = model_dir, dict(model.options), target, seed
-        self.checkpoints, self.outcome = checkpoints, Outcome()
-        self.classes = dataset.classes
+        self.checkpoints, self.outcome, self.classes = checkpoints, Outcome(), list(classes)
         self.device = start_framework(devices, seed)
         self.resume_from = max(checkpoints.glob("saved-*"), default=None)
         self._logged: dict[int, dict[str, float]] = {}

@@ -45,8 +45,10 @@ def fit_model(
         # Every worker runs `fit`, and what the others save must not mix with the chief's.
         folder = out / model_dir if this_worker.is_chief else Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        run = Run(dataset, devices, model, train, seed, folder, checkpoints, reader.get("target", ""))
-        run.classes, run.refit_of, run.champion_dir = classes, refit_of, start_from
+        run = Run(
+            dataset, devices, model, train, seed, folder, checkpoints, reader.get("target", ""), classes
+        )
+        run.refit_of, run.champion_dir = refit_of, start_from
         try:
             with running_user_code(traced=not problem.is_packaged):
                 record_paths_in([] if problem.is_packaged else model.options)

@@ -349,9 +349,20 @@ def _first_with_same_training(registry: "Registry", version: Version) -> Version
             break
         if any(other.tags.get(tag) == version.tags[tag] for tag in (DIGEST_TAG, TRAINING_TAG)):
             return other
-        if ours and other.data_digest == version.data_digest and _training_inputs(registry, other) == ours:
+        if ours and _has_same_data(registry, other, version) and _training_inputs(registry, other) == ours:
             return other
     return None
+
+
+def _has_same_data(registry: "Registry", one: Version, other: Version) -> bool:
+    """An upgrade may digest the same data otherwise, so equal files and settings count too."""
+    if one.data_digest == other.data_digest:
+        return True
+    if one.tags.get(SOURCE_DIGEST_TAG) != other.tags.get(SOURCE_DIGEST_TAG):
+        return False
+    first, second = (registry.report(each, "prepare/result.json").get("key", {}) for each in (one, other))
+    shared = [part for part in first.keys() & second.keys() if not part.startswith(PARTS_THAT_UPGRADES_CHANGE)]
+    return bool(shared) and all(first[part] == second[part] for part in shared)
 
 
 def _training_inputs(registry: "Registry", version: Version) -> dict[str, str] | None:

@@ -193,7 +193,7 @@ class RunSession:
             )
         else:
             self.run.set_tags({f"task.{task.name}": "ran"})
-        if isinstance(found, Hit) and not self._has_worked:
+        if isinstance(found, Hit) and self.model_name and not self._has_worked:  # A benchmark is its report.
             self._unlogged.append((self.run, entry, found.stored.run_id))
         else:
             self.run.log_folder(entry.folder / REPORT, task.name)

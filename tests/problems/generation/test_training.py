@@ -32,7 +32,7 @@ def batches(trainer, *asked, **settings):
 def made_up(count, first=0):
     pixels = np.random.default_rng(0).normal(150, 35, (count, 4, 4, 1)).clip(0, 255).astype(np.uint8)
     names = [f"{row:064x}" for row in range(first, first + count)]
-    return PixelSplit(pixels, np.zeros(count, np.int64), names, names)
+    return PixelSplit(pixels, np.zeros(count, np.int64), names, names, names)
 
 
 def test_a_point_lies_on_the_line_from_its_noise_to_its_image():
