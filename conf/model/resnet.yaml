@@ -3,3 +3,4 @@ _target_: trainshed.problems.images.models.resnet.resnet
 _schema_: trainshed.problems.images.settings.ResNet
 widths: [32, 64, 128, 256]
 blocks: 1
+stem: learned

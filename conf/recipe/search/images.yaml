@@ -4,5 +4,5 @@
 search:
   recipe: train/imagenette
   space:
-    train.lr: [1e-3, 4e-3]
+    train.lr: [3e-3, 6e-3]
     train.batch_size: [32, 64]

@@ -6,8 +6,4 @@ defaults:
   - override /model: wide-resnet
 train:
   epochs: 20
-  batch_size: 64
-  lr: 3e-3
-  weight_decay: 0.1
   patience: null
-  augment: {shift: 0.125}

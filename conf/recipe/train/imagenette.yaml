@@ -3,12 +3,17 @@
 # trainshed run train/imagenette
 defaults:
   - /data: imagenette
-  - /model: resnet
+  - /model: whitened-resnet
+data:
+  resize: stretch
 train:
   epochs: 5
-  batch_size: 32
-  lr: 2e-3
-  warmup_share: 0.2
+  batch_size: 64
+  optimizer: muon
+  lr: 6e-3
+  momentum: 0.8
+  schedule: linear
+  warmup_share: 0.05
   weight_decay: 0.05
   label_smoothing: 0.1
-  augment: {flip: true, shift: 0.0625}
+  augment: {flip: true, shift: 0.125}

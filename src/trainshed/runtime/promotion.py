@@ -361,7 +361,9 @@ def _has_same_data(registry: "Registry", one: Version, other: Version) -> bool:
     if one.tags.get(SOURCE_DIGEST_TAG) != other.tags.get(SOURCE_DIGEST_TAG):
         return False
     first, second = (registry.report(each, "prepare/result.json").get("key", {}) for each in (one, other))
-    shared = [part for part in first.keys() & second.keys() if not part.startswith(PARTS_THAT_UPGRADES_CHANGE)]
+    shared = [
+        part for part in first.keys() & second.keys() if not part.startswith(PARTS_THAT_UPGRADES_CHANGE)
+    ]
     return bool(shared) and all(first[part] == second[part] for part in shared)
 
 

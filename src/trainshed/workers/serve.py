@@ -1,6 +1,7 @@
 """A worker's main loop, which takes calls from the parent one at a time."""
 
 import faulthandler
+import gc
 import importlib
 import os
 import re
@@ -79,6 +80,7 @@ def _preload(wanted: Preload) -> None:
     with suppress(Exception):  # The call that needs the module reports it.
         for module in wanted.modules:
             importlib.import_module(module)
+    gc.freeze()  # Keras collects garbage for each model, and would visit all that was imported.
 
 
 def _answer(call: Call) -> Returned | Raised:

@@ -24,7 +24,12 @@ JOBS = {
     "batch norm on one row": {"model": "normalised", "optimizer": "sgd"},
     "penalties": {"model": "penalised", "optimizer": "adam", "batch_size": 12},
     "overflow": {"model": "steep", "optimizer": "sgd", "precision": "mixed_float16"},
-    "muon": {"model": "normalised", "optimizer": "muon", "batch_size": 12},
+    "muon": {
+        "model": RESNET[0],
+        "options": RESNET[1] | {"stem": "whitening"},
+        "optimizer": "muon",
+        "batch_size": 12,
+    },
     "resnet": {"model": RESNET[0], "options": RESNET[1], "optimizer": "sgd"},
 }
 

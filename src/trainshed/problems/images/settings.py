@@ -62,6 +62,7 @@ class ConvNet(PackagedModel):
 class ResNet(PackagedModel):
     widths: Widths
     blocks: NonNegativeInt
+    stem: Literal["learned", "whitening"] = "learned"
 
 
 class PretrainedResNet(Backbone, PackagedModel):
