@@ -20,7 +20,7 @@ def test_an_unchanged_night_copies_no_report_unless_the_run_that_made_it_is_gone
 def test_a_worker_starts_early_only_for_a_run_that_needs_one(project, monkeypatch):
     asked, preload = [], WorkerGroup.preload
     monkeypatch.setattr(
-        WorkerGroup, "preload", lambda group, modules: (asked.append(modules), preload(group, modules))
+        WorkerGroup, "preload", lambda group, *given: (asked.append(given[0]), preload(group, *given))
     )
     project.run()
     assert asked == []

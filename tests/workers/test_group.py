@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import sys
 import threading
 from contextlib import closing
 
@@ -17,7 +18,7 @@ from trainshed.events import Note, Progress, listening
 from trainshed.records import Dataset
 from trainshed.workers import shipping
 from trainshed.workers.calls import LostWorker
-from trainshed.workers.group import WorkerGroup
+from trainshed.workers.group import WorkerGroup, Workers
 from trainshed.workers.hardware import speed_digest
 from trainshed.workers.network import split_address
 from trainshed.workers.remote import KEY_VARIABLE, remote_speed_digest
@@ -182,3 +183,21 @@ def test_a_worker_needs_a_key_and_a_free_address_of_its_own(host):
     for key, message in (({KEY_VARIABLE: "short"}, f"Set {KEY_VARIABLE}"), ({}, "is in use")):
         done = finish(start("worker", host.address, **key))
         assert (done.returncode, message in done.stderr) == (2, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a fork is not safe")
+@pytest.mark.slow
+def test_the_smoke_tests_worker_is_an_untouched_fork_while_the_first_one_lives(tmp_path):
+    workers = Workers(tmp_path / "worker.log")
+    try:
+        workers.start_early(["colorsys"])
+        first = workers.any().call("os:getpid")
+        workers.any().call("os:chdir", path=tmp_path)
+        fork = workers.for_smoke_test.any()
+        assert (fork.call("os:getppid"), fork.call("os:getcwd")) == (first, os.getcwd())  # noqa: PTH109
+        forked = psutil.Process(fork.call("os:getpid"))
+        workers.close()
+        eventually(lambda: not forked.is_running() or forked.status() == psutil.STATUS_ZOMBIE)
+        assert fork.call("os:getpid") != forked.pid
+    finally:
+        workers.close_all()

@@ -1,7 +1,7 @@
 """Wraps a function of flows/ as a Prefect flow, and redacts the parameters and errors that Prefect stores."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,7 +20,7 @@ from trainshed.credentials import hiding_credentials
 from trainshed.data.locations import expand_home
 from trainshed.events import Event, WarningEvent, emit, listening
 from trainshed.runtime.display import sanitize
-from trainshed.runtime.head_start import new_workers
+from trainshed.runtime.head_start import new_workers, start_if_needed
 from trainshed.runtime.prefect_runs import (
     announce_failure,
     label_with_model,
@@ -70,8 +70,11 @@ def prefect_flow(
             config = loaded or load_config(
                 f"{name}/{recipe}", overrides_as_typed(overrides or []), config_dir
             )
-            with tracked_run(config, refresh, workers) as summary:
-                function(config)
+            with closing(workers or new_workers(config)) as own:
+                if not workers:
+                    start_if_needed(own, function, config, refresh)
+                with tracked_run(config, refresh, own) as summary:
+                    function(config)
             return summary
 
     return RecipeFlow(
@@ -85,7 +88,7 @@ def prefect_flow(
 
 
 @contextmanager
-def tracked_run(config: Config, refresh: bool, workers: Workers | None = None) -> Iterator[Summary]:
+def tracked_run(config: Config, refresh: bool, workers: Workers) -> Iterator[Summary]:
     """Open a session with an MLflow run and workers, and yield the summary that the tasks inside fill in."""
     # Imported here, so that serving the flows does not load MLflow.
     from trainshed.runtime.session import RunSession
@@ -104,7 +107,7 @@ def tracked_run(config: Config, refresh: bool, workers: Workers | None = None) -
         leasing() as lease,
         starting_run(config.recipe, config.lineage, project) as run,
     ):
-        session = RunSession(config, refresh, lease, run, workers or new_workers(config))
+        session = RunSession(config, refresh, lease, run, workers)
         warnings = session.summary.warnings
 
         def warn(event: Event) -> None:

@@ -44,7 +44,7 @@ def start_if_needed(workers: Workers, flow: Callable[[Config], None], config: Co
         try:
             flow(config)
         except _HasWork:
-            workers.any().preload(_modules(config))
+            workers.start_early(_modules(config))
         finally:
             session.bar.clear()
 

@@ -37,6 +37,7 @@ class Preload:
 
     modules: Sequence[str]
     environment: dict[str, str]
+    forks: bool = False  # If so, a connection follows, which a fork of the worker serves after the imports.
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """Groups of workers that run a function together, and a run's `Workers`, which keeps one group warm."""
 
 import functools
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from trainshed.errors import RunError
 from trainshed.records import Devices, Layout
 from trainshed.workers.calls import Call, LostWorker, Preload, WorkerHandle, call_each
 from trainshed.workers.network import join_address
-from trainshed.workers.process import Worker
+from trainshed.workers.process import ForkedWorker, Worker
 from trainshed.workers.remote import RemoteWorker, connect
 from trainshed.workers.shipping import ship
 from trainshed.workers.strategies import TIMEOUT_SECONDS, ParallelSettings, StrategySettings
@@ -71,10 +74,12 @@ class WorkerGroup:
             calls = [ship(each, call) if isinstance(each, RemoteWorker) else call for each in self.workers]
             return call_each(self.workers, calls, self.timeout)
 
-    def preload(self, modules: Sequence[str]) -> None:
-        """Start the chief and let it import these modules, without waiting for it."""
+    def preload(self, modules: Sequence[str], for_fork: Connection | None = None) -> None:
+        """Start the chief and let it import these modules, without waiting. A fork may serve `for_fork`."""
         with suppress(OSError):  # The first call finds out that it has died.
-            self.workers[0].connection.send(Preload(modules, self.environment))
+            (chief := self.workers[0].connection).send(Preload(modules, self.environment, bool(for_fork)))
+            if for_fork:
+                send_handle(chief, for_fork.fileno(), 0)
 
     def close(self) -> None:
         self.closed = True
@@ -139,6 +144,19 @@ class Workers:
     def for_smoke_test(self) -> "Workers":
         """The workers that try a model in a new process. They can start while these still work."""
         return self.slot("smoke-test", Worker)
+
+    def start_early(self, modules: Sequence[str]) -> None:
+        """Start a worker that imports these modules. On Linux, a fork of it makes the smoke test."""
+        group = self.any()
+        if sys.platform != "linux":
+            group.preload(modules)
+            return
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            group.preload(modules, theirs)
+        self.for_smoke_test.restart_with(
+            lambda log, name: ForkedWorker(self.log, ours, lambda: not group.closed)
+        )
 
     def restart_with(self, spawn: Spawn) -> "Workers":
         """Close the current group, and start later workers with `spawn`."""

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -126,3 +126,22 @@ class Worker:
             self._live = None
             child.stop()
             connection.close()
+
+
+class ForkedWorker(Worker):
+    """A fork of a worker that had made its imports and nothing else. It ends with that worker.
+
+    Once it is closed or `is_alive` says no, a new process takes its place.
+    """
+
+    def __init__(self, log: Path, connection: Connection, is_alive: Callable[[], bool]) -> None:
+        super().__init__(log)
+        self._fork, self._is_alive = connection, is_alive
+
+    @property
+    def connection(self) -> Connection:
+        return self._fork if not self._fork.closed and self._is_alive() else super().connection
+
+    def close(self) -> None:
+        self._fork.close()
+        super().close()

@@ -12,6 +12,7 @@ import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 
 from trainshed.cache.dependencies import import_audited, recording
 from trainshed.errors import InputError, Pruned, RunError
@@ -65,7 +66,7 @@ def serve(parent: Connection) -> None:
             if isinstance(call, Stop):  # Its call had already ended.
                 continue
             if isinstance(call, Preload):
-                _preload(call)
+                _preload(call, parent)
                 continue
             busy.set()
             reported = 0
@@ -75,12 +76,18 @@ def serve(parent: Connection) -> None:
             send(answer)
 
 
-def _preload(wanted: Preload) -> None:
+def _preload(wanted: Preload, parent: Connection) -> None:
+    for_fork = Connection(recv_handle(parent)) if wanted.forks else None
     os.environ.update(wanted.environment)
     with suppress(Exception):  # The call that needs the module reports it.
         for module in wanted.modules:
             importlib.import_module(module)
     gc.freeze()  # Keras collects garbage for each model, and would visit all that was imported.
+    if for_fork:
+        with for_fork:
+            if not os.fork():
+                parent.close()
+                serve(for_fork)
 
 
 def _answer(call: Call) -> Returned | Raised:
