@@ -330,7 +330,7 @@ def test_an_export_needs_no_framework_and_gives_what_the_registered_model_does(k
     assert done.returncode == 0, done.stderr
     assert [each.name for each in folder.parent.iterdir()] == ["exported"]
     needs = {line.partition("==")[0] for line in (folder / "requirements.txt").read_text().split()}
-    assert needs == {"mlflow", "numpy", "onnxruntime", "pandas", *kind.libraries} - FRAMEWORKS
+    assert needs == {"mlflow-skinny", "numpy", "onnxruntime", "pandas", *kind.libraries} - FRAMEWORKS
     assert not [file for file in folder.rglob("*") if file.suffix in (".safetensors", ".pb", ".pt2", ".pyc")]
     assert str(Path.home()).encode() not in next(folder.rglob("*.onnx")).read_bytes()
     if kind.name == "jets":  # Its graph is loaded as that of images is, and a server takes long to start.

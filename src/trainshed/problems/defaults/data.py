@@ -11,7 +11,8 @@ import pyarrow
 
 from trainshed.cache.atomic import write_json
 from trainshed.cache.digests import digest_of, digest_of_items
-from trainshed.data.classes import MAX_FRACTIONS, check_classes, list_classes
+from trainshed.data.classes import check_classes, list_classes
+from trainshed.data.formats.limits import MAX_FRACTIONS
 from trainshed.data.formats.names import FLAGS
 from trainshed.data.frames import example_digests, frame_file, tell_twins_apart
 from trainshed.data.prepared import READER_FILE
