@@ -8,7 +8,7 @@ from trainshed.cache.digests import digest_of
 from trainshed.cache.keys import Key
 from trainshed.data.manifest import MANIFEST, rows_used_in
 from trainshed.engines.settings import TrainSettings
-from trainshed.events import warn
+from trainshed.events import Note, emit, warn
 from trainshed.problems.packaging import carry_code, describe_model, model_classes
 from trainshed.problems.problem import Problem
 from trainshed.problems.registered import RegisteredModel
@@ -93,8 +93,12 @@ def _fetch_start(
         ):
             cause = f"has seen {seen:,} of today's test examples"
         else:
+            emit(Note(f"the version to start from is {start.name}/{number}"))
             return found
-    warn(f"train.warm_start has no effect this time: {start.name}/{start.version} {cause}.")
+    warn(
+        f"train.warm_start has no effect this time: {start.name}/{start.version}, "
+        f"the version to start from, {cause}."
+    )
     return None
 
 

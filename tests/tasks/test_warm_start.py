@@ -28,8 +28,10 @@ def test_the_new_version_has_seen_the_champions_examples_and_the_next_night_has_
 def test_a_champion_that_has_seen_test_examples_or_has_other_layers_is_not_used(project):
     shutil.move(project.photos / "train/red/0.png", project.root / "0.png")
     other = project.run(WARM, "model=mlp", "model.hidden=[3,3,3]", "train.epochs=0")
-    assert "the champion's weights do not fit this model" in " ".join(other["warnings"])
+    assert "the earlier weights do not fit this model" in " ".join(other["warnings"])
     shutil.move(project.root / "0.png", project.photos / "val/red/0.png")
     leaked = project.run(WARM, "train.epochs=0")
-    assert "colours/1 has seen 1 of today's test examples" in " ".join(leaked["warnings"])
+    assert "colours/1, the version to start from, has seen 1 of today's test examples" in " ".join(
+        leaked["warnings"]
+    )
     assert not seen_by(project, 1) <= seen_by(project, 3)

@@ -4,8 +4,8 @@ import itertools
 import shlex
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from trainshed.cache.locks import leasing
 from trainshed.cli.cached_data import find_data
 from trainshed.data.locations import expand_home
 from trainshed.deployments.servers import configure_environment
-from trainshed.errors import InputError, RunError
+from trainshed.errors import InputError
 from trainshed.events import Note, emit
 from trainshed.formatting import printable
 from trainshed.problems import exporting
@@ -57,18 +57,32 @@ def export_command(options: Namespace) -> None:
             f"{exporting.__name__}:convert", folder=model.folder, examples=examples, out=scratch / "served"
         )
         workers.close()  # The check needs a process that has loaded no framework.
-        (parent := folder.resolve().parent).mkdir(parents=True, exist_ok=True)
-        draft = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".export-", dir=parent)), "model")
+        # The folder is filled and not replaced, since it may be a mount or a shell's current one.
+        draft = Path(stack.enter_context(_scratch_in(folder)), "model")
         save_model_folder(package_export(model, scratch / "served", name), Model(), draft)
         batch, alone = workers.any().call(
             "trainshed.tracking.smoke_test:try_export", folder=draft, inputs=inputs
         )
         difference = max(exporting.largest_difference(expected[: len(each)], each) for each in (batch, alone))
-        draft.rename(folder.resolve())
+        for each in sorted(draft.iterdir(), key=lambda each: each.name == "MLmodel"):  # That marks it whole.
+            each.rename(folder / each.name)
     serve = shlex.join(["mlflow", "models", "serve", "-m", str(folder), "--env-manager", "local"])
-    print(printable(f"Wrote {name} to {folder}."))
+    print(printable(f"Wrote {name} to {folder.resolve()}"))
     print(f"On {len(expected)} example(s), its probabilities differ by at most {difference:.1g}.")
     print(printable(f"To serve it: {serve}"))
+
+
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[str]:
+    """Yield a temporary folder inside `folder`. If that is new and stays empty, it is removed again."""
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
+            yield scratch
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def _check_kind(model: RegisteredModel, name: str) -> None:
@@ -84,7 +98,7 @@ def _check_kind(model: RegisteredModel, name: str) -> None:
 def _cached_examples(registry: "Registry", number: int, lease: Callable[[str], None]) -> Dataset:
     if found := find_data(registry, registry.version(registry.tested_version(number)), lease):
         return found[0]
-    raise RunError(
+    raise InputError(
         f"The cache no longer holds the data of {registry.name}/{number}, on which the export is checked. "
         "Give some inputs with --examples, as for `trainshed predict`."
     )
@@ -96,10 +110,6 @@ def _read_examples(model: RegisteredModel, path: Path, scratch: Path) -> list[di
     inputs = model.hooks.load("read_inputs")(Request(path, {}, model.metadata, scratch))
     rows = []
     for item in itertools.islice(inputs.items, exporting.MAX_EXAMPLES):
-        try:
+        with suppress(InputError, OSError):  # As `predict` goes on past it.
             rows.append(item.read())
-        except InputError as error:
-            raise InputError(f"--examples {next(iter(item.id_fields.values()))}: {error}") from None
-    if not rows:
-        raise InputError(f"--examples {path} holds no examples.")
     return rows

@@ -23,22 +23,16 @@ def gc_command(options: Namespace) -> None:
     size = None if options.max_size is None else _parse_size(options.max_size)
     age = None if options.older_than is None else _parse_age(options.older_than)
     collection = collect(DEFAULT_AGE if age is None and size is None else age, size, options.dry_run)
-    versions = (
-        _delete_challengers(DEFAULT_AGE if age is None else age, options.dry_run)
-        if options.challengers
-        else []
-    )
+    version_age = DEFAULT_AGE if age is None else age
+    versions = _delete_challengers(version_age, options.dry_run) if options.challengers else []
     if options.json:
         print(json.dumps(_as_json(collection, options.dry_run) | {"deleted_versions": versions}))
         return
     _print_collection(collection, options.dry_run)
     if options.challengers:
         verb = "Would delete" if options.dry_run else "Deleted"
-        print(
-            printable(
-                f"{verb} {len(versions):,} old challenger(s){': ' if versions else ''}{', '.join(versions)}."
-            )
-        )
+        names = ", ".join(versions) or "none"
+        print(printable(f"{verb} the challengers older than {options.older_than or '30d'}: {names}."))
 
 
 def _delete_challengers(age: timedelta, dry_run: bool) -> list[str]:

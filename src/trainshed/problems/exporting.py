@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainshed.errors import RunError
-from trainshed.problems.registered import RegisteredModel
+from trainshed.errors import InputError, RunError
+from trainshed.problems.registered import RegisteredModel, predict_batch
 from trainshed.problems.scorer import Scoring
 from trainshed.problems.tracebacks import running_user_code
 from trainshed.records import Dataset
@@ -27,7 +27,12 @@ def convert(folder: Path, examples: Dataset | list[dict[str, Any]], out: Path) -
             rows = np.arange(examples.sizes["test"])[:: examples.sizes["test"] // MAX_EXAMPLES or 1]
             inputs = model.hooks.load("Scorer")(Scoring(examples, "test")).inputs(rows[:MAX_EXAMPLES])
         else:
-            inputs = pd.DataFrame(examples, dtype=object)
+            tried = zip(examples, predict_batch(folder, examples) if examples else [], strict=True)
+            inputs = pd.DataFrame([row for row, answer in tried if "error" not in answer], dtype=object)
+            if inputs.empty:
+                raise InputError(
+                    "--examples has nothing that the model answers. `trainshed predict` says why."
+                )
         answers = model.load().predict(inputs)
     shutil.copytree(model.data, out, ignore=shutil.ignore_patterns(*LEFT_OUT))
     model.hooks.load("to_onnx")(model.data, out)

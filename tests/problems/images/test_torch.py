@@ -155,9 +155,11 @@ def test_it_meets_a_keras_champion_at_the_gate_and_answers_without_its_code(torc
     losses = [-np.log(row["probabilities"][row["input"].split("/")[-2]]) for row in rows]
     assert np.mean(losses) == pytest.approx(metrics["test_loss"], abs=1e-5)
     assert "running_var" in command(capsys, "inspect", "colours/2").stdout
-    done = command(
-        capsys, "export", "colours/2", project.root / "exported", "--examples", project.photos / "val"
-    )
+    write_files(project.photos, {"val/red/broken.png": "no image"})
+    (folder := project.root / "exported").mkdir()
+    before = folder.stat().st_ino
+    done = command(capsys, "export", "colours/2", folder, "--examples", project.photos / "val")
+    assert (folder.stat().st_ino, (folder / "MLmodel").exists()) == (before, True), done.stderr
     assert "On 12 example(s)" in done.stdout, done.stderr
 
 
