@@ -130,26 +130,15 @@ class SpeedBench(TableBench):
         # TensorFlow imports JAX wherever it finds it, and a service would not have it.
         (without := self.scratch / "without").mkdir(exist_ok=True)
         (without / "jax.py").write_text("raise ImportError")
-        environment = (
-            os.environ
-            | QUIET_ENVIRONMENT
-            | {
-                "MLFLOW_TRACKING_URI": database_url("sqlite", self.home / "mlflow.db"),
-                "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
-                "PYTHONPATH": str(without),
-            }
-        )
-        command = [
-            programs / "mlflow",
-            "models",
-            "serve",
-            "-m",
-            str(model),
-            "--env-manager",
-            "local",
-            "-p",
-            str(port),
-        ]
+        environment = {
+            **os.environ,
+            **QUIET_ENVIRONMENT,
+            "MLFLOW_TRACKING_URI": database_url("sqlite", self.home / "mlflow.db"),
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(without),
+        }
+        options = "-m", str(model), "--env-manager", "local", "-p", str(port)
+        command = [programs / "mlflow", "models", "serve", *options]
         body = {"dataframe_records": [{"image": base64.b64encode(photo.read_bytes()).decode()}]}
         started, answer = time.perf_counter(), None
         server = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

@@ -79,18 +79,15 @@ def _fetch_start(
     registry, cause = job.run.registry(start.name), "is gone"
     if start.version in (each.number for each in registry.versions()) and registry.has_files(start.version):
         number = registry.tested_version(start.version)  # A refit has seen its test rows.
-        found, key = (
-            registry.fetch(number, scratch),
-            registry.report(registry.version(number), "train/result.json").get("key"),
-        )
+        found = registry.fetch(number, scratch)
+        key = registry.report(registry.version(number), "train/result.json").get("key")
+        tests = rows_used_in(dataset.folder / MANIFEST, "test")
         pretrained = model.pretrained and model.pretrained.digest
         if (found.problem, found.framework) != (dataset.problem, model.framework):
             cause = "is another kind of model"
         elif key and key.get("input model.pretrained") != pretrained:
             cause = "began with another model.pretrained"
-        elif seen := sum(
-            row.digest in found.examples for row in rows_used_in(dataset.folder / MANIFEST, "test")
-        ):
+        elif seen := sum(row.digest in found.examples for row in tests):
             cause = f"has seen {seen:,} of today's test examples"
         else:
             emit(Note(f"the version to start from is {start.name}/{number}"))

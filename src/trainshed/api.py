@@ -66,9 +66,8 @@ def _run(
         with prefect_api(meanwhile=_preload):
             from trainshed.runtime.flow import prefect_flow
 
-            summary = prefect_flow(flow, FLOWS[flow], config, workers)(
-                name, list(overrides or []), refresh, folder
-            )
+            in_prefect = prefect_flow(flow, FLOWS[flow], config, workers)
+            summary = in_prefect(name, list(overrides or []), refresh, folder)
     return summary.model_dump(mode="json")
 
 

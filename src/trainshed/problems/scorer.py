@@ -63,9 +63,7 @@ class Scorer:
     standard_metrics: tuple[str, ...] = ()  # Those that `score` computes besides the problem's `METRICS`.
     main_metric = "loss"  # Unless the problem names another.
     baseline_name = "a constant"
-    reuses_outputs = (
-        False  # Whether `evaluate` may skip the examples that the same model has answered before.
-    )
+    reuses_outputs = False  # Whether `evaluate` may skip what the same model has answered before.
 
     def __init__(self, scoring: Scoring) -> None:
         self.scoring, self.dataset, self.split = scoring, scoring.dataset, scoring.split

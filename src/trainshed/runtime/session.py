@@ -48,9 +48,8 @@ class RunSession:
         self.model_name = None if config.benchmark else config.register.name
         self.history: History | None = None  # The model's history, set once the last task has ended.
         self.reasons: dict[str, str] = {}  # Why each task ran. Unlike the summary, it includes a failed one.
-        self._unlogged: deque[tuple[TrackedRun, Entry, str]] = (
-            deque()
-        )  # Cached reports, with their first runs.
+        # The reports of cached tasks, each with the id of the run that made it.
+        self._unlogged: deque[tuple[TrackedRun, Entry, str]] = deque()
 
     def begin(self, config: Config) -> None:
         """Log the config and its warnings, and link the runs in MLflow and Prefect to each other."""

@@ -79,10 +79,8 @@ class Predictor:
     def logits(self, windows: Windows) -> Floats:
         """Return a row of start logits and a row of end logits, with a column for each token."""
         batcher = Batcher(windows, self.pad_id, self.gives_types)
-        order, logits = (
-            np.argsort(-windows.lengths, kind="stable"),
-            np.empty((2, len(windows.ids)), np.float32),
-        )
+        order = np.argsort(-windows.lengths, kind="stable")
+        logits = np.empty((2, len(windows.ids)), np.float32)
         while len(order):
             rows, order = np.split(order, [self.batch_tokens // windows.lengths[order[0]] + 1])
             tokens, is_real = batcher.tokens(rows)

@@ -82,9 +82,8 @@ def save_model_folder(packaging: Packaging, description: Model, folder: Path) ->
     sources = packaging.files
     # Python imports a name once, so versions with different code need different names to load side by side.
     package = f"predictor_{digest_of({file.name: file_digest(file) for file in sources})[:16]}"
-    server = (
-        "mlflow-skinny" if "exported_from" in packaging.metadata else "mlflow"
-    )  # It can serve, and no more.
+    # The skinny one can serve a folder, and cannot open a database.
+    server = "mlflow-skinny" if "exported_from" in packaging.metadata else "mlflow"
     versions = {
         name: version
         for each in [server, *packaging.libraries]

@@ -19,10 +19,8 @@ class Optimizer:
     """The optimizer of one stage's weights. `held` has those whose state is in this process."""
 
     def __init__(self, stage: Stage, settings: TrainSettings, rank: Rank, sharded: bool) -> None:
-        weights, decay = (
-            stage.weights,
-            settings.weight_decay if settings.optimizer in ("adamw", "muon") else 0,
-        )
+        weights = stage.weights
+        decay = settings.weight_decay if settings.optimizer in ("adamw", "muon") else 0
         alike: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for weight in weights.values():
             factor, is_muon = getattr(weight, LR_FACTOR, None), weight in stage.hidden_kernels

@@ -17,8 +17,6 @@ def embed(dataset: Dataset, devices: Devices, model: ModelSettings, **folders: A
     features_of, threads = embedder(build_backbone(model, tuple(dataset.example_shape))), 1
     if not devices.gpus and model.target.startswith("trainshed."):
         # An image to each core is quicker than all cores on one image.
-        features_of, threads = (
-            OnnxGraph(convert_constant_function(features_of), threads=1).serve,
-            count_cores(),
-        )
+        features_of = OnnxGraph(convert_constant_function(features_of), threads=1).serve
+        threads = count_cores()
     return write_features(features_of, threads, __name__, dataset, devices, model, **folders)

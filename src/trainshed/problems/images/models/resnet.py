@@ -8,11 +8,8 @@ from trainshed.problems.images.models.padding import same_padding
 
 STEM_OUTPUT_SIDE = 32
 FINAL_MOMENTUM = 0.9
-COLOUR_COSTS = (
-    1,
-    2.5,
-    2.8,
-)  # Photos vary most in brightness, so its finer patterns come before those of colour.
+# Photos vary most in brightness, so its finer patterns come before those of colour.
+COLOUR_COSTS = 1, 2.5, 2.8
 
 
 def resnet(
