@@ -41,7 +41,8 @@ def fitted(config, tmp_path):
         dataset, folder = prepared_table(table, tmp_path, **settings), Path(tempfile.mkdtemp(dir=tmp_path))
         model = config.model.model_copy(update={"options": config.model.options | (options or {})})
         train = config.train if checkpoints else config.train.model_copy(update={"checkpoint_seconds": 60})
-        run = Run(dataset, plan_plain(), model, train, 0, folder, checkpoints or folder / "saved", "sales")
+        checkpoints = checkpoints or folder / "saved"
+        run = Run(dataset, plan_plain(), model, train, 0, folder, checkpoints, "sales", dataset.classes)
         with threadpool_limits(threads):  # Threads that wait for each other crawl beside other tests.
             fit(open_split(dataset, "train"), open_split(dataset, "val"), run)
         return run
