@@ -12,6 +12,7 @@ from trainshed.cache.atomic import read_json
 from trainshed.records import Dataset, Split
 
 READER_FILE = "reader.json"
+FEATURES = "features.json"  # Beside a frozen backbone's features. It names what made them.
 FORMAT = 2  # Of a model.json whose reader has a range.
 
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from trainshed.cache.digests import digest_of
@@ -103,6 +104,11 @@ class RowCache:
     def _checksum(self, key: str, row: bytes) -> bytes:
         """Return a fast checksum. It guards against damage only, and each reused row needs it twice."""
         return xxhash.xxh3_128_hexdigest(self.heading + key.encode() + row).encode()
+
+
+def feature_cache(features_id: str, width: int) -> RowCache:
+    """Return the cache of a frozen backbone's features."""
+    return RowCache({"features": features_id}, width * np.dtype(np.float32).itemsize)
 
 
 def _newest_first(folders: Sequence[Path]) -> list[Path]:

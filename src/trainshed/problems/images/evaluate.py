@@ -13,13 +13,13 @@ import pandas as pd
 from trainshed.cache.home import cache_folder
 from trainshed.data.images.layout import Example, find_examples, read_unchanged
 from trainshed.data.prepared import PixelSplit, open_split, reader_settings
+from trainshed.data.reuse import feature_cache
 from trainshed.engines.batches import Rows
 from trainshed.events import listening
 from trainshed.plotting import saving_figure, shorten
 from trainshed.problems.classification.audit import Audit
 from trainshed.problems.classification.metrics import Predictions
 from trainshed.problems.classification.scorer import ClassificationScorer
-from trainshed.problems.images.features import feature_cache
 from trainshed.problems.images.frozen_head import load_head
 from trainshed.problems.scorer import Outputs, Servable
 from trainshed.serving.image_reader import MAX_PIXELS_VARIABLE, Reader

@@ -13,20 +13,15 @@ from trainshed.cache.atomic import write_json
 from trainshed.cache.dependencies import content_digest, recorded
 from trainshed.cache.digests import digest_of, file_digest
 from trainshed.cache.keys import fingerprint
-from trainshed.data.prepared import READER_FILE, features_file, index_file, open_split
-from trainshed.data.reuse import RowCache, list_file
+from trainshed.data.prepared import FEATURES, READER_FILE, features_file, index_file, open_split
+from trainshed.data.reuse import feature_cache, list_file
 from trainshed.engines.batches import in_batches
 from trainshed.errors import InputError
 from trainshed.events import Metrics, Note, Progress, emit
-from trainshed.problems.images.frozen_head import FEATURES
 from trainshed.records import SPLITS, Dataset, Devices
 from trainshed.settings import ModelSettings
 
 CHUNK_SIZE = 64
-
-
-def feature_cache(features_id: str, width: int) -> RowCache:
-    return RowCache({"features": features_id}, width * np.dtype(np.float32).itemsize)
 
 
 def write_features(

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from trainshed.cache.atomic import read_json
+from trainshed.data.prepared import FEATURES
 from trainshed.engines.run import Run
 
 HEAD = "head.npz"  # Beside a model's graph. The served model does not read it.
-FEATURES = "features.json"  # Beside the features. It names what made them.
 
 
 def save_head(run: Run, logits_of: Callable[[np.ndarray], Any]) -> None:

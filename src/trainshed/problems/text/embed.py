@@ -12,20 +12,14 @@ from trainshed.cache.digests import bytes_digest, digest_of
 from trainshed.cache.keys import fingerprint
 from trainshed.data.frames import frame_file, open_frame
 from trainshed.data.manifest import MANIFEST, rows_used_in
-from trainshed.data.prepared import READER_FILE, features_file, index_file, reader_settings
-from trainshed.data.reuse import RowCache, list_file
+from trainshed.data.prepared import FEATURES, READER_FILE, features_file, index_file, reader_settings
+from trainshed.data.reuse import feature_cache, list_file
 from trainshed.engines.torch.devices import start
 from trainshed.events import Metrics, Note, Progress, emit
 from trainshed.problems.text.encoder import CHUNK_TEXTS, load_encoder
 from trainshed.records import SPLITS, Dataset, Devices
 from trainshed.serving.text import texts_of
 from trainshed.settings import ModelSettings
-
-FEATURES = "features.json"
-
-
-def feature_cache(features_id: str, width: int) -> RowCache:
-    return RowCache({"features": features_id}, width * np.dtype(np.float32).itemsize)
 
 
 def text_key(text: str) -> str:

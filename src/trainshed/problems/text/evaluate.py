@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from trainshed.cache.home import cache_folder
+from trainshed.data.reuse import feature_cache
 from trainshed.engines.batches import Rows
 from trainshed.problems.classification.calibration import CalibrationScorer
 from trainshed.problems.scorer import Outputs
-from trainshed.problems.text.embed import feature_cache, text_key
+from trainshed.problems.text.embed import text_key
 from trainshed.serving.text import Floats, texts_of
 
 CHECKED_TEXTS = 8

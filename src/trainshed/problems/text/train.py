@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from trainshed.cache.atomic import read_json, write_json
-from trainshed.data.prepared import features_file, map_rows
+from trainshed.data.prepared import FEATURES, features_file, map_rows
 from trainshed.engines.batches import Rows, in_batches
 from trainshed.engines.run import Run
 from trainshed.engines.settings import LR_FACTOR
@@ -18,7 +18,6 @@ from trainshed.engines.torch.loop import train_model
 from trainshed.engines.torch.objective import Batch
 from trainshed.engines.warm_start import Weights
 from trainshed.events import Note, emit
-from trainshed.problems.text.embed import FEATURES
 from trainshed.problems.text.encoder import CHUNK_TEXTS, check_texts, load_encoder
 from trainshed.problems.text.head import Choice, Head, Inputs, Labels, choose, fit_svm
 from trainshed.records import SPLITS, Split
