@@ -10,14 +10,12 @@ The rules on scores and data are in gate/. These need the registry or a worker, 
 """
 
 import functools
-import re
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainshed.cache.dependencies import content_digest
 from trainshed.data.manifest import MANIFEST, Manifest
 from trainshed.data.settings import DataSettings
 from trainshed.engines.planning import plan_plain
@@ -38,23 +36,14 @@ from trainshed.gate.settings import HoldSettings, RegisterSettings
 from trainshed.problems.problem import Problem
 from trainshed.problems.registered import RegisteredModel
 from trainshed.records import Dataset, Devices, Scores, Source
+from trainshed.runtime.overruling import first_with_same_training, is_overruled
 from trainshed.runtime.task import Job
 from trainshed.tracking.manifests import load_manifest, store_manifest
-from trainshed.tracking.versions import (
-    DIGEST_TAG,
-    MAX_DATASET_DIGEST_LENGTH,
-    SOURCE_DIGEST_TAG,
-    TRAINING_TAG,
-    Version,
-)
+from trainshed.tracking.versions import DIGEST_TAG, MAX_DATASET_DIGEST_LENGTH, SOURCE_DIGEST_TAG, Version
 from trainshed.workers.calls import LostWorker
 
 if TYPE_CHECKING:  # A dry run does not wait for MLflow's import.
     from trainshed.tracking.registry import Registry
-
-TARGET_PART = "setting model._target_"
-# Training data may be a backbone's features, so the data set is compared in its place.
-PARTS_THAT_UPGRADES_CHANGE = ("library ", "code trainshed.", "input the training data")
 
 
 @dataclass
@@ -210,7 +199,7 @@ class Gate:
         is_by_hand = self.registry.version(champion).promoted_by_hand
         if not is_by_hand or self._has_champions_weights(version, champion):
             return None
-        duplicate = _first_with_same_training(self.registry, self.registry.version(version))
+        duplicate = first_with_same_training(self.registry, self.registry.version(version))
         is_other = duplicate and duplicate.number != self.registry.tested_version(champion)
         return duplicate.number if duplicate and is_other else None
 
@@ -314,79 +303,4 @@ def needs_verdict(registry: "Registry", version: Version, dataset: Dataset, sett
         is_current and (not last.held or last.thresholds == settings.thresholds())
     ):
         return False
-    return not _is_overruled(version, champion, registry.versions())
-
-
-def _is_overruled(version: Version, champion: int | None, versions: list[Version]) -> bool:
-    """Return whether a person has chosen another champion, with `trainshed promote` or in MLflow's UI."""
-    assert version.basis
-    by_hand = [
-        (datetime.fromisoformat(each.promoted_by_hand), each.number)
-        for each in versions
-        if each.promoted_by_hand
-    ]
-    if by_hand:
-        moment, chosen = max(by_hand)
-        if chosen != version.number and version.created.replace(microsecond=0) <= moment:
-            return True  # Whoever promoted could have chosen this one.
-    by_gate = [(each.basis.health.time, each.number) for each in versions if each.basis and each.won]
-    moves = [*by_hand, *by_gate]
-    was_moved_in_mlflow = champion not in _last_promoted(moves)
-    return was_moved_in_mlflow and (version.won or version.basis.champion != champion)
-
-
-def _last_promoted(moves: list[tuple[datetime, int]]) -> set[int | None]:
-    """Return the versions of the last second's promotions, since one by hand is recorded no finer."""
-    last = max((moment.replace(microsecond=0) for moment, _ in moves), default=None)
-    return {number for moment, number in moves if last and moment >= last} or {None}
-
-
-def _first_with_same_training(registry: "Registry", version: Version) -> Version | None:
-    """Return the oldest earlier version of the same training, whose weights may differ by rounding."""
-    ours = _training_inputs(registry, version)
-    for other in registry.versions():
-        if other.number == version.number:
-            break
-        if any(other.tags.get(tag) == version.tags[tag] for tag in (DIGEST_TAG, TRAINING_TAG)):
-            return other
-        if ours and _has_same_data(registry, other, version) and _training_inputs(registry, other) == ours:
-            return other
-    return None
-
-
-def _has_same_data(registry: "Registry", one: Version, other: Version) -> bool:
-    """An upgrade may digest the same data otherwise, so equal files and settings count too."""
-    if one.data_digest == other.data_digest:
-        return True
-    if one.tags.get(SOURCE_DIGEST_TAG) != other.tags.get(SOURCE_DIGEST_TAG):
-        return False
-    first, second = (registry.report(each, "prepare/result.json").get("key", {}) for each in (one, other))
-    shared = [
-        part for part in first.keys() & second.keys() if not part.startswith(PARTS_THAT_UPGRADES_CHANGE)
-    ]
-    return bool(shared) and all(first[part] == second[part] for part in shared)
-
-
-def _training_inputs(registry: "Registry", version: Version) -> dict[str, str] | None:
-    """Return the settings and files that the user gave it, but not the data. None for a search's winner.
-
-    A search's own run has no `train` task, since its child runs train.
-    """
-    train, evaluate = (
-        registry.report(version, f"{task}/result.json").get("key", {}) for task in ("train", "evaluate")
-    )
-    if not train:
-        return None
-    # A packaged model is known by its function's name, since an upgrade may move its module.
-    train[TARGET_PART] = re.sub(r'^"trainshed\.[\w.]+\.', '"trainshed.', train[TARGET_PART])
-    read = registry.report(version, "train/dependencies.json").get("dependencies", {})
-    return {
-        **{
-            part: value
-            for part, value in train.items()
-            # An upgrade may add a setting, which is then off.
-            if not part.startswith(PARTS_THAT_UPGRADES_CHANGE) and value not in ("null", "false")
-        },
-        **{part: value for part, value in evaluate.items() if part.startswith("setting evaluate.")},
-        "files": content_digest(read),
-    }
+    return not is_overruled(version, champion, registry.versions())
