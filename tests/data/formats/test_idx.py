@@ -3,10 +3,12 @@ import random
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from trainshed import InputError
 from trainshed.data.formats.idx import read_idx, write_idx
 from trainshed.data.formats.limits import Limits
+from trainshed.data.sources.digits import write_digits
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
@@ -37,3 +39,11 @@ def test_rows_are_kept_when_the_file_is_overwritten(tmp_path):
     labels = read_idx(tmp_path / "labels", 1, Limits())
     (tmp_path / "labels").write_bytes(b"")
     assert labels.sum() == 70_000
+
+
+def test_the_digits_are_those_of_scikit_learn(tmp_path):
+    write_digits(tmp_path)
+    images = read_idx(tmp_path / "train-images-idx3-ubyte", 3, Limits())
+    labels = read_idx(tmp_path / "train-labels-idx1-ubyte", 1, Limits())
+    digits = load_digits()
+    assert (np.round(images / 255 * 16) == digits.images).all() and (labels == digits.target).all()

@@ -1,16 +1,20 @@
 """The handwritten digits that ship inside scikit-learn (UCI, by E. Alpaydin and C. Kaynak)."""
 
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 from trainshed.data.formats.idx import write_idx
 
 FULL_INK = 16
+SIDE = 8
 
 
 def write_digits(folder: Path) -> None:
-    digits = load_digits()
-    write_idx(folder / "train-images-idx3-ubyte", np.round(digits.images * 255 / FULL_INK).astype(np.uint8))
-    write_idx(folder / "train-labels-idx1-ubyte", digits.target.astype(np.uint8))
+    # `load_digits` reads this file too, but takes a second to import.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",")
+    images = np.round(rows[:, :-1].reshape(-1, SIDE, SIDE) * 255 / FULL_INK)
+    write_idx(folder / "train-images-idx3-ubyte", images.astype(np.uint8))
+    write_idx(folder / "train-labels-idx1-ubyte", rows[:, -1].astype(np.uint8))
