@@ -88,7 +88,11 @@ def main() -> None:
             if name in NEED_COPIES and not options.data:
                 print(f"{name}: skipped, since its data has to be given with --data")
                 continue
-            rounds = list(itertools.islice(getattr(bench, name)(), options.rounds))
+            rounds = []
+            for each in itertools.islice(getattr(bench, name)(), options.rounds):
+                rounds.append(each)
+                # A round may take a quarter of an hour, so an interrupted row should leave its figures.
+                print(f"{name}, round {len(rounds)}: {each}", file=sys.stderr)
             for line in LINES[name]:
                 if line.baseline in rounds[0]:
                     print(describe(line, rounds), flush=True)

@@ -11,8 +11,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -32,21 +34,17 @@ PLAIN_TORCH = "PyTorch"
 class SpeedBench(TableBench):
     def imagenette(self) -> Iterator[Round]:
         """Each round has another seed. The release runs once, since only its time is wanted."""
-
-        def side(run: Watched) -> Side:
-            return Side(run.seconds, run.together, f"test {run.result['metrics']['test_accuracy']:.2%}")
-
         command = run_command("train/imagenette", self.data.imagenette)
-        released = side(self._in_a_new_home(*command, is_released=True))
+        released = _with_accuracy(self._from_nothing(*command, is_released=True))
         for seed in itertools.count():
-            yield {OURS: side(self._in_a_new_home(*command, f"seed={seed}")), RELEASE: released}
+            yield {OURS: _with_accuracy(self._from_nothing(*command, f"seed={seed}")), RELEASE: released}
 
     def startup(self) -> Iterator[Round]:
         command = "-m", "trainshed", "run", "train/digits", "--json"
-        self._in_a_new_home("-m", "compileall", "-q", self._released, HERE.parent / "src")
+        self._from_nothing("-m", "compileall", "-q", self._released, HERE.parent / "src")
         while True:
             runs = {
-                name: self._in_a_new_home(*command, is_released=name == RELEASE) for name in (OURS, RELEASE)
+                name: self._from_nothing(*command, is_released=name == RELEASE) for name in (OURS, RELEASE)
             }
             yield {name: Side(run.seconds, run.together) for name, run in runs.items()}
 
@@ -70,14 +68,18 @@ class SpeedBench(TableBench):
             }
 
     def export(self) -> Iterator[Round]:
-        """From the start of `mlflow models serve` to its first answer."""
+        """From the start of `mlflow models serve` to its first answer. The export has its own libraries."""
         photos, [photo, *_] = self._photos(200)
         self._run("train/images", photos, "register.name=served")
         watched(self.home, "-m", "trainshed", "export", "served", folder := self.scratch / "exported")
+        venv.create(libraries := self.scratch / "libraries", with_pip=True)
+        subprocess.run([libraries / "bin/pip", "install", "-qr", folder / "requirements.txt"], check=True)
+        size = sum(file.stat().st_size for file in (libraries / "lib").rglob("*")) / 1e6
         while True:
+            ours = self._serve(libraries / "bin", folder, photo)
             yield {
-                OURS: self._serve(folder, photo),
-                "registered": self._serve("models:/served@champion", photo),
+                OURS: replace(ours, score=f"{size:,.0f} MB of libraries"),
+                "registered": self._serve(Path(sys.executable).parent, "models:/served@champion", photo),
             }
 
     def _nights(self, count: int | None) -> Iterator[Round]:
@@ -92,7 +94,7 @@ class SpeedBench(TableBench):
             tasks = ", ".join(f"{each['name']} {each['seconds']:.1f}" for each in night.result["tasks"])
             yield {
                 OURS: Side(night.seconds, night.together, tasks),
-                FIRST_NIGHT: Side(first.seconds, first.together),
+                FIRST_NIGHT: _with_accuracy(first),
             }
 
     def _photos(self, count: int | None) -> tuple[Path, list[Path]]:
@@ -105,9 +107,8 @@ class SpeedBench(TableBench):
 
     def _link(self, files: list[Path], folder: Path) -> None:
         for file in files:
-            (copy := folder / file.relative_to(self.data.imagenette)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            copy = folder / file.relative_to(self.data.imagenette)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             copy.hardlink_to(file)
 
     @functools.cached_property
@@ -118,15 +119,14 @@ class SpeedBench(TableBench):
         shutil.unpack_archive(archive, self.scratch / "release")
         return self.scratch / "release" / "src"
 
-    def _in_a_new_home(self, *arguments: object, is_released: bool = False) -> Watched:
+    def _from_nothing(self, *arguments: object, is_released: bool = False) -> Watched:
         with tempfile.TemporaryDirectory(dir=self.scratch) as home:
             path = {"PYTHONPATH": str(self._released)} if is_released else {}
             return watched(Path(home), *arguments, environment=path)
 
-    def _serve(self, model: object, photo: Path) -> Side:
+    def _serve(self, programs: Path, model: object, photo: Path) -> Side:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
-        programs = Path(sys.executable).parent
         # TensorFlow imports JAX wherever it finds it, and a service would not have it.
         (without := self.scratch / "without").mkdir(exist_ok=True)
         (without / "jax.py").write_text("raise ImportError")
@@ -151,7 +151,11 @@ class SpeedBench(TableBench):
             assert answer, f"`mlflow models serve -m {model}` failed"
             # With the libraries' mapped code, which is much of a framework's weight.
             sizes = [each.memory_full_info().pss / 1e6 for each in (server, *server.children(recursive=True))]
-            return Side(seconds, sum(sizes), f"{max(sizes):,.0f} MB in its largest process")
+            return Side(seconds, sum(sizes))
         finally:
             for process in (*server.children(recursive=True), server):
                 process.kill()
+
+
+def _with_accuracy(run: Watched) -> Side:
+    return Side(run.seconds, run.together, f"test {run.result['metrics']['test_accuracy']:.2%}")

@@ -34,6 +34,12 @@ def test_each_comparison_has_its_lines(module):
     assert methods == module("bench").LINES.keys()
 
 
+def test_no_comparison_hides_a_helper_of_another(module):
+    classes = module("speed_comparisons").SpeedBench.__mro__
+    names = [name for each in classes for name in vars(each) if not name.startswith("__")]
+    assert len(names) == len(set(names))
+
+
 def test_a_side_that_fails_ends_the_benchmark_with_its_log(module, tmp_path):
     watched = module("watching").watched
     assert watched(tmp_path, "-c", "print('noise'); print([1])").result == [1]
