@@ -20,6 +20,7 @@ def test_the_new_version_has_seen_the_champions_examples_and_the_next_night_has_
     assert (night["model"]["version"], night["model"]["promoted"]) == (2, True)
     assert night["metrics"]["test_loss"] < project.first["metrics"]["test_loss"]
     assert seen_by(project, 1) < seen_by(project, 2)
+    assert ["updates in all" in " ".join(run["warnings"]) for run in (project.first, night)] == [True, False]
     assert ran(project.run(WARM, dry_run=True)) == []
     assert "train" not in ran(project.run(WARM))
     assert project.versions() == [1, 2]

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def export_command(options: Namespace) -> None:
     folder = expand_home(options.folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is already there. Name a new folder, or an empty one.")
+        raise InputError(f"{folder} is not an empty folder. Name a new folder, or an empty one.")
     configure_environment()
     from mlflow.models import Model  # MLflow reads the environment on import.
 

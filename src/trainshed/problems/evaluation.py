@@ -214,7 +214,8 @@ def _predict_what_is_new(scorer: Scorer, model: Packaging, stored_file: Path) ->
         known = {}
     if len(new := np.setdiff1d(_all_rows(scorer), list(known))):
         known |= zip(new, _predict(scorer, scorer.predict, model, new), strict=True)
-    emit(Note(f"predicted {len(new):,} new example(s), and checked {len(sample)} of the others"))
+    reused = f"took {len(known) - len(new):,} from stored features or outputs"
+    emit(Note(f"predicted {len(new):,} example(s), {reused}, and checked {len(sample)} of those"))
     return np.array([known[row] for row in _all_rows(scorer)])
 
 

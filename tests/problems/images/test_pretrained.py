@@ -199,7 +199,8 @@ def test_only_new_photos_are_embedded_and_the_gate_compares_the_models(project, 
 
     first, metrics = run()
     assert (metrics["embedded_pictures"], metrics["test_accuracy"]) == (57, 1)
-    assert "predicted 0 new example(s), and checked 12" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "predicted 0 example(s), took 12 from stored features or outputs, and checked 12" in said
     assert first["model"]["promoted"]
 
     write_image(project.photos / "train/red/new.png", seed=500)

@@ -34,7 +34,7 @@ from trainshed.events import Metrics, Progress, emit, warn
 from trainshed.records import Devices
 from trainshed.workers.network import this_worker
 
-FEW_STEPS = 30  # A job with fewer updates gets a warning.
+FEW_STEPS = 30  # A job with fewer updates gets a warning, unless it has a warm start.
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def train_model(
     """
     with explaining_failures(devices, settings):
         loop = _TrainingLoop(objective, devices, settings, seed, checkpoints, average_decay, initial)
-        if 0 < loop.total_steps < FEW_STEPS:
+        if 0 < loop.total_steps < FEW_STEPS and not initial:
             warn(
                 f"Only {loop.total_steps} updates in all, so the model may learn little. "
                 "Raise train.epochs, or lower train.batch_size."
