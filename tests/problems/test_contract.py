@@ -328,6 +328,7 @@ def test_an_export_needs_no_framework_and_gives_what_the_registered_model_does(k
         assert (done.returncode, "served as it is" in done.stderr, folder.parent.exists()) == (2, True, False)
         return
     assert done.returncode == 0, done.stderr
+    assert "is not an empty folder" in command(capsys, "export", project.name, folder).stderr
     assert [each.name for each in folder.parent.iterdir()] == ["exported"]
     needs = {line.partition("==")[0] for line in (folder / "requirements.txt").read_text().split()}
     assert needs == {"mlflow-skinny", "numpy", "onnxruntime", "pandas", *kind.libraries} - FRAMEWORKS
