@@ -33,4 +33,5 @@ def test_a_model_predicts_only_the_test_examples_that_are_new_to_it(project, cap
     write_image(project.photos / "val/red/new.png", seed=500)
     summary = project.run()
     assert "train" not in ran(summary)
-    assert "predicted 1 example(s), took 12 from stored features or outputs" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "predicted 1 example(s), took 12 from stored features or outputs, and checked 12 of those" in said
